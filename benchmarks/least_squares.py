@@ -1,0 +1,114 @@
+"""Least squares from a frame in memory to estimates with standard errors."""
+
+import numpy as np
+import polars as pl
+
+import betahat as bh
+from benchmarks.data import formula, labels, numeric, predictors
+from benchmarks.harness import Contest, workload
+
+
+def ours(text, data, **options):
+    def call():
+        table = bh.ols(text, data, **options).tidy()
+        return table["estimate"], table["std_error"]
+
+    return call
+
+
+def fixest_style(package, text, data, **options):
+    """fereg and pyfixest share an interface. Neither keeps or copies the data here."""
+
+    def call():
+        lean = {"copy_data": False, "store_data": False, "lean": True}
+        table = __import__(package).feols(text, data, **{"vcov": "iid", **lean, **options}).tidy()
+        return table["Estimate"], table["Std. Error"]
+
+    return call
+
+
+def polars_ds(frame, errors="se"):
+    def call():
+        import polars_ds as pds
+
+        report = pds.lin_reg_report(*predictors(frame), target="y", add_bias=True, std_err=errors)
+        table = frame.select(report.alias("r")).unnest("r")
+        return np.roll(table["beta"], 1), np.roll(table[:, 2], 1)
+
+    return call
+
+
+def numeric_contest(frame):
+    text, pandas = formula(frame), frame.to_pandas()
+    peers = {"polars-ds": polars_ds(frame), "fereg": fixest_style("fereg", text, pandas)}
+    if frame.width > 50:
+        peers["pyfixest"] = fixest_style("pyfixest", text, pandas)
+    return Contest(ours(text, frame), peers)
+
+
+@workload("small: mtcars", 4)
+def small():
+    cars = bh.dataset("mtcars")
+    peer = fixest_style("fereg", "mpg ~ wt", cars.to_pandas())
+    return Contest(ours("mpg ~ wt", cars), {"fereg": peer})
+
+
+workload("tall: 5M x 10", 3)(lambda: numeric_contest(numeric(5_000_000, 10)))
+workload("wide: 200k x 300", 3)(lambda: numeric_contest(numeric(200_000, 300)))
+
+
+def factor_contest(rows, many, few):
+    frame = numeric(rows, 5).with_columns(g=labels(rows, many, 1), h=labels(rows, few, 2))
+    pandas = frame.to_pandas()
+
+    def glum():
+        from glum import GeneralizedLinearRegressor
+
+        x = pandas.drop(columns="y").astype({"g": "category", "h": "category"})
+        model = GeneralizedLinearRegressor(alpha=0, drop_first=True, solver="irls-ls")
+        model.fit(x, pandas["y"])
+        return [model.intercept_, *model.coef_]
+
+    return Contest(lambda: bh.ols("y ~ .", frame).tidy()["estimate"], {"glum": glum}, 1e-4)
+
+
+workload("factors: 500k, 300 + 50 levels", 4)(lambda: factor_contest(500_000, 300, 50))
+
+
+def variant(name, change, text=None, limit=2):
+    """The tall workload made awkward, beside betahat on the clean data."""
+
+    @workload(f"tall, {name}", 1 / limit)
+    def build():
+        clean = numeric(5_000_000, 10)
+        baseline = ours(formula(clean), clean)
+        awkward = ours(text or formula(clean), change(clean))
+        return Contest(awkward, {"clean case": lambda: baseline() and None})
+
+
+def with_gaps(frame, columns):
+    rng = np.random.default_rng(3)
+    return frame.with_columns(
+        pl.when(pl.Series(rng.random(frame.height) > 0.01)).then(name) for name in columns
+    )
+
+
+YEAR = (2005 + 8 * pl.col("x0")).round()
+REST = " + ".join(f"x{index}" for index in range(3, 10))
+variant("missing in 2 columns", lambda frame: with_gaps(frame, ["x1", "y"]))
+variant("missing in all columns", lambda frame: with_gaps(frame, frame.columns))
+variant("pandas", pl.DataFrame.to_pandas)
+variant("integers", lambda frame: (frame * 100).cast(pl.Int64))
+variant("500 chunks", lambda frame: pl.concat(frame.iter_slices(10_000), rechunk=False))
+variant("transforms", pl.DataFrame.clone, f"y ~ log(x0 + 9) + I(x1^2) + x1:x2 + {REST}")
+variant(
+    "raw cubic in year",
+    lambda frame: frame.with_columns(x0=YEAR),
+    f"y ~ poly(x0, 3, raw=TRUE) + {REST}",
+    limit=4,
+)
+variant(
+    "stored cubic in year",
+    lambda frame: frame.with_columns(x0=YEAR, x1=YEAR**2, x2=YEAR**3),
+    limit=4,
+)

@@ -1,0 +1,58 @@
+"""Set up .venv if need be, then run a task in it: python3 scripts/dev.py example|test|lint|bench.
+
+Further arguments go to the task's last command.
+"""
+
+import hashlib
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+ENVIRONMENT = ROOT / ".venv"
+PROGRAMS = ENVIRONMENT / ("Scripts" if os.name == "nt" else "bin")
+# The extras that each task needs, and its commands.
+TASKS = {
+    "example": ("", [["betahat", "fit", "mpg ~ wt", "example:mtcars"]]),
+    "test": ("[dev]", [["pytest", "-q", "-n", "auto"]]),
+    "lint": (
+        "[dev]",
+        [["ruff", "check"], ["ruff", "format", "--check"], ["lint-imports"], ["mypy"]],
+    ),
+    "bench": ("[peers]", [["python", "-m", "benchmarks"]]),
+}
+
+
+def run(program: str, *arguments: str) -> None:
+    """Run a program of the environment, and stop if it fails."""
+    status = subprocess.call([PROGRAMS / program, *arguments], cwd=ROOT)
+    if status:
+        sys.exit(status)
+
+
+def set_up(extras: str) -> None:
+    """Install the project, unless these requirements are already installed."""
+    wanted = b"".join((ROOT / name).read_bytes() for name in ("pyproject.toml", "constraints.txt"))
+    stamp = ENVIRONMENT / f"installed-{hashlib.sha256(wanted + extras.encode()).hexdigest()[:16]}"
+    if stamp.exists():
+        return
+    if not PROGRAMS.exists():
+        venv.create(ENVIRONMENT, with_pip=True, symlinks=os.name != "nt")
+    run("python", "-m", "pip", "install", "-q", "-c", "constraints.txt", "-e", f".{extras}")
+    stamp.touch()
+
+
+def main() -> None:
+    """Run the task named on the command line."""
+    if len(sys.argv) < 2 or sys.argv[1] not in TASKS:
+        sys.exit(__doc__)
+    extras, commands = TASKS[sys.argv[1]]
+    set_up(extras)
+    for command in commands:
+        run(*command, *(sys.argv[2:] if command is commands[-1] else []))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,5 @@
+"""`python -m betahat`."""
+
+from betahat.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Learn the schema, and turn batches into numeric blocks. Knows nothing of models."""

@@ -1,0 +1,203 @@
+"""A learnt design, which turns the rows of any batch into a numeric block."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from betahat.design.expressions import Constants, evaluate, evaluate_columns
+from betahat.design.factors import Factor
+from betahat.design.frame import Frame
+from betahat.design.layout import Crossing, Layout
+from betahat.design.shifting import Factorisation, Shifting, plan_shifts
+from betahat.design.specification import Specification
+from betahat.formula.syntax import Expr, Name
+from betahat.linalg.arrays import Floats, Indices
+from betahat.linalg.basis import Shifts
+from betahat.linalg.block import Block, Cells
+from betahat.linalg.extended import Extended, exact_sum
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """Everything learnt from the data, frozen so that new rows are coded the same way."""
+
+    specification: Specification
+    constants: Constants
+    factors: tuple[Factor, ...]
+    layout: Layout
+    centres: Floats
+    """The shift of each atom, then of the response: a typical value, not an exact mean."""
+    event: Factor | None = None
+    """For a binary response: its two levels, the event second."""
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The name of each column."""
+        return self.layout.names
+
+    @property
+    def intercept(self) -> bool:
+        """Whether the first column is the intercept."""
+        return self.specification.terms.intercept
+
+    @property
+    def response(self) -> Expr:
+        """The left side of the formula."""
+        assert self.specification.terms.response is not None
+        return self.specification.terms.response
+
+    @property
+    def shifting(self) -> Shifting:
+        """Which atoms are shifted in which columns."""
+        return plan_shifts(self.layout, not self.specification.binary)
+
+    @property
+    def shifts(self) -> Shifts:
+        """The change from the block's columns to the user's."""
+        return self.shifting.shifts(self.centres)
+
+    @property
+    def response_shift(self) -> float:
+        """What was subtracted from the response."""
+        return float(self.centres[-1]) if self.shifting.factorisations[-1][0][2] else 0.0
+
+    @property
+    def dense_width(self) -> int:
+        """How many columns a block writes out."""
+        return _storage(self.shifting, self.layout)[0]
+
+    def noise(self, norms: Floats) -> Floats:
+        """The rounding error that the data carries into columns with these norms."""
+        kinds = self.specification.kinds
+        coarse = frozenset(
+            index
+            for index, (expr, _) in enumerate(
+                self.layout.atoms if "float32" in kinds.values() else ()
+            )
+            if isinstance(expr, Name) and kinds[expr.name] == "float32"
+        )
+        return self.shifting.noise(self.centres, coarse, norms)
+
+    def offset(self, frame: Frame) -> Floats | None:
+        """The sum of the formula's offsets."""
+        values = [
+            evaluate(expr, frame, self.constants) for expr in self.specification.terms.offsets
+        ]
+        return sum(values[1:], values[0]) if values else None
+
+    def atoms(self, frame: Frame, with_response: bool = True) -> list[Any]:
+        """The values of each atom, then of the response (less any offset, for a linear model)."""
+        values: list[Any] = []
+        columns: dict[Expr, list[Floats]] = {}
+        for expr, index in self.layout.atoms:
+            if isinstance(expr, Name):
+                values.append(frame.numbers[expr.name])
+                continue
+            if expr not in columns:
+                columns[expr] = evaluate_columns(expr, frame, self.constants)
+            values.append(columns[expr][index])
+        if not with_response or self.specification.terms.response is None:
+            return [*values, np.zeros(frame.size)]
+        if self.event is not None:
+            return [*values, self.event.codes(frame, self.constants)]
+        (response,) = (
+            [frame.numbers[self.response.name]]
+            if isinstance(self.response, Name)
+            else evaluate_columns(self.response, frame, self.constants)
+        )
+        offset = self.offset(frame)
+        return [*values, response if offset is None else response - offset]
+
+    def codes(self, frame: Frame) -> list[Indices]:
+        """Each factor's codes."""
+        return [factor.codes(frame, self.constants) for factor in self.factors]
+
+    def block(self, frame: Frame, with_response: bool = True, precise: bool = False) -> Block:
+        """The shifted columns, then the shifted response. `precise` keeps rounding errors."""
+        return self.assemble(self.atoms(frame, with_response), self.codes(frame), precise)
+
+    def assemble(self, atoms: Sequence[Any], codes: Sequence[Indices], precise: bool) -> Block:
+        """The block for given values of the atoms and codes of the factors."""
+        shifting = self.shifting
+        width, order = _storage(shifting, self.layout)
+        dense = np.empty((width, len(atoms[-1])))
+        low = np.zeros(dense.shape) if precise else None
+        centres = self.centres.tolist()
+        monomials = _Monomials(atoms, centres, precise)
+        parts, row = [], 0
+        for piece, factorisation in zip(shifting.pieces, shifting.factorisations, strict=True):
+            if not piece.codings and low is None and len(factorisation) == 1:
+                ((atom, power, shifted),) = factorisation
+                if power == 1:
+                    centre = centres[atom] if shifted else 0.0
+                    np.subtract(atoms[atom], centre, out=dense[row], dtype=np.float64)
+                    row += 1
+                    continue
+            values, errors = monomials.product(factorisation)
+            contrasts: Any = 1.0
+            if piece.codings:
+                crossing = self.layout.crossings[piece.codings]
+                cells = _cells(crossing, codes)
+                if crossing.lookup is not None:
+                    cells = crossing.lookup.take(cells)
+                    parts.append(Cells(cells, crossing.width + 1, values, None, errors))
+                    continue
+                assert crossing.contrast is not None
+                if not crossing.dense:
+                    size = len(crossing.contrast)
+                    parts.append(Cells(cells, size, values, crossing.contrast, errors))
+                    continue
+                contrasts = crossing.contrast.T.take(cells, axis=1)
+            rows = slice(row, row + len(piece.columns))
+            dense[rows] = contrasts if values is None else contrasts * values
+            if low is not None and errors is not None:
+                low[rows] = contrasts * errors
+            row = rows.stop
+        return Block(dense, tuple(parts), order, low)
+
+
+@lru_cache(maxsize=16)
+def _storage(shifting: Shifting, layout: Layout) -> tuple[int, Indices | None]:
+    """The number of dense columns, and where a block stores each column."""
+    coded, dense = list[int](), list[int]()
+    for piece in shifting.pieces:
+        is_dense = not piece.codings or layout.crossings[piece.codings].dense
+        (dense if is_dense else coded).extend(piece.columns)
+    in_order = not coded and dense == sorted(dense)
+    return len(dense), None if in_order else np.argsort(coded + dense)
+
+
+def _cells(crossing: Crossing, codes: Sequence[Indices]) -> Indices:
+    cells = codes[crossing.factors[-1]]
+    for factor, size in zip(crossing.factors[-2::-1], crossing.sizes[-2::-1], strict=True):
+        cells = cells * size + codes[factor]
+    return cells
+
+
+class _Monomials:
+    """Products of powers of atoms, sharing the powers."""
+
+    def __init__(self, atoms: Sequence[Any], centres: Sequence[float], precise: bool) -> None:
+        self.atoms, self.centres, self.precise = atoms, centres, precise
+        self.powers: dict[tuple[int, bool], list[Any]] = {}
+
+    def power(self, atom: int, power: int, shifted: bool) -> Any:
+        if (atom, shifted) not in self.powers:
+            values = np.asarray(self.atoms[atom], dtype=np.float64)
+            centre = self.centres[atom] if shifted else 0.0
+            first = exact_sum(values, -centre) if self.precise else values - centre
+            self.powers[atom, shifted] = [first]
+        known = self.powers[atom, shifted]
+        while len(known) < power:
+            known.append(known[-1] * known[0])
+        return known[power - 1]
+
+    def product(self, factorisation: Factorisation) -> tuple[Floats | None, Floats | None]:
+        """The values, and their rounding errors if precise. None stands for all ones."""
+        result = None
+        for triple in factorisation:
+            result = self.power(*triple) if result is None else result * self.power(*triple)
+        return (result.high, result.low) if isinstance(result, Extended) else (result, None)

@@ -1,0 +1,288 @@
+"""The usable rows of a batch: one mask for missing values, and a count of what it drops."""
+
+import math
+import operator
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from betahat.errors import DataError
+from betahat.linalg.arrays import Floats, Indices, Mask
+from betahat.linalg.block import times
+from betahat.sources.batch import Batch, Column, Kind
+from betahat.sources.source import Source, add
+
+TIME_UNITS: Mapping[str, str] = {
+    "date": "days since 1970-01-01",
+    "datetime": "seconds since 1970-01-01 UTC",
+    "duration": "seconds",
+    "time": "seconds since midnight",
+}
+_TICKS_PER_SECOND = {"ms": 1e3, "us": 1e6, "ns": 1e9}
+_SECONDS_PER_DAY = 86_400
+_COMPLETE = pl.all_horizontal(pl.all().is_not_null())
+
+
+class RowError(DataError):
+    """A bad value in a known row, which only the source can name."""
+
+    def __init__(self, before: str, row: int, after: str) -> None:
+        super().__init__(before, row, after)
+
+
+@contextmanager
+def naming_rows(source: Source) -> Iterator[None]:
+    """Complete any `RowError` with the source's name for the row."""
+    try:
+        yield
+    except RowError as error:
+        before, row, after = error.args
+        raise DataError(f"{before} in {source.locate(row)}{after}") from None
+
+
+@dataclass(frozen=True, slots=True)
+class Needs:
+    """The columns to read: `numbers` for arithmetic, by kind, and `labels` as they are."""
+
+    numbers: Mapping[str, Kind]
+    labels: tuple[str, ...] = ()
+    weights: str | None = None
+    counts: str | None = None
+
+    @property
+    def names(self) -> list[str]:
+        """Every column, once."""
+        return list(dict.fromkeys([*self.numbers, *self.labels]))
+
+
+@dataclass(frozen=True, slots=True)
+class Tally:
+    """What became of the rows."""
+
+    total: int
+    used: int
+    nobs: int
+    """The rows used, each as often as its count."""
+    missing: Mapping[str, int]
+    zero_weight: int
+    log_weights: float
+    ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+
+    def __add__(self, other: "Tally") -> "Tally":
+        ranges = {
+            name: (min(low, other_low), max(high, other_high))
+            for (name, (low, high)), (other_low, other_high) in zip(
+                self.ranges.items(), other.ranges.values(), strict=True
+            )
+        }
+        return Tally(
+            self.total + other.total,
+            self.used + other.used,
+            self.nobs + other.nobs,
+            add(self.missing, other.missing),
+            self.zero_weight + other.zero_weight,
+            self.log_weights + other.log_weights,
+            ranges,
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Frame:
+    """The `size` rows of `batch` that `keep` marks (all, for None), with no missing values."""
+
+    batch: Batch
+    needs: Needs
+    keep: pl.Series | None
+    size: int
+    numbers: Mapping[str, Any]
+    labels: Mapping[str, Column]
+    missing: Mapping[str, int]
+    zero_weight: int
+    ranges: Mapping[str, tuple[float, float]]
+
+    @property
+    def index(self) -> Indices:
+        """Where each row is in the data, counted from 0."""
+        within = np.arange(self.size) if self.keep is None else self.keep.to_numpy().nonzero()[0]
+        return self.batch.start + within
+
+    @property
+    def precision(self) -> Floats | None:
+        """The precision weights."""
+        return None if self.needs.weights is None else self.floats(self.needs.weights)
+
+    @property
+    def counts(self) -> Floats | None:
+        """How many observations each row stands for."""
+        return None if self.needs.counts is None else self.floats(self.needs.counts)
+
+    @property
+    def weights(self) -> Floats | None:
+        """Each row's weight in a sum of squares: precision times count."""
+        return times(self.precision, self.counts)
+
+    def floats(self, name: str) -> Floats:
+        """A column as float64."""
+        return np.asarray(self.numbers[name], dtype=np.float64)
+
+    def where(self, wanted: Mask | pl.Series) -> "Frame":
+        """Only the wanted rows."""
+        keep = mask = wanted if isinstance(wanted, pl.Series) else pl.Series(wanted)
+        if self.keep is not None:
+            marks = self.keep.to_numpy().copy()
+            marks[marks] = mask.to_numpy()
+            keep = pl.Series(marks)
+        return replace(
+            self,
+            keep=keep,
+            size=int(mask.sum()),
+            numbers={name: _filter(values, mask) for name, values in self.numbers.items()},
+            labels={name: _filter(values, mask) for name, values in self.labels.items()},
+        )
+
+    def scatter(self, values: Floats) -> Floats:
+        """Put per-row results, on the last axis, back among all the batch's rows, with NaN."""
+        if self.keep is None:
+            return values
+        result = np.full((*values.shape[:-1], self.batch.size), np.nan)
+        result[..., self.keep.to_numpy()] = values
+        return result
+
+    def refuse(self, bad: Mask, before: str, after: str) -> RowError:
+        """An error at the first bad row."""
+        return RowError(before, int(self.index[bad.argmax()]), after)
+
+    def tally(self) -> Tally:
+        """Count this batch's rows."""
+        precision, counts = self.precision, self.counts
+        logs = None if precision is None else times(np.log(precision), counts)
+        return Tally(
+            self.batch.size,
+            self.size,
+            self.size if counts is None else round(counts.sum()),
+            self.missing,
+            self.zero_weight,
+            0.0 if logs is None else float(logs.sum()),
+            self.ranges,
+        )
+
+
+def as_numbers(values: Column, kind: Kind) -> Any:
+    """A column as a NumPy array, with NaN where missing. Times take the unit of `kind`."""
+    if not isinstance(values, pl.Series):
+        return values
+    dtype = values.dtype
+    if dtype.is_temporal():
+        if isinstance(dtype, pl.Date):
+            return values.to_physical().cast(pl.Float64).to_numpy() * (
+                1 if kind == "date" else _SECONDS_PER_DAY
+            )
+        ticks = _TICKS_PER_SECOND[getattr(dtype, "time_unit", "ns")]
+        unit = ticks * _SECONDS_PER_DAY if kind == "date" else ticks
+        return values.to_physical().to_numpy() / unit
+    if isinstance(dtype, pl.Float64 | pl.Float32 | pl.Int64 | pl.Int32):
+        return values.to_numpy()
+    return values.cast(pl.Float64).to_numpy()
+
+
+def _filter(values: Column, mask: pl.Series) -> Column:
+    # Polars compresses several times faster than NumPy, and neither conversion copies.
+    if isinstance(values, pl.Series):
+        return values.filter(mask)
+    return pl.Series(values).filter(mask).to_numpy()
+
+
+def _nulls(columns: Mapping[str, Column]) -> dict[str, pl.Series]:
+    return {
+        name: values
+        for name, values in columns.items()
+        if isinstance(values, pl.Series) and values.has_nulls()
+    }
+
+
+def _not_nan(values: Column) -> pl.Series | None:
+    """Where a column without nulls is not NaN, or None if that is everywhere."""
+    if isinstance(values, pl.Series):
+        return _not_nan(values.to_numpy()) if values.dtype.is_float() else None
+    if values.dtype.kind != "f" or not math.isnan(np.minimum.reduce(values, initial=0.0)):
+        return None
+    return pl.Series(values == values)
+
+
+def _drop_missing(frame: Frame, nulls: Mapping[str, pl.Series], search: Iterable[str]) -> Frame:
+    """Drop the rows that are null in any of `nulls`, or NaN in any column to `search`."""
+    columns = {**frame.numbers, **frame.labels}
+    masks = {name: mask for name in search if (mask := _not_nan(columns[name])) is not None}
+    if not masks and not nulls:
+        return frame
+    missing = {name: frame.size - int(mask.sum()) for name, mask in masks.items()}
+    missing |= {name: values.null_count() for name, values in nulls.items()}
+    present = list(masks.values())
+    if nulls:
+        table = pl.DataFrame([values.alias(str(at)) for at, values in enumerate(nulls.values())])
+        present.append(table.select(_COMPLETE).to_series())
+    return replace(frame.where(reduce(operator.and_, present)), missing=add(frame.missing, missing))
+
+
+def _span(values: Any) -> tuple[float, float]:
+    """The least and greatest value; NaN if any is."""
+    if not len(values):
+        return math.inf, -math.inf
+    return float(np.minimum.reduce(values)), float(np.maximum.reduce(values))
+
+
+def _require_weights(frame: Frame, option: str, name: str) -> Mask:
+    values = frame.floats(name)
+    bad = values < 0
+    if option == "counts":
+        bad |= values != np.floor(values)
+    if bad.any():
+        expected = "whole numbers, zero or more" if option == "counts" else "zero or positive"
+        before = f"Column {name!r} is {values[bad.argmax()]:g}"
+        raise frame.refuse(bad, before, f", but {option} must be {expected}.")
+    return values > 0
+
+
+def read_frame(batch: Batch, needs: Needs, incomplete: Collection[str] | None = None) -> Frame:
+    """Drop rows with a missing value or zero weight, and refuse infinite values.
+
+    Once a pass has found which columns are `incomplete`, later passes need only search those.
+    """
+    nulls = _nulls({name: batch.columns[name] for name in needs.names})
+    numbers = {
+        name: nulls[name] if name in nulls else as_numbers(batch.columns[name], kind)
+        for name, kind in needs.numbers.items()
+    }
+    labels = {name: batch.columns[name] for name in needs.labels}
+    ranges: dict[str, tuple[float, float]] = {}
+    search = needs.names if incomplete is None else incomplete
+    if incomplete is None and not nulls:
+        # The range is needed anyway, and shows any NaN.
+        ranges = {name: _span(values) for name, values in numbers.items()}
+        search = [*(name for name, (low, _) in ranges.items() if math.isnan(low)), *labels]
+
+    frame = Frame(batch, needs, None, batch.size, numbers, labels, {}, 0, ranges)
+    frame = _drop_missing(frame, nulls, [name for name in search if name not in nulls])
+    if nulls:
+        converted = {name: as_numbers(frame.numbers[name], needs.numbers[name]) for name in numbers}
+        frame = _drop_missing(replace(frame, numbers=converted), {}, nulls)
+    for option, column in (("weights", needs.weights), ("counts", needs.counts)):
+        if column is not None and not (positive := _require_weights(frame, option, column)).all():
+            zeros = frame.zero_weight + frame.size - int(np.count_nonzero(positive))
+            frame = replace(frame.where(positive), zero_weight=zeros)
+    if incomplete is None:
+        if frame.keep is not None:
+            ranges.update((name, _span(values)) for name, values in frame.numbers.items())
+        for name, (low, high) in ranges.items():
+            if low == -math.inf or high == math.inf:
+                raise frame.refuse(
+                    np.isinf(frame.numbers[name]),
+                    f"Column {name!r} is infinite",
+                    ". Correct the value, or make it missing to drop the row.",
+                )
+    return frame

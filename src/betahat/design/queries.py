@@ -1,0 +1,129 @@
+"""Summaries of one variable, asked for pass by pass so that several can share each pass."""
+
+import math
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from betahat.linalg.arrays import Floats
+from betahat.linalg.block import sums_by
+from betahat.sources.source import add
+
+T = TypeVar("T")
+
+# Quantiles come from the values themselves once at most this many are in question.
+MOST_HELD = 1 << 20
+_BINS = 1 << 16
+
+
+@dataclass(frozen=True)
+class Query:
+    """A mergeable summary of a variable's values and their counts."""
+
+    summarise: Callable[[Any, Floats | None], Any]
+    merge: Callable[[Any, Any], Any] = add
+
+
+Learner = Generator[Query, Any, T]
+"""Yields a query for each pass that it needs, is sent the answer, and returns what it learnt."""
+
+
+@dataclass(frozen=True, slots=True)
+class Spread:
+    """Count, mean, centred sum of squares and range, merged by Chan's formulas."""
+
+    count: float = 0.0
+    mean: float = 0.0
+    squares: float = 0.0
+    low: float = math.inf
+    high: float = -math.inf
+
+    @staticmethod
+    def of(values: Floats, counts: Floats | None) -> "Spread":
+        """The spread of some values."""
+        if not len(values):
+            return Spread()
+        count = len(values) if counts is None else counts.sum()
+        mean = values[0] + np.average(values - values[0], weights=counts)
+        deviations = values - mean
+        squares = np.dot(deviations if counts is None else deviations * counts, deviations)
+        return Spread(*map(float, (count, mean, squares, values.min(), values.max())))
+
+    def __add__(self, other: "Spread") -> "Spread":
+        if not self.count or not other.count:
+            return self if self.count else other
+        count, gap = self.count + other.count, other.mean - self.mean
+        return Spread(
+            count,
+            self.mean + gap * other.count / count,
+            self.squares + other.squares + gap * gap * self.count * other.count / count,
+            min(self.low, other.low),
+            max(self.high, other.high),
+        )
+
+    @property
+    def sd(self) -> float:
+        """The standard deviation, with divisor n - 1."""
+        return math.sqrt(self.squares / (self.count - 1)) if self.count > 1 else 0.0
+
+
+def _keys(values: Floats) -> NDArray[np.uint64]:
+    """Integers in the same order as the floats."""
+    bits = (values + 0.0).view(np.uint64)
+    return np.where(bits >> 63, ~bits, bits | np.uint64(1 << 63))
+
+
+def _float_of(key: int) -> float:
+    bits = key ^ (1 << 63) if key >> 63 else ~key % (1 << 64)
+    return float(np.uint64(bits).view(np.float64))
+
+
+def _look_between(
+    windows: Sequence[tuple[int, int, bool]], values: Floats, counts: Floats | None
+) -> tuple[Any, ...]:
+    """For each window of keys: its distinct values with their counts, or else a histogram."""
+    keys, found = _keys(values), list[Any]()
+    for low, high, few in windows:
+        inside = (keys >= low) & (keys <= high)
+        chosen, weights = keys[inside], None if counts is None else counts[inside]
+        if few:
+            distinct, codes = np.unique(chosen, return_inverse=True)
+            found.append([(distinct, sums_by(codes, weights, len(distinct)))])
+        else:
+            bins = (chosen - np.uint64(low)) // np.uint64((high - low) // _BINS + 1)
+            found.append(sums_by(bins.astype(np.intp), weights, _BINS))
+    return tuple(found)
+
+
+def quantiles(spread: Spread, shares: Sequence[float]) -> Learner[list[float]]:
+    """Exact quantiles (R's type 7) in bounded memory, by narrowing a window on each rank."""
+    places = [share * (spread.count - 1) for share in shares]
+    low, high = map(int, _keys(np.array([spread.low, spread.high])))
+    whole = (low, high, spread.count <= MOST_HELD)
+    # For each rank: its window, and how many values lie below that.
+    state = {end(place): (whole, 0.0) for place in places for end in (math.floor, math.ceil)}
+    while windows := sorted({window for window, _ in state.values() if window[0] < window[1]}):
+        answers = yield Query(partial(_look_between, windows))
+        for window, answer in zip(windows, answers, strict=True):
+            low, high, few = window
+            if few:
+                keys, counts = map(np.concatenate, zip(*answer, strict=True))
+                order = keys.argsort()
+                keys, answer = keys[order], counts[order]
+            running, width = answer.cumsum(), (high - low) // _BINS + 1
+            for rank, (own, below) in state.items():
+                if own == window:
+                    at = int(np.searchsorted(running, rank - below, side="right"))
+                    start = int(keys[at]) if few else low + at * width
+                    end = start if few else min(start + width - 1, high)
+                    narrower = (start, end, bool(answer[at] * len(state) <= MOST_HELD))
+                    state[rank] = (narrower, below + running[at] - answer[at])
+    value = {rank: _float_of(window[0]) for rank, (window, _) in state.items()}
+    return [
+        value[math.floor(place)] + place % 1 * (value[math.ceil(place)] - value[math.floor(place)])
+        for place in places
+    ]

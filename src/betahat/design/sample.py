@@ -1,0 +1,202 @@
+"""The rows that a model uses, as blocks to reduce. Every pass checks that they are unchanged."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from betahat.design.design import Design
+from betahat.design.factors import Factor
+from betahat.design.frame import Frame, Needs, Tally, naming_rows, read_frame
+from betahat.design.learning import require_rows
+from betahat.errors import DataError
+from betahat.linalg.arrays import Floats, Indices
+from betahat.linalg.basis import Basis
+from betahat.linalg.block import Block
+from betahat.sources.batch import Batch
+from betahat.sources.source import Source, add
+
+T = TypeVar("T")
+
+# A block of this many numbers stays in cache, yet makes Python's overhead negligible.
+BLOCK_ENTRIES = 600_000
+_MOST_ROWS = 1 << 16
+# A wide block outgrows the cache anyway, and has fixed costs for each column to spread.
+_WIDE_ROWS, _WIDE_ENTRIES, _FEWEST_ROWS = 8_192, 2_500_000, 1_024
+
+
+@dataclass(frozen=True, slots=True)
+class Rows:
+    """One batch of a sample: the design's columns and the response, with their weights."""
+
+    xy: Block
+    weights: Floats | None
+    """Precision times count."""
+    frame: Frame
+
+    @property
+    def x(self) -> Block:
+        """The design's columns."""
+        return self.xy.without_last()
+
+    @property
+    def y(self) -> Floats:
+        """The shifted response."""
+        response: Floats = self.xy.dense[-1]
+        return response
+
+    def codes(self, grouping: Factor) -> Indices:
+        """The group of each row."""
+        return grouping.codes(self.frame, {})
+
+
+@dataclass(frozen=True, slots=True)
+class _Signature:
+    """Z'W(y + lift): it changes with any value, and the first Gram matrix gives it for free."""
+
+    lift: float
+    products: Floats
+    tolerances: Floats
+
+    @staticmethod
+    def of(gram: Floats, intercept: bool) -> "_Signature":
+        norms = np.sqrt(gram.diagonal())
+        # Without the lift, rows whose shifted response is zero would not count.
+        lift = 0.618 * float(norms[-1] / norms[0]) if intercept else 0.0
+        return _Signature(lift, gram[-1] + lift * gram[0], 1e-11 * norms[-1] * norms)
+
+    def measure(self, block: Block, weights: Floats | None) -> Floats:
+        probe = block.dense[-1] + self.lift
+        return block.cross(probe if weights is None else probe * weights)
+
+
+def batch_rows(design: Design, extra_width: int = 0) -> int:
+    """How many rows to take at a time, given that a kernel holds `extra_width` more columns."""
+    dense = design.dense_width + extra_width
+    wide = min(_WIDE_ROWS, max(_WIDE_ENTRIES // dense, _FEWEST_ROWS))
+    rows = min(max(BLOCK_ENTRIES // dense, wide), _MOST_ROWS)
+    # Each batch yields a whole Gram matrix, which must not cost more than its rows do.
+    return max(rows, min(4 * len(design.names) ** 2 // dense, 16 * BLOCK_ENTRIES // dense))
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A source seen through a design."""
+
+    source: Source
+    design: Design
+    needs: Needs
+    groupings: Mapping[str, Factor]
+    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    tally: Tally | None = None
+    signature: _Signature | None = None
+    basis: Basis | None = None
+    reweight: Callable[[Frame], Floats] | None = None
+    """Computes further precision weights, such as those of a variance model."""
+
+    @property
+    def counted(self) -> Tally:
+        """The tally, once a pass has made one."""
+        assert self.tally is not None
+        return self.tally
+
+    def _rows(self, batch: Batch, precise: bool = False) -> Rows:
+        incomplete = None if self.tally is None else self.tally.missing
+        frame = read_frame(batch, self.needs, incomplete)
+        weights = frame.weights
+        if self.reweight is not None:
+            weights = self.reweight(frame) * (1.0 if weights is None else weights)
+        with np.errstate(over="ignore", invalid="ignore"):
+            return Rows(self.design.block(frame, precise=precise), weights, frame)
+
+    def survey(self, kernel: Callable[[Rows], T], extra_width: int = 0) -> tuple[T, "Sample"]:
+        """The first pass: sum `kernel` over the rows, and count them."""
+        detached = self._detached()
+
+        def work(batch: Batch) -> tuple[T, Tally]:
+            rows = detached._rows(batch)
+            with np.errstate(over="ignore", invalid="ignore"):
+                return kernel(rows), rows.frame.tally()
+
+        size = batch_rows(self.design, extra_width)
+        with naming_rows(self.source):
+            result, tally = self.source.reduce(self.needs.names, work, size)
+        if self.tally is not None:
+            self._require_same(tally.used == self.tally.used)
+            tally = replace(self.tally, log_weights=tally.log_weights)
+        require_rows(tally)
+        return result, replace(self, tally=tally)
+
+    def measured(self) -> tuple[Floats, "Sample"]:
+        """The Gram matrix of the columns and the response, and the sample that remembers it."""
+        gram, sample = self.survey(lambda rows: rows.xy.gram(rows.weights))
+        return gram, sample.sealed(gram)
+
+    def sealed(self, gram: Floats) -> "Sample":
+        """Remember the data by its Gram matrix, so that later passes notice a change."""
+        finite = np.isfinite(gram.diagonal())
+        if not finite.all():
+            name = (*self.design.names, "The response")[int(finite.argmin())]
+            raise DataError(f"{name} is too large to square in float64. Change its units.")
+        return replace(self, signature=_Signature.of(gram, self.design.intercept))
+
+    def _detached(self) -> "Sample":
+        """Without the source, so that work sent to other machines carries no data."""
+        return replace(self, source=None)  # type: ignore[arg-type]
+
+    def _checked(self, kernel: Callable[[Rows], T], precise: bool) -> Callable[[Batch], Any]:
+        sample = self._detached()
+
+        def work(batch: Batch) -> tuple[T, tuple[int, Floats | None]]:
+            rows = sample._rows(batch, precise)
+            signature = sample.signature
+            seen = None if signature is None else signature.measure(rows.xy, rows.weights)
+            if sample.basis is not None:
+                rows = Rows(sample.basis.apply(rows.xy), rows.weights, rows.frame)
+            return kernel(rows), (rows.frame.size, seen)
+
+        return work
+
+    def _verify(self, used: int, products: Floats | None) -> None:
+        self._require_same(self.tally is None or used == self.tally.used)
+        if self.signature is not None and products is not None:
+            differences = np.abs(products - self.signature.products)
+            self._require_same(bool((differences <= self.signature.tolerances).all()))
+
+    def _require_same(self, unchanged: bool) -> None:
+        if not unchanged:
+            raise DataError(
+                "The data has changed since the model was fitted, so results that need its rows "
+                "would be wrong. Fit the model again, or fit it on a copy of the data."
+            )
+
+    def reduce(
+        self,
+        kernel: Callable[[Rows], T],
+        merge: Callable[[T, T], T] = add,
+        *,
+        extra_width: int = 0,
+        precise: bool = False,
+    ) -> T:
+        """Merge `kernel` over all rows, in row order. A batch may have no usable rows."""
+        with naming_rows(self.source):
+            result, seen = self.source.reduce(
+                self.needs.names,
+                self._checked(kernel, precise),
+                batch_rows(self.design, extra_width),
+                lambda first, second: (merge(first[0], second[0]), add(first[1], second[1])),
+            )
+        self._verify(*seen)
+        return result
+
+    def stream(self, kernel: Callable[[Rows], T]) -> Iterator[T]:
+        """Yield `kernel` of each batch, in row order."""
+        total: Any = None
+        work, size = self._checked(kernel, False), batch_rows(self.design)
+        with naming_rows(self.source):
+            for result, seen in self.source.stream(self.needs.names, work, size):
+                total = add(total, seen)
+                yield result
+        self._verify(*total)

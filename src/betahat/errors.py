@@ -1,0 +1,62 @@
+"""The errors and warnings that users see, and the phrases that they share."""
+
+from collections.abc import Collection, Iterable
+
+_MOST_LISTED = 10
+
+
+class BetahatError(Exception):
+    """Bad input. The message names the culprit, what was expected and the remedy."""
+
+
+class FormulaError(BetahatError):
+    """The formula cannot be read, or asks for something that the data does not have."""
+
+
+class DataError(BetahatError):
+    """The data cannot be read, or holds a value that the model cannot use."""
+
+
+class OptionError(BetahatError):
+    """An option is unknown, has a bad value or does not suit the model."""
+
+
+class FitError(BetahatError):
+    """The model has no usable estimate on this data."""
+
+
+class BetahatWarning(UserWarning):
+    """The result stands, but something about it needs attention."""
+
+
+def listing(items: Iterable[object]) -> str:
+    """Join items as 'a, b and c', giving ten at most."""
+    words = [str(item) for item in items]
+    if len(words) > _MOST_LISTED:
+        words[_MOST_LISTED:] = [f"{len(words) - _MOST_LISTED:,} more"]
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def counted(count: float, noun: str) -> str:
+    """Write '1 row' or '2 rows'."""
+    return f"{count:,.0f} {noun}{'' if count == 1 else 's'}"
+
+
+def suggestion(word: str, known: Collection[str], plural: str) -> str:
+    """Offer the known word nearest to a misspelt one, or else list the known words."""
+    from difflib import get_close_matches
+
+    by_folded = {name.casefold(): name for name in known}
+    folded = word.casefold()
+    nearest = get_close_matches(folded, by_folded, n=1, cutoff=0.5)
+    if nearest:
+        return f"Did you mean {by_folded[nearest[0]]!r}?"
+    return f"The {plural} are {listing(map(repr, known))}." if known else f"There are no {plural}."
+
+
+def require_choice(option: str, value: object, choices: Collection[str]) -> None:
+    """Refuse a value that is not one of an option's choices."""
+    if not isinstance(value, str) or value not in choices:
+        raise OptionError(
+            f"{option}={value!r} is not known. Choose one of {', '.join(map(repr, choices))}."
+        )

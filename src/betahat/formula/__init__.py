@@ -1,0 +1,1 @@
+"""Formula text to terms. Knows nothing of data."""

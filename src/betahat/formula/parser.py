@@ -1,0 +1,192 @@
+"""Formula text to a syntax tree, with R's operator precedence. Nothing is evaluated."""
+
+import math
+import re
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from typing import Any
+
+from lark import Lark, Token, Transformer, UnexpectedCharacters, UnexpectedToken
+
+from betahat.errors import FormulaError
+from betahat.formula.functions import ArgumentError, bind
+from betahat.formula.syntax import (
+    BOOLEANS,
+    PLAIN_NAME,
+    Chain,
+    Constant,
+    Dot,
+    Expr,
+    Group,
+    Unary,
+    column,
+    error_at,
+)
+
+MAX_LENGTH = 500_000
+MAX_NESTING = 50
+
+_GRAMMAR = rf"""
+start: [either] [TILDE either]
+?either: both (OR both)* -> chain
+?both: negation (AND negation)* -> chain
+?negation: NOT negation -> unary
+    | sum (COMPARE sum)? -> chain
+?sum: product (SIGN product)* -> chain
+?product: nested (TIMES nested)* -> chain
+?nested: interaction (IN interaction)* -> chain
+?interaction: signed (COLON signed)* -> chain
+?signed: SIGN signed -> unary
+    | atom (POWER signed)? -> chain
+?atom: NAME -> name
+    | QUOTED -> name
+    | NUMBER -> constant
+    | STRING -> constant
+    | OPEN either ")" -> group
+    | NAME OPEN (argument ("," argument)*)? ")" -> call
+argument: [NAME EQUALS] either
+
+TILDE: "~"
+OR: "|"
+AND: "&"
+NOT: /!(?!=)/
+COMPARE: /[<>]=?|[=!]=/
+EQUALS: /=(?!=)/
+SIGN: "+" | "-"
+TIMES: /\*(?!\*)/ | "/"
+IN: "%in%"
+COLON: ":"
+POWER: "^" | "**"
+OPEN: "("
+NAME: /{PLAIN_NAME}/
+QUOTED: /`(?:[^`\\]|\\.)*`/s
+NUMBER: /(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?/
+STRING: /"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'/s
+%ignore /\s+/
+"""
+_UNSPACED = ("^", "/", ":")
+_BACKTICK_HINT = "Put a column name that has spaces or symbols in backticks, as in `my column`."
+
+
+@dataclass(frozen=True, eq=False)
+class Formula:
+    """A parsed formula. A one-sided formula has no response."""
+
+    text: str
+    response: Expr | None
+    right: Expr
+
+
+def _unquote(token: Token) -> str:
+    return re.sub(r"\\([\\`'\"])", r"\1", token[1:-1])
+
+
+def _start(token: Token) -> int:
+    return token.start_pos or 0
+
+
+def _depth(position: int, operands: tuple[Expr, ...]) -> int:
+    depth = 1 + max(operand.depth for operand in operands)
+    if depth > MAX_NESTING:
+        raise ArgumentError(
+            position, f"The formula is nested over {MAX_NESTING} deep. Compute this as a column."
+        )
+    return depth
+
+
+class _Builder(Transformer[Token, Any]):
+    def start(self, parts: list[Any]) -> list[Any]:
+        return parts
+
+    def chain(self, parts: list[Any]) -> Any:
+        if len(parts) == 1:
+            return parts[0]
+        operands = tuple(parts[::2])
+        operators = tuple("^" if token == "**" else str(token) for token in parts[1::2])
+        text = operands[0].text + "".join(
+            (operator if operator in _UNSPACED else f" {operator} ") + operand.text
+            for operator, operand in zip(operators, operands[1:], strict=True)
+        )
+        position = operands[0].position
+        return Chain(text, position, operands, _depth(position, operands), operators)
+
+    def unary(self, parts: list[Any]) -> Expr:
+        sign, operand = parts
+        depth = _depth(_start(sign), (operand,))
+        return Unary(sign + operand.text, _start(sign), (operand,), depth, str(sign))
+
+    def group(self, parts: list[Any]) -> Expr:
+        position, inner = _start(parts[0]), parts[1]
+        return Group(f"({inner.text})", position, (inner,), _depth(position, (inner,)))
+
+    def name(self, parts: list[Token]) -> Expr:
+        (token,) = parts
+        if token in BOOLEANS:
+            return Constant(token.upper(), _start(token), (), 0, BOOLEANS[token])
+        if token == ".":
+            return Dot(".", _start(token), (), 0)
+        return column(_unquote(token) if token.type == "QUOTED" else str(token), _start(token))
+
+    def constant(self, parts: list[Token]) -> Expr:
+        (token,) = parts
+        if token.type == "STRING":
+            return Constant(str(token), _start(token), (), 0, _unquote(token))
+        if math.isinf(float(token)):
+            raise ArgumentError(_start(token), "This number is too large.")
+        return Constant(str(token), _start(token), (), 0, float(token))
+
+    def argument(self, parts: list[Any]) -> tuple[str | None, Expr]:
+        key, _, value = parts
+        _depth(value.position, (value,))
+        return key and str(key), value
+
+    def call(self, parts: list[Any]) -> Expr:
+        return bind(str(parts[0]), _start(parts[0]), parts[2:])
+
+
+@cache
+def _parser() -> Lark:
+    return Lark(_GRAMMAR, parser="lalr", lexer="basic", transformer=_Builder())
+
+
+def _explain(text: str, token: Token) -> FormulaError:
+    if token.type == "$END":
+        unclosed = text.count("(") > text.count(")")
+        problem = "a parenthesis is not closed" if unclosed else "a term should follow"
+        return error_at(text, len(text.rstrip()), f"The formula ends early: {problem}.")
+    hints = {
+        "TILDE": "A formula has one ~, outside any parentheses.",
+        "EQUALS": "Write ~ between response and terms, and == to compare.",
+        "COMMA": "Join terms with +.",
+    }
+    hint = hints.get(token.type, "")
+    if token.type in ("NAME", "NUMBER", "QUOTED", "OPEN"):
+        hint = f"An operator such as + should come first. {_BACKTICK_HINT}"
+    return error_at(text, _start(token), f"Unexpected {token[:40]!r}. {hint}".rstrip())
+
+
+def _read(text: str) -> Any:
+    if len(text) > MAX_LENGTH:
+        raise FormulaError(
+            f"The formula has {len(text):,} characters, and the limit is {MAX_LENGTH:,}. "
+            "Write . for all other columns."
+        )
+    try:
+        return _parser().parse(text)
+    except ArgumentError as error:
+        raise error_at(text, error.position, str(error)) from None
+    except UnexpectedToken as error:
+        raise _explain(text, error.token) from None
+    except UnexpectedCharacters as error:
+        unclosed = error.char in "`'\""
+        problem = "This quote is not closed." if unclosed else f"Unexpected {error.char!r}."
+        raise error_at(text, error.pos_in_stream or 0, f"{problem} {_BACKTICK_HINT}") from None
+
+
+@lru_cache(maxsize=128)
+def parse(text: str) -> Formula:
+    """Parse `response ~ terms` or `~ terms`."""
+    response, tilde, right = _read(text)
+    if tilde is None:
+        raise error_at(text, len(text), 'A formula needs a ~, as in "y ~ x".')
+    return Formula(text, response, right)

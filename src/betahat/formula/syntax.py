@@ -1,0 +1,144 @@
+"""The syntax tree of a formula. Two nodes are equal when they print the same."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from betahat.errors import FormulaError
+
+PLAIN_NAME = r"(?:[^\W\d]|\.(?!\d))[\w.]*"
+BOOLEANS = {"TRUE": True, "True": True, "FALSE": False, "False": False}
+_EXCERPT = 40
+
+
+@dataclass(frozen=True, eq=False)
+class Expr:
+    """A node: its canonical text, where it starts in the formula, and its operands."""
+
+    text: str
+    position: int
+    operands: tuple["Expr", ...]
+    depth: int
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Expr) and self.text == other.text
+
+    def __hash__(self) -> int:
+        return hash(self.text)
+
+    def walk(self) -> Iterator["Expr"]:
+        """Yield every node, operands before the node that holds them."""
+        for operand in self.operands:
+            yield from operand.walk()
+        yield self
+
+    @property
+    def label(self) -> str:
+        """The name shown to users."""
+        return self.text
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The data columns that the expression reads."""
+        return tuple(dict.fromkeys(node.name for node in self.walk() if isinstance(node, Name)))
+
+
+@dataclass(frozen=True, eq=False)
+class Name(Expr):
+    """A data column."""
+
+    name: str
+
+    @property
+    def label(self) -> str:
+        return self.name
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return (self.name,)
+
+
+@dataclass(frozen=True, eq=False)
+class Constant(Expr):
+    """A number, quoted text or a truth value."""
+
+    value: float | str | bool
+
+
+@dataclass(frozen=True, eq=False)
+class Dot(Expr):
+    """`.`, which stands for all other columns."""
+
+
+@dataclass(frozen=True, eq=False)
+class Group(Expr):
+    """Parentheses."""
+
+
+@dataclass(frozen=True, eq=False)
+class Unary(Expr):
+    """A sign or `!`."""
+
+    operator: str
+
+
+@dataclass(frozen=True, eq=False)
+class Chain(Expr):
+    """Operands joined by operators of one precedence. Flat, so long sums need no recursion."""
+
+    operators: tuple[str, ...]
+
+
+Option = float | str | bool | tuple[float, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Call(Expr):
+    """A known function of one operand, with its constant options."""
+
+    function: str
+    options: Mapping[str, Option] = field(default_factory=dict)
+
+
+def quote(name: str) -> str:
+    """Write a column name as a formula needs it."""
+    if re.fullmatch(PLAIN_NAME, name) and name != "." and name not in BOOLEANS:
+        return name
+    return "`" + name.replace("\\", "\\\\").replace("`", "\\`") + "`"
+
+
+def column(name: str, position: int = 0) -> Name:
+    """The node for a data column."""
+    return Name(quote(name), position, (), 0, name)
+
+
+def as_is(operand: Expr) -> Call:
+    """The node for `I(operand)`."""
+    return Call(f"I({operand.text})", operand.position, (operand,), operand.depth + 1, "I")
+
+
+def unwrap(expr: Expr) -> Expr:
+    """Strip the parentheses and `I()` around an expression."""
+    while isinstance(expr, Group) or (isinstance(expr, Call) and expr.function == "I"):
+        expr = expr.operands[0]
+    return expr
+
+
+def number(expr: Expr) -> float | None:
+    """The value of a possibly signed number, or None for anything else."""
+    match unwrap(expr):
+        case Constant(value=float(value)):
+            return value
+        case Unary(operator="-" | "+" as sign, operands=(operand,)):
+            size = number(operand)
+            return size if size is None or sign == "+" else -size
+    return None
+
+
+def error_at(text: str, position: int, message: str) -> FormulaError:
+    """An error that shows the formula with a caret under the place."""
+    start = max(0, position - _EXCERPT)
+    before = ("..." if start else "") + text[start:position]
+    after = text[position : position + _EXCERPT] + ("..." * (len(text) > position + _EXCERPT))
+    line = "".join(letter if letter.isprintable() else " " for letter in before + after)
+    return FormulaError(f"{message}\n    {line}\n    {' ' * len(before)}^")

@@ -1,0 +1,1 @@
+"""Covariances, tests, ANOVA, prediction and effects, as data."""

@@ -1,0 +1,46 @@
+"""Result tables: Polars frames in which an undefined value is null."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from betahat.inference.distributions import t_critical, t_two_sided
+from betahat.linalg.arrays import Floats
+
+
+def frame_of(columns: Mapping[str, Any]) -> pl.DataFrame:
+    """A table from arrays, lists or Series, with NaN as null."""
+    return pl.DataFrame([_series(name, values) for name, values in columns.items()])
+
+
+def _series(name: str, values: Any) -> pl.Series:
+    if isinstance(values, list) and values and isinstance(values[0], float):
+        values = np.array(values)
+    return pl.Series(name, values, nan_to_null=True)
+
+
+def one_row(values: Mapping[str, Any]) -> pl.DataFrame:
+    """A table of one row."""
+    return frame_of({name: [value] for name, value in values.items()})
+
+
+def t_columns(estimates: Floats, errors: Floats, df: Any, level: float) -> dict[str, Floats]:
+    """The numeric columns of a coefficient table."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        statistics = estimates / errors
+    margins = t_critical(level, df) * errors
+    return {
+        "estimate": estimates,
+        "std_error": errors,
+        "statistic": statistics,
+        "p_value": t_two_sided(statistics, df),
+        "conf_low": estimates - margins,
+        "conf_high": estimates + margins,
+    }
+
+
+def term_table(terms: Sequence[str], columns: Mapping[str, Any]) -> pl.DataFrame:
+    """A table led by the names of its terms."""
+    return frame_of({"term": pl.Series(terms, dtype=pl.String), **columns})

@@ -1,0 +1,1 @@
+"""Accumulate, merge and solve moments. Knows nothing of names or frames."""

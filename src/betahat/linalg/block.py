@@ -1,0 +1,248 @@
+"""A block of design rows, with its storage hidden behind a few products.
+
+Products use `np.dot`, not `@`: matmul keeps the GIL when its result is small, which would
+make the threads of a reduction take turns.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from betahat.linalg.arrays import Floats, Indices
+from betahat.linalg.extended import Extended, product
+
+
+def times(first: Floats | None, second: Floats | None) -> Floats | None:
+    """The elementwise product, where None stands for all ones."""
+    if first is None or second is None:
+        return second if first is None else first
+    return first * second
+
+
+def sums_by(codes: Indices, values: Floats | None, size: int) -> Floats:
+    """Sum each row of `values` (or count, for None) within each code."""
+    if values is None or values.ndim == 1:
+        return np.bincount(codes, values, size).astype(np.float64, copy=False)
+    sums = [np.bincount(codes, row, size) for row in values]
+    return np.array(sums, dtype=np.float64).reshape(len(values), size)
+
+
+@dataclass(frozen=True, slots=True)
+class Cells:
+    """The columns of a factor term, as one cell number a row.
+
+    Without `contrast`, cell j is column j and the last cell has no column. With it, a row's
+    columns are `contrast[cell]`. Either is multiplied by the row's entry in `values`.
+    """
+
+    codes: Indices
+    size: int
+    values: Floats | None = None
+    contrast: Floats | None = None
+    low: Floats | None = None
+
+    @property
+    def width(self) -> int:
+        """The number of columns."""
+        return self.size - 1 if self.contrast is None else self.contrast.shape[1]
+
+    def collect(self, by_cell: Floats) -> Floats:
+        """Turn sums by cell, on the last axis, into sums by column."""
+        return by_cell[..., :-1] if self.contrast is None else by_cell @ self.contrast
+
+    def spread(self, by_column: Floats) -> Floats:
+        """Turn coefficients by column, on the last axis, into values by cell."""
+        if self.contrast is not None:
+            return by_column @ self.contrast.T
+        return np.concatenate([by_column, np.zeros((*by_column.shape[:-1], 1))], axis=-1)
+
+    def sums(self, values: Floats | None) -> Floats:
+        """The products of these columns with each row of `values`."""
+        return self.collect(sums_by(self.codes, times(values, self.values), self.size))
+
+    def sums_within(self, groups: Indices, count: int, values: Floats | None) -> Floats:
+        """The products of these columns with `values` within each group: count x width."""
+        pairs = groups * self.size + self.codes
+        table = sums_by(pairs, times(values, self.values), count * self.size)
+        return self.collect(table.reshape(count, self.size))
+
+
+@dataclass(frozen=True, slots=True)
+class Block:
+    """Rows of a matrix X. `dense` holds one column of X in each of its rows.
+
+    Columns are stored factor terms first, then dense; `order` picks X's columns from those.
+    `low` holds the rounding errors of `dense`, in a block built for extended precision.
+    """
+
+    dense: Floats
+    cells: tuple[Cells, ...] = ()
+    order: Indices | None = None
+    low: Floats | None = None
+
+    @property
+    def rows(self) -> int:
+        """The number of rows of X."""
+        return int(self.dense.shape[1])
+
+    @property
+    def width(self) -> int:
+        """The number of columns of X."""
+        return self._stored if self.order is None else len(self.order)
+
+    @property
+    def _dense_start(self) -> int:
+        return sum(part.width for part in self.cells)
+
+    @property
+    def _stored(self) -> int:
+        return self._dense_start + len(self.dense)
+
+    def _parts(self) -> Iterator[tuple[Cells, slice]]:
+        start = 0
+        for part in self.cells:
+            yield part, slice(start, start + part.width)
+            start += part.width
+
+    def _ordered(self, stored: Floats) -> Floats:
+        return stored if self.order is None else stored.take(self.order, axis=-1)
+
+    def _as_stored(self, ordered: Floats) -> Floats:
+        if self.order is None:
+            return ordered
+        stored = np.zeros((*ordered.shape[:-1], self._stored))
+        stored[..., self.order] = ordered
+        return stored
+
+    def without_last(self) -> "Block":
+        """Drop the last column, which must be the last dense one."""
+        return Block(self.dense[:-1], self.cells, None if self.order is None else self.order[:-1])
+
+    def take(self, rows: Any) -> "Block":
+        """The block of some of the rows."""
+        cells = tuple(
+            replace(
+                part,
+                codes=part.codes[rows],
+                values=None if part.values is None else part.values[rows],
+            )
+            for part in self.cells
+        )
+        return Block(self.dense[:, rows], cells, self.order)
+
+    def rearranged(self, extra: Floats, columns: Indices) -> "Block":
+        """Pick `columns` from X followed by the dense columns `extra`."""
+        order = np.arange(self._stored) if self.order is None else self.order
+        order = np.concatenate([order, self._stored + np.arange(len(extra))])[columns]
+        start = self._dense_start
+        is_dense = order >= start
+        available = [*self.dense, *extra]
+        dense = np.array([available[index] for index in order[is_dense] - start])
+        order[is_dense] = start + np.arange(len(dense))
+        return Block(dense.reshape(len(dense), self.rows), self.cells, order if start else None)
+
+    def times(self, coefficients: Floats) -> Floats:
+        """X b for a vector b; for a matrix, X b for each of its rows b."""
+        stored = self._as_stored(coefficients)
+        result: Floats = np.dot(stored[..., self._dense_start :], self.dense)
+        for part, columns in self._parts():
+            values = part.spread(stored[..., columns]).take(part.codes, axis=-1)
+            result += values if part.values is None else values * part.values
+        return result
+
+    def times_extended(self, coefficients: Extended, sizes: Floats) -> Extended:
+        """`times` for a matrix, in extended precision. `sizes` are the norms of X's columns."""
+        assert self.low is not None
+        stored = Extended(self._as_stored(coefficients.high), self._as_stored(coefficients.low))
+        start = self._dense_start
+        inverse_sizes = 1 / np.where(sizes > 0, sizes, 1.0)
+        result = product(
+            stored[:, start:],
+            Extended(self.dense, self.low),
+            self._as_stored(inverse_sizes)[start:],
+        )
+        for part, columns in self._parts():
+            weights = stored[:, columns]
+            if part.contrast is None:
+                by_cell = Extended(part.spread(weights.high), part.spread(weights.low))
+            else:
+                by_cell = product(weights, Extended.of(part.contrast.T))
+            values = by_cell[:, part.codes]
+            if part.values is not None and part.low is not None:
+                values = values * Extended(part.values, part.low)
+            result = result + values
+        return result
+
+    def cross(self, values: Floats) -> Floats:
+        """X'v for a vector v; for a matrix, X'v for each of its rows v."""
+        dense: Floats = np.dot(values, self.dense.T)
+        if not self.cells:
+            return self._ordered(dense)
+        sums = [part.sums(values) for part in self.cells]
+        return self._ordered(np.concatenate([*sums, dense], axis=-1))
+
+    def cross_extended(self, values: Extended) -> Extended:
+        """X'v for a vector v, in extended precision for the dense columns."""
+        assert self.low is not None
+        dense = product(Extended(self.dense, self.low), values[:, None])[:, 0]
+        high = np.concatenate([*(part.sums(values.high) for part in self.cells), dense.high])
+        low = np.concatenate([np.zeros(self._dense_start), dense.low])
+        return Extended(self._ordered(high), self._ordered(low))
+
+    def gram(self, weights: Floats | None = None) -> Floats:
+        """X'WX for non-negative weights."""
+        scaled = self.dense if weights is None else self.dense * np.sqrt(weights)
+        dense: Floats = np.dot(scaled, scaled.T)
+        if not self.cells:
+            return dense if self.order is None else self._ordered(self._ordered(dense).T)
+        start = self._dense_start
+        gram = np.zeros((self._stored, self._stored))
+        gram[start:, start:] = dense
+        weighted = self.dense if weights is None else self.dense * weights
+        parts = list(self._parts())
+        for index, (part, columns) in enumerate(parts):
+            gram[start:, columns] = part.sums(weighted)
+            gram[columns, start:] = gram[start:, columns].T
+            own_weights = times(weights, part.values)
+            diagonal = sums_by(part.codes, times(own_weights, part.values), part.size)
+            if part.contrast is None:
+                np.fill_diagonal(gram[columns, columns], diagonal[:-1])
+            else:
+                gram[columns, columns] = part.collect(part.contrast.T * diagonal)
+            for other, other_columns in parts[:index]:
+                table = other.sums_within(part.codes, part.size, own_weights)
+                gram[other_columns, columns] = part.collect(table.T)
+                gram[columns, other_columns] = gram[other_columns, columns].T
+        return gram if self.order is None else gram.take(self.order, 0).take(self.order, 1)
+
+    def quadratic(self, matrix: Floats) -> Floats:
+        """x'Ax for each row x, where A is symmetric."""
+        stored = self._as_stored(self._as_stored(matrix).T)
+        start = self._dense_start
+        partners = np.dot(stored[start:, start:], self.dense)
+        result = np.zeros(self.rows)
+        parts = list(self._parts())
+        for index, (part, columns) in enumerate(parts):
+            values = 1.0 if part.values is None else part.values
+            by_cell = part.spread(stored[:, columns])
+            partners += (2 * by_cell[start:]).take(part.codes, axis=1) * values
+            for other, other_columns in parts[: index + 1]:
+                table = other.spread(by_cell[other_columns].T) * (1 if other is part else 2)
+                entries = table.take(part.codes * other.size + other.codes) * values
+                result += entries if other.values is None else entries * other.values
+        result += np.einsum("ij,ij->j", partners, self.dense)
+        return result
+
+    def sums_within(self, groups: Indices, count: int, values: Floats) -> Floats:
+        """X'v within each group: count x width."""
+        dense = sums_by(groups, self.dense * values, count).T
+        sums = [part.sums_within(groups, count, values) for part in self.cells]
+        return self._ordered(np.concatenate([*sums, dense], axis=1))
+
+    def transposed(self) -> Floats:
+        """X' as a dense array, for callers that know it is small."""
+        if not self.cells and self.order is None:
+            return self.dense
+        return self.sums_within(np.arange(self.rows), self.rows, np.ones(self.rows)).T

@@ -1,0 +1,289 @@
+"""Least squares from a Gram matrix, with further passes only where digits would be lost.
+
+Each stage factors the Gram matrix and estimates its own error. If that is too large, the
+troublesome columns and the response are replaced by their residuals on earlier columns and
+measured again from the data: first in float64, then in double-double arithmetic.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from betahat.errors import FitError
+from betahat.linalg.arrays import EPSILON, Floats, Indices, Mask
+from betahat.linalg.basis import Basis, Shifts
+from betahat.linalg.elimination import eliminate
+
+# The bound allowed on the relative error of every coefficient and standard error. Small problems
+# are held to more digits because another pass over them costs under a millisecond.
+_TOLERANCE = 8e-10
+_SMALL_TOLERANCE = 5e-14
+_SMALL_ENTRIES = 4_000
+# A coefficient far below its standard error is judged against this share of that error.
+_NEGLIGIBLE_T = 1e-5
+_SMALLEST_PIVOT = 1e-10
+_EXTENDED_EPSILON = 1e-29
+_PERFECT_FIT = 1e-21
+_MAX_STAGES = 16
+
+Remeasure = Callable[[Floats, Floats, bool], Floats]
+"""Sums `mixed_moments(block, weights, mix, sizes)` over the data, in double-double if asked."""
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    """Regress the last column on the others, given their Gram matrix over `rows` rows."""
+
+    gram: Floats
+    rows: int
+    shifts: Shifts
+    noise: Floats
+    """The norm of the rounding error already in each column's data. A column whose residual on
+    earlier columns is within that error is aliased."""
+    density: Floats
+    """Roughly the share of rows in which each column is not zero."""
+
+
+@dataclass(frozen=True)
+class Solution:
+    """A least-squares solution, in a well-conditioned basis and in the user's columns."""
+
+    basis: Basis
+    kept: Indices
+    """The user's columns that are not aliased; one for each column of the basis."""
+    aliases: Floats
+    """A row for each aliased column: the combination of kept columns that it equals."""
+    inverse: Floats
+    coef: Floats
+    effects: Floats
+    """The response's coordinates on the orthonormalised basis; squares are sequential SS."""
+    rss: float
+    to_terms: Floats
+    """Maps changes in `coef` to changes in `estimates`."""
+    estimates: Floats
+    variances: Floats
+    """The diagonal of the inverse Gram matrix of the user's columns."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Stage:
+    """The Gram matrix after the columns `replaced` were re-formed with the rows of `mix`."""
+
+    gram: Floats
+    response_cross: Floats
+    shifts: Shifts
+    replaced: Indices
+    mix: Floats
+    term_mix: Floats
+    precise: bool = False
+
+    def on_columns(self, weights: Floats) -> Floats:
+        """Restate weights on this stage's columns as weights on the first stage's."""
+        if not len(self.mix):
+            return weights
+        return self._unreplaced(weights) + self.mix.T @ weights[self.replaced]
+
+    def on_terms(self, weights: Floats) -> Floats:
+        """Restate weights on this stage's columns as weights on the user's."""
+        if not len(self.mix):
+            return self.shifts.undo(weights)
+        return self.shifts.undo(self._unreplaced(weights)) + self.term_mix @ weights[self.replaced]
+
+    def _unreplaced(self, weights: Floats) -> Floats:
+        rest = weights.copy()
+        rest[self.replaced] = 0
+        return rest
+
+    def carried(self, sizes: Floats) -> Floats:
+        """Independent errors of these sizes in the first columns, as sizes in this stage's."""
+        if not len(self.mix):
+            return sizes
+        result = sizes.copy()
+        result[self.replaced] = np.linalg.norm(self.mix * sizes, axis=1)
+        return result
+
+
+class _Factored:
+    """A stage's factorisation, on columns scaled to unit length."""
+
+    def __init__(self, stage: _Stage, noise: Floats, aliased: Mask, unit: float) -> None:
+        self.stage = stage
+        norms = np.sqrt(stage.gram.diagonal())
+        norms[norms == 0] = 1.0
+        self.norms = norms
+        self.scaled = stage.gram / (norms[:, None] * norms)
+        floors = np.maximum(np.square(stage.carried(noise) / norms), _SMALLEST_PIVOT)
+        floors[aliased] = np.inf
+        while True:
+            self.weights, self.pivots = eliminate(self.scaled, floors)
+            self.unscaled = self.weights / norms[:, None]
+            self.spread = self.scaled.diagonal() @ np.square(self.weights)
+            self.noise = np.square(noise) @ np.square(stage.on_columns(self.unscaled))
+            self.usable = self.pivots > floors
+            self.usable[-1] = False
+            # A pivot within reach of rounding would spoil the columns after it.
+            doubtful = self.usable & (self.pivots <= self.noise + 1e4 * unit * self.spread)
+            if not doubtful.any():
+                break
+            floors[doubtful] = np.inf
+        self.roots = np.sqrt(np.where(self.usable, self.pivots, np.inf))
+        self.orthonormal = self.weights / self.roots
+        self.inverse = self.orthonormal @ self.orthonormal.T
+        self.on_terms = stage.on_terms(self.unscaled)
+
+
+@dataclass(frozen=True, slots=True)
+class _Verdict:
+    accurate: bool
+    estimates: Floats
+    rss: float
+
+
+def _judge(
+    fit: _Factored, problem: Problem, sizes: Floats, unit: float, tolerance: float
+) -> _Verdict:
+    """Propagate first-order rounding errors to the coefficients, their variances and the RSS."""
+    stage, norm, rows = fit.stage, fit.norms[-1], problem.rows
+    residual = np.abs(fit.weights[:, -1])
+    rss, spread = max(float(fit.pivots[-1]), 0.0), float(fit.spread[-1])
+    rss_error = unit * spread
+    exposed = float(np.linalg.norm(residual[:-1])) if stage.precise else math.sqrt(spread)
+    # A sum errs in proportion to its size, and also to the partial sums that cancelled in it.
+    equation_errors = unit * (np.abs(fit.scaled) @ residual)
+    equation_errors += EPSILON / 2 * exposed * (1.0 if len(stage.mix) else np.sqrt(problem.density))
+    formed_from = stage.carried(sizes) / fit.norms
+    formed_well = True
+    if len(stage.mix):
+        # Errors in forming a column differ from row to row, so most of their effect cancels.
+        errors = np.zeros(len(sizes))
+        errors[stage.replaced] = formed_from[stage.replaced]
+        errors *= _EXTENDED_EPSILON if stage.precise else EPSILON / 2
+        in_residual, cancelling = float(errors @ residual), min(1.0, 4 / math.sqrt(rows))
+        equation_errors += cancelling * (in_residual + errors * math.sqrt(rss))
+        rss_error += in_residual * (in_residual + cancelling * math.sqrt(rss))
+        formed_well = stage.precise or (
+            errors[fit.usable].max(initial=0.0) <= tolerance
+            and in_residual * norm <= tolerance * sizes[-1]
+        )
+
+    perfect = rss + 16 * rss_error <= (_PERFECT_FIT * formed_from[-1]) ** 2
+    estimates = -norm * fit.on_terms[:, -1]
+    variances = np.square(fit.on_terms / fit.roots).sum(axis=1)
+    sensitivity = np.square(stage.on_terms(fit.inverse / fit.norms[:, None]))
+    estimate_errors = norm * np.sqrt(sensitivity @ np.square(equation_errors))
+    negligible = norm * (_NEGLIGIBLE_T * math.sqrt(rss / rows) + 1e-12 * formed_from[-1])
+    allowed = tolerance * (np.abs(estimates) + negligible * np.sqrt(variances))
+    imprecise = (estimate_errors > allowed) | (unit * sensitivity.sum(1) > tolerance * variances)
+    accurate = formed_well and not imprecise.any() and (perfect or rss_error <= tolerance * rss)
+    if stage.precise:
+        estimates[np.abs(estimates) <= 8 * estimate_errors] = 0.0
+    return _Verdict(bool(accurate), estimates + 0.0, 0.0 if perfect else float(rss * norm**2))
+
+
+def _next_stage(
+    first: _Stage, fit: _Factored, troublesome: Mask, precise: bool, remeasure: Remeasure
+) -> _Stage:
+    """Measure again with each troublesome column replaced by its residual."""
+    stage, size = fit.stage, len(troublesome)
+    sizes = np.sqrt(first.gram.diagonal())
+    replaced = np.union1d(stage.replaced, np.flatnonzero(troublesome))
+    weights = fit.weights[:, replaced] * (fit.norms[replaced] / fit.norms[:, None])
+    weights[:, ~troublesome[replaced]] = 0
+    weights[replaced, np.arange(len(replaced))] = 1
+    mix = np.ascontiguousarray(stage.on_columns(weights).T)
+
+    moments = remeasure(mix, sizes, precise)
+    among = np.tril(moments[:, size:])
+    gram = first.gram.copy()
+    gram[replaced] = moments[:, :size]
+    gram[:, replaced] = moments[:, :size].T
+    gram[replaced[:, None], replaced] = among + np.tril(among, -1).T
+    response_cross = first.response_cross.copy()
+    response_cross[replaced] = moments[:, size - 1]
+    term_mix = first.shifts.undo_extended(mix.T, sizes)
+    return _Stage(gram, response_cross, first.shifts, replaced, mix, term_mix, precise)
+
+
+def _solution(fit: _Factored, verdict: _Verdict, sizes: Floats, aliased: Mask) -> Solution:
+    stage, norms, size = fit.stage, fit.norms, len(sizes)
+    kept = fit.usable.nonzero()[0]
+    to_terms = stage.on_terms(np.eye(size))
+    estimates, orthonormal = verdict.estimates, fit.on_terms / fit.roots
+    # Undoing the shifts can put weight on an aliased column; pass it to those it depends on.
+    nulls: dict[int, Floats] = {}
+    for column in aliased.nonzero()[0].tolist():
+        null = fit.on_terms[:, column] / fit.on_terms[column, column]
+        for earlier in reversed(nulls):
+            if null[earlier]:
+                null -= nulls[earlier] * null[earlier]
+        nulls[column] = null
+    for column, null in nulls.items():
+        if to_terms[column, kept].any() or estimates[column]:
+            for weights in (to_terms, orthonormal, estimates):
+                weights -= np.multiply.outer(null, weights[column])
+
+    aliases = np.zeros((len(nulls), size))
+    if nulls:
+        term_sizes = sizes + np.abs(stage.shifts.entries.high).T @ sizes[stage.shifts.rows]
+        aliases[:] = list(nulls.values())
+        shares = np.abs(aliases) * term_sizes * fit.usable
+        aliases = np.where(shares > 1e-9 * shares.max(axis=1, keepdims=True), -aliases, 0.0)
+
+    columns, mix = np.append(kept, size - 1), stage.mix
+    if len(mix):
+        in_use = fit.usable[stage.replaced]
+        mix = mix[in_use]
+        columns[np.searchsorted(kept, stage.replaced[in_use])] = size + np.arange(len(mix))
+    inside = (kept[:, None], kept) if nulls else (slice(-1), slice(-1))
+    effects = (stage.response_cross / norms) @ fit.orthonormal
+    return Solution(
+        basis=Basis(columns, mix),
+        kept=kept,
+        aliases=aliases[:, kept],
+        inverse=(fit.inverse / (norms[:, None] * norms))[inside],
+        coef=(fit.orthonormal @ effects / norms)[kept],
+        effects=effects[kept],
+        rss=verdict.rss,
+        to_terms=to_terms[inside],
+        estimates=estimates[kept],
+        variances=np.square(orthonormal).sum(axis=1)[kept],
+    )
+
+
+def solve(problem: Problem, remeasure: Remeasure) -> Solution:
+    """Solve to the tolerance, in as few stages as will do."""
+    gram, rows, shifts, noise = problem.gram, problem.rows, problem.shifts, problem.noise
+    size = len(gram)
+    small = rows * size <= _SMALL_ENTRIES
+    tolerance = _SMALL_TOLERANCE if small else _TOLERANCE
+    # The relative error of an entry of the Gram matrix, summed in batches.
+    unit = EPSILON * (1 + math.sqrt(min(rows, 2**14)) / 8)
+    sizes = np.sqrt(gram.diagonal())
+    nothing = np.empty((0, size))
+    first = stage = _Stage(gram, gram[-1], shifts, np.empty(0, np.intp), nothing, nothing.T)
+    aliased = np.zeros(size, dtype=bool)
+
+    for attempt in range(_MAX_STAGES):
+        fit = _Factored(stage, noise, aliased, unit)
+        undecided = ~(fit.usable | aliased)
+        undecided[-1] = False
+        if undecided.any():
+            aliased |= undecided & (fit.pivots + 16 * unit * fit.spread <= 1.01 * fit.noise)
+            undecided &= ~aliased
+        if not undecided.any():
+            verdict = _judge(fit, problem, sizes, unit, tolerance)
+            if verdict.accurate:
+                return _solution(fit, verdict, sizes, aliased)
+
+        troublesome = fit.usable & (100 * unit * fit.spread > tolerance * fit.pivots) | undecided
+        if stage.precise and not troublesome.any() and attempt > 3:
+            return _solution(fit, verdict, sizes, aliased)
+        precise = small or stage.precise or attempt > 1 or (attempt == 1 and not undecided.any())
+        troublesome[-1] = True
+        stage = _next_stage(first, fit, troublesome, precise, remeasure)
+    raise FitError(
+        "The terms are so close to collinear that even 30-digit arithmetic cannot separate them. "
+        "Remove some, or use an orthogonal basis such as poly() or ns()."
+    )

@@ -1,0 +1,98 @@
+"""A fitted linear predictor, which every model has."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from betahat.design.design import Design
+from betahat.design.frame import Frame
+from betahat.errors import listing
+from betahat.linalg.arrays import Floats, Indices
+from betahat.linalg.basis import Basis
+from betahat.linalg.block import Block
+from betahat.linalg.least_squares import Solution
+
+
+@dataclass(frozen=True)
+class Equation:
+    """Coefficients, both in a well-conditioned basis and on the user's terms.
+
+    All computation uses the basis. The terms are for showing, and for stating hypotheses.
+    """
+
+    design: Design
+    basis: Basis
+    coef: Floats
+    kept: Indices
+    """The design's columns that are not aliased."""
+    estimates: Floats
+    """The coefficients of the kept columns."""
+    to_terms: Floats | None
+    """Maps changes in `coef` to changes in `estimates`. None where nothing is tested."""
+    aliases: Floats
+    """A row for each aliased column: the combination of kept columns that it equals."""
+
+    @staticmethod
+    def of(design: Design, solution: Solution) -> "Equation":
+        """The equation of a least-squares solution."""
+        return Equation(
+            design,
+            solution.basis,
+            solution.coef,
+            solution.kept,
+            solution.estimates,
+            solution.to_terms,
+            solution.aliases,
+        )
+
+    @property
+    def rank(self) -> int:
+        """The number of coefficients estimated."""
+        return len(self.kept)
+
+    @property
+    def aliased(self) -> Indices:
+        """The design's columns that have no coefficient."""
+        return np.delete(np.arange(len(self.design.names)), self.kept)
+
+    @property
+    def term_rows(self) -> Floats:
+        """Each kept term's coefficient as a combination of `coef`, up to a constant."""
+        assert self.to_terms is not None
+        return self.to_terms
+
+    def padded(self, values: Floats) -> Floats:
+        """Values for the kept columns, on the last axis, with NaN for the aliased ones."""
+        if not len(self.aliases):
+            return values
+        result = np.full((*values.shape[:-1], len(self.design.names)), np.nan)
+        result[..., self.kept] = values
+        return result
+
+    def positions(self, columns: range) -> Indices:
+        """Where the kept ones of some of the design's columns are among all kept columns."""
+        return np.arange(*self.kept.searchsorted([columns.start, columns.stop]))
+
+    def x(self, frame: Frame) -> Block:
+        """New rows in the basis."""
+        return self.basis.apply(self.design.block(frame, with_response=False)).without_last()
+
+    def link(self, x: Block, frame: Frame) -> Floats:
+        """The linear predictor, with any offset, on the scale of the formula's left side."""
+        values = x.times(self.coef) + self.design.response_shift
+        offset = self.design.offset(frame)
+        return values if offset is None else values + offset
+
+    def alias_warnings(self) -> list[str]:
+        """Name each aliased column and what it depends on."""
+        if not len(self.aliases):
+            return []
+        names, reasons = self.design.names, []
+        for column, weights in zip(self.aliased, self.aliases, strict=True):
+            partners = [names[index] for index in self.kept[weights.nonzero()[0]]]
+            reason = f"aliased with {listing(partners)}" if partners else "aliased: always zero"
+            reasons.append(f"{names[column]} ({reason})")
+        return [
+            f"No coefficient can be estimated for {listing(reasons)}. An aliased term adds "
+            "nothing to the terms before it, which absorb its effect."
+        ]

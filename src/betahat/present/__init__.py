@@ -1,0 +1,1 @@
+"""Summaries, prose, tables, plots and reports. Computes nothing."""

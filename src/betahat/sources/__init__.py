@@ -1,0 +1,1 @@
+"""Frames, files and clusters as batches of columns. Knows nothing of statistics."""

@@ -1,0 +1,77 @@
+"""A run of rows from a source, and the kinds of column that it can hold."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+# Numbers without a null mask stay NumPy arrays of any stride, so that they are never copied.
+Column = NDArray[Any] | pl.Series
+Kind = Literal[
+    "number", "float32", "boolean", "text", "date", "datetime", "duration", "time", "other"
+]
+
+_KINDS: dict[type, Kind] = {
+    pl.Float32: "float32",
+    pl.Boolean: "boolean",
+    pl.String: "text",
+    pl.Categorical: "text",
+    pl.Enum: "text",
+    pl.Date: "date",
+    pl.Datetime: "datetime",
+    pl.Duration: "duration",
+    pl.Time: "time",
+    pl.Null: "number",
+}
+
+
+def kind_of(dtype: pl.DataType | np.dtype[Any]) -> Kind:
+    """What a storage type means to a model."""
+    if isinstance(dtype, np.dtype):
+        return "float32" if dtype.char == "f" else "number"
+    return _KINDS.get(type(dtype)) or ("number" if dtype.is_numeric() else "other")
+
+
+def as_series(values: Column, name: str = "") -> pl.Series:
+    """A column as a Polars Series, with NaN as null."""
+    if isinstance(values, pl.Series):
+        return values.alias(name)
+    return pl.Series(name, values, nan_to_null=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Batch:
+    """`size` consecutive rows, of which the first is row `start` of the data, counted from 0."""
+
+    columns: Mapping[str, Column]
+    start: int
+    size: int
+
+    @staticmethod
+    def of(frame: pl.DataFrame, start: int) -> "Batch":
+        """The rows of a frame."""
+        return Batch(frame.to_dict(), start, frame.height)
+
+    def slice(self, offset: int, most: int) -> "Batch":
+        """Up to `most` rows from `offset`, without copying."""
+        if offset == 0 and most >= self.size:
+            return self
+        size = min(most, self.size - offset)
+        columns = {
+            name: values.slice(offset, size)
+            if isinstance(values, pl.Series)
+            else values[offset : offset + size]
+            for name, values in self.columns.items()
+        }
+        return Batch(columns, self.start + offset, size)
+
+    def split(self, most: int) -> list["Batch"]:
+        """Cut into nearly equal batches of up to `most` rows."""
+        if self.size <= most:
+            return [self]
+        count = -(-self.size // most)
+        size = -(-self.size // count)
+        return [self.slice(offset, size) for offset in range(0, self.size, size)]

@@ -1,0 +1,202 @@
+"""Tables in memory: Polars, pandas, Arrow and mappings of columns, read without copying."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from betahat.errors import DataError, listing
+from betahat.sources.batch import Batch, Column, Kind, kind_of
+from betahat.sources.source import HEAD_ROWS, Part, Source
+
+# Enough parts to balance threads, and few enough that handing them out costs nothing.
+_TARGET_PARTS = 16
+_MOST_BATCHES_PER_PART = 8
+
+
+class MemorySource(Source):
+    """Columns that are converted when first used, so that unused ones cannot fail a fit."""
+
+    def __init__(self, names: Sequence[str], fetch: Callable[[int], Any]) -> None:
+        self._names = tuple(names)
+        self._positions = {name: index for index, name in enumerate(names)}
+        self._repeated: set[str] = set()
+        if len(self._positions) < len(names):
+            self._repeated = {name for name, count in Counter(names).items() if count > 1}
+        self._fetch = fetch
+        self._columns: dict[str, Column] = {}
+
+    @property
+    def names(self) -> Sequence[str]:
+        return self._names
+
+    def _column(self, name: str) -> Column:
+        if name not in self._columns:
+            if name in self._repeated:
+                raise DataError(f"Several columns are named {name!r}. Rename all but one.")
+            self._columns[name] = _convert(name, self._fetch(self._positions[name]))
+        return self._columns[name]
+
+    def kind(self, name: str) -> Kind:
+        return kind_of(self._column(name).dtype)
+
+    def _whole(self, names: Sequence[str]) -> Batch:
+        columns = {name: self._column(name) for name in names or self._names[:1]}
+        sizes = set(map(len, columns.values()))
+        if len(sizes) > 1:
+            lengths = listing(f"{name!r} has {len(values):,}" for name, values in columns.items())
+            raise DataError(f"Columns must have the same number of rows, but {lengths}.")
+        return Batch(columns, 0, max(sizes, default=0))
+
+    def head(self, names: Sequence[str]) -> Batch:
+        return self._whole(names).slice(0, HEAD_ROWS)
+
+    def parts(self, names: Sequence[str], rows: int) -> Iterable[Part]:
+        whole = self._whole(names)
+        if whole.size <= rows:
+            return [lambda: whole]
+        batches = min(max(whole.size // (rows * _TARGET_PARTS), 1), _MOST_BATCHES_PER_PART)
+        count = -(-whole.size // (rows * batches))
+        size = -(-whole.size // (count + count % 2))
+        return [partial(whole.slice, start, size) for start in range(0, whole.size, size)]
+
+
+def from_polars(frame: pl.DataFrame) -> MemorySource:
+    """A Polars frame, as it is now."""
+    frame = frame.clone()
+    return MemorySource(frame.columns, frame.to_series)
+
+
+def from_pandas(frame: Any) -> MemorySource:
+    """A pandas frame. Rows go by position, so the index cannot put them out of step."""
+    frame = frame.copy(deep=False)
+    labels = frame.columns.tolist()
+    return MemorySource([str(label) for label in labels], lambda index: frame[labels[index]])
+
+
+def from_arrow(table: Any) -> MemorySource:
+    """An Arrow table or record batch."""
+    return MemorySource(table.schema.names, table.column)
+
+
+def from_mapping(columns: Mapping[Any, Any]) -> MemorySource:
+    """A mapping from names to columns. A single value stands for every row."""
+    values = list(columns.values())
+
+    def is_single(value: Any) -> bool:
+        return isinstance(value, str | bytes) or not isinstance(value, Iterable)
+
+    def fetch(index: int) -> Any:
+        if not is_single(values[index]):
+            return values[index]
+        return [values[index]] * next((len(other) for other in values if not is_single(other)), 1)
+
+    return MemorySource([str(name) for name in columns], fetch)
+
+
+def _convert(name: str, values: Any) -> Column:
+    library = type(values).__module__.partition(".")[0]
+    try:
+        if isinstance(values, pl.Series):
+            return _from_series(name, values)
+        if library == "pandas":
+            return _from_pandas_column(name, values)
+        if library == "pyarrow":
+            return _from_arrow_column(name, values)
+        if isinstance(values, np.ndarray):
+            return _from_array(name, values)
+        if isinstance(values, Mapping | set | frozenset):
+            raise TypeError("it has no order")
+        return _from_objects(name, list(values))
+    except (TypeError, ValueError, OverflowError, pl.exceptions.PolarsError) as error:
+        raise DataError(
+            f"Column {name!r} is not a sequence of numbers, text, booleans or dates: {error}"
+        ) from error
+
+
+def _from_series(name: str, series: pl.Series) -> Column:
+    dtype = series.dtype
+    if isinstance(dtype, pl.Object):
+        return _from_objects(name, series.to_list())
+    if isinstance(dtype, pl.Float64 | pl.Int64) and series.n_chunks() == 1:
+        return series if series.has_nulls() else series.to_numpy()
+    return series
+
+
+def _from_array(name: str, array: Any) -> Column:
+    if array.ndim == 2 and array.shape[1] == 1:
+        array = array[:, 0]
+    if array.ndim != 1:
+        raise ValueError(f"it has shape {array.shape}")
+    if isinstance(array, np.ma.MaskedArray) or array.dtype.kind in "OT":
+        return _from_objects(name, array.tolist())
+    if array.dtype.kind in "fiu":
+        return np.asarray(array)
+    if array.dtype.kind in "mM" and np.datetime_data(array.dtype)[0] not in ("ms", "us", "ns"):
+        is_date = array.dtype.kind == "M" and np.datetime_data(array.dtype)[0] in "YMWD"
+        array = array.astype("M8[D]" if is_date else f"{array.dtype.kind}8[us]")
+    if array.dtype.kind == "c":
+        raise TypeError("it holds complex numbers")
+    return pl.Series(array)
+
+
+def _declared(codes: Any, labels: Sequence[Any]) -> pl.Series:
+    """A factor from codes, negative where missing, into labels in their declared order."""
+    texts = [str(label) for label in labels]
+    lookup = pl.Series([*texts, None], dtype=pl.Enum(texts))
+    return lookup.gather(np.where(codes < 0, len(texts), codes.astype(np.int64)))
+
+
+def _from_pandas_column(name: str, column: Any) -> Column:
+    dtype = column.dtype
+    if dtype.name == "category":
+        categorical = getattr(column, "array", column)
+        return _declared(categorical.codes, dtype.categories.tolist())
+    if isinstance(dtype, np.dtype) and dtype.kind != "O":
+        return _from_array(name, np.asarray(column))
+    if dtype.kind in "fiu" and not column.isna().any():
+        return _from_array(name, column.to_numpy())
+    if dtype.kind == "f":
+        return _from_array(name, column.to_numpy(dtype=np.float64, na_value=np.nan))
+    if getattr(dtype, "storage", None) == "pyarrow":
+        import pyarrow
+
+        return _from_arrow_column(name, pyarrow.array(column))
+    return _from_objects(name, column.to_numpy(dtype=object, na_value=None).tolist())
+
+
+def _from_arrow_column(name: str, column: Any) -> Column:
+    if getattr(column.type, "ordered", False):
+        whole = column.combine_chunks() if hasattr(column, "chunks") else column
+        codes = whole.indices.cast("int64").fill_null(-1).to_numpy()
+        return _declared(codes, whole.dictionary.to_pylist())
+    series = pl.from_arrow(column, rechunk=False)
+    assert isinstance(series, pl.Series)
+    return _from_series(name, series)
+
+
+def _from_objects(name: str, values: list[Any]) -> Column:
+    """Python objects of one kind. Numbers mixed with text are refused, never made a factor."""
+    types = set(map(type, values)) - {type(None)}
+    if types <= {float}:
+        return np.array(values, dtype=np.float64)
+    if len(types) > 1 or issubclass(next(iter(types)), np.generic):
+        # NaN marks a missing value in a column of any kind.
+        values = [value.item() if isinstance(value, np.generic) else value for value in values]
+        values = [
+            None if isinstance(value, float) and value != value else value for value in values
+        ]
+        types = set(map(type, values)) - {type(None)}
+    if len(types) > 1 and any(issubclass(kind, str) for kind in types):
+        row = next(index for index, value in enumerate(values) if isinstance(value, str))
+        other = next(value for value in values if not isinstance(value, str | None))
+        raise DataError(
+            f"Column {name!r} mixes text ({values[row]!r} in row {row + 1:,}) with other values "
+            f"such as {other!r}. Correct the text, or make the whole column text."
+        )
+    if len(types) > 1 and all(hasattr(kind, "__float__") for kind in types):
+        return np.array(values, dtype=np.float64)
+    return pl.Series(values)

@@ -1,0 +1,94 @@
+"""The one primitive: map a function over batches of rows, and merge the results in row order."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import reduce
+from pathlib import Path
+from typing import Any, TypeVar
+
+from betahat.sources.batch import Batch, Kind
+from betahat.sources.threads import map_in_order
+
+T = TypeVar("T")
+# A stretch of rows that one thread loads and works through.
+Part = Callable[[], Batch]
+
+HEAD_ROWS = 255
+
+
+def add(first: Any, second: Any) -> Any:
+    """Merge by `+`, through tuples and dicts: arrays add, lists join and None stays."""
+    if first is None:
+        return second
+    if isinstance(first, tuple):
+        return tuple(map(add, first, second))
+    if isinstance(first, dict):
+        return first | {key: add(first.get(key), value) for key, value in second.items()}
+    return first if second is None else first + second
+
+
+def fold(batch: Batch, work: Callable[[Batch], T], merge: Callable[[T, T], T], rows: int) -> T:
+    """Work through a batch, up to `rows` rows at a time."""
+    return reduce(merge, map(work, batch.split(rows)))
+
+
+class Source(ABC):
+    """A table that can be read in batches, as often as needed."""
+
+    threads: int | None = None
+
+    @property
+    @abstractmethod
+    def names(self) -> Sequence[str]:
+        """The column names."""
+
+    @abstractmethod
+    def kind(self, name: str) -> Kind:
+        """What a column holds."""
+
+    @abstractmethod
+    def head(self, names: Sequence[str]) -> Batch:
+        """The first `HEAD_ROWS` rows of some columns."""
+
+    @abstractmethod
+    def parts(self, names: Sequence[str], rows: int) -> Iterable[Part]:
+        """All rows in order, as at least one part. They will be used `rows` at a time."""
+
+    @property
+    def notes(self) -> Sequence[str]:
+        """What the reader assumed, where that was not the plain default."""
+        return ()
+
+    @property
+    def paths(self) -> Sequence[Path]:
+        """The files that are read, which no output may replace."""
+        return ()
+
+    def locate(self, row: int) -> str:
+        """Name a row, counted from 0, as its user would look for it."""
+        return f"row {row + 1:,}"
+
+    def reduce(
+        self,
+        names: Sequence[str],
+        work: Callable[[Batch], T],
+        rows: int,
+        merge: Callable[[T, T], T] = add,
+    ) -> T:
+        """Merge `work` over batches of up to `rows` rows.
+
+        `merge` must be associative, and always gets earlier rows first. Batches do not depend
+        on the number of threads, so neither does the result.
+        """
+        parts = self.parts(names, rows)
+        return reduce(
+            merge, map_in_order(lambda part: fold(part(), work, merge, rows), parts, self.threads)
+        )
+
+    def stream(self, names: Sequence[str], work: Callable[[Batch], T], rows: int) -> Iterator[T]:
+        """Yield `work` of each batch in row order, holding only a few at a time."""
+        parts = self.parts(names, rows)
+        for results in map_in_order(
+            lambda part: [work(batch) for batch in part().split(rows)], parts, self.threads
+        ):
+            yield from results
