@@ -64,6 +64,11 @@ class Source(ABC):
         """The files that are read, which no output may replace."""
         return ()
 
+    @property
+    def label_column(self) -> str | None:
+        """A column that names the rows. It can be read like any other, even if not in `names`."""
+        return None
+
     def locate(self, row: int) -> str:
         """Name a row, counted from 0, as its user would look for it."""
         return f"row {row + 1:,}"
