@@ -18,6 +18,7 @@ def read(
     missing: str | Sequence[str] | None = None,
     skip_rows: int | None = None,
     dates: str | None = None,
+    text: str | Sequence[str] | None = None,
 ) -> Source:
     """Open a file, a glob, a folder or a list of files as data for any model.
 
@@ -30,6 +31,7 @@ def read(
     - missing: further values that mean missing in every column, such as "-999".
     - skip_rows: the number of lines or sheet rows above the column names.
     - dates: the order of dates like 01/02/2024: "dmy", "mdy" or "ymd".
+    - text: columns to keep as text, such as codes that look like numbers.
     """
     from betahat.sources.files import open_file
 
