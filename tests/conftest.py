@@ -1,7 +1,11 @@
+import logging
+from contextlib import contextmanager
 from itertools import count
 
 import pytest
 from hypothesis import settings
+
+from betahat.sources.opening import open_source
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -19,15 +23,52 @@ def small_batches(monkeypatch):
     return use
 
 
-@pytest.fixture(params=["memory", "stream"])
-def supply(request, tmp_path, small_batches):
+@pytest.fixture
+def streaming(monkeypatch):
+    """Stream files however small they are, with text in blocks of a few lines."""
+    monkeypatch.setattr("betahat.sources.files.collection.SMALL_BYTES", -1)
+    monkeypatch.setattr("betahat.sources.files.blocks.BLOCK_BYTES", 1024)
+
+
+@pytest.fixture(scope="session")
+def client():
+    """A Dask cluster on loopback, with two worker processes."""
+    with local_cluster(2) as client:
+        yield client
+
+
+@pytest.fixture
+def private_client():
+    """A cluster that a test may damage."""
+    with local_cluster(2) as client:
+        yield client
+
+
+@contextmanager
+def local_cluster(workers):
+    distributed = pytest.importorskip("distributed")
+    place = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.CRITICAL}
+    with (
+        distributed.LocalCluster(n_workers=workers, threads_per_worker=1, **place) as cluster,
+        distributed.Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
+
+
+@pytest.fixture(params=["memory", "stream", "dask"])
+def supply(request, tmp_path, small_batches, monkeypatch):
     """Turns a frame into data of each kind, so that one numerical test covers every source."""
     numbers = count()
 
     def stream(frame):
         small_batches(max(3, frame.height // 5))
+        monkeypatch.setattr("betahat.sources.files.collection.SMALL_BYTES", -1)
         path = tmp_path / f"{next(numbers)}.parquet"
         frame.write_parquet(path)
         return path
 
-    return {"memory": lambda frame: frame, "stream": stream}[request.param]
+    def dask(frame):
+        monkeypatch.setattr("betahat.sources.files.columnar.SPAN_ROWS", frame.height // 2 + 1)
+        return open_source(stream(frame), scheduler=request.getfixturevalue("client"))
+
+    return {"memory": lambda frame: frame, "stream": stream, "dask": dask}[request.param]

@@ -33,6 +33,17 @@ def read(
     - dates: the order of dates like 01/02/2024: "dmy", "mdy" or "ymd".
     - text: columns to keep as text, such as codes that look like numbers.
     """
-    from betahat.sources.files import open_file
+    from betahat.sources.files.options import ReadOptions
+    from betahat.sources.files.source import open_files
 
-    return open_file(str(path))
+    options = ReadOptions.checked(
+        sheet=sheet,
+        separator=separator,
+        decimal=decimal,
+        encoding=encoding,
+        missing=missing,
+        skip_rows=skip_rows,
+        dates=dates,
+        text=text,
+    )
+    return open_files(path, options)

@@ -9,8 +9,15 @@ import numpy as np
 import polars as pl
 
 from betahat.errors import DataError, listing
-from betahat.sources.batch import Batch, Column, Kind, kind_of
-from betahat.sources.source import HEAD_ROWS, Part, Source
+from betahat.sources.batch import Batch, Column, Kind, as_series, kind_of
+from betahat.sources.source import (
+    HEAD_ROWS,
+    ROW_NAMES,
+    ROW_NAMES_NOTE,
+    Part,
+    Source,
+    with_row_names,
+)
 
 # Enough parts to balance threads, and few enough that handing them out costs nothing.
 _TARGET_PARTS = 16
@@ -21,7 +28,10 @@ class MemorySource(Source):
     """Columns that are converted when first used, so that unused ones cannot fail a fit."""
 
     def __init__(self, names: Sequence[str], fetch: Callable[[int], Any]) -> None:
+        names = names if ROW_NAMES in names else with_row_names(names)
         self._names = tuple(names)
+        if ROW_NAMES in names:
+            self._names = tuple(name for name in names if name != ROW_NAMES)
         self._positions = {name: index for index, name in enumerate(names)}
         self._repeated: set[str] = set()
         if len(self._positions) < len(names):
@@ -33,17 +43,27 @@ class MemorySource(Source):
     def names(self) -> Sequence[str]:
         return self._names
 
+    @property
+    def notes(self) -> Sequence[str]:
+        return [ROW_NAMES_NOTE] if self._positions.get(ROW_NAMES) == 0 else ()
+
+    @property
+    def label_column(self) -> str | None:
+        return ROW_NAMES if ROW_NAMES in self._positions else super().label_column
+
     def _column(self, name: str) -> Column:
         if name not in self._columns:
             if name in self._repeated:
                 raise DataError(f"Several columns are named {name!r}. Rename all but one.")
-            self._columns[name] = _convert(name, self._fetch(self._positions[name]))
+            values = _convert(name, self._fetch(self._positions[name]))
+            self._columns[name] = as_series(values).cast(pl.String) if name == ROW_NAMES else values
         return self._columns[name]
 
     def kind(self, name: str) -> Kind:
         return kind_of(self._column(name).dtype)
 
-    def _whole(self, names: Sequence[str]) -> Batch:
+    def whole(self, names: Sequence[str]) -> Batch:
+        """All rows of some columns."""
         columns = {name: self._column(name) for name in names or self._names[:1]}
         sizes = set(map(len, columns.values()))
         if len(sizes) > 1:
@@ -52,12 +72,12 @@ class MemorySource(Source):
         return Batch(columns, 0, max(sizes, default=0))
 
     def head(self, names: Sequence[str]) -> Batch:
-        return self._whole(names).slice(0, HEAD_ROWS)
+        return self.whole(names).slice(0, HEAD_ROWS)
 
     def parts(self, names: Sequence[str], rows: int) -> Iterable[Part]:
-        whole = self._whole(names)
+        whole = self.whole(names)
         if whole.size <= rows:
-            return [lambda: whole]
+            return [whole.itself]
         batches = min(max(whole.size // (rows * _TARGET_PARTS), 1), _MOST_BATCHES_PER_PART)
         count = -(-whole.size // (rows * batches))
         size = -(-whole.size // (count + count % 2))
@@ -73,8 +93,18 @@ def from_polars(frame: pl.DataFrame) -> MemorySource:
 def from_pandas(frame: Any) -> MemorySource:
     """A pandas frame. Rows go by position, so the index cannot put them out of step."""
     frame = frame.copy(deep=False)
-    labels = frame.columns.tolist()
-    return MemorySource([str(label) for label in labels], lambda index: frame[labels[index]])
+    labels, index = frame.columns.tolist(), frame.index
+    names = with_row_names([str(label) for label in labels])
+    is_default = getattr(index, "step", None) == 1 and index.start == 0
+    if names and not is_default and ROW_NAMES not in names:
+        names = [*names, ROW_NAMES]
+
+    def fetch(position: int) -> Any:
+        if position < len(labels):
+            return frame[labels[position]]
+        return index.to_numpy() if index.dtype.kind in "iu" else [*map(str, index.to_flat_index())]
+
+    return MemorySource(names, fetch)
 
 
 def from_arrow(table: Any) -> MemorySource:
@@ -118,10 +148,14 @@ def _convert(name: str, values: Any) -> Column:
 
 
 def _from_series(name: str, series: pl.Series) -> Column:
-    dtype = series.dtype
-    if isinstance(dtype, pl.Object):
+    if isinstance(series.dtype, pl.Object):
         return _from_objects(name, series.to_list())
-    if isinstance(dtype, pl.Float64 | pl.Int64) and series.n_chunks() == 1:
+    return unwrapped(series)
+
+
+def unwrapped(series: pl.Series) -> Column:
+    """As a NumPy array where that takes no copy."""
+    if isinstance(series.dtype, pl.Float64 | pl.Int64) and series.n_chunks() == 1:
         return series if series.has_nulls() else series.to_numpy()
     return series
 

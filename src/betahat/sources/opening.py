@@ -31,22 +31,44 @@ def _open(data: Any) -> Source:
         from betahat.sources.lazy import LazySource
 
         return LazySource(data)
-    if isinstance(data, str | os.PathLike):
-        from betahat.sources.files import open_file
+    if library == "dask" and hasattr(data, "to_delayed") and hasattr(data, "columns"):
+        from betahat.sources.dask_frame import DaskSource
 
-        return open_file(os.fspath(data))
+        return DaskSource(data)
+    paths = data if isinstance(data, list | tuple) and data else [data]
+    if all(isinstance(path, str | os.PathLike) for path in paths):
+        from betahat.sources.files.options import ReadOptions
+        from betahat.sources.files.source import open_files
+
+        return open_files(paths, ReadOptions())
     raise DataError(
         f"The data is of type {type(data).__name__}, which has no named columns. Pass a Polars, "
         'pandas or Arrow table, a mapping such as {"x": [...], "y": [...]}, or the path of a file.'
     )
 
 
+def _on_cluster(source: Source, scheduler: Any) -> Source:
+    from betahat.sources.cluster import ClusterSource, connect
+    from betahat.sources.files.on_cluster import ClusterFiles
+    from betahat.sources.files.source import FileSource
+
+    if isinstance(source, ClusterSource):
+        source.client = connect(scheduler)
+        return source
+    if isinstance(source, FileSource):
+        return ClusterFiles(source.files, connect(scheduler))
+    raise OptionError(
+        "A scheduler needs data that its workers can read: files or a Dask DataFrame. "
+        "Leave out the scheduler, or save this table as Parquet."
+    )
+
+
 def open_source(data: Any, threads: int | None = None, scheduler: Any = None) -> Source:
-    """Wrap a table, a mapping of columns, a LazyFrame or a path."""
-    if threads is not None and (not isinstance(threads, int) or threads < 1):
+    """Wrap a table, a mapping of columns, a LazyFrame, a Dask DataFrame or paths."""
+    if threads is not None and (type(threads) is not int or threads < 1):
         raise OptionError(f"threads={threads!r} must be a whole number of at least 1.")
-    if scheduler is not None:
-        raise OptionError("Running on a scheduler is not available.")
     source = _open(data)
+    if scheduler is not None:
+        source = _on_cluster(source, scheduler)
     source.threads = threads or source.threads
     return source

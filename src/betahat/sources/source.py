@@ -1,12 +1,17 @@
 """The one primitive: map a function over batches of rows, and merge the results in row order."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing
 from functools import reduce
 from pathlib import Path
 from typing import Any, TypeVar
 
-from betahat.sources.batch import Batch, Kind
+import polars as pl
+
+from betahat.errors import DataError
+from betahat.sources.batch import Batch, Kind, as_series
+from betahat.sources.progress import reporting, tracked
 from betahat.sources.threads import map_in_order
 
 T = TypeVar("T")
@@ -14,6 +19,16 @@ T = TypeVar("T")
 Part = Callable[[], Batch]
 
 HEAD_ROWS = 255
+ROW_NAMES = "(row names)"
+ROW_NAMES_NOTE = "The unnamed column labels the rows, and is not a variable."
+# What becomes of R's row names and pandas' index on their way through a file.
+UNNAMED = ("", "Unnamed: 0", "Unnamed: 0.1", "rownames", "__UNNAMED__0")
+_COLLECTED_ROWS = 1 << 20
+
+
+def with_row_names(names: Sequence[str]) -> Sequence[str]:
+    """Column names, with `ROW_NAMES` in place of an unnamed first one."""
+    return [ROW_NAMES, *names[1:]] if len(names) > 1 and names[0] in UNNAMED else names
 
 
 def add(first: Any, second: Any) -> Any:
@@ -67,7 +82,13 @@ class Source(ABC):
     @property
     def label_column(self) -> str | None:
         """A column that names the rows. It can be read like any other, even if not in `names`."""
-        return None
+        try:
+            if not self.names or self.kind(first := self.names[0]) != "text":
+                return None
+            labels = as_series(self.head([first]).columns[first])
+        except DataError:
+            return None
+        return first if labels.drop_nulls().n_unique() == len(labels) > 0 else None
 
     def locate(self, row: int) -> str:
         """Name a row, counted from 0, as its user would look for it."""
@@ -86,14 +107,27 @@ class Source(ABC):
         on the number of threads, so neither does the result.
         """
         parts = self.parts(names, rows)
-        return reduce(
-            merge, map_in_order(lambda part: fold(part(), work, merge, rows), parts, self.threads)
-        )
+        with closing(self._map(lambda part: fold(part(), work, merge, rows), parts)) as results:
+            return reduce(merge, results)
 
     def stream(self, names: Sequence[str], work: Callable[[Batch], T], rows: int) -> Iterator[T]:
         """Yield `work` of each batch in row order, holding only a few at a time."""
         parts = self.parts(names, rows)
-        for results in map_in_order(
-            lambda part: [work(batch) for batch in part().split(rows)], parts, self.threads
-        ):
+        for results in self._map(lambda part: list(map(work, part().split(rows))), parts):
             yield from results
+
+    def _map(self, work: Callable[[Part], T], parts: Iterable[Part]) -> Generator[T, None, None]:
+        if isinstance(parts, list) and len(parts) == 1 and self.threads != 1:
+            yield work(parts[0])
+            return
+        with reporting() as report:
+            yield from map_in_order(work, tracked(parts, report), self.threads)
+
+    def to_polars(self, names: Sequence[str] | None = None) -> pl.DataFrame:
+        """All rows of some columns, or of all, in memory."""
+        wanted = list(self.names if names is None else names)
+
+        def frame(batch: Batch) -> pl.DataFrame:
+            return pl.DataFrame({name: as_series(batch.columns[name]) for name in wanted})
+
+        return pl.concat(self.stream(wanted, frame, _COLLECTED_ROWS))

@@ -1,6 +1,7 @@
 """Run tasks on threads, with BLAS held to one thread each while they run."""
 
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -23,7 +24,8 @@ def available_threads() -> int:
 
 
 @cache
-def _blas() -> Any:
+def _blas(_with_scipy: bool) -> Any:
+    """The BLAS libraries that are loaded. SciPy brings one of its own."""
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController().select(user_api="blas")
@@ -40,7 +42,8 @@ class _SerialBlas:
     def __enter__(self) -> None:
         with self._lock:
             if not self._users:
-                self._restore.enter_context(_blas().limit(limits=1))
+                with_scipy = "scipy.linalg" in sys.modules or "scipy.special" in sys.modules
+                self._restore.enter_context(_blas(with_scipy).limit(limits=1))
             self._users += 1
 
     def __exit__(self, *_: object) -> None:
@@ -63,7 +66,7 @@ def blas_for(width: int, threads: int | None) -> AbstractContextManager[None]:
 
 
 @cache
-def _keep_freed_memory() -> None:
+def keep_freed_memory() -> None:
     """Have each batch reuse the memory of the last, rather than fault in fresh pages.
 
     Once glibc has freed a block this large, it stops handing smaller ones back to the system.
@@ -76,11 +79,13 @@ def map_in_order(work: Callable[[S], T], tasks: Iterable[S], threads: int | None
     """Yield `work(task)` in order. Tasks are drawn only a few ahead, which bounds memory."""
     tasks = iter(tasks)
     opening = list(islice(tasks, 2))
+    alone = serial_blas if threads == 1 else nullcontext()
     threads = threads or available_threads()
     if len(opening) > 1:
-        _keep_freed_memory()
+        keep_freed_memory()
     if len(opening) < 2 or threads == 1:
-        yield from map(work, chain(opening, tasks))
+        with alone:
+            yield from map(work, chain(opening, tasks))
         return
 
     from concurrent.futures import ThreadPoolExecutor

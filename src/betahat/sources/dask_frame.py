@@ -1,0 +1,138 @@
+"""A Dask DataFrame, whose partitions are turned into batches where they are computed."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from betahat.errors import BetahatError, DataError
+from betahat.sources.batch import Batch, Column, Kind, as_series, kind_of
+from betahat.sources.cluster import ClusterSource, Stretch, default_client, reduce_tree, task
+from betahat.sources.memory import from_pandas
+from betahat.sources.source import HEAD_ROWS, Part, add
+
+
+@contextmanager
+def _computing() -> Iterator[None]:
+    """The frame's own tasks read files and run the user's code, so they can raise anything."""
+    try:
+        yield
+    except BetahatError:
+        raise
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise DataError(
+            f"Cannot compute the Dask DataFrame: {type(error).__name__}: {cause}"
+        ) from error
+
+
+def _conform(name: str, values: Column, dtype: pl.DataType, start: int) -> Column:
+    """A partition's column in the whole frame's type, from which pandas lets partitions drift."""
+    series = as_series(values)
+    if series.dtype == dtype:
+        return values
+    converted = series.cast(dtype, strict=False)
+    lost = converted.is_null() & series.is_not_null()
+    if dtype.is_integer() and series.dtype.is_float():
+        lost |= (converted != series).fill_null(False)
+    if lost.any():
+        row = lost.arg_true()[0]
+        raise DataError(
+            f"Column {name!r} of the Dask DataFrame is declared as {dtype}, but has "
+            f"{series[row]!r} in row {start + row + 1:,}. Correct its dtype with astype or meta."
+        )
+    return converted
+
+
+def _batches(
+    partition: Any, dtypes: Mapping[str, pl.DataType], start: int, size: int
+) -> Iterator[Batch]:
+    if len(partition) != size:
+        raise DataError(
+            f"A partition of the Dask DataFrame had {size:,} rows and now has {len(partition):,}. "
+            "Its files or its computation changed between passes; persist() it to hold it still."
+        )
+    whole = from_pandas(partition).whole(list(dtypes))
+    columns = {name: _conform(name, whole.columns[name], dtypes[name], start) for name in dtypes}
+    yield Batch(columns, start, size)
+
+
+def _stretch(place: tuple[Mapping[str, pl.DataType], int, int], partition: Any) -> Any:
+    return partial(_batches, partition, *place)
+
+
+class DaskSource(ClusterSource):
+    """Rows go by position, so the partitions are counted before the first pass."""
+
+    def __init__(self, frame: Any) -> None:
+        self._frame = frame
+        self.client = default_client()
+        self._labels = {str(label): label for label in frame.columns}
+        self._declared = from_pandas(frame._meta.reset_index(drop=True))
+        self._dtypes: dict[str, pl.DataType] = {}
+        self._sizes: dict[int, list[int]] = {}
+
+    @property
+    def names(self) -> Sequence[str]:
+        return self._declared.names
+
+    def _partitions(self, names: Sequence[str]) -> list[Any]:
+        with _computing():
+            labels = [self._labels[name] for name in names or self.names[:1]]
+            return list(self._frame[labels].to_delayed())
+
+    def _opening_rows(self, names: Sequence[str]) -> Any:
+        """The start of the first partition that has rows."""
+        for partition in self._partitions(names):
+            with _computing():
+                rows = reduce_tree(self.client, lambda part: part.head(HEAD_ROWS), [partition], add)
+            if len(rows):
+                break
+        return rows
+
+    def _dtype(self, name: str) -> pl.DataType:
+        if name not in self._dtypes:
+            declared = self._frame._meta[self._labels[name]]
+            storage = declared.dtype
+            if storage.name == "category":
+                from dask.dataframe.utils import UNKNOWN_CATEGORIES
+
+                unknown = UNKNOWN_CATEGORIES in storage.categories
+                if unknown or not len(storage.categories):
+                    return self._dtypes.setdefault(name, pl.String())
+            example = self._frame._meta_nonempty[[self._labels[name]]]
+            if storage == np.dtype(object):
+                example = self._opening_rows([name])
+            dtype = as_series(from_pandas(example).whole([name]).columns[name]).dtype
+            self._dtypes[name] = pl.Float64() if dtype == pl.Null else dtype
+        return self._dtypes[name]
+
+    def kind(self, name: str) -> Kind:
+        return kind_of(self._dtype(name))
+
+    def head(self, names: Sequence[str]) -> Batch:
+        rows = self._opening_rows(names)
+        return next(_batches(rows, {name: self._dtype(name) for name in names}, 0, len(rows)))
+
+    def stretches(self, names: Sequence[str]) -> Sequence[Stretch]:
+        partitions = self._partitions(names)
+        # Dask joins small partitions, and how many depends on the columns that are read.
+        if len(partitions) not in self._sizes:
+            with _computing():
+                counted = reduce_tree(self.client, lambda part: [len(part)], partitions, add)
+            self._sizes[len(partitions)] = counted
+        sizes = self._sizes[len(partitions)]
+        dtypes = {name: self._dtype(name) for name in names}
+        return [
+            task(_stretch, (dtypes, start, size), partition)
+            for partition, start, size in zip(
+                partitions, accumulate(sizes, initial=0), sizes, strict=False
+            )
+        ]
+
+    def parts(self, names: Sequence[str], rows: int) -> Iterable[Part]:
+        return (batch.itself for batch in self.stream(names, Batch.itself, rows))

@@ -1,0 +1,215 @@
+"""Several files as one table: columns are matched by name, and each has one type throughout."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+
+import polars as pl
+
+from betahat.errors import DataError, OptionError, listing, suggestion
+from betahat.sources.batch import kind_of
+from betahat.sources.files import layout
+from betahat.sources.files.finding import Found
+from betahat.sources.files.formats import open_table
+from betahat.sources.files.inference import AmbiguityError, Setting, infer, proven_marks
+from betahat.sources.files.options import ReadOptions
+from betahat.sources.files.spelling import Numbers, Spelling, StrayError, Text, Typed
+from betahat.sources.files.table import Chunk, Plain, Span, Table
+from betahat.sources.source import ROW_NAMES, ROW_NAMES_NOTE
+
+# Files that take less memory than this are read once and kept.
+SMALL_BYTES = 1 << 24
+_SAMPLED_FILES = 8
+
+
+def place_in(table: Table, place: int) -> str:
+    """A row as its user would look for it."""
+    return f"{table.place} {place:,} of {table.file.title}"
+
+
+def raw_chunks(
+    table: Table, names: Sequence[str], plain: Plain, span: Span = None, serial: bool = False
+) -> Iterator[Chunk]:
+    """Read from a file that must stay as it was, and add the values that its folders give."""
+    own = [name for name in names if name in table.dtypes]
+    table.file.require_unchanged()
+    try:
+        for chunk in table.chunks(own, plain, span, serial):
+            given = {
+                name: pl.repeat(
+                    table.file.partition.get(name), chunk.size, dtype=pl.String, eager=True
+                )
+                for name in names
+                if name not in table.dtypes
+            }
+            yield replace(chunk, columns={**chunk.columns, **given})
+    except DataError:
+        # A file that is being written looks corrupt, and its real trouble is the better message.
+        table.file.require_unchanged()
+        raise
+    table.file.require_unchanged()
+
+
+def convert(table: Table, chunk: Chunk, spellings: Mapping[str, Spelling]) -> dict[str, pl.Series]:
+    """A chunk's columns in their types."""
+    try:
+        return {name: each.convert(name, chunk.columns[name]) for name, each in spellings.items()}
+    except StrayError as error:
+        row, before, after = error.args
+        raise DataError(f"{before} in {place_in(table, chunk.places[row])}{after}") from None
+
+
+def typed_chunks(
+    table: Table, spellings: Mapping[str, Spelling], span: Span = None, serial: bool = False
+) -> Iterator[Chunk]:
+    """Read and convert some columns."""
+    markers = {name: each.plain_markers for name, each in spellings.items()}
+    plain = {name: each for name, each in markers.items() if each is not None}
+    for chunk in raw_chunks(table, list(spellings), plain, span, serial):
+        yield replace(chunk, columns=convert(table, chunk, spellings))
+
+
+def _shared_dtype(name: str, holders: Mapping[pl.DataType, Table]) -> pl.DataType:
+    dtypes = [dtype for dtype in holders if dtype != pl.Null] or [pl.Float64()]
+    if len(dtypes) == 1:
+        return dtypes[0]
+    families = {
+        kind_of(dtype).replace("float32", "number").removesuffix("time") for dtype in dtypes
+    }
+    if families == {"text"}:
+        if not all(isinstance(dtype, pl.Enum) for dtype in dtypes):
+            return pl.String()
+        levels = (level for dtype in dtypes for level in dtype.categories)  # type: ignore[attr-defined]
+        return pl.Enum(list(dict.fromkeys(levels)))
+    if len(families) == 1:
+        with suppress(pl.exceptions.PolarsError):
+            frames = [pl.DataFrame(schema={"values": dtype}) for dtype in dtypes]
+            return pl.concat(frames, how="vertical_relaxed").dtypes[0]
+    found = listing(f"{dtype} in {holders[dtype].file.title}" for dtype in dtypes)
+    raise DataError(f"Column {name!r} is {found}. Give it the same type in every file.")
+
+
+class Collection:
+    """The files of one source, and what has been learnt of their columns so far."""
+
+    def __init__(self, files: Sequence[Found], options: ReadOptions) -> None:
+        self.options = options
+        self.tables = [open_table(file, options) for file in files]
+        others = f" and {len(files) - 1:,} more" if len(files) > 1 else ""
+        self.title = files[0].title + others
+        self.repeated = {key: new for each in self.tables for key, new in each.repeated.items()}
+        self.columns = list(
+            dict.fromkeys(
+                name for table in self.tables for name in (*table.dtypes, *table.file.partition)
+            )
+        )
+        for name in options.text:
+            if name not in self.columns:
+                hint = suggestion(name, self.columns, "columns")
+                raise OptionError(f"text={name!r} is not a column of {self.title}. {hint}")
+        self.is_small = sum(table.weight for table in self.tables) <= SMALL_BYTES
+        self._spellings: dict[str, Spelling] = {}
+
+    @cached_property
+    def held(self) -> list[tuple[Table, Chunk]]:
+        """All the rows of small files, unconverted."""
+        held = []
+        for table in self.tables:
+            chunks = list(raw_chunks(table, [*(table.file.partition | table.dtypes)], {}))
+            written = None in table.dtypes.values() or table.place == "line"
+            if written and len(chunks) == 1:
+                chunks = [self._without_sums(table, chunks[0])]
+            held += [(table, chunk) for chunk in chunks]
+        return held
+
+    @staticmethod
+    def _without_sums(table: Table, chunk: Chunk) -> Chunk:
+        values = [each for name, each in chunk.columns.items() if name in table.dtypes]
+        if not layout.ends_with_sums(values):
+            return chunk
+        table.note("Skipped the last row, which is the sum of the others.")
+        columns = {name: each.head(-1) for name, each in chunk.columns.items()}
+        return replace(chunk, columns=columns, size=chunk.size - 1)
+
+    @cached_property
+    def _samples(self) -> list[Mapping[str, pl.Series]]:
+        if self.is_small:
+            return [chunk.columns for _, chunk in self.held]
+        last = len(self.tables) - 1
+        chosen = {last * step // (_SAMPLED_FILES - 1) for step in range(_SAMPLED_FILES)}
+        return [self.tables[at].sample() for at in sorted(chosen)]
+
+    @cached_property
+    def _marks(self) -> set[str]:
+        columns = self._samples[0].values() if self._samples else ()
+        return {mark for each in columns if each.dtype == pl.String for mark in proven_marks(each)}
+
+    def spelling(self, name: str) -> Spelling:
+        """How to convert a column. It is worked out on first use, so others cannot fail a fit."""
+        if name not in self._spellings:
+            self._spellings[name] = self._find_spelling(name)
+        return self._spellings[name]
+
+    def _find_spelling(self, name: str) -> Spelling:
+        if name in self.repeated:
+            raise DataError(
+                f"Several columns of {self.title} are named {name!r}. Refer to them as "
+                f"{listing(map(repr, self.repeated[name]))}, and after a dot subtract {name!r}."
+            )
+        holders: dict[pl.DataType | None, Table] = {}
+        for table in self.tables:
+            if name not in table.dtypes and name not in table.file.partition and name != ROW_NAMES:
+                raise DataError(
+                    f"{table.file.title} has no column {name!r}, which other files have. "
+                    "Add the column, or leave that file out."
+                )
+            holders.setdefault(table.dtypes.get(name), table)
+        missing = self.options.missing
+        if None in holders:
+            return Text() if name == ROW_NAMES else self._infer(name)
+        if name in (*self.options.text, ROW_NAMES):
+            return Typed(shared=pl.String(), missing=missing)
+        shared = _shared_dtype(
+            name, {key: each for key, each in holders.items() if key is not None}
+        )
+        return Typed(shared=shared, missing=missing, note=self.tables[0].column_notes.get(name))
+
+    def _evidence(self, name: str) -> Iterator[tuple[pl.Series, bool]]:
+        """Ever more of a column's values, and whether they are all."""
+        if not any(name in table.dtypes for table in self.tables):
+            given = [table.file.partition[name] for table in self.tables]
+            yield pl.Series(given, dtype=pl.String), True
+            return
+        samples = [each[name].cast(pl.String) for each in self._samples if name in each]
+        seen = pl.concat([pl.Series(dtype=pl.String), *samples])
+        yield seen, self.is_small
+        for table in () if self.is_small else self.tables:
+            for chunk in raw_chunks(table, [name], {}):
+                more = chunk.columns[name].cast(pl.String)
+                seen = pl.concat([seen.head(100_000), more]).unique(maintain_order=True)
+                yield seen, False
+
+    def _infer(self, name: str) -> Spelling:
+        where = Setting(
+            self.title, self.options, self.tables[0].separator, True, lambda: self._marks
+        )
+        # A column that is blank or ambiguous in a sample is read on until its values tell.
+        doubt = None
+        for values, is_complete in self._evidence(name):
+            try:
+                if found := infer(name, values, replace(where, is_complete=is_complete)):
+                    return found
+            except AmbiguityError as error:
+                doubt = doubt or error
+        if doubt:
+            raise DataError(*doubt.args)
+        return Numbers(is_plain=False, missing=self.options.missing)
+
+    def notes(self, names: Sequence[str]) -> list[str]:
+        """What was assumed about the files, and about these columns."""
+        notes = [note for table in self.tables for note in table.notes]
+        if ROW_NAMES in self.columns:
+            notes.append(ROW_NAMES_NOTE)
+        notes += filter(None, (self.spelling(name).note for name in names))
+        return list(dict.fromkeys(notes))

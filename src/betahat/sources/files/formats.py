@@ -1,0 +1,105 @@
+"""Choose the reader for a file: by its first bytes where they tell, and else by its name."""
+
+from betahat.errors import DataError
+from betahat.sources.files.blocks import TextFile, compression_of, open_bytes
+from betahat.sources.files.finding import Found
+from betahat.sources.files.options import ReadOptions
+from betahat.sources.files.table import Table
+
+_SIGNATURES = {
+    b"PAR1": "parquet",
+    b"ARROW1": "arrow",
+    b"\xff\xff\xff\xff": "arrow stream",
+    b"\xd0\xcf\x11\xe0": "workbook",
+    b"<stata_dta>": "dta",
+    b"$FL2": "sav",
+    b"$FL3": "sav",
+    b"\0" * 12 + b"\xc2\xea\x81\x60": "sas7bdat",
+    b"HEADER RECORD*******LIB": "xport",
+}
+_SUFFIXES = {
+    **dict.fromkeys([".parquet", ".pq"], "parquet"),
+    **dict.fromkeys([".arrow", ".feather", ".ipc"], "arrow"),
+    **dict.fromkeys([".xlsx", ".xlsm", ".xlsb", ".ods"], "workbook"),
+    **{f".{kind}": kind for kind in ("dta", "sav", "por", "sas7bdat")},
+}
+_UNREAD = {
+    b"%PDF": "a PDF",
+    b"\x89PNG": "a picture",
+    b"\xff\xd8\xff": "a picture",
+    b"\x89HDF": "an HDF5 file",
+    b"\x93NUMPY": "a NumPy array",
+    b"\x80\4": "a pickle",
+    b"\x80\5": "a pickle",
+    b"SQLite format": "an SQLite database",
+    b"RDX": "an R workspace",
+    b"X\n\0\0": "an R object",
+    b"\x28\xb5\x2f\xfd": "compressed with Zstandard",
+    b"<!DOCTYPE": "a web page",
+    b"<!doctype": "a web page",
+    b"<html": "a web page",
+    b"<?xml": "XML",
+    b"[{": "a JSON array",
+    b"[\n": "a JSON array",
+    b"[\r\n": "a JSON array",
+    b"version https://git-lfs": "a Git LFS pointer, whose data has not been fetched",
+}
+
+
+def _is_workbook(file: Found) -> bool:
+    import zipfile
+
+    if not zipfile.is_zipfile(file.path):
+        return False
+    with zipfile.ZipFile(file.path) as archive:
+        return any(name.startswith(("xl/", "content.xml")) for name in archive.namelist())
+
+
+def _kind_of(file: Found) -> tuple[str, str | None]:
+    """The format and the compression."""
+    with open_bytes(file, None) as (content, _):
+        start = content.read(64)
+    kind = next((kind for magic, kind in _SIGNATURES.items() if start.startswith(magic)), None)
+    if kind := kind or _SUFFIXES.get(file.path.suffix.lower()):
+        return kind, None
+    if compression := compression_of(start):
+        if compression == "zipfile" and _is_workbook(file):
+            return "workbook", None
+        with open_bytes(file, compression) as (content, _):
+            start = content.read(64)
+        if start.startswith((*_SIGNATURES, b"PK\3\4")):
+            raise DataError(f"Only text can be read while compressed. Unpack {file.title} first.")
+    start = start.removeprefix("\ufeff".encode())
+    for magic, what in _UNREAD.items():
+        if start.startswith(magic):
+            raise DataError(f"{file.title} is {what}. Give the table as CSV, Excel or Parquet.")
+    return "json lines" if start.lstrip().startswith(b"{") else "delimited", compression
+
+
+def open_table(file: Found, options: ReadOptions) -> Table:
+    """Look at a file, without reading more of it than its format demands."""
+    if not file.size:
+        raise DataError(f"{file.title} is empty.")
+    kind, compression = _kind_of(file)
+    if kind == "delimited":
+        from betahat.sources.files.delimited import DelimitedTable
+
+        return DelimitedTable(TextFile(file, compression, options.encoding), options)
+    if kind == "json lines":
+        from betahat.sources.files.json_lines import JsonLinesTable
+
+        return JsonLinesTable(TextFile(file, compression, options.encoding), options)
+    if kind == "workbook":
+        from betahat.sources.files.sheets import SheetTable
+
+        return SheetTable(file, options)
+    if kind in ("parquet", "arrow", "arrow stream"):
+        from betahat.sources.files.columnar import ArrowStreamTable, ColumnarTable
+
+        if kind != "arrow stream":
+            return ColumnarTable(file, kind == "parquet", options)
+        options.refuse_others(file.title)
+        return ArrowStreamTable(file)
+    from betahat.sources.files.labelled import LabelledTable
+
+    return LabelledTable(file, kind, options)

@@ -1,0 +1,201 @@
+"""Decide from a column's text whether it holds numbers, dates, truth values or categories."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import polars as pl
+
+from betahat.errors import DataError, listing
+from betahat.sources import numerals
+from betahat.sources.files import dates
+from betahat.sources.files.options import ReadOptions, setting
+from betahat.sources.files.spelling import (
+    LARGEST_EXACT,
+    TRUTHS,
+    Dates,
+    Numbers,
+    Spelling,
+    Text,
+    Truths,
+    tidy,
+    unfaithful_codes,
+    without,
+)
+
+_MARK_NAMES = {".": "point", ",": "comma"}
+_GLANCE_ROWS = 200
+_LEAST_SHARE_OF_DATES = 0.8
+
+
+class AmbiguityError(DataError):
+    """The values seen can be read in two ways. More of them may settle it."""
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What is known of a column's surroundings."""
+
+    title: str
+    options: ReadOptions
+    separator: str | None
+    is_complete: bool
+    """Whether all of the column is at hand, rather than a sample."""
+    marks: Callable[[], set[str]]
+    """The decimal marks that the table's columns prove to be in use."""
+
+
+def proven_marks(raw: pl.Series) -> set[str]:
+    """The decimal mark of a column of numbers, if its first values allow only one."""
+    text = tidy(raw.drop_nulls().head(_GLANCE_ROWS))
+    point, comma = (values.count() for values in numerals.readings(text))
+    if point == comma or 2 * max(point, comma) < text.count():
+        return set()
+    return {"." if point > comma else ","}
+
+
+def _settle_mark(name: str, text: pl.Series, example: str, where: Setting) -> str:
+    """The decimal mark of a column in which every value, like 1.234, suits both."""
+    if where.options.decimal:
+        return where.options.decimal
+    seen, other = (".", ",") if "." in example else (",", ".")
+    # Software writes plain decimals between commas, and tables from elsewhere get joined to them.
+    if seen == "." and where.separator == ",":
+        return "."
+    marks = where.marks()
+    if len(marks) == 1:
+        return next(iter(marks))
+    if seen == "." and where.separator != ";" and not marks:
+        return "."
+    # Whoever writes 950 without decimals would not write 1,200 for 1.2.
+    digits = numerals.unadorned(text)
+    marked = digits.str.contains(seen, literal=True)
+    if not marked.all() and digits.filter(marked).str.ends_with("0").any():
+        return other
+    if text.str.contains(r"^-?[$£¥]").any():
+        return "."
+    raise AmbiguityError(
+        f"Column {name!r} of {where.title} has numbers such as {example!r}, in which the "
+        f"{_MARK_NAMES[seen]} may mark decimals or thousands. For decimals, set "
+        f"{setting('decimal', seen)}; for thousands, {setting('decimal', other)}."
+    )
+
+
+def _whole_numbers(name: str, text: pl.Series, where: Setting) -> Spelling | None:
+    """The spelling for a column of digits, which keeps distinct codes distinct."""
+    values = text.cast(pl.Int64, strict=False)
+    if values.has_nulls():
+        if text.head(1).str.contains(r"^-?\d+$").all() and text.str.contains(r"^-?\d+$").all():
+            return Text(note=f"{name!r} has more digits than a number keeps, so it is text.")
+        return None
+    padded = text.gather(unfaithful_codes(text, 1))
+    width = len(padded[0]) if len(padded) else 1
+    is_uneven = len(padded) and len(unfaithful_codes(text, width))
+    if is_uneven and (not where.is_complete or text.n_unique() > values.n_unique()):
+        return Text(note=f"{name!r} is text, because zeros as in {padded[0]!r} tell codes apart.")
+    if where.is_complete:
+        return Numbers(is_integer=True)
+    # Later rows may have decimals, unless these are identifiers that float64 would round.
+    is_long = bool((values.cast(pl.Float64).abs() >= LARGEST_EXACT / 1000).any())
+    return Numbers(is_integer=is_long, code_width=width)
+
+
+def _numbers(name: str, text: pl.Series, where: Setting) -> Spelling | None:
+    if not text.head(1).str.contains(r"\d|(?i)inf").all():
+        return None
+    is_plain = not text.cast(pl.Float64, strict=False).has_nulls()
+    if is_plain:
+        if whole := _whole_numbers(name, text, where):
+            return whole
+        thousands = r"^[-+]?[1-9]\d{0,2}\.\d{3}$|^[^.]*$"
+        if not text.head(9).str.contains(thousands).all() or not text.str.contains(thousands).all():
+            return Numbers()
+    elif all(values.has_nulls() for values in numerals.readings(text.head(9))):
+        return None
+    distinct = text.unique(maintain_order=True)
+    point, comma = numerals.readings(distinct)
+    signs = numerals.ornaments(distinct)
+    if (point.has_nulls() and comma.has_nulls()) or signs.drop_nulls().n_unique() > 1:
+        return None
+    decimal = "," if point.has_nulls() else "."
+    is_settled = point.has_nulls() or comma.has_nulls()
+    doubtful = distinct.clear() if is_settled else distinct.filter(point != comma)
+    if len(doubtful):
+        decimal = _settle_mark(name, distinct, doubtful[0], where)
+    values = point if decimal == "." else comma
+    ornament = signs.drop_nulls()[0] if signs.count() else None
+    if ornament == "%" and (signs.is_null() & (values != 0)).any():
+        return None
+    is_plain = is_plain and decimal == "."
+    odd = (distinct.cast(pl.Float64, strict=False).ne_missing(values)).arg_true()
+    note = None
+    if len(odd) or (len(doubtful) and not where.options.decimal and "," in where.marks()):
+        row = odd[0] if len(odd) else (point != comma).arg_true()[0]
+        note = f"Read {distinct[row]!r} in {name!r} as {values[row]:.15g}, and the rest likewise."
+    return Numbers(decimal=decimal, is_plain=is_plain, ornament=ornament, note=note)
+
+
+def _dates(name: str, text: pl.Series, where: Setting) -> Spelling | None:
+    if not dates.looks_like_dates(text):
+        return None
+    distinct, clock = text.unique(maintain_order=True), dates.has_clock(text)
+    given = where.options.dates
+    is_iso = distinct.str.contains(r"^\d{4}\D").all()
+    orders = [given or "ymd"] if given or is_iso else dates.possible_orders(distinct)
+    readings = {order: dates.parse_dates(distinct, order, clock) for order in orders}
+    most = max(values.count() for values in readings.values())
+    if most < _LEAST_SHARE_OF_DATES * len(distinct) and not given and len(distinct) > most + 1:
+        # Dates in both orders are a fault to report, but codes of the same shape are categories.
+        either = pl.DataFrame(readings).select(pl.coalesce(pl.all())).to_series()
+        if either.count() < _LEAST_SHARE_OF_DATES * len(distinct):
+            return None
+    order, *rivals = (order for order, values in readings.items() if values.count() == most)
+    for rival in rivals:
+        if len(differing := distinct.filter(readings[order] != readings[rival])):
+            raise AmbiguityError(
+                f"Column {name!r} of {where.title} has dates such as {differing[0]!r}, which may "
+                f"have the {dates.ORDER_NAMES[order]} or the {dates.ORDER_NAMES[rival]}. Set "
+                f"{setting('dates', order)} or {setting('dates', rival)}."
+            )
+    if not most and not given:
+        return None
+    note = None
+    if most and not is_iso and (not given or dates.has_short_years(distinct)):
+        row = readings[order].is_not_null().arg_true()[0]
+        note = (
+            f"Read {distinct[row]!r} in {name!r} as {readings[order][row]}, and the rest likewise."
+        )
+    return Dates(order=order, clock=clock, note=note)
+
+
+def infer(name: str, raw: pl.Series, where: Setting) -> Spelling | None:
+    """How a column is spelt, or None if it has no values to tell by."""
+    missing = where.options.missing
+    if name in where.options.text:
+        return Text(missing=missing)
+    text = raw.drop_nulls()
+    numbers = text.cast(pl.Float64, strict=False)
+    is_bare = not numbers.has_nulls() and not missing and not numbers.is_nan().any()
+    markers: list[str] = []
+    if not is_bare:
+        text = without(tidy(text), missing).drop_nulls()
+        marked = numerals.is_marker(text)
+        markers = text.filter(marked).unique(maintain_order=True).to_list()
+        text = text.filter(~marked)
+    if not len(text):
+        return None
+    found = _numbers(name, text, where) or _dates(name, text, where)
+    if found is None and text.str.to_lowercase().is_in(list(TRUTHS)).all():
+        found = Truths()
+    found = found or Text()
+    notes = [found.note] if found.note else []
+    if isinstance(found, Numbers):
+        found = replace(found, markers=tuple(markers))
+    if not isinstance(found, Text):
+        if unusual := [repr(marker) for marker in markers if marker.lower() not in ("na", "nan")]:
+            notes.append(f"Read {listing(unusual)} in {name!r} as missing.")
+    elif markers := [marker for marker in markers if marker.lower() != "none"]:
+        notes.append(
+            f"Read {markers[0]!r} in {name!r} as a category. If it means missing, set "
+            f"{setting('missing', markers[0])}."
+        )
+    return replace(found, missing=missing, note=" ".join(notes) or None)

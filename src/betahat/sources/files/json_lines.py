@@ -1,0 +1,64 @@
+"""JSON Lines: an object on each line."""
+
+from collections.abc import Iterator, Sequence
+
+import polars as pl
+
+from betahat.errors import DataError
+from betahat.sources.files.blocks import TextFile
+from betahat.sources.files.options import ReadOptions
+from betahat.sources.files.table import Chunk, Plain, Span, Table, pick, reading
+
+_KEYS_BYTES = 1 << 24
+_BYTE_ORDER_MARK = "\ufeff".encode()
+
+
+class JsonLinesTable(Table):
+    """Values are read as text, because one key may hold 1, 1.5 and "NA" on different lines."""
+
+    place = "line"
+    separator = ","
+
+    def __init__(self, text: TextFile, options: ReadOptions) -> None:
+        super().__init__(text.file)
+        options.refuse_others(text.file.title, "decimal", "encoding", "dates")
+        self._text = text
+        start = text.start(_KEYS_BYTES)
+        self._offset = len(_BYTE_ORDER_MARK) * start.startswith(_BYTE_ORDER_MARK)
+        with reading(self.file.title):
+            schema = pl.scan_ndjson(
+                start[self._offset :], infer_schema_length=None
+            ).collect_schema()
+        self.dtypes = {name: dtype if dtype.is_nested() else None for name, dtype in schema.items()}
+        if not self.dtypes:
+            raise DataError(f"{self.file.title} is empty.")
+
+    @property
+    def weight(self) -> int:
+        return self._text.weight
+
+    def chunks(
+        self, names: Sequence[str], plain: Plain, span: Span = None, serial: bool = False
+    ) -> Iterator[Chunk]:
+        start, stop, line = span or (self._offset, None, 1)
+        schema = dict.fromkeys(names or list(self.dtypes)[:1], pl.String)
+        for block in self._text.blocks(start, stop, b"", serial):
+            count = block.data.count(b"\n") + (not block.data.endswith(b"\n"))
+            if block.data.strip():
+                with reading(self.file.title):
+                    frame = pl.read_ndjson(block.data, schema=schema)
+                places: Sequence[int] = range(line, line + count)
+                if frame.height != count:
+                    lines = enumerate(block.data.split(b"\n"), line)
+                    places = [number for number, text in lines if text.strip()]
+                if frame.height != len(places):
+                    raise DataError(
+                        f"{self.file.title} does not have one complete object on each line. "
+                        "Save it as JSON Lines."
+                    )
+                yield Chunk(pick(frame, names), frame.height, places, block.share)
+            line += count
+
+    def spans(self) -> Iterator[tuple[Span, int | None]]:
+        for span in self._text.spans(self._offset, 1, b""):
+            yield span, None

@@ -1,0 +1,75 @@
+"""Stata, SPSS and SAS files, whose value labels make factors."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+import polars as pl
+
+from betahat.errors import DataError, listing
+from betahat.sources.files.finding import Found
+from betahat.sources.files.options import ReadOptions
+from betahat.sources.files.table import LoadedTable, reading
+
+
+def _factor(codes: pl.Series, labels: Mapping[Any, str]) -> pl.Series:
+    """Levels in the order of their codes. Codes that share a label stay apart."""
+    used = codes.drop_nulls().unique().sort()
+    texts = [labels[code].strip() for code in used]
+    counts = Counter(texts)
+    levels = [
+        text if text and counts[text] == 1 else f"{text} ({str(code).removesuffix('.0')})".strip()
+        for code, text in zip(used, texts, strict=True)
+    ]
+    return codes.replace_strict(used, levels, default=None, return_dtype=pl.Enum(levels))
+
+
+class LabelledTable(LoadedTable):
+    """A file that ReadStat reads. `kind` is dta, sav, por, sas7bdat or xport."""
+
+    def __init__(self, file: Found, kind: str, options: ReadOptions) -> None:
+        options.refuse_others(file.title, "encoding")
+        self._kind, self._encoding = kind, options.encoding
+        super().__init__(file)
+
+    def _read(self) -> tuple[pl.DataFrame, Any]:
+        try:
+            import pyreadstat
+        except ImportError:
+            raise DataError(
+                f"Reading {self.file.title} needs the reader for Stata, SPSS and SAS: "
+                'pip install "betahat[stats-files]".'
+            ) from None
+        extra = {"encoding": self._encoding} if self._encoding else {}
+        catalog = self.file.path.with_suffix(".sas7bcat")
+        if self._kind == "sas7bdat" and catalog.exists():
+            extra["catalog_file"] = str(catalog)
+        errors = (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, ValueError, OverflowError)
+        with reading(self.file.title, *errors):
+            read = getattr(pyreadstat, f"read_{self._kind}")
+            frame, about = read(str(self.file.path), output_format="polars", **extra)
+        return frame, about
+
+    def load(self) -> Mapping[str, pl.Series]:
+        frame, about = self._read()
+        columns = frame.to_dict()
+        for name, values in columns.items():
+            if values.dtype == pl.String:
+                values = values.replace("", None)
+            elif values.dtype == pl.Categorical:
+                values = values.cast(pl.String)
+            labels = about.variable_value_labels.get(name, {})
+            used = values.drop_nulls().unique().sort().to_list() if labels else []
+            if used and all(code in labels for code in used):
+                values = _factor(values, labels)
+                self.column_notes[name] = f"{name!r} has value labels, so it is a factor."
+            elif some := [f"{code} is {labels[code]!r}" for code in used if code in labels]:
+                self.column_notes[name] = (
+                    f"Only some values of {name!r} have labels ({listing(some)}), so its codes "
+                    "are used. If any of those stands for missing, set the missing option."
+                )
+            if about.readstat_variable_types.get(name) == "float" and values.dtype.is_float():
+                values = values.cast(pl.Float32)
+            columns[name] = values
+        self.dtypes = {name: values.dtype for name, values in columns.items()}
+        return columns

@@ -1,0 +1,140 @@
+"""Cut a block of delimited text into rows, and refuse a row with the wrong number of fields."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from betahat.errors import counted
+
+_LINE_END = ord("\n")
+_WORD = re.compile(rb'(?:"[^"]*"|\S)+')
+Rows = tuple[dict[int, pl.Series], Sequence[int]]
+"""Columns by position, and the line that each row starts on."""
+
+
+class RecordError(Exception):
+    """A line number, and what is wrong there."""
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """How fields are written. A space as separator stands for any run of blanks."""
+
+    separator: str
+    quote: str = '"'
+    escape: str | None = None
+
+    def squeezed(self, data: bytes) -> bytes:
+        """Text that is aligned with blanks, with one space between fields."""
+        if self.separator != " ":
+            return data
+        split = _WORD.findall if b'"' in data else bytes.split
+        return b"\n".join([b" ".join(split(line)) for line in data.split(b"\n")])
+
+    def records(self, data: bytes) -> Iterator[tuple[int, list[str]]]:
+        """Each record of squeezed text, after the number of lines above it."""
+        text = data.decode(errors="replace").replace("\0", "")
+        reader = csv.reader(
+            io.StringIO(text, newline=None),
+            delimiter=self.separator,
+            quotechar=self.quote,
+            escapechar=self.escape,
+            skipinitialspace=self.separator != " ",
+        )
+        above = 0
+        try:
+            for record in reader:
+                yield above, record
+                above = reader.line_num
+        except csv.Error as error:
+            raise RecordError(above, "opens a quotation that never closes") from error
+
+
+def _even_lines(data: bytes, dialect: Dialect, width: int) -> Sequence[int] | None:
+    """The line of each record, counted from 0, if every one has `width` fields."""
+    codes = np.frombuffer(data, np.uint8)
+    separators, ends = codes == ord(dialect.separator), np.flatnonzero(codes == _LINE_END)
+    lines: Sequence[int] = range(len(ends))
+    if dialect.quote.encode() in data:
+        outside = ~np.logical_xor.accumulate(codes == ord(dialect.quote))
+        if not outside[-1]:
+            return None
+        separators &= outside
+        if not (closing := outside[ends]).all():
+            lines = [0, *(np.flatnonzero(closing)[:-1] + 1).tolist()]
+            ends = ends[closing]
+    starts = np.concatenate([[0], ends[:-1] + 1])
+    # Bytes add fastest, and the total shows any count that wrapped around.
+    counts = np.add.reduceat(separators.view(np.uint8), starts, dtype=np.uint8)
+    even = (counts == (width - 1) % 256).all()
+    return lines if even and np.count_nonzero(separators) == len(ends) * (width - 1) else None
+
+
+def split_regular(
+    data: bytes,
+    dialect: Dialect,
+    width: int,
+    dtypes: Mapping[int, pl.DataType],
+    markers: Mapping[int, Sequence[str]],
+) -> Rows | None:
+    """Parse with Polars, if the block has nothing but complete rows of these types."""
+    quoted = dialect.quote.encode() in data
+    loose = quoted and dialect.separator != " " and f"{dialect.separator} {dialect.quote}"
+    if dialect.escape or (loose and loose.encode() in data):
+        return None
+    # Polars notices extra fields only if it parses them all, and pads short rows with nulls.
+    self_checking = len(dtypes) == width and not quoted
+    lines = None if self_checking else _even_lines(data, dialect, width)
+    if lines is None and not self_checking:
+        return None
+    if not dtypes and lines is not None:
+        return {}, lines
+    # Polars would take a block that starts with "x^" for a compressed one, so it gets a header.
+    names = [f"c{at}" for at in range(width)]
+    try:
+        frame = pl.read_csv(
+            dialect.separator.join(names).encode() + b"\n" + data,
+            separator=dialect.separator,
+            quote_char=dialect.quote if quoted else None,
+            schema={name: dtypes.get(at, pl.Float64()) for at, name in enumerate(names)},
+            columns=[names[at] for at in sorted(dtypes)],
+            null_values={names[at]: each[0] for at, each in markers.items() if each} or None,
+            encoding="utf8" if data.isascii() else "utf8-lossy",
+        )
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
+        return None
+    if lines is None:
+        padded = frame.get_column(names[-1]).has_nulls()
+        lines = _even_lines(data, dialect, width) if padded else range(frame.height)
+    if lines is None or len(lines) != frame.height:
+        return None
+    return {at: frame.get_column(names[at]) for at in dtypes}, lines
+
+
+def split_irregular(data: bytes, dialect: Dialect, width: int, positions: Sequence[int]) -> Rows:
+    """Parse record by record, past blank lines, comments and loose quoting."""
+    columns: dict[int, list[str]] = {at: [] for at in positions}
+    lines = []
+    record: list[str] = []
+    for line, record in dialect.records(data):
+        if len(record) != width:
+            if not "".join(record).strip():
+                if width > 1 and len(record) < 2:
+                    continue
+                record = [""] * width
+            elif record[0].startswith("#"):
+                continue
+            elif len(record) < width or "".join(record[width:]).strip():
+                found = counted(len(record), "field")
+                raise RecordError(line, f"has {found}, but the table has {width}")
+        lines.append(line)
+        for at, values in columns.items():
+            values.append(record[at])
+    if record and record[-1].endswith("\n") and data.count(dialect.quote.encode()) % 2:
+        raise RecordError(lines[-1] if lines else 0, "opens a quotation that never closes")
+    return {at: pl.Series(values, dtype=pl.String) for at, values in columns.items()}, lines

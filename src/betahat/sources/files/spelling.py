@@ -1,0 +1,220 @@
+"""How a column's values are spelt, and the typed column that the text then stands for."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import polars as pl
+
+from betahat.sources import numerals
+from betahat.sources.files.dates import parse_dates
+from betahat.sources.files.options import setting
+
+LARGEST_EXACT = 2**53
+TRUTHS = {"true": True, "false": False}
+_UNTIDY = r"[^!-~ ]|^ | $|  |^$"
+_DIGITS = r"^\+?[0-9]+$"
+
+
+class StrayError(Exception):
+    """A row of a chunk, counted from 0, and the words for before and after its place."""
+
+
+def tidy(text: pl.Series) -> pl.Series:
+    """Text with single spaces, none at its ends, and composed accents. Null where blank."""
+    if not text.str.contains(_UNTIDY).any():
+        return text
+    text = text.str.normalize("NFC").str.replace_all(r"[\x00\u200b\ufeff]", "")
+    return text.str.replace_all(r"\s+", " ").str.strip_chars().replace("", None)
+
+
+def without(values: pl.Series, missing: tuple[str, ...]) -> pl.Series:
+    """With the user's own markers as nulls. A number matches however it is written."""
+    if not missing or not (values.dtype.is_numeric() or values.dtype in (pl.String, pl.Enum)):
+        return values
+    markers = pl.Series(missing)
+    if values.dtype.is_numeric():
+        numbers = markers.cast(pl.Float64, strict=False).drop_nulls()
+        numbers = numbers.cast(values.dtype) if values.dtype.is_float() else numbers
+        marked = values.cast(numbers.dtype).is_in(numbers.to_list())
+    else:
+        marked = values.cast(pl.String).is_in(missing)
+    return values.clone().scatter(marked.arg_true(), None) if marked.any() else values
+
+
+def unfaithful_codes(text: pl.Series, width: int) -> pl.Series:
+    """The rows whose digits are not those of their number, padded with zeros to `width`."""
+    lengths = text.str.len_bytes()
+    suspects = ((text.str.starts_with("0") & (lengths > width)) | (lengths < width)).arg_true()
+    return suspects.filter(text.gather(suspects).str.contains(_DIGITS))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spelling(ABC):
+    """The rule for one column, which is the same for every chunk and every file."""
+
+    missing: tuple[str, ...] = ()
+    note: str | None = None
+
+    @property
+    @abstractmethod
+    def dtype(self) -> pl.DataType:
+        """The type of the result."""
+
+    @property
+    def plain_markers(self) -> tuple[str, ...] | None:
+        """If a reader may parse the column as Float64 by itself, its markers for missing."""
+        return None
+
+    @abstractmethod
+    def convert(self, name: str, raw: pl.Series) -> pl.Series:
+        """The column that a file's values stand for."""
+
+    def _cells(self, raw: pl.Series) -> pl.Series:
+        return without(tidy(raw.cast(pl.String)), self.missing)
+
+    def _require_all(self, name: str, text: pl.Series, values: pl.Series, noun: str) -> pl.Series:
+        if values.null_count() > text.null_count():
+            strays = (values.is_null() & text.is_not_null() & ~numerals.is_marker(text)).arg_true()
+            if len(strays):
+                value = text[strays[0]]
+                raise StrayError(
+                    strays[0],
+                    f"Column {name!r} holds {noun}, but has {value!r:.80}",
+                    f". Correct the value if it is a slip. If it means missing, set "
+                    f"{setting('missing', value[:80])}; if the column holds categories, set "
+                    f"{setting('text', name)}.",
+                )
+        return values
+
+
+@dataclass(frozen=True, kw_only=True)
+class Typed(Spelling):
+    """Values that the file stores with a type, in the type that all the files share."""
+
+    shared: pl.DataType
+
+    @property
+    def dtype(self) -> pl.DataType:
+        return self.shared
+
+    def convert(self, name: str, raw: pl.Series) -> pl.Series:
+        if raw.dtype != self.shared and not self.shared.is_nested():
+            if self.shared == pl.String and raw.dtype.is_float():
+                raw = raw.cast(pl.String).str.strip_suffix(".0")
+            raw = raw.cast(self.shared)
+        return without(raw, self.missing)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Text(Spelling):
+    """Categories or labels."""
+
+    @property
+    def dtype(self) -> pl.DataType:
+        return pl.String()
+
+    def convert(self, name: str, raw: pl.Series) -> pl.Series:
+        text = self._cells(raw)
+        # Tidying leaves printable ASCII as it is, which spares most columns the search.
+        if text is not raw and len(lost := text.str.contains("\ufffd").arg_true()):
+            raise StrayError(
+                lost[0],
+                f"Column {name!r} has {text[lost[0]]!r:.80}",
+                f", with a character that cannot be decoded. Name the file's encoding, as with "
+                f"{setting('encoding', 'cp1252')}.",
+            )
+        return text
+
+
+@dataclass(frozen=True, kw_only=True)
+class Truths(Spelling):
+    """True and false, in any letter case."""
+
+    @property
+    def dtype(self) -> pl.DataType:
+        return pl.Boolean()
+
+    def convert(self, name: str, raw: pl.Series) -> pl.Series:
+        text = self._cells(raw)
+        lowered = text.str.to_lowercase()
+        values = lowered.replace_strict(TRUTHS, default=None, return_dtype=pl.Boolean)
+        return self._require_all(name, text, values, "true and false")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dates(Spelling):
+    """Dates, with or without the time of day."""
+
+    order: str
+    clock: bool
+
+    @property
+    def dtype(self) -> pl.DataType:
+        return pl.Datetime("us") if self.clock else pl.Date()
+
+    def convert(self, name: str, raw: pl.Series) -> pl.Series:
+        text = self._cells(raw)
+        return self._require_all(name, text, parse_dates(text, self.order, self.clock), "dates")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Numbers(Spelling):
+    """Numbers. Integers are exact; other numbers are float64."""
+
+    decimal: str = "."
+    is_plain: bool = True
+    """Whether the values need no more than a cast, but for `markers`."""
+    markers: tuple[str, ...] = ()
+    ornament: str | None = None
+    is_integer: bool = False
+    code_width: int | None = None
+    """For whole numbers in a file that is not yet all read, the width that zeros pad them to."""
+
+    @property
+    def dtype(self) -> pl.DataType:
+        return pl.Int64() if self.is_integer else pl.Float64()
+
+    @property
+    def plain_markers(self) -> tuple[str, ...] | None:
+        direct = self.is_plain and self.decimal == "." and self.code_width is None
+        return self.markers if direct and not self.is_integer else None
+
+    def convert(self, name: str, raw: pl.Series) -> pl.Series:
+        if raw.dtype.is_numeric():
+            return without(raw.cast(self.dtype), self.missing)
+        text = raw.cast(pl.String)
+        pointed = text if self.decimal == "." else text.str.replace_many([",", "."], [".", "!"])
+        values = pointed.cast(self.dtype, strict=False)
+        if values.null_count() > text.null_count():
+            rows = (values.is_null() & text.is_not_null()).arg_true()
+            try:
+                values = values.scatter(rows, self._convert_unusual(name, text.gather(rows)))
+            except StrayError as error:
+                raise StrayError(rows[error.args[0]], *error.args[1:]) from None
+        if self.code_width is not None:
+            self._require_faithful(name, text, values, self.code_width)
+        return without(values, self.missing)
+
+    def _convert_unusual(self, name: str, raw: pl.Series) -> pl.Series:
+        text = self._cells(raw)
+        if self.is_integer:
+            values = text.cast(pl.Int64, strict=False)
+            return self._require_all(name, text, values, "whole numbers")
+        values = numerals.parse(numerals.unadorned(text), self.decimal)
+        # Dollars among euros, or 5% among fractions, are not on the column's scale.
+        foreign = numerals.ornaments(text) != (self.ornament or "")
+        return self._require_all(name, text, values.set(foreign.fill_null(False), None), "numbers")
+
+    def _require_faithful(self, name: str, text: pl.Series, values: pl.Series, width: int) -> None:
+        """Refuse codes that would merge with others: 01 with 1, or two of 17 digits."""
+        rows = unfaithful_codes(text, width)
+        if not len(rows) and not self.is_integer:
+            rows = (values.abs() >= LARGEST_EXACT).arg_true()
+            rows = rows.filter(text.gather(rows).str.contains(_DIGITS))
+        if len(rows):
+            raise StrayError(
+                rows[0],
+                f"Column {name!r} holds numbers, but has {text[rows[0]]!r}",
+                ", whose digits a number would not keep. If the column holds codes, set "
+                f"{setting('text', name)}.",
+            )
