@@ -47,7 +47,12 @@ def private_client():
 @contextmanager
 def local_cluster(workers):
     distributed = pytest.importorskip("distributed")
-    place = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.CRITICAL}
+    place = {
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+        "scheduler_kwargs": {"dashboard": False},
+        "silence_logs": logging.CRITICAL,
+    }
     with (
         distributed.LocalCluster(n_workers=workers, threads_per_worker=1, **place) as cluster,
         distributed.Client(cluster, set_as_default=False) as client,

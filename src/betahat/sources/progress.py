@@ -62,6 +62,7 @@ def reporting() -> Iterator[Report]:
         try:
             yield report
         finally:
+            # An abandoned pass may be closed by another thread.
             if hasattr(_work, "began"):
                 _work.ended = time.monotonic()
 

@@ -12,7 +12,7 @@ import polars as pl
 from betahat.errors import DataError
 from betahat.sources.batch import Batch, Kind, as_series
 from betahat.sources.progress import reporting, tracked
-from betahat.sources.threads import map_in_order
+from betahat.sources.threads import map_in_order, serial_blas
 
 T = TypeVar("T")
 # A stretch of rows that one thread loads and works through.
@@ -107,8 +107,11 @@ class Source(ABC):
         on the number of threads, so neither does the result.
         """
         parts = self.parts(names, rows)
-        with closing(self._map(lambda part: fold(part(), work, merge, rows), parts)) as results:
-            return reduce(merge, results)
+        if isinstance(parts, list) and len(parts) == 1 and self.threads != 1:
+            return fold(parts[0](), work, merge, rows)
+        folded = self._map(lambda part: fold(part(), work, merge, rows), parts)
+        with serial_blas, closing(folded):
+            return reduce(merge, folded)
 
     def stream(self, names: Sequence[str], work: Callable[[Batch], T], rows: int) -> Iterator[T]:
         """Yield `work` of each batch in row order, holding only a few at a time."""
@@ -117,9 +120,6 @@ class Source(ABC):
             yield from results
 
     def _map(self, work: Callable[[Part], T], parts: Iterable[Part]) -> Generator[T, None, None]:
-        if isinstance(parts, list) and len(parts) == 1 and self.threads != 1:
-            yield work(parts[0])
-            return
         with reporting() as report:
             yield from map_in_order(work, tracked(parts, report), self.threads)
 
@@ -130,4 +130,4 @@ class Source(ABC):
         def frame(batch: Batch) -> pl.DataFrame:
             return pl.DataFrame({name: as_series(batch.columns[name]) for name in wanted})
 
-        return pl.concat(self.stream(wanted, frame, _COLLECTED_ROWS))
+        return pl.concat(self.stream(wanted, frame, _COLLECTED_ROWS)).fill_nan(None)

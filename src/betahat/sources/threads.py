@@ -4,10 +4,10 @@ import os
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from collections.abc import Callable, Iterable, Iterator, Sized
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
-from itertools import chain, islice
+from itertools import islice
 from typing import Any, TypeVar
 
 import numpy as np
@@ -24,33 +24,56 @@ def available_threads() -> int:
 
 
 @cache
-def _blas(_with_scipy: bool) -> Any:
-    """The BLAS libraries that are loaded. SciPy brings one of its own."""
+def _blas(_with_scipy: bool) -> tuple[Any, Any]:
+    """The BLAS libraries whose limit is process-wide, and those where each thread has its own.
+
+    SciPy brings a library of its own when it is imported.
+    """
     from threadpoolctl import ThreadpoolController
 
-    return ThreadpoolController().select(user_api="blas")
+    loaded = ThreadpoolController().select(user_api="blas")
+    paths: tuple[list[str], list[str]] = [], []
+    for each in loaded.info():
+        per_thread = each["internal_api"] == "mkl" or each.get("threading_layer") == "openmp"
+        paths[per_thread].append(each["filepath"])
+    return loaded.select(filepath=paths[0]), loaded.select(filepath=paths[1])
+
+
+def _set_limits(libraries: Any, limits: Iterable[int]) -> None:
+    for library, limit in zip(libraries.lib_controllers, limits, strict=True):
+        if library.get_num_threads() != limit:
+            library.set_num_threads(limit)
+    # threadpoolctl ignores other threads until the one that set a limit leaves such a block.
+    with libraries.limit(limits=None):
+        pass
 
 
 class _SerialBlas:
-    """BLAS limits are process-wide, so the first user sets them and the last restores them."""
+    """The first user sets process-wide limits, and the last restores them, on whatever thread."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._users = 0
-        self._restore = ExitStack()
+        self._original: tuple[Any, list[int]] = None, []
+        self._thread = threading.local()
 
     def __enter__(self) -> None:
         with self._lock:
+            shared, own = _blas("scipy.linalg" in sys.modules or "scipy.special" in sys.modules)
             if not self._users:
-                with_scipy = "scipy.linalg" in sys.modules or "scipy.special" in sys.modules
-                self._restore.enter_context(_blas(with_scipy).limit(limits=1))
+                self._original = shared, [each.get_num_threads() for each in shared.lib_controllers]
+                _set_limits(shared, [1] * len(shared.lib_controllers))
             self._users += 1
+        limit = own.limit(limits=1) if own.lib_controllers else None
+        vars(self._thread).setdefault("limits", []).append(limit)
 
     def __exit__(self, *_: object) -> None:
+        if limit := self._thread.limits.pop():
+            limit.restore_original_limits()
         with self._lock:
             self._users -= 1
             if not self._users:
-                self._restore.close()
+                _set_limits(*self._original)
 
 
 serial_blas = _SerialBlas()
@@ -75,22 +98,20 @@ def keep_freed_memory() -> None:
     np.empty(30_000_000, dtype=np.uint8)
 
 
-def map_in_order(work: Callable[[S], T], tasks: Iterable[S], threads: int | None) -> Iterator[T]:
+def run_ahead(work: Callable[[S], T], tasks: Iterable[S], threads: int) -> Iterator[T]:
     """Yield `work(task)` in order. Tasks are drawn only a few ahead, which bounds memory."""
+    if threads == 1:
+        yield from map(work, tasks)
+        return
     tasks = iter(tasks)
     opening = list(islice(tasks, 2))
-    alone = serial_blas if threads == 1 else nullcontext()
-    threads = threads or available_threads()
-    if len(opening) > 1:
-        keep_freed_memory()
-    if len(opening) < 2 or threads == 1:
-        with alone:
-            yield from map(work, chain(opening, tasks))
+    if len(opening) < 2:
+        yield from map(work, opening)
         return
 
     from concurrent.futures import ThreadPoolExecutor
 
-    with serial_blas, ThreadPoolExecutor(threads, thread_name_prefix="betahat") as pool:
+    with ThreadPoolExecutor(threads, thread_name_prefix="betahat") as pool:
         running = deque(pool.submit(work, task) for task in opening)
         del opening
         try:
@@ -103,3 +124,17 @@ def map_in_order(work: Callable[[S], T], tasks: Iterable[S], threads: int | None
         finally:
             for future in running:
                 future.cancel()
+
+
+def map_in_order(work: Callable[[S], T], tasks: Iterable[S], threads: int | None) -> Iterator[T]:
+    """Run numerical tasks ahead of their use, each with one BLAS thread."""
+    if isinstance(tasks, Sized) and len(tasks) < 2 and threads != 1:
+        return map(work, tasks)
+
+    # Task by task, so that results which are never collected cannot leave BLAS limited.
+    def serially(task: S) -> T:
+        with serial_blas:
+            return work(task)
+
+    keep_freed_memory()
+    return run_ahead(serially, tasks, threads or available_threads())

@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -10,29 +11,24 @@ from typing import IO, Any
 from betahat.errors import DataError
 from betahat.sources.files.finding import Found
 from betahat.sources.files.options import setting
-from betahat.sources.files.table import reading
+from betahat.sources.files.table import SMALL_BYTES, reading
 
-BLOCK_BYTES = 1 << 23
-SPAN_BLOCKS = 8
+BLOCK_BYTES = 1 << 22
+SPAN_BLOCKS = 32
 # Polars parses a block this small on one thread.
 _SERIAL_BYTES = 1 << 19
 # The last block is at least this long, so that it holds all of the footnotes.
 _FOOTER_BYTES = 1 << 15
 _LONGEST_QUOTED_BYTES = 1 << 20
 _EXPANSION = 8
-COMPRESSIONS = {b"\x1f\x8b": "gzip", b"BZh91AY": "bz2", b"\xfd7zXZ": "lzma", b"PK\3\4": "zipfile"}
-# Among all encodings, a few accents in a table of numbers are too little to choose by.
-_ENCODINGS = (
-    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
-    *("cp1252", "cp1251", "cp932", "gb18030", "cp949"),
-)
+_COMPRESSIONS = {b"\x1f\x8b": "gzip", b"BZh.1AY": "bz2", b"\xfd7zXZ": "lzma", b"PK\3\4": "zipfile"}
+# A few accents in a table of numbers pass for Cyrillic or Chinese if those may compete.
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 
 
 def compression_of(start: bytes) -> str | None:
     """The module that opens a file with these first bytes."""
-    if start[:3] == b"BZh" and start[4:7] == b"1AY":
-        return "bz2"
-    return next((name for magic, name in COMPRESSIONS.items() if start.startswith(magic)), None)
+    return next((name for magic, name in _COMPRESSIONS.items() if re.match(magic, start)), None)
 
 
 @contextmanager
@@ -102,25 +98,20 @@ class TextFile:
 
     def __init__(self, file: Found, compression: str | None, encoding: str | None) -> None:
         self.file, self._compression = file, compression
+        self.weight = file.size * (_EXPANSION if compression else 1)
         with open_bytes(file, compression) as (content, _):
-            start = content.read(2 * BLOCK_BYTES if compression else self._enough())
+            # All of a file that will be held in memory, and the start of a longer one.
+            start = content.read(SMALL_BYTES if self.weight <= SMALL_BYTES else SMALL_BYTES // 8)
         self.encoding = codecs.lookup(encoding or self._detect(start)).name
         self.is_unicode = self.encoding in ("ascii", "utf-8", "utf-8-sig")
         lone_returns = b"\r" in start and start.count(b"\r", 0, -1) > start.count(b"\r\n")
         self._is_direct = self.is_unicode and not lone_returns
         self.is_seekable = self._is_direct and compression is None
-        self.weight = file.size * (_EXPANSION if compression else 1)
-
-    def _enough(self) -> int:
-        """All of a file that will be held in memory, and the start of a longer one."""
-        return self.file.size if self.file.size <= 2 * BLOCK_BYTES else BLOCK_BYTES // 4
 
     def _detect(self, start: bytes) -> str:
         import chardet
 
-        found = chardet.detect(
-            start, max_bytes=len(start) + 1, include_encodings=_ENCODINGS, prefer_superset=False
-        )
+        found = chardet.detect(start, max_bytes=len(start) + 1, include_encodings=_ENCODINGS)
         return found["encoding"] or "utf-8"
 
     def wrong_encoding(self) -> DataError:

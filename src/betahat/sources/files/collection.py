@@ -15,11 +15,9 @@ from betahat.sources.files.formats import open_table
 from betahat.sources.files.inference import AmbiguityError, Setting, infer, proven_marks
 from betahat.sources.files.options import ReadOptions
 from betahat.sources.files.spelling import Numbers, Spelling, StrayError, Text, Typed
-from betahat.sources.files.table import Chunk, Plain, Span, Table
+from betahat.sources.files.table import SMALL_BYTES, Chunk, Plain, Span, Table
 from betahat.sources.source import ROW_NAMES, ROW_NAMES_NOTE
 
-# Files that take less memory than this are read once and kept.
-SMALL_BYTES = 1 << 24
 _SAMPLED_FILES = 8
 
 
@@ -117,8 +115,7 @@ class Collection:
         held = []
         for table in self.tables:
             chunks = list(raw_chunks(table, [*(table.file.partition | table.dtypes)], {}))
-            written = None in table.dtypes.values() or table.place == "line"
-            if written and len(chunks) == 1:
+            if table.is_for_people and len(chunks) == 1:
                 chunks = [self._without_sums(table, chunks[0])]
             held += [(table, chunk) for chunk in chunks]
         return held

@@ -19,6 +19,7 @@ from betahat.sources.files.records import (
     split_regular,
 )
 from betahat.sources.files.table import Chunk, Plain, Span, Table
+from betahat.sources.threads import run_ahead
 
 _TOP_BYTES = 1 << 17
 _DIALECT_LINES, _DIALECT_CHARACTERS = 60, 20_000
@@ -53,6 +54,7 @@ class DelimitedTable(Table):
     """A text file with a record on each line."""
 
     place = "line"
+    is_for_people = True
 
     def __init__(self, text: TextFile, options: ReadOptions) -> None:
         super().__init__(text.file)
@@ -161,17 +163,22 @@ class DelimitedTable(Table):
         self, names: Sequence[str], plain: Plain, span: Span = None, serial: bool = False
     ) -> Iterator[Chunk]:
         start, stop, line = span or (self._offset, None, self._line)
-        for block in self._text.blocks(start, stop, self._dialect.quote.encode(), serial):
-            try:
-                (columns, lines), length = self._split(block, names, plain)
-            except RecordError as error:
-                raise self._malformed(error, line) from None
-            places: Sequence[int] = range(line, line + len(lines))
-            if not isinstance(lines, range):
-                places = [line + above for above in lines]
-            named = {name: columns[self._positions[name]] for name in names}
-            yield Chunk(named, len(lines), places, block.share)
-            line += length
+        blocks = self._text.blocks(start, stop, self._dialect.quote.encode(), serial)
+        # Polars spreads a block over the processors; a second block fills the gaps between.
+        threads = 1 if serial or span else 2
+        split = run_ahead(
+            lambda each: (self._split(each, names, plain), each.share), blocks, threads
+        )
+        try:
+            for ((columns, lines), length), share in split:
+                places: Sequence[int] = range(line, line + len(lines))
+                if not isinstance(lines, range):
+                    places = [line + above for above in lines]
+                named = {name: columns[self._positions[name]] for name in names}
+                yield Chunk(named, len(lines), places, share)
+                line += length
+        except RecordError as error:
+            raise self._malformed(error, line) from None
 
     def spans(self) -> Iterator[tuple[Span, int | None]]:
         for span in self._text.spans(self._offset, self._line, self._dialect.quote.encode()):

@@ -68,7 +68,7 @@ def _header_index(rows: Sequence[Row], width: int) -> int:
     top = max((score[0] for score in scores.values()), default=0)
     tied = [index for index, score in scores.items() if score[0] == top]
     # Only rows of words compete: a later row of data never beats a first row of numbers.
-    worded = [index for index in tied if not any(map(_is_number, rows[index]))]
+    worded = [at for at in tied if all(map(_is_word, _filled(rows[at])))]
     if numeric_rows and worded:
         return max(worded, key=scores.__getitem__)
     return tied[0] if tied else 0
@@ -211,7 +211,7 @@ def ends_with_sums(columns: Sequence[pl.Series]) -> bool:
         if len(column) < 5 or not (column.dtype == pl.String or column.dtype.is_numeric()):
             continue
         last = column.tail(1).cast(pl.Float64, strict=False)[0]
-        blanks += last is None
+        blanks += column[-1] in (None, "")
         if last is not None:
             above = column.head(-1).cast(pl.Float64, strict=False)
             if not math.isclose(above.sum(), last, rel_tol=1e-9):

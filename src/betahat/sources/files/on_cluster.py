@@ -80,4 +80,5 @@ class ClusterFiles(ClusterSource, StreamedFiles):
 
     def stretches(self, names: Sequence[str]) -> Sequence[Stretch]:
         spellings = self.spellings(names)
-        return [partial(_batches, counted, spellings) for counted in self._all_counted]
+        filled = [each for each in self._all_counted if each.size] or self._all_counted[:1]
+        return [partial(_batches, counted, spellings) for counted in filled]

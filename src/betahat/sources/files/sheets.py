@@ -15,6 +15,7 @@ from betahat.sources.files.table import LoadedTable, reading
 
 # A cell that holds only a time of day falls on the day before Excel's calendar starts.
 _FIRST_DAY = date(1900, 1, 1)
+_CLOCK, _MIDNIGHT = r" \d\d:\d\d", " 00:00:00"
 
 
 def _rows(grid: pl.DataFrame) -> list[list[str]]:
@@ -37,6 +38,8 @@ def _as_shown(moments: pl.Series) -> pl.Series:
 
 class SheetTable(LoadedTable):
     """One sheet. It is read as text to find the table, and then with its cells' own types."""
+
+    is_for_people = True
 
     def __init__(self, file: Found, options: ReadOptions) -> None:
         options.refuse_others(file.title, "sheet", "decimal", "skip_rows", "dates")
@@ -126,7 +129,7 @@ class SheetTable(LoadedTable):
         # Only columns that can be typed are left to the reader, which refuses some mixtures.
         is_number = [text.cast(pl.Float64, strict=False).is_not_null() for text in columns]
         as_text = [
-            at
+            text.name
             for at, text in enumerate(columns)
             if not text.count()
             or (is_number[at].sum() < text.count() and not self._is_uniform(text))
@@ -138,6 +141,12 @@ class SheetTable(LoadedTable):
                 columns[at] = _as_shown(values)
             elif values.dtype != pl.String:
                 columns[at] = values
+            elif (
+                columns[at].str.contains(_CLOCK).sum()
+                == columns[at].str.ends_with(_MIDNIGHT).sum()
+                > 0
+            ):
+                columns[at] = columns[at].str.strip_suffix(_MIDNIGHT)
             elif is_number[at].any():
                 # As text, the reader rounds numbers to nine decimals.
                 floats = load("float") if floats is None else floats

@@ -12,6 +12,8 @@ import polars as pl
 from betahat.errors import DataError
 from betahat.sources.files.finding import Found
 
+# Files that take less memory than this are read once and kept.
+SMALL_BYTES = 1 << 24
 Span = Any
 """A stretch of a file that can be read on its own, in the format's terms. None is all of it."""
 Plain = Mapping[str, tuple[str, ...]]
@@ -55,6 +57,8 @@ class Table(ABC):
     place = "row"
     """What `Chunk.places` count."""
     separator: str | None = None
+    is_for_people = False
+    """Whether the format is one in which people add a row of sums."""
 
     def __init__(self, file: Found) -> None:
         self.file = file
