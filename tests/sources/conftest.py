@@ -22,3 +22,4 @@ def either_way(request):
     """Run a test on the path for small files, and on the path for long ones."""
     if request.param == "streamed":
         request.getfixturevalue("streaming")
+    return request.param

@@ -118,7 +118,7 @@ def test_the_sheet_with_a_table_is_chosen_and_named(tmp_path):
     close(bh.ols("y ~ x", path).coef, BASELINE, 1e-8)
     for sheet in ("2024", 3, "3"):
         close(bh.ols("I(-y) ~ x", read(path, sheet=sheet)).coef, BASELINE, 1e-8)
-    with pytest.raises(bh.OptionError, match="no sheet 'notes'. Did you mean 'Notes'"):
+    with pytest.raises(bh.OptionError, match=r"no sheet 'notes'\. Did you mean 'Notes'"):
         read(path, sheet="notes")
 
 
@@ -132,7 +132,7 @@ def test_an_unlabelled_row_of_sums_is_left_out(tmp_path, save):
     for path in (*books, save(text)):
         fit = bh.ols("y ~ x", path)
         close(fit.coef, BASELINE, 1e-8)
-        assert "sum of the others" in " ".join(str(fit).split())
+        assert "sum or mean of the others" in " ".join(str(fit).split())
 
 
 @pytest.mark.parametrize("kind", ["dta", "sav"])

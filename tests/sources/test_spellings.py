@@ -1,4 +1,4 @@
-from datetime import date, datetime
+from datetime import date, datetime, time
 
 import numpy as np
 import pytest
@@ -45,6 +45,7 @@ def column(save):
         (["01", "1", "001"], ["01", "1", "001"]),
         (["9007199254740993", "9007199254740992"], [2**53 + 1, 2**53]),
         (["1" * 25, "1" * 24 + "2"], ["1" * 25, "1" * 24 + "2"]),
+        (["09:30:00", "14:00:05"], [time(9, 30), time(14, 0, 5)]),
         (["$5", "€5"], ["$5", "€5"]),
         (["5%", "0.05"], ["5%", "0.05"]),
         (["1.2.10", "1.3.11"], ["1.2.10", "1.3.11"]),
@@ -52,6 +53,11 @@ def column(save):
 )
 def test_values(cells, expected, column):
     assert column(cells) == expected
+
+
+def test_a_marker_may_be_written_like_the_numbers(column):
+    assert column(["-99,5", "3,5"], ";", missing="-99,5") == [None, 3.5]
+    assert column(["-999", "-999.0", "4"], missing=-999) == [None, None, 4]
 
 
 def test_other_columns_settle_a_doubtful_mark(column):
@@ -71,9 +77,10 @@ def test_a_mark_that_nothing_settles_is_asked_about(mark, other, separator, colu
 
 @pytest.mark.parametrize(
     "form",
-    "%Y-%m-%d|%Y/%m/%d|%d/%m/%Y|%m/%d/%Y|%d.%m.%Y|%d-%m-%Y|%m/%d/%y|%d %b %Y|%d-%b-%y|%B %d, %Y".split(  # noqa: SIM905
-        "|"
-    ),
+    [
+        *("%Y-%m-%d", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%Y", "%m/%d/%y"),
+        *("%d %b %Y", "%d-%b-%y", "%B %d, %Y", "%d%b%Y"),
+    ],
 )
 def test_dates(form, column):
     days = [date(2024, 2, 1), date(1999, 1, 31)]
@@ -150,14 +157,14 @@ class TestLateValues:
         assert bh.ols("y ~ v", read(path, missing="1O.5")).nobs == 59_999
 
     @pytest.mark.parametrize("odd", ["01", str(2**53 + 1)])
-    def test_a_code_is_kept_exactly_or_refused(self, odd, long_file):
+    def test_a_code_is_kept_exactly_or_refused(self, odd, long_file, either_way):
         path = long_file(lambda at: str(at % 3), odd)
-        try:
-            values = read(path).to_polars(["v"])
-        except bh.DataError as error:
-            assert "text=" in str(error)
-            values = read(path, text="v").to_polars(["v"])
-        assert str(values[25_000, 0]) == odd
+        assert read(path, text="v").to_polars(["v"])[25_000, 0] == odd
+        if either_way == "held":
+            assert str(read(path).to_polars(["v"])[25_000, 0]) == odd
+            return
+        with pytest.raises(bh.DataError, match=f"'{odd}' in line 25,002 .*text="):
+            read(path).to_polars(["v"])
 
 
 @pytest.mark.parametrize("codes", [[str(2**60 + at) for at in range(3)], ["001", "01", "1"]])

@@ -174,7 +174,8 @@ def test_rows_are_labelled_by_an_index_or_a_distinct_first_column(tmp_path):
     frame = pd.DataFrame({"y": [1.0, 2, 4], "x": [1, 2, 3]})
     assert labels(frame) is None
     assert labels(frame.iloc[1:]) == ["1", "2"]
-    assert labels(named := frame.set_axis(["p", "q", "r"])) == ["p", "q", "r"]
+    named = frame.set_axis(["p", "q", "r"])
+    assert labels(named) == ["p", "q", "r"]
     assert list(open_source(named).names) == ["y", "x"]
     named.to_parquet(path := tmp_path / "named.parquet")
     assert (labels(path), list(open_source(path).names)) == (["p", "q", "r"], ["y", "x"])
@@ -188,3 +189,13 @@ def test_an_index_that_another_reader_kept_is_no_regressor(wrap, name):
     data = wrap(D.select(pl.col("z").alias(name), "y", "x"))
     close(bh.ols("y ~ .", data).coef, [-0.107142857, 1.107142857], 1e-8)
     assert labels(data) == list("21437569")
+
+
+@pytest.mark.usefixtures("streaming")
+@pytest.mark.parametrize("kind", ["parquet", "ipc", "ndjson"])
+def test_a_file_is_read_in_many_chunks(kind, tmp_path, monkeypatch):
+    monkeypatch.setattr("betahat.sources.files.columnar.CHUNK_CELLS", 200)
+    monkeypatch.setattr("betahat.sources.files.columnar._MAPPED_CELLS", 1000)
+    getattr(TABLE, f"write_{kind}")(path := tmp_path / "data")
+    assert len(list(read(path).parts(TABLE.columns, ROWS))) > 10
+    assert read(path).to_polars().rows() == TABLE.rows()

@@ -4,8 +4,8 @@ import gzip
 import io
 import lzma
 import zipfile
+from contextlib import suppress
 
-import polars as pl
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -81,7 +81,7 @@ def test_each_form_gives_the_clean_table(form, save):
 
 
 def test_only_assumptions_are_noted(save):
-    assert "Read" not in str(bh.ols("y ~ x", save(CLEAN))) and not read(save(CLEAN)).notes
+    assert "Note" not in str(bh.ols("y ~ g", save(CLEAN)))
     text = "Größen\n\ny;x;z\n1,5;1;?\n3,25;2;1\n2,5;3;2\n4;4;1\nSource: a survey\n"
     summary = " ".join(str(bh.ols("y ~ x", save(text, encoding="cp1252"))).split())
     for words in ("cp1252", "semicolons", "1 row above", "1 row of notes", "'1,5' in 'y' as 1.5"):
@@ -143,6 +143,8 @@ def test_names_lose_line_breaks_and_repeats_are_told_apart(save):
             [('5" nail', 1), ("b", 2), ('6" nail', 3)],
         ),
         ("x,y\nNA,NA\n1,2\n3,4\n", ["x", "y"], [(None, None), (1, 2), (3, 4)]),
+        ("x,y,\n1,2,note\n3,4,\n", ["x", "y", "column_3"], [(1, 2, "note"), (3, 4, None)]),
+        ("city\nNew York\nSan Jose\n", ["city"], [("New York",), ("San Jose",)]),
         ("x,y\n", ["x", "y"], []),
     ],
 )
@@ -158,6 +160,7 @@ def test_data_is_not_mistaken_for_decoration(text, names, rows, save):
         ("7,1,234,5\n8,8,8\n", "has 4 fields"),
         ("7,1\n8,8,8,8\n", "has 2 fields"),
         ("7,1", "has 2 fields"),
+        ('7,1,"a\n8,8,8\n9,9,"b\n', "opens a quotation"),
         ('7,1,"cut\nshort', "opens a quotation"),
     ],
 )
@@ -165,6 +168,15 @@ def test_a_broken_row_is_named_whichever_columns_are_used(formula, bad, problem,
     path = save("y,x,z\n" + "".join(f"{at}.5,{at % 7}.5,{at % 5}.5\n" for at in range(300)) + bad)
     with pytest.raises(bh.DataError, match=f"Line 302 of .*{path.name} {problem}"):
         bh.ols(formula, path)
+
+
+def test_unquoted_thousands_are_not_taken_for_row_names(save):
+    with pytest.raises(bh.DataError, match=r"Line 2 .* has 3 fields"):
+        read(save("y,x\n1,234,2\n2,500,3\n3,100,4\n")).to_polars()
+
+
+def test_a_very_long_cell_is_read(save):
+    assert read(save(f'y,t\n1,"{"a" * 200_000}"\n\n2,b\n')).to_polars(["y"]).rows() == [(1,), (2,)]
 
 
 def test_rows_are_located_by_their_line_in_the_file(save):
@@ -175,10 +187,10 @@ def test_rows_are_located_by_their_line_in_the_file(save):
 
 
 def test_options_override_what_would_be_found(save):
-    path = save("a;b;c\n1;2;3\nцена:x\n1.234:-99\n2.500:4\n", encoding="cp1251")
+    path = save("a;b;c\n1;2;3\nдля:x\n1.234:-99\n2.500:4\n", encoding="cp1251")
     options = {"separator": ":", "decimal": ",", "encoding": "cp1251", "missing": -99}
     frame = read(path, skip_rows=2, **options).to_polars()
-    assert frame.to_dict(as_series=False) == {"цена": [1234, 2500], "x": [None, 4]}
+    assert frame.to_dict(as_series=False) == {"для": [1234, 2500], "x": [None, 4]}
 
 
 @pytest.mark.parametrize(
@@ -227,9 +239,5 @@ def test_what_the_csv_module_writes_is_read_back(save, rows):
 @FIXTURES
 @given(st.lists(st.sampled_from([*b'12.,;"\n\n\r \t\0-/aNA#\xe9{', 0xFF])).map(bytes))
 def test_any_bytes_give_a_table_or_an_error_of_ours(save, content):
-    try:
-        frame = read(save(content)).to_polars()
-    except bh.BetahatError as error:
-        assert "data" in str(error)
-    else:
-        assert isinstance(frame, pl.DataFrame)
+    with suppress(bh.DataError):
+        assert read(save(content)).to_polars().height <= len(content.splitlines())

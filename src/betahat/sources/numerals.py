@@ -37,6 +37,13 @@ def unadorned(text: pl.Series) -> pl.Series:
     )
 
 
+def pointed(text: pl.Series, decimal: str) -> pl.Series:
+    """With a point as the decimal mark. A point that was no such mark spoils its number."""
+    if decimal == ".":
+        return text
+    return text.str.replace(".", "!", literal=True).str.replace(",", ".", literal=True)
+
+
 def parse(text: pl.Series, decimal: str) -> pl.Series:
     """Unadorned text as numbers with this decimal mark; null where it is no such number."""
     mark, other = (r"\.", ",") if decimal == "." else (",", r"\.")
@@ -45,9 +52,7 @@ def parse(text: pl.Series, decimal: str) -> pl.Series:
     whole = rf"[1-9]\d{{0,2}}(?:{group}\d{{3}})+|[1-9]\d?(?:,\d\d)+,\d{{3}}"
     grouped = text.str.contains(rf"^[-+]?(?:{whole})(?:{mark}\d*)?$")
     digits = text.str.replace_all(group, "").zip_with(grouped.fill_null(False), text)
-    if decimal == ",":
-        digits = digits.str.replace_many([",", "."], [".", "!"])
-    return digits.cast(pl.Float64, strict=False)
+    return pointed(digits, decimal).cast(pl.Float64, strict=False)
 
 
 def readings(text: pl.Series) -> tuple[pl.Series, pl.Series]:

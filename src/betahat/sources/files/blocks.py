@@ -114,11 +114,11 @@ class TextFile:
         found = chardet.detect(start, max_bytes=len(start) + 1, include_encodings=_ENCODINGS)
         return found["encoding"] or "utf-8"
 
-    def wrong_encoding(self) -> DataError:
+    def _wrong_encoding(self) -> DataError:
         """The error for bytes that are not text in the encoding used."""
         return DataError(
-            f"{self.file.title} is not all {'utf-8' if self.is_unicode else self.encoding} text. "
-            f"Name its encoding, as with {setting('encoding', 'cp1252')}."
+            f"{self.file.title} is not all {self.encoding} text. "
+            f"Name its encoding, as with {setting('encoding', 'cp932')}."
         )
 
     @contextmanager
@@ -133,7 +133,7 @@ class TextFile:
             try:
                 yield io.BufferedReader(_Transcoded(text), 1 << 20), raw
             except UnicodeError as error:
-                raise self.wrong_encoding() from error
+                raise self._wrong_encoding() from error
 
     def start(self, size: int, quote: bytes = b"") -> bytes:
         """The first records, to at least `size` bytes."""

@@ -62,8 +62,7 @@ def typed_chunks(
     table: Table, spellings: Mapping[str, Spelling], span: Span = None, serial: bool = False
 ) -> Iterator[Chunk]:
     """Read and convert some columns."""
-    markers = {name: each.plain_markers for name, each in spellings.items()}
-    plain = {name: each for name, each in markers.items() if each is not None}
+    plain = {name: each.plain for name, each in spellings.items() if each.plain}
     for chunk in raw_chunks(table, list(spellings), plain, span, serial):
         yield replace(chunk, columns=convert(table, chunk, spellings))
 
@@ -125,7 +124,7 @@ class Collection:
         values = [each for name, each in chunk.columns.items() if name in table.dtypes]
         if not layout.ends_with_sums(values):
             return chunk
-        table.note("Skipped the last row, which is the sum of the others.")
+        table.note("Skipped the last row, which is the sum or mean of the others.")
         columns = {name: each.head(-1) for name, each in chunk.columns.items()}
         return replace(chunk, columns=columns, size=chunk.size - 1)
 

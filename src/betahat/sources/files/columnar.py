@@ -19,6 +19,7 @@ from betahat.sources.source import ROW_NAMES, with_row_names
 
 CHUNK_CELLS = 1 << 20
 SPAN_ROWS = 1 << 21
+_MAPPED_CELLS = 1 << 23
 _MOST_CHUNK_ROWS = 1 << 18
 _PANDAS_INDEX = "__index_level_"
 
@@ -65,6 +66,12 @@ class ColumnarTable(Table):
         start, stop = span or (0, self._rows)
         if not names:
             yield Chunk({}, stop - start, range(start + 1, stop + 1), 1.0)
+            return
+        # Polars maps an Arrow file into memory, where its pages stay until the query ends.
+        step = max(_MAPPED_CELLS // len(self.dtypes), 1)
+        if not self._is_parquet and stop - start > step:
+            for offset in range(start, stop, step):
+                yield from self.chunks(names, plain, (offset, min(offset + step, stop)))
             return
         size = min(max(CHUNK_CELLS // len(names), 1), _MOST_CHUNK_ROWS)
         with reading(self.file.title):

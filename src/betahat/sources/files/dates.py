@@ -1,7 +1,5 @@
 """Dates and times as people write them, with day and month in a stated order."""
 
-import re
-
 import polars as pl
 
 _PART = r"\d{1,2}|[A-Za-z]{3,9}"
@@ -23,14 +21,17 @@ _PIVOT = 69
 ORDER_NAMES = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
 
 
+def _separated(text: pl.Series) -> pl.Series:
+    """With hyphens in 31JAN2024, as Stata and SAS write it."""
+    return text.str.replace(r"^(\d\d?)([A-Za-z]{3})(\d{4}):?", "${1}-${2}-${3} ").str.strip_chars()
+
+
 def looks_like_dates(text: pl.Series) -> bool:
     """Whether most of the first values have the shape of a date."""
-    first = text.head(9).to_list()
+    first = _separated(text.head(9))
     # Version numbers and section numbers such as 1.2.10 have that shape too.
-    shaped = (
-        re.match(_MOMENT, value) and not re.match(r"\d\.\d+\.\d\d?$", value) for value in first
-    )
-    return 2 * sum(map(bool, shaped)) > len(first)
+    shaped = first.str.contains(_MOMENT) & ~first.str.contains(r"^\d\.\d+\.\d\d?$")
+    return 2 * shaped.sum() > len(first)
 
 
 def has_clock(text: pl.Series) -> bool:
@@ -66,7 +67,7 @@ def _fields(order: str) -> tuple[pl.Expr, pl.Expr, pl.Expr]:
 
 
 def _parse_distinct(text: pl.Series, order: str) -> pl.Series:
-    parts = text.str.extract_groups(_MOMENT).struct.unnest()
+    parts = _separated(text).str.extract_groups(_MOMENT).struct.unnest()
     parts = parts.with_columns(pl.col("a", "b").str.to_lowercase())
     clock = pl.col("clock").fill_null("00:00").str.replace(r" ?(?:Z|UTC|GMT)$", "+00:00")
     clock = clock.str.replace(r" ([-+]\d)", "$1").str.replace(r"(?i)(\d)([ap]m)$", "$1 $2")
@@ -88,3 +89,8 @@ def parse_dates(text: pl.Series, order: str, clock: bool) -> pl.Series:
     if not clock:
         values = values.dt.date().set(distinct.str.contains(":", literal=True), None)
     return text.replace_strict(distinct, values, default=None, return_dtype=values.dtype)
+
+
+def parse_clocks(text: pl.Series) -> pl.Series:
+    """Times of day with seconds; null for other text. 12:30 could be minutes, or a score."""
+    return text.str.to_time("%H:%M:%S%.f", strict=False)

@@ -25,6 +25,7 @@ _TOP_BYTES = 1 << 17
 _DIALECT_LINES, _DIALECT_CHARACTERS = 60, 20_000
 _WINDOWS, _WINDOW_BYTES = 8, 1 << 15
 _BYTE_ORDER_MARK = "\ufeff".encode()
+_END_OF_FILE = b"\x1a"
 _SEPARATOR_LINE = re.compile(rb'"?sep=([ -~\t])"?[,;\t]*\r?\n', re.IGNORECASE)
 _SEPARATOR_NAMES = {";": "semicolons", "\t": "tabs", " ": "blanks"}
 
@@ -94,16 +95,15 @@ class DelimitedTable(Table):
         separator = options.separator or (declared[1].decode() if declared else None)
         self._dialect = _find_dialect(top[self._offset :], separator)
         lines, rows = self._top_rows(top)
-        if separator is None and self._dialect.separator == " " and layout.usual_width(rows) == 1:
-            # One column, whose name has a space in it.
+        if separator is None and self._dialect.separator == " " and layout.is_one_column(rows):
             self._dialect = Dialect(",")
             lines, rows = self._top_rows(top)
         if not any(map(any, rows)):
             below = f" below line {options.skip_rows}" if options.skip_rows else ""
             raise DataError(f"{self.file.title} is empty{below}.")
         self.separator = self._dialect.separator
-        quoted = top.startswith(b'"', self._offset)
-        found = layout.find_layout(rows, options.skip_rows is not None, quoted)
+        quoted = b'\n"' in top[self._offset :]
+        found = layout.find_layout(rows, options.skip_rows is not None, self.separator, quoted)
         self._width, self._positions, self.repeated = found.width, found.positions, found.repeated
         self.dtypes = dict.fromkeys(found.positions)
         self.notes += found.notes
@@ -145,17 +145,23 @@ class DelimitedTable(Table):
 
     def _split(self, block: Block, names: Sequence[str], plain: Plain) -> tuple[Rows, int]:
         """A block's rows, and the number of lines that it takes."""
-        data = self._dialect.squeezed(block.data)
+        data = self._dialect.squeezed(block.data.removesuffix(_END_OF_FILE))
         data += b"" if data.endswith(b"\n") else b"\n"
         if block.is_last:
             data = self._without_footer(data)
         if self._bare_na and b"NA" in data:
             data = re.sub(self._bare_na, b'""', data)
         positions = [self._positions[name] for name in names]
-        attempts = [{self._positions[name]: plain[name] for name in names if name in plain}]
-        for markers in attempts + [{}] * bool(attempts[0]) if data else ():
-            dtypes = {at: pl.Float64() if at in markers else pl.String() for at in positions}
-            if rows := split_regular(data, self._dialect, self._width, dtypes, markers):
+        # Polars takes a point for the decimal mark even when told of commas.
+        has_commas = any(mark == "," for mark, _ in plain.values())
+        decimal = "," if has_commas and b"." not in data else "."
+        direct = {
+            self._positions[name]: marker
+            for name, (mark, marker) in plain.items()
+            if mark == decimal and name in names
+        }
+        for numbers in [direct, {}][: 1 + bool(direct)] if data else ():
+            if rows := split_regular(data, self._dialect, self._width, positions, numbers, decimal):
                 return rows, len(rows[1]) if isinstance(rows[1], range) else data.count(b"\n")
         return split_irregular(data, self._dialect, self._width, positions), data.count(b"\n")
 

@@ -39,6 +39,8 @@ _UNREAD = {
     b"<!doctype": "a web page",
     b"<html": "a web page",
     b"<?xml": "XML",
+    b"{\n": "a JSON document",
+    b"{\r\n": "a JSON document",
     b"[{": "a JSON array",
     b"[\n": "a JSON array",
     b"[\r\n": "a JSON array",
@@ -72,7 +74,9 @@ def _kind_of(file: Found) -> tuple[str, str | None]:
     start = start.removeprefix("\ufeff".encode())
     for magic, what in _UNREAD.items():
         if start.startswith(magic):
-            raise DataError(f"{file.title} is {what}. Give the table as CSV, Excel or Parquet.")
+            raise DataError(
+                f"{file.title} is {what}. Give the table as CSV, Excel, Parquet or JSON Lines."
+            )
     return "json lines" if start.lstrip().startswith(b"{") else "delimited", compression
 
 

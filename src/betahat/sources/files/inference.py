@@ -12,6 +12,7 @@ from betahat.sources.files.options import ReadOptions, setting
 from betahat.sources.files.spelling import (
     LARGEST_EXACT,
     TRUTHS,
+    Clocks,
     Dates,
     Numbers,
     Spelling,
@@ -125,7 +126,7 @@ def _numbers(name: str, text: pl.Series, where: Setting) -> Spelling | None:
     ornament = signs.drop_nulls()[0] if signs.count() else None
     if ornament == "%" and (signs.is_null() & (values != 0)).any():
         return None
-    is_plain = is_plain and decimal == "."
+    is_plain = not numerals.pointed(distinct, decimal).cast(pl.Float64, strict=False).has_nulls()
     odd = (distinct.cast(pl.Float64, strict=False).ne_missing(values)).arg_true()
     note = None
     if len(odd) or (len(doubtful) and not where.options.decimal and "," in where.marks()):
@@ -186,10 +187,12 @@ def infer(name: str, raw: pl.Series, where: Setting) -> Spelling | None:
     found = _numbers(name, text, where) or _dates(name, text, where)
     if found is None and text.str.to_lowercase().is_in(list(TRUTHS)).all():
         found = Truths()
+    if found is None and ":" in text[0] and not dates.parse_clocks(text).has_nulls():
+        found = Clocks()
     found = found or Text()
     notes = [found.note] if found.note else []
-    if isinstance(found, Numbers):
-        found = replace(found, markers=tuple(markers))
+    if isinstance(found, Numbers) and markers:
+        found = replace(found, marker=markers[0])
     if not isinstance(found, Text):
         if unusual := [repr(marker) for marker in markers if marker.lower() not in ("na", "nan")]:
             notes.append(f"Read {listing(unusual)} in {name!r} as missing.")

@@ -1,15 +1,15 @@
 """JSON Lines: an object on each line."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 import polars as pl
 
 from betahat.errors import DataError
 from betahat.sources.files.blocks import TextFile
 from betahat.sources.files.options import ReadOptions
-from betahat.sources.files.table import Chunk, Plain, Span, Table, pick, reading
+from betahat.sources.files.table import SMALL_BYTES, Chunk, Plain, Span, Table, pick, reading
 
-_KEYS_BYTES = 1 << 24
 _BYTE_ORDER_MARK = "\ufeff".encode()
 
 
@@ -23,7 +23,7 @@ class JsonLinesTable(Table):
         super().__init__(text.file)
         options.refuse_others(text.file.title, "decimal", "encoding", "dates")
         self._text = text
-        start = text.start(_KEYS_BYTES)
+        start = text.start(SMALL_BYTES if text.weight <= SMALL_BYTES else SMALL_BYTES // 8)
         self._offset = len(_BYTE_ORDER_MARK) * start.startswith(_BYTE_ORDER_MARK)
         with reading(self.file.title):
             schema = pl.scan_ndjson(
@@ -37,16 +37,22 @@ class JsonLinesTable(Table):
     def weight(self) -> int:
         return self._text.weight
 
+    def _parse(self, data: bytes, names: Sequence[str], plain: Plain) -> pl.DataFrame:
+        schema = {name: self.dtypes[name] or pl.String() for name in names}
+        with reading(self.file.title):
+            if numbers := {name: pl.Float64() for name in names if name in plain}:
+                with suppress(pl.exceptions.ComputeError):
+                    return pl.read_ndjson(data, schema=schema | numbers)
+            return pl.read_ndjson(data, schema=schema)
+
     def chunks(
         self, names: Sequence[str], plain: Plain, span: Span = None, serial: bool = False
     ) -> Iterator[Chunk]:
         start, stop, line = span or (self._offset, None, 1)
-        schema = dict.fromkeys(names or list(self.dtypes)[:1], pl.String)
         for block in self._text.blocks(start, stop, b"", serial):
             count = block.data.count(b"\n") + (not block.data.endswith(b"\n"))
             if block.data.strip():
-                with reading(self.file.title):
-                    frame = pl.read_ndjson(block.data, schema=schema)
+                frame = self._parse(block.data, names or list(self.dtypes)[:1], plain)
                 places: Sequence[int] = range(line, line + count)
                 if frame.height != count:
                     lines = enumerate(block.data.split(b"\n"), line)

@@ -22,6 +22,7 @@ _NUMBER = re.compile(r"[-+(\u2212]?[$€£¥]? ?[.,]?\d[\d.,:/' \xa0-]*(?:[eE][-
 _TOTAL = re.compile(
     r"(?:grand |overall )?totals?:?|sum:?|summe|gesamt|totaal|totale|合計|合计|итого"
 )
+_MEAN = re.compile(r"(?:mean|average|avg)s?[.:]?", re.I)
 _PROSE = re.compile(r"[*#`†‡©(\[]|.*:(?:\s|$)|\S+\s+\S+\s+\S|(?:end|notes?|sources?)\b", re.I)
 _BRACKETED = re.compile(r"[(\[].*[)\]]")
 
@@ -46,11 +47,19 @@ def usual_width(rows: Sequence[Row]) -> int:
     return max(reversed(widths), key=widths.__getitem__, default=0)
 
 
+def is_one_column(rows: Sequence[Row]) -> bool:
+    """Whether rows that were cut at blanks are better taken whole, as a name or as phrases."""
+    has_numbers = any(_is_number(cell) for row in rows for cell in row)
+    return usual_width(rows) == 1 or (len(rows[0]) == 1 and not has_numbers)
+
+
 def _header_index(rows: Sequence[Row], width: int) -> int:
     """The row, at or above the first data, that most fully covers the table with words."""
     used = [at for at in range(width) if any(len(row) == width and row[at] for row in rows)]
     # Titles are in the first column, and its name is often blank, so it is no evidence.
     telling = used[1:] or used
+    full = [row for row in rows[-20:] if len(row) == width and any(row)]
+    numeric = [at for at in used if 2 * sum(_is_number(row[at]) for row in full) >= len(full)]
     scores: dict[int, tuple[int, ...]] = {}
     numeric_rows = block = 0
     for index, row in enumerate(rows):
@@ -60,6 +69,7 @@ def _header_index(rows: Sequence[Row], width: int) -> int:
         aligned = ["", *row] if len(row) == width - 1 else row
         cells = _filled([aligned[at] for at in telling if at < len(aligned)])
         cover = len(cells) + sum(map(_is_word, cells)) - len(_filled(row[width:]))
+        cover += 2 * sum(at < len(aligned) and _is_word(aligned[at]) for at in numeric)
         is_comment = row[0].startswith("#") or row[0].endswith(":")
         scores[index] = cover, not is_comment, len(row) == width, block, len(set(cells))
         numeric_rows += 2 * len(cells) > len(telling) and any(map(_is_number, row))
@@ -135,13 +145,20 @@ def _name_columns(header: Row, body: Sequence[Row]) -> tuple[dict[str, int], dic
     return positions, repeated
 
 
-def _starts_with_row_names(body: Sequence[Row]) -> bool:
+def _starts_with_row_names(body: Sequence[Row], separator: str | None, quoted: bool) -> bool:
+    """Whether a field more than there are names is R's doing, rather than a stray separator's."""
     firsts = [row[0] for row in body]
-    return len(set(firsts)) == len(firsts) and any(row[-1] for row in body)
+    is_cut_number = separator == "," and all(map(_is_number, firsts))
+    return len(set(firsts)) == len(firsts) and (quoted or (len(body[0]) > 2 and not is_cut_number))
 
 
-def find_layout(rows: Sequence[Row], header_is_first: bool, quoted: bool = False) -> Layout:
-    """Find the column names and the first row of data among a file's top rows."""
+def find_layout(
+    rows: Sequence[Row], header_is_first: bool, separator: str | None = None, quoted: bool = False
+) -> Layout:
+    """Find the column names and the first row of data among a file's top rows.
+
+    `quoted` says that rows start with a quotation mark.
+    """
     width = usual_width(rows)
     # NumPy writes its header as a comment.
     rows = [row[1:] if len(row) == width + 1 and row[0] == "#" else row for row in rows]
@@ -162,7 +179,7 @@ def find_layout(rows: Sequence[Row], header_is_first: bool, quoted: bool = False
     if body and len(header) == width - 1:
         if not any(row[-1] for row in body):
             header.append("")
-        elif (quoted or width > 2) and _starts_with_row_names(body):
+        elif _starts_with_row_names(body, separator, quoted):
             header.insert(0, "")
     while body and len(header) > width and not header[-1]:
         header.pop()
@@ -205,7 +222,12 @@ def find_footer(rows: Sequence[Row], width: int) -> tuple[int, list[str]]:
 
 
 def ends_with_sums(columns: Sequence[pl.Series]) -> bool:
-    """Whether a whole table's last row, labelled or not, is the sum of the rows above."""
+    """Whether a whole table's last row, labelled or not, sums the rows above.
+
+    A row that is labelled as their mean counts too, if it is that.
+    """
+    labels = (each[-1] for each in columns if len(each) and each.dtype == pl.String)
+    is_mean = any(label and _MEAN.fullmatch(label.strip()) for label in labels)
     matches, blanks = 0, 0
     for column in columns:
         if len(column) < 5 or not (column.dtype == pl.String or column.dtype.is_numeric()):
@@ -214,8 +236,9 @@ def ends_with_sums(columns: Sequence[pl.Series]) -> bool:
         blanks += column[-1] in (None, "")
         if last is not None:
             above = column.head(-1).cast(pl.Float64, strict=False)
-            if not math.isclose(above.sum(), last, rel_tol=1e-9):
+            expected = above.sum() / max(above.count(), 1) if is_mean else above.sum()
+            if not math.isclose(expected, last, rel_tol=5e-3 if is_mean else 1e-9):
                 return False
             matches += (above != 0).sum() > 3 and last != 0
     # Short columns of whole numbers can add up by chance, as 1, 1, 2, 4, 8 does.
-    return matches > 2 or (matches > 0 and blanks > 0) or (matches == 2 and len(columns[0]) > 8)
+    return matches > (0 if blanks else 1 if is_mean or len(columns[0]) > 8 else 2)

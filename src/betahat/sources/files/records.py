@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -38,17 +39,22 @@ class Dialect:
 
     def records(self, data: bytes) -> Iterator[tuple[int, list[str]]]:
         """Each record of squeezed text, after the number of lines above it."""
-        text = data.decode(errors="replace").replace("\0", "")
-        reader = csv.reader(
-            io.StringIO(text, newline=None),
+        lines = io.StringIO(data.decode(errors="replace").replace("\0", ""), None).readlines()
+        # The usual limit would refuse a cell with a map outline or a document in it.
+        csv.field_size_limit(max(csv.field_size_limit(), len(data)))
+        read = partial(
+            csv.reader,
             delimiter=self.separator,
             quotechar=self.quote,
             escapechar=self.escape,
             skipinitialspace=self.separator != " ",
         )
-        above = 0
+        above, reader = 0, read(lines)
         try:
             for record in reader:
+                # Loose quoting is let pass within a line, where it cannot swallow other rows.
+                if reader.line_num > above + 1:
+                    list(read(lines[above : reader.line_num], strict=True))
                 yield above, record
                 above = reader.line_num
         except csv.Error as error:
@@ -61,11 +67,15 @@ def _even_lines(data: bytes, dialect: Dialect, width: int) -> Sequence[int] | No
     separators, ends = codes == ord(dialect.separator), np.flatnonzero(codes == _LINE_END)
     lines: Sequence[int] = range(len(ends))
     if dialect.quote.encode() in data:
-        outside = ~np.logical_xor.accumulate(codes == ord(dialect.quote))
+        quotes = codes == ord(dialect.quote)
+        outside = ~np.logical_xor.accumulate(quotes)
         if not outside[-1]:
             return None
         separators &= outside
         if not (closing := outside[ends]).all():
+            after = codes[np.flatnonzero(quotes & outside) + 1]
+            if not np.isin(after, list(f"{dialect.separator}{dialect.quote}\r\n".encode())).all():
+                return None
             lines = [0, *(np.flatnonzero(closing)[:-1] + 1).tolist()]
             ends = ends[closing]
     starts = np.concatenate([[0], ends[:-1] + 1])
@@ -79,10 +89,15 @@ def split_regular(
     data: bytes,
     dialect: Dialect,
     width: int,
-    dtypes: Mapping[int, pl.DataType],
-    markers: Mapping[int, Sequence[str]],
+    positions: Sequence[int],
+    numbers: Mapping[int, str | None],
+    decimal: str,
 ) -> Rows | None:
-    """Parse with Polars, if the block has nothing but complete rows of these types."""
+    """Parse with Polars, if the block has nothing but complete rows.
+
+    Columns are text, except the `numbers`, each of which may have a marker for missing.
+    """
+    dtypes = {at: pl.Float64() if at in numbers else pl.String() for at in positions}
     quoted = dialect.quote.encode() in data
     loose = quoted and dialect.separator != " " and f"{dialect.separator} {dialect.quote}"
     if dialect.escape or (loose and loose.encode() in data):
@@ -103,7 +118,8 @@ def split_regular(
             quote_char=dialect.quote if quoted else None,
             schema={name: dtypes.get(at, pl.Float64()) for at, name in enumerate(names)},
             columns=[names[at] for at in sorted(dtypes)],
-            null_values={names[at]: each[0] for at, each in markers.items() if each} or None,
+            null_values={names[at]: marker for at, marker in numbers.items() if marker} or None,
+            decimal_comma=decimal == ",",
             encoding="utf8" if data.isascii() else "utf8-lossy",
         )
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from betahat.sources import numerals
-from betahat.sources.files.dates import parse_dates
+from betahat.sources.files.dates import parse_clocks, parse_dates
 from betahat.sources.files.options import setting
 
 LARGEST_EXACT = 2**53
@@ -61,8 +61,8 @@ class Spelling(ABC):
         """The type of the result."""
 
     @property
-    def plain_markers(self) -> tuple[str, ...] | None:
-        """If a reader may parse the column as Float64 by itself, its markers for missing."""
+    def plain(self) -> tuple[str, str | None] | None:
+        """If a reader may parse the column as Float64 by itself, its entry in `Plain`."""
         return None
 
     @abstractmethod
@@ -158,13 +158,26 @@ class Dates(Spelling):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Clocks(Spelling):
+    """Times of day, as in 14:30:00."""
+
+    @property
+    def dtype(self) -> pl.DataType:
+        return pl.Time()
+
+    def convert(self, name: str, raw: pl.Series) -> pl.Series:
+        text = self._cells(raw)
+        return self._require_all(name, text, parse_clocks(text), "times of day")
+
+
+@dataclass(frozen=True, kw_only=True)
 class Numbers(Spelling):
     """Numbers. Integers are exact; other numbers are float64."""
 
     decimal: str = "."
     is_plain: bool = True
-    """Whether the values need no more than a cast, but for `markers`."""
-    markers: tuple[str, ...] = ()
+    """Whether the values need no more than a cast, but for markers such as `marker`."""
+    marker: str | None = None
     ornament: str | None = None
     is_integer: bool = False
     code_width: int | None = None
@@ -175,16 +188,16 @@ class Numbers(Spelling):
         return pl.Int64() if self.is_integer else pl.Float64()
 
     @property
-    def plain_markers(self) -> tuple[str, ...] | None:
-        direct = self.is_plain and self.decimal == "." and self.code_width is None
-        return self.markers if direct and not self.is_integer else None
+    def plain(self) -> tuple[str, str | None] | None:
+        direct = self.is_plain and self.code_width is None and not self.is_integer
+        as_written = self.decimal == "," and self.missing
+        return (self.decimal, self.marker) if direct and not as_written else None
 
     def convert(self, name: str, raw: pl.Series) -> pl.Series:
         if raw.dtype.is_numeric():
             return without(raw.cast(self.dtype), self.missing)
-        text = raw.cast(pl.String)
-        pointed = text if self.decimal == "." else text.str.replace_many([",", "."], [".", "!"])
-        values = pointed.cast(self.dtype, strict=False)
+        text = without(raw.cast(pl.String), self.missing)
+        values = numerals.pointed(text, self.decimal).cast(self.dtype, strict=False)
         if values.null_count() > text.null_count():
             rows = (values.is_null() & text.is_not_null()).arg_true()
             try:

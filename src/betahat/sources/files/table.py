@@ -16,8 +16,8 @@ from betahat.sources.files.finding import Found
 SMALL_BYTES = 1 << 24
 Span = Any
 """A stretch of a file that can be read on its own, in the format's terms. None is all of it."""
-Plain = Mapping[str, tuple[str, ...]]
-"""Columns that are expected to hold plain numbers, each with its markers for missing."""
+Plain = Mapping[str, tuple[str, str | None]]
+"""Columns of unadorned numbers, each with its decimal mark and its usual marker for missing."""
 
 
 @contextmanager
