@@ -2,7 +2,8 @@ import polars as pl
 import pytest
 
 import betahat as bh
-from betahat.design.text_levels import vet_numbers
+from betahat.design.factors import Factor
+from betahat.design.text_levels import vet_levels, vet_numbers
 from betahat.formula.syntax import column
 from betahat.sources.opening import open_source
 from tests.support import D, close
@@ -78,6 +79,13 @@ def test_levels_that_nearly_match(other):
         assert len(bh.ols("y ~ factor(g)", data).coef) == 4
     assert bh.ols("y ~ x", data).nobs == 8
     assert len(bh.ols("y ~ g", data.cast({"g": pl.Enum(["a", other, "b", "c"])})).coef) == 4
+
+
+def test_clusters_are_categories_by_declaration():
+    codes = table([f"{at:03}" for at in range(20)] * 2 + ["x"]).with_row_index("x")
+    assert bh.ols("y ~ x", codes, cluster="v").nobs == 41
+    (warning,) = vet_levels(open_source(D), Factor.of(column("g"), ["A", "a", "b"]))
+    assert "'A' and 'a'" in warning
 
 
 def test_a_typo_is_found_before_the_levels_pass_for_identifiers():

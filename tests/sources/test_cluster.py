@@ -11,7 +11,7 @@ import pytest
 import betahat as bh
 from betahat.sources.opening import open_source
 from tests.sources.test_streaming import EXPECTED, ROWS, TABLE, write_parts
-from tests.support import close
+from tests.support import D, close
 
 
 @pytest.fixture(params=["default scheduler", "cluster"])
@@ -77,6 +77,15 @@ def test_one_text_file_is_shared_out_between_records(tmp_path, client, monkeypat
     assert len(source.stretches(["y"])) > 10
     close(bh.ols("y ~ x + g", source).coef, EXPECTED)
     assert source.locate(700) == f"line 1,402 of {path}"
+
+
+def test_workers_leave_out_what_the_client_found_to_be_no_data(tmp_path, client):
+    sums = D.select(pl.col("y", "x").sum(), g=pl.lit(None, pl.String))
+    table = pl.concat([D.select("y", "x", "g"), sums])
+    table.write_csv(tmp_path / "data.csv")
+    table.write_excel(tmp_path / "data.xlsx")
+    for path in tmp_path.iterdir():
+        close(bh.ols("y ~ x", path, scheduler=client).coef, [-0.107142857, 1.107142857], 1e-8)
 
 
 def test_the_first_bad_row_is_reported(tmp_path, client):

@@ -148,6 +148,17 @@ class TestLateValues:
     def test_are_read(self, usual, odd, expected, long_file):
         assert read(long_file(usual, odd)).to_polars(["v"])[25_000, 0] == expected
 
+    @pytest.mark.parametrize(("odd", "expected"), [("2,5", 2.5), ("2.5", 2.5), ("1.234,5", 1234.5)])
+    def test_a_first_decimal_may_have_either_mark(self, odd, expected, save):
+        path = save("y;v\n" + "1;7\n" * 100_000 + f"1;{odd}\n" + "1;7\n" * 170_000)
+        assert read(path).to_polars()[100_000, "v"] == expected
+
+    def test_a_doubtful_mark_is_asked_about(self, save):
+        path = save("y;v\n" + "1;7\n" * 100_000 + "1;1.234\n" + "1;7\n" * 170_000)
+        with pytest.raises(bh.DataError, match="decimals or thousands"):
+            read(path).to_polars()
+        assert read(path, decimal=",").to_polars()[100_000, "v"] == 1234
+
     def test_a_typo_is_named_and_fails_only_its_own_column(self, long_file):
         path = long_file(lambda at: f"{at % 50}.5", "1O.5")
         with pytest.raises(bh.DataError, match=f"'v' .* '1O.5' in line 25,002 of .*{path.name}"):

@@ -150,7 +150,9 @@ def _tick(_: Any) -> None:
     """Marks a task as done without holding its result."""
 
 
-def _compute(client: Any, root: Any, leaves: Sequence[Any], report: Report) -> Any:
+def _compute(
+    client: Any, root: Any, leaves: Sequence[Any], report: Report, threads: int | None
+) -> Any:
     if client is None:
         from dask.callbacks import Callback
 
@@ -159,7 +161,7 @@ def _compute(client: Any, root: Any, leaves: Sequence[Any], report: Report) -> A
             report(done / (done + sum(len(state[key]) for key in ("ready", "waiting", "running"))))
 
         callbacks: Any = Callback
-        return root.compute(callbacks=[callbacks(posttask=count)._callback])
+        return root.compute(num_workers=threads, callbacks=[callbacks(posttask=count)._callback])
     ticks = [task(_tick, leaf) for leaf in leaves] if on_terminal() else []
     with _running():
         future, *ticks = client.compute([root, *ticks], optimize_graph=False)
@@ -177,7 +179,11 @@ def _compute(client: Any, root: Any, leaves: Sequence[Any], report: Report) -> A
 
 
 def reduce_tree(
-    client: Any, work: Callable[[Any], T], inputs: Sequence[Any], merge: Callable[[T, T], T]
+    client: Any,
+    work: Callable[[Any], T],
+    inputs: Sequence[Any],
+    merge: Callable[[T, T], T],
+    threads: int | None = None,
 ) -> T:
     """Merge `work` of each input, neighbours first. Without a client, Dask's default runs it."""
     working = _shared(work)
@@ -187,7 +193,7 @@ def reduce_tree(
         groups = (level[at : at + _FAN_IN] for at in range(0, len(level), _FAN_IN))
         level = [task(_run, merging, *group) for group in groups]
     with reporting() as report:
-        result: T = _accepted(_compute(client, level[0], leaves, report))
+        result: T = _accepted(_compute(client, level[0], leaves, report, threads))
     return result
 
 
@@ -213,7 +219,11 @@ class ClusterSource(Source):
     ) -> T:
         results = partial(_results, work, rows)
         return reduce_tree(
-            self.client, lambda load: reduce(merge, results(load)), self.stretches(names), merge
+            self.client,
+            lambda load: reduce(merge, results(load)),
+            self.stretches(names),
+            merge,
+            self.threads,
         )
 
     def stream(self, names: Sequence[str], work: Callable[[Batch], T], rows: int) -> Iterator[T]:
@@ -228,7 +238,7 @@ class ClusterSource(Source):
     def _in_order(self, tasks: Iterator[Any]) -> Iterator[Any]:
         """Compute tasks only a few ahead of their use, which bounds memory everywhere."""
         if self.client is None:
-            yield from (each.compute() for each in tasks)
+            yield from (each.compute(num_workers=self.threads) for each in tasks)
             return
         submit = partial(self.client.compute, optimize_graph=False)
         with _running():

@@ -1,10 +1,10 @@
 """A Dask DataFrame, whose partitions are turned into batches where they are computed."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import accumulate
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
@@ -14,6 +14,8 @@ from betahat.sources.batch import Batch, Column, Kind, as_series, kind_of
 from betahat.sources.cluster import ClusterSource, Stretch, default_client, reduce_tree, task
 from betahat.sources.memory import from_pandas
 from betahat.sources.source import HEAD_ROWS, Part, add
+
+T = TypeVar("T")
 
 
 @contextmanager
@@ -123,7 +125,9 @@ class DaskSource(ClusterSource):
         # Dask joins small partitions, and how many depends on the columns that are read.
         if len(partitions) not in self._sizes:
             with _computing():
-                counted = reduce_tree(self.client, lambda part: [len(part)], partitions, add)
+                counted = reduce_tree(
+                    self.client, lambda part: [len(part)], partitions, add, self.threads
+                )
             self._sizes[len(partitions)] = counted
         sizes = self._sizes[len(partitions)]
         dtypes = {name: self._dtype(name) for name in names}
@@ -133,6 +137,20 @@ class DaskSource(ClusterSource):
                 partitions, accumulate(sizes, initial=0), sizes, strict=False
             )
         ]
+
+    def reduce(
+        self,
+        names: Sequence[str],
+        work: Callable[[Batch], T],
+        rows: int,
+        merge: Callable[[T, T], T] = add,
+    ) -> T:
+        with _computing():
+            return super().reduce(names, work, rows, merge)
+
+    def stream(self, names: Sequence[str], work: Callable[[Batch], T], rows: int) -> Iterator[T]:
+        with _computing():
+            yield from super().stream(names, work, rows)
 
     def parts(self, names: Sequence[str], rows: int) -> Iterable[Part]:
         return (batch.itself for batch in self.stream(names, Batch.itself, rows))

@@ -15,7 +15,7 @@ from betahat.sources.files.formats import open_table
 from betahat.sources.files.inference import AmbiguityError, Setting, infer, proven_marks
 from betahat.sources.files.options import ReadOptions
 from betahat.sources.files.spelling import Numbers, Spelling, StrayError, Text, Typed
-from betahat.sources.files.table import SMALL_BYTES, Chunk, Plain, Span, Table
+from betahat.sources.files.table import SMALL_BYTES, Chunk, Plain, Span, Table, reading
 from betahat.sources.source import ROW_NAMES, ROW_NAMES_NOTE
 
 _SAMPLED_FILES = 8
@@ -26,14 +26,28 @@ def place_in(table: Table, place: int) -> str:
     return f"{table.place} {place:,} of {table.file.title}"
 
 
+def _first_rows(chunk: Chunk, size: int) -> Chunk:
+    columns = {name: values.head(size) for name, values in chunk.columns.items()}
+    return replace(chunk, columns=columns, size=min(size, chunk.size))
+
+
+def _ends_with_sums(table: Table, chunks: Sequence[Chunk]) -> bool:
+    columns = [pl.concat([chunk.columns[name] for chunk in chunks]) for name in table.dtypes]
+    return layout.ends_with_sums(columns)
+
+
 def raw_chunks(
     table: Table, names: Sequence[str], plain: Plain, span: Span = None, serial: bool = False
 ) -> Iterator[Chunk]:
     """Read from a file that must stay as it was, and add the values that its folders give."""
     own = [name for name in names if name in table.dtypes]
     table.file.require_unchanged()
+    left = table.row_limit
     try:
         for chunk in table.chunks(own, plain, span, serial):
+            if left is not None:
+                chunk = _first_rows(chunk, left)
+                left -= chunk.size
             given = {
                 name: pl.repeat(
                     table.file.partition.get(name), chunk.size, dtype=pl.String, eager=True
@@ -52,7 +66,8 @@ def raw_chunks(
 def convert(table: Table, chunk: Chunk, spellings: Mapping[str, Spelling]) -> dict[str, pl.Series]:
     """A chunk's columns in their types."""
     try:
-        return {name: each.convert(name, chunk.columns[name]) for name, each in spellings.items()}
+        with reading(table.file.title):
+            return {name: how.convert(name, chunk.columns[name]) for name, how in spellings.items()}
     except StrayError as error:
         row, before, after = error.args
         raise DataError(f"{before} in {place_in(table, chunk.places[row])}{after}") from None
@@ -114,19 +129,12 @@ class Collection:
         held = []
         for table in self.tables:
             chunks = list(raw_chunks(table, [*(table.file.partition | table.dtypes)], {}))
-            if table.is_for_people and len(chunks) == 1:
-                chunks = [self._without_sums(table, chunks[0])]
+            if table.is_for_people and chunks and _ends_with_sums(table, chunks):
+                table.note("Skipped the last row, which is the sum or mean of the others.")
+                table.row_limit = sum(chunk.size for chunk in chunks) - 1
+                chunks[-1] = _first_rows(chunks[-1], chunks[-1].size - 1)
             held += [(table, chunk) for chunk in chunks]
         return held
-
-    @staticmethod
-    def _without_sums(table: Table, chunk: Chunk) -> Chunk:
-        values = [each for name, each in chunk.columns.items() if name in table.dtypes]
-        if not layout.ends_with_sums(values):
-            return chunk
-        table.note("Skipped the last row, which is the sum or mean of the others.")
-        columns = {name: each.head(-1) for name, each in chunk.columns.items()}
-        return replace(chunk, columns=columns, size=chunk.size - 1)
 
     @cached_property
     def _samples(self) -> list[Mapping[str, pl.Series]]:

@@ -81,6 +81,16 @@ def _settle_mark(name: str, text: pl.Series, example: str, where: Setting) -> st
     )
 
 
+def _unmarked(where: Setting) -> Numbers:
+    """The spelling for numbers that have shown no decimal mark so far."""
+    if where.options.decimal:
+        return Numbers(decimal=where.options.decimal)
+    usual = "," if where.separator == ";" else "."
+    if usual == "," and where.marks() == {"."}:
+        usual = "."
+    return Numbers(decimal=usual, is_settled=False)
+
+
 def _whole_numbers(name: str, text: pl.Series, where: Setting) -> Spelling | None:
     """The spelling for a column of digits, which keeps distinct codes distinct."""
     values = text.cast(pl.Int64, strict=False)
@@ -97,7 +107,7 @@ def _whole_numbers(name: str, text: pl.Series, where: Setting) -> Spelling | Non
         return Numbers(is_integer=True)
     # Later rows may have decimals, unless these are identifiers that float64 would round.
     is_long = bool((values.cast(pl.Float64).abs() >= LARGEST_EXACT / 1000).any())
-    return Numbers(is_integer=is_long, code_width=width)
+    return replace(_unmarked(where), is_integer=is_long, code_width=width)
 
 
 def _numbers(name: str, text: pl.Series, where: Setting) -> Spelling | None:
@@ -132,7 +142,9 @@ def _numbers(name: str, text: pl.Series, where: Setting) -> Spelling | None:
     if len(odd) or (len(doubtful) and not where.options.decimal and "," in where.marks()):
         row = odd[0] if len(odd) else (point != comma).arg_true()[0]
         note = f"Read {distinct[row]!r} in {name!r} as {values[row]:.15g}, and the rest likewise."
-    return Numbers(decimal=decimal, is_plain=is_plain, ornament=ornament, note=note)
+    is_marked = is_settled or len(doubtful) or where.is_complete
+    found = Numbers(decimal=decimal) if is_marked else _unmarked(where)
+    return replace(found, is_plain=is_plain, ornament=ornament, note=note)
 
 
 def _dates(name: str, text: pl.Series, where: Setting) -> Spelling | None:

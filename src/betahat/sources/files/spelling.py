@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from betahat.sources import numerals
+from betahat.sources.batch import kind_of
 from betahat.sources.files.dates import parse_clocks, parse_dates
 from betahat.sources.files.options import setting
 
@@ -29,7 +30,7 @@ def tidy(text: pl.Series) -> pl.Series:
 
 def without(values: pl.Series, missing: tuple[str, ...]) -> pl.Series:
     """With the user's own markers as nulls. A number matches however it is written."""
-    if not missing or not (values.dtype.is_numeric() or values.dtype in (pl.String, pl.Enum)):
+    if not missing or not (values.dtype.is_numeric() or kind_of(values.dtype) == "text"):
         return values
     markers = pl.Series(missing)
     if values.dtype.is_numeric():
@@ -115,8 +116,7 @@ class Text(Spelling):
 
     def convert(self, name: str, raw: pl.Series) -> pl.Series:
         text = self._cells(raw)
-        # Tidying leaves printable ASCII as it is, which spares most columns the search.
-        if text is not raw and len(lost := text.str.contains("\ufffd").arg_true()):
+        if len(lost := text.str.contains("\ufffd", literal=True).arg_true()):
             raise StrayError(
                 lost[0],
                 f"Column {name!r} has {text[lost[0]]!r:.80}",
@@ -175,6 +175,8 @@ class Numbers(Spelling):
     """Numbers. Integers are exact; other numbers are float64."""
 
     decimal: str = "."
+    is_settled: bool = True
+    """False if no value has shown the decimal mark yet, so that later ones may have either."""
     is_plain: bool = True
     """Whether the values need no more than a cast, but for markers such as `marker`."""
     marker: str | None = None
@@ -213,7 +215,17 @@ class Numbers(Spelling):
         if self.is_integer:
             values = text.cast(pl.Int64, strict=False)
             return self._require_all(name, text, values, "whole numbers")
-        values = numerals.parse(numerals.unadorned(text), self.decimal)
+        point, comma = numerals.readings(text)
+        values = point if self.decimal == "." else comma
+        if not self.is_settled:
+            if len(rows := (point != comma).arg_true()):
+                raise StrayError(
+                    rows[0],
+                    f"Column {name!r} has {text[rows[0]]!r}",
+                    f", whose mark may be for decimals or thousands. Set {setting('decimal', '.')} "
+                    f"or {setting('decimal', ',')}.",
+                )
+            values = point.fill_null(comma)
         # Dollars among euros, or 5% among fractions, are not on the column's scale.
         foreign = numerals.ornaments(text) != (self.ornament or "")
         return self._require_all(name, text, values.set(foreign.fill_null(False), None), "numbers")

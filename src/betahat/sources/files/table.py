@@ -66,6 +66,8 @@ class Table(ABC):
         """The columns, with None for text that may spell numbers or dates."""
         self.repeated: dict[str, list[str]] = {}
         """The names that several columns had, and what those are called now."""
+        self.row_limit: int | None = None
+        """Where the data ends, if reading all of it has shown that its last row is none."""
         self.notes: list[str] = []
         self.column_notes: dict[str, str] = {}
 
