@@ -1,26 +1,50 @@
 """`Fit`: the front of a fitted model. It only delegates."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from types import MappingProxyType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from betahat.api.options import strict
-from betahat.inference import prediction, summaries
+from betahat.api import saving
+from betahat.api.check import Check
+from betahat.api.options import strict, warn
+from betahat.api.output import PathLike, replacing
+from betahat.api.predicting import Predictor, deliver
+from betahat.diagnostics import influence
+from betahat.errors import DataError
+from betahat.inference import (
+    anova,
+    bootstrap,
+    effects,
+    hypotheses,
+    posterior,
+    prediction,
+    summaries,
+)
+from betahat.inference.log_response import logarithm, smearing_factor
+from betahat.inference.penalty_path import path_table
 from betahat.inference.result import Result
 from betahat.inference.tables import one_row
 from betahat.linalg.arrays import Floats
 from betahat.present.document import Document
+from betahat.present.explanation import explanation
+from betahat.present.steps import steps
 from betahat.present.summary import summary
-from betahat.sources.opening import open_source
+from betahat.sources.source import Source
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit:
-    """A fitted model. Print it for the summary."""
+class Fit(Predictor):
+    """A fitted model, which never changes. Print it for the summary."""
 
     _result: Result
 
@@ -29,14 +53,18 @@ class Fit:
         return MappingProxyType(dict(zip(self._result.design.names, padded, strict=True)))
 
     @property
+    def _inputs(self) -> tuple[Path, ...]:
+        return tuple(self._result.sample.source.paths) if self._result.sample else ()
+
+    @property
     def coef(self) -> Mapping[str, float]:
         """The estimate of each term, in design order. NaN for an aliased term."""
         return self._by_term(self._result.equation.estimates)
 
     @property
     def se(self) -> Mapping[str, float]:
-        """The standard error of each term."""
-        return self._by_term(self._result.covariance.term_errors)
+        """The standard error of each term. NaN where there is none."""
+        return self._by_term(summaries.term_errors(self._result))
 
     @property
     def nobs(self) -> int:
@@ -51,7 +79,7 @@ class Fit:
 
     @property
     def fitted(self) -> Floats:
-        """The fitted value of each row used."""
+        """The fitted value, or probability, of each row used."""
         return self._per_row[0, :]
 
     @property
@@ -60,26 +88,150 @@ class Fit:
         return self._per_row[1, :]
 
     @strict
-    def tidy(self, level: float = 0.95) -> pl.DataFrame:
-        """One row a term: estimate, standard error, test and interval."""
-        return summaries.tidy(self._result, level)
+    def summary(self, level: float = 0.95, *, interval: str = "wald") -> Document:
+        """What printing the fit shows, in a form that also renders as Markdown, HTML or LaTeX."""
+        return summary(self._result, level, interval)
+
+    @strict
+    def tidy(
+        self, level: float = 0.95, *, interval: str = "wald", exponentiate: bool = False
+    ) -> pl.DataFrame:
+        """One row a term: estimate, standard error, test and interval.
+
+        For a logistic fit, `interval="profile"` gives profile-likelihood intervals, and
+        `exponentiate=True` gives odds ratios.
+        """
+        return summaries.tidy(self._result, level, interval, exponentiate)
 
     def glance(self) -> pl.DataFrame:
         """One row of measures of the whole model."""
         return one_row(summaries.glance(self._result))
 
     @strict
-    def summary(self, level: float = 0.95) -> Document:
-        """What printing the fit shows."""
-        return summary(self._result, level)
+    def augment(self, *, output: PathLike | None = None) -> pl.DataFrame:
+        """Fitted values, residuals and influence for each input row; null where it was dropped.
+
+        With `output`, the rows stream to that .csv or .parquet file and are not returned.
+        """
+        return deliver(self.augment_batches(), output, self._inputs)
+
+    def augment_batches(self) -> Iterator[pl.DataFrame]:
+        """`augment`, as tables of consecutive rows that need not all be in memory at once."""
+        return influence.augment(self._result)
+
+    def _predictions(self, source: Source, request: prediction.Request) -> Iterator[pl.DataFrame]:
+        return prediction.predict(self._result, source, request)
 
     @strict
-    def predict(
-        self, data: Any, interval: str | None = None, level: float = 0.95, *, unseen: str = "error"
-    ) -> pl.DataFrame:
-        """One row for each row of `data`, with a 'confidence' or 'prediction' interval if asked."""
-        source = open_source(data)
-        return pl.concat(prediction.predict(self._result, source, interval, level, unseen))
+    def anova(self, type: int = 2) -> pl.DataFrame:
+        """Test each term in order (1), after those that do not contain it (2), or last (3)."""
+        return anova.anova(self._result, type)
+
+    def test(self, *restrictions: str) -> pl.DataFrame:
+        """Test restrictions such as "x = 0" and "a = 2*b" jointly, with the fit's covariance.
+
+        A factor's name tests all its levels. One inequality, as in "x > 1", states the alternative
+        of a one-sided t test.
+        """
+        return one_row(hypotheses.test(self._result, restrictions))
+
+    @strict
+    def effects(self, level: float = 0.95) -> pl.DataFrame:
+        """The average marginal effect of each variable, through every term that uses it."""
+        return effects.effects(self._result, level)
+
+    @strict
+    def turning_points(self, level: float = 0.95) -> pl.DataFrame:
+        """Where each quadratic variable reaches its maximum or minimum."""
+        return effects.turning_points(self._result, level)
+
+    @strict
+    def standardized(self, level: float = 0.95) -> pl.DataFrame:
+        """Coefficients in standard deviations of the response per one of each column."""
+        return effects.standardized(self._result, level)
+
+    @strict
+    def bootstrap(self, draws: int = 2000, level: float = 0.95, seed: int = 0) -> pl.DataFrame:
+        """Standard errors and percentile intervals from resampling rows, or the fit's clusters."""
+        table, warnings = bootstrap.bootstrap(self._result, draws, level, seed)
+        warn(warnings)
+        return table
+
+    @strict
+    def draws(self, count: int = 4000, seed: int = 0) -> pl.DataFrame:
+        """Independent draws from a Bayesian fit's posterior: each term, then sigma."""
+        return posterior.draws(self._result, count, seed)
+
+    def path(self) -> pl.DataFrame:
+        """A penalised fit's estimates along its path: one row for each penalty and term."""
+        return path_table(self._result)
+
+    def cross_validation(self) -> pl.DataFrame:
+        """The held-out error of each penalty or degree that was tried."""
+        return summaries.cross_validation(self._result)
+
+    @strict
+    def check(self, *, shell: tuple[str, ...] | None = None) -> Check:
+        """Whether the assumptions hold, and what to do if not.
+
+        Remedies are Python calls; or commands, if `shell` gives the words that name the data.
+        """
+        return Check(self._result, shell)
+
+    @strict
+    def explain(self, level: float = 0.95) -> Document:
+        """What the numbers mean, in plain language."""
+        return explanation(self._result, level)
+
+    def steps(self) -> Document:
+        """The least-squares calculation by hand, with this data's numbers."""
+        return steps(self._result)
+
+    @strict
+    def plot(
+        self, kind: str | None = None, *, variable: str | None = None, ax: "Axes | None" = None
+    ) -> "Figure":
+        """A Matplotlib figure; by default the diagnostic panel.
+
+        Kinds: 'fit', 'residuals', 'predictors', 'qq', 'scale_location', 'leverage',
+        'added_variable', 'effects', 'coefficients' and 'diagnostics'; 'roc', 'calibration' and
+        'binned' for a binary response; 'path' and 'cv' when tuned; 'posterior' for Bayes.
+        A kind with a panel for each variable draws only `variable` if that is given.
+        """
+        from betahat.present.plots.catalogue import draw
+
+        return draw(self._result, kind, variable, ax)
+
+    @strict
+    def report(self, path: PathLike, *, shell: tuple[str, ...] | None = None) -> None:
+        """Write one self-contained HTML file: summary, explanation, checks, plots and steps."""
+        from betahat.present.report import report
+
+        with replacing(path, self._inputs) as file:
+            file.write(report(self._result, shell).encode())
+
+    def _completed(self) -> Result:
+        """The result, once it remembers every measure that would need the rows later."""
+        result = self._result
+        summaries.glance(result)
+        if not result.binary and not result.weighted and (log := logarithm(result.design.response)):
+            with suppress(DataError):
+                smearing_factor(result, log)
+        return result
+
+    def save(self, path: PathLike) -> None:
+        """Write the model as versioned JSON, for `load`. The file holds no rows."""
+        saving.write(self._completed(), path)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # As in a saved file, the rows stay behind.
+        return Fit, (replace(self._completed(), sample=None, refit=None),)
+
+    def __copy__(self) -> "Fit":
+        return self
+
+    def __deepcopy__(self, _: object) -> "Fit":
+        return self
 
     def __repr__(self) -> str:
         return repr(self.summary())

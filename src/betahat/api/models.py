@@ -1,22 +1,208 @@
-"""The functions that fit models."""
+"""The functions that fit models.
 
-from typing import Any
+`data` is a Polars, pandas or Arrow table, a mapping of columns, a LazyFrame, a Dask DataFrame, a
+path or glob, or the result of `read`. Options that name a column take its name. `threads` limits
+the threads used, and `scheduler` is the address of a Dask cluster that can reach the files.
+"""
 
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, overload
+
+from betahat.api import estimation
 from betahat.api.fit import Fit
+from betahat.api.grouped import GroupedFit
 from betahat.api.options import strict, warn
-from betahat.design.preparation import prepare
-from betahat.inference.covariance import classical
 from betahat.inference.result import Result
-from betahat.models.linear import fit_linear, linear_warnings
 from betahat.sources.opening import open_source
+from betahat.sources.source import Source
+
+Columns = str | Sequence[str]
+Penalty = float | Sequence[float]
+
+
+def _split(arguments: Mapping[str, Any]) -> tuple[str, Source, estimation.Options]:
+    """A function's arguments as its formula, its source, and the other options that were given."""
+    options = {name: value for name, value in arguments.items() if value is not None}
+    options.pop("formula", None)
+    where = [options.pop(name, None) for name in ("data", "threads", "scheduler")]
+    return arguments["formula"], open_source(*where), options
+
+
+def _fit(
+    estimator: Callable[[str, Source, estimation.Options], Result], arguments: Mapping[str, Any]
+) -> Fit:
+    result = estimator(*_split(arguments))
+    warn(result.warnings)
+    return Fit(result)
+
+
+@overload
+def ols(formula: str, data: Any, *, by: str, **options: Any) -> GroupedFit: ...
+@overload
+def ols(formula: str, data: Any, **options: Any) -> Fit: ...
+@strict  # type: ignore[misc]
+def ols(
+    formula: str,
+    data: Any,
+    *,
+    weights: str | None = None,
+    counts: str | None = None,
+    vcov: str | None = None,
+    cluster: Columns | None = None,
+    order: str | None = None,
+    lags: int | None = None,
+    by: str | None = None,
+    threads: int | None = None,
+    scheduler: Any = None,
+) -> Fit | GroupedFit:
+    """Fit a linear model by least squares: `ols("mpg ~ wt", dataset("mtcars"))`.
+
+    - weights: precision weights, proportional to 1 / variance. Rows of weight zero are dropped.
+    - counts: how many identical observations each row stands for.
+    - vcov: 'classical' (default), 'HC0' to 'HC3', 'HAC' (Newey-West), 'CR1' or 'CR2'.
+    - cluster: one column of clusters, or a list of two. Alone, it means CR2 for fewer than 50
+      clusters and CR1 otherwise.
+    - order: the time order of the rows, for HAC errors and the checks of independence.
+    - lags: the Newey-West lags; by default 4 (n/100)^(2/9), rounded down.
+    - by: fit each group of this column separately, giving a `GroupedFit`.
+    """
+    if by is None:
+        return _fit(estimation.ols, locals())
+    result = estimation.grouped(*_split(locals()))
+    warn(result.warnings)
+    return GroupedFit(result)
 
 
 @strict
-def ols(formula: str, data: Any, *, threads: int | None = None, scheduler: Any = None) -> Fit:
-    """Fit a linear model by least squares."""
-    source = open_source(data, threads, scheduler)
-    estimate, sample = fit_linear(prepare(formula, source))
-    warnings = (*sample.warnings, *estimate.equation.alias_warnings(), *linear_warnings(estimate))
-    warn(warnings)
-    notes = (*source.notes, *sample.notes)
-    return Fit(Result("ols", estimate, classical(estimate), sample.needs, notes, warnings, sample))
+def fwls(
+    formula: str,
+    data: Any,
+    *,
+    variance: str | None = None,
+    vcov: str | None = None,
+    cluster: Columns | None = None,
+    order: str | None = None,
+    lags: int | None = None,
+    threads: int | None = None,
+    scheduler: Any = None,
+) -> Fit:
+    """Fit by feasible weighted least squares, the one-call remedy for unequal variance.
+
+    The log of the error variance is modelled by `variance`, such as "~ x + z", which defaults to
+    the regressors. Checks and prediction intervals use that model. Other options are as in `ols`.
+    """
+    return _fit(estimation.fwls, locals())
+
+
+@strict
+def polynomial(
+    formula: str,
+    data: Any,
+    *,
+    degree: int | None = None,
+    folds: int | str | None = None,
+    rule: str | None = None,
+    seed: int | None = None,
+    weights: str | None = None,
+    vcov: str | None = None,
+    cluster: Columns | None = None,
+    order: str | None = None,
+    lags: int | None = None,
+    threads: int | None = None,
+    scheduler: Any = None,
+) -> Fit:
+    """Fit a polynomial in the formula's first predictor, shown as raw powers.
+
+    Without `degree`, degrees 1 to 10 are cross-validated on `folds` (10, or a column). The `rule`
+    '1se' (default) takes the lowest within one standard error of the best, and 'min' the best.
+    Other options are as in `ols`.
+    """
+    return _fit(estimation.polynomial, locals())
+
+
+@strict
+def logit(
+    formula: str,
+    data: Any,
+    *,
+    weights: str | None = None,
+    counts: str | None = None,
+    vcov: str | None = None,
+    cluster: Columns | None = None,
+    order: str | None = None,
+    lags: int | None = None,
+    firth: bool | None = None,
+    event: str | float | bool | None = None,
+    threads: int | None = None,
+    scheduler: Any = None,
+) -> Fit:
+    """Fit a logistic regression by maximum likelihood, without a penalty.
+
+    - event: the outcome whose probability is modelled; by default True, 1 or the second level.
+    - firth: use Firth's bias-reducing penalty, which gives finite estimates under separation.
+
+    Other options are as in `ols`.
+    """
+    return _fit(estimation.logit, locals())
+
+
+def _penalised(name: str, summary: str) -> Callable[..., Fit]:
+    def fit(
+        formula: str,
+        data: Any,
+        *,
+        penalty: Penalty | None = None,
+        l1_ratio: float | None = None,
+        family: str | None = None,
+        standardize: bool | None = None,
+        weights: str | None = None,
+        folds: int | str | None = None,
+        rule: str | None = None,
+        seed: int | None = None,
+        event: str | float | bool | None = None,
+        threads: int | None = None,
+        scheduler: Any = None,
+    ) -> Fit:
+        """It minimises RSS/2n + penalty (l1_ratio |b|_1 + (1 - l1_ratio) |b|^2 / 2).
+
+        - penalty: a number; or a list to cross-validate; by default a path of 100 is.
+        - family: 'gaussian' (default), or 'binomial' for deviance in place of RSS.
+        - standardize: penalise columns as if each had standard deviation 1 (default True).
+          Coefficients come back in the original units either way.
+        - folds: how many (default 10), or a column that gives each row's fold.
+        - rule: 'min' (default) for the least held-out error, or '1se' for the largest penalty
+          within one standard error of it.
+        - seed: sets the folds (default 0).
+        """
+        arguments = {key: value for key, value in locals().items() if key != "name"}
+        return _fit(partial(estimation.penalised, name), arguments)
+
+    fit.__name__ = fit.__qualname__ = name
+    fit.__doc__ = f"{summary}\n\n        {fit.__doc__}"
+    return strict(fit)
+
+
+ridge = _penalised("ridge", "Fit a ridge regression (l1_ratio 0), which shrinks every coefficient.")
+lasso = _penalised("lasso", "Fit a lasso (l1_ratio 1), which sets some coefficients to zero.")
+elastic_net = _penalised("elastic_net", "Fit an elastic net, with l1_ratio 0.5 by default.")
+
+
+@strict
+def bayes(
+    formula: str,
+    data: Any,
+    *,
+    prior: str | Mapping[str, Any] | None = None,
+    weights: str | None = None,
+    counts: str | None = None,
+    threads: int | None = None,
+    scheduler: Any = None,
+) -> Fit:
+    """Fit a Bayesian linear regression, whose conjugate posterior is exact.
+
+    The default prior is weak and free of units. `prior="flat"` gives the least-squares intervals.
+    A mapping states (mean, sd) by term, as in {"wt": (-4, 1)}; its key "sigma" takes a guess at
+    the error's standard deviation and the number of observations that the guess is worth.
+    """
+    return _fit(estimation.bayes, locals())

@@ -4,9 +4,13 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import BinaryIO
 
+import polars as pl
+
 from betahat.errors import OptionError
+from betahat.present.escaping import spreadsheet
 
 PathLike = str | os.PathLike[str]
 
@@ -45,3 +49,40 @@ def replacing(path: PathLike, inputs: Iterable[Path] = ()) -> Iterator[BinaryIO]
         raise
     except OSError as error:
         raise OptionError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+def spreadsheet_safe(table: pl.DataFrame) -> pl.DataFrame:
+    """The table with text, in cells and names, marked so that it is never run as a formula."""
+    columns = []
+    for series in table:
+        if isinstance(series.dtype, pl.String | pl.Categorical | pl.Enum):
+            text = series.cast(pl.String)
+            series = text.replace(
+                {value: spreadsheet(value) for value in text.drop_nulls().unique()}
+            )
+        columns.append(series.alias(spreadsheet(series.name)))
+    return pl.DataFrame(columns)
+
+
+def write_csv(tables: Iterable[pl.DataFrame], file: BinaryIO) -> None:
+    """Write batches of one table as CSV."""
+    for number, table in enumerate(tables):
+        file.write(spreadsheet_safe(table).write_csv(include_header=not number).encode())
+
+
+def write_tables(tables: Iterable[pl.DataFrame], path: PathLike, inputs: Iterable[Path]) -> None:
+    """Write batches of one table to a Parquet file, or to CSV under any other name."""
+    suffix = Path(path).suffix.lower()
+    if suffix not in (".parquet", ".csv", ".txt", ""):
+        raise OptionError(f"{path} must end in .csv or .parquet.")
+    with replacing(path, inputs) as file:
+        if suffix != ".parquet":
+            write_csv(tables, file)
+            return
+        # Parquet cannot be appended to, so batches wait on disk rather than in memory.
+        with TemporaryDirectory(prefix="betahat-") as folder:
+            parts = []
+            for number, table in enumerate(tables):
+                parts.append(Path(folder, f"{number}.arrow"))
+                table.write_ipc(parts[-1])
+            pl.scan_ipc(parts).sink_parquet(file)

@@ -1,26 +1,408 @@
-"""The commands."""
+"""The commands. Each one's docstring is its help."""
 
-import json
-from typing import Annotated
+# The command named `test` is no pytest function.
+# ruff: noqa: PT028
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from itertools import product
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import betahat as bh
+from betahat.api.output import replacing, require_new
+from betahat.cli.emitting import Destination, records
+from betahat.cli.options import Data, Format, Formula, Given, Level, Output, with_options
+from betahat.errors import OptionError, require_choice
+from betahat.present.document import FORMATS
 
-app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, no_args_is_help=True)
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Shared = Mapping[str, Any]
+Several = Annotated[
+    list[str], typer.Argument(metavar="FORMULA... DATA", help="Formulas, then the data.")
+]
+_PICTURES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 
 
-@app.callback()
-def _root() -> None:
-    """Fit, check and explain regressions."""
+def _start(
+    data: str, shared: Shared, format: str | None, output: str | None, default: str = "text"
+) -> tuple[Given, Destination]:
+    given = Given(data, shared)
+    return given, Destination.of(format, output, given.data, default)
 
 
-@app.command()
-def fit(formula: str, data: str, format: Annotated[str, typer.Option()] = "text") -> None:
-    """Fit a model and print its summary."""
-    source = bh.dataset(data.removeprefix("example:")) if data.startswith("example:") else data
-    model = bh.ols(formula, source)
-    if format == "json":
-        print(json.dumps({"terms": model.tidy().to_dicts(), "model": model.glance().to_dicts()[0]}))
+def fit(
+    formula: Formula,
+    data: Data,
+    level: Level = 0.95,
+    interval: Annotated[str, typer.Option(help="logit: wald or profile.")] = "wald",
+    save: Annotated[str | None, typer.Option(help="Save the model to this JSON file.")] = None,
+    format: Format = None,
+    output: Output = None,
+    *,
+    shared: Shared,
+) -> None:
+    """Fit a model and print its summary.
+
+    betahat fit "mpg ~ wt" example:mtcars
+
+    betahat fit "log(wage) ~ education + gender" example:wages --vcov HC3 --save wages.json
+
+    betahat fit "low ~ age + smoke" example:birthwt --model logit --format json
+    """
+    given, to = _start(data, shared, format, output)
+    if save is not None:
+        require_new(save, to.inputs)
+        if output is not None and Path(save).resolve() == Path(output).resolve():
+            raise OptionError("--save and --output name the same file. Choose two names.")
+    model, how = given.fit(formula), {"interval": interval} if interval != "wald" else {}
+    if to.format in FORMATS:
+        to.document(model.summary(level, **how))
+    elif to.format == "json":
+        measures = records(model.glance())
+        grouped = isinstance(model, bh.GroupedFit)
+        to.json(
+            {
+                "terms": records(model.tidy(level, **how)),
+                "model": measures if grouped else measures[0],
+            }
+        )
     else:
-        print(model.summary().render(format))
+        to.table(model.tidy(level, **how))
+    if save is not None:
+        model.save(save)
+
+
+def check(
+    formula: Formula, data: Data, format: Format = None, output: Output = None, *, shared: Shared
+) -> None:
+    """Test the assumptions, and suggest remedies.
+
+    betahat check "mpg ~ wt" example:mtcars
+
+    betahat check "log(drivers) ~ law + factor(month)" example:seatbelts --order date
+    """
+    given, to = _start(data, shared, format, output)
+    to.printable(given.fit(formula).check(shell=given.shell))
+
+
+def explain(
+    formula: Formula,
+    data: Data,
+    level: Level = 0.95,
+    format: Format = None,
+    output: Output = None,
+    *,
+    shared: Shared,
+) -> None:
+    """Say what the numbers mean.
+
+    betahat explain "log(wage) ~ education + experience + experience^2" example:wages
+    """
+    given, to = _start(data, shared, format, output)
+    to.document(given.fit(formula).explain(level))
+
+
+def steps(
+    formula: Formula, data: Data, format: Format = None, output: Output = None, *, shared: Shared
+) -> None:
+    """Work through the calculation by hand.
+
+    betahat steps "mpg ~ wt" example:mtcars --format markdown
+    """
+    given, to = _start(data, shared, format, output)
+    to.document(given.fit(formula).steps())
+
+
+def _picture_saver(path: str, inputs: Sequence[Path]) -> Callable[["Figure"], None]:
+    require_choice("the ending of the picture's name", Path(path).suffix.lower(), _PICTURES)
+    require_new(path, inputs)
+
+    def save(figure: "Figure") -> None:
+        with replacing(path, inputs) as file:
+            figure.savefig(file, format=Path(path).suffix[1:].lower(), dpi=150)
+        typer.echo(f"Wrote {path}", err=True)
+
+    return save
+
+
+def plot(
+    formula: Formula,
+    data: Data,
+    kind: Annotated[
+        str,
+        typer.Option(
+            help="diagnostics, fit, residuals, predictors, qq, scale_location, leverage, "
+            "added_variable, effects, coefficients, roc, calibration, binned, path, cv or "
+            "posterior."
+        ),
+    ] = "diagnostics",
+    variable: Annotated[str | None, typer.Option(help="Draw only this variable's panel.")] = None,
+    output: Annotated[
+        str, typer.Option("--output", "-o", help="A .png, .svg or .pdf file.")
+    ] = "plot.png",
+    *,
+    shared: Shared,
+) -> None:
+    """Draw a plot.
+
+    betahat plot "mpg ~ wt" example:mtcars --kind fit --output fit.png
+    """
+    given, to = _start(data, shared, None, output)
+    _picture_saver(output, to.inputs)(given.fit(formula).plot(kind, variable=variable))
+
+
+def report(
+    formula: Formula,
+    data: Data,
+    output: Annotated[str, typer.Option("--output", "-o", help="The HTML file.")] = "report.html",
+    *,
+    shared: Shared,
+) -> None:
+    """Write one HTML file with the summary, explanation, checks, plots and steps.
+
+    betahat report "mpg ~ wt" example:mtcars --output mpg.html
+    """
+    given, _ = _start(data, shared, None, output)
+    given.fit(formula).report(output, shell=given.shell)
+    typer.echo(f"Wrote {output}", err=True)
+
+
+def predict(
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="A file from fit --save.")],
+    data: Data,
+    interval: Annotated[str | None, typer.Option(help="confidence or prediction.")] = None,
+    level: Level = 0.95,
+    scale: Annotated[
+        str, typer.Option(help="response, original (undo a log) or link.")
+    ] = "response",
+    unseen: Annotated[str, typer.Option(help="For a new level: error or null.")] = "error",
+    keep: Annotated[
+        list[str] | None, typer.Option(help="A column to copy out. Repeatable.")
+    ] = None,
+    format: Format = None,
+    output: Output = None,
+    *,
+    shared: Shared,
+) -> None:
+    """Score a file with a saved model: one row out for each row in, as CSV by default.
+
+    betahat predict wages.json example:wages --interval prediction --scale original -o scored.csv
+    """
+    given, to = _start(data, shared, format, output, "csv")
+    how = {"scale": scale, "unseen": unseen, "keep": keep or (), **given.options}
+    batches = bh.load(model).predict_batches(given.data, interval, level, **how)
+    replace(to, inputs=(*to.inputs, Path(model))).batches(batches)
+
+
+def augment(
+    formula: Formula, data: Data, format: Format = None, output: Output = None, *, shared: Shared
+) -> None:
+    """Give each row's fitted value, residual and influence, as CSV by default.
+
+    betahat augment "mpg ~ wt" example:mtcars --output rows.csv
+    """
+    given, to = _start(data, shared, format, output, "csv")
+    to.batches(given.fit(formula).augment_batches())
+
+
+def test(
+    formula: Formula,
+    data: Data,
+    restrictions: Annotated[
+        list[str], typer.Argument(metavar="RESTRICTION...", help='Such as "x = 0".')
+    ],
+    format: Format = None,
+    output: Output = None,
+    *,
+    shared: Shared,
+) -> None:
+    """Test restrictions on the coefficients, jointly.
+
+    betahat test "mpg ~ wt + hp + qsec" example:mtcars "hp = 0" "qsec = 0" --vcov HC3
+
+    betahat test "mpg ~ wt" example:mtcars "wt < -4"
+    """
+    given, to = _start(data, shared, format, output)
+    to.table(given.fit(formula).test(*restrictions))
+
+
+def anova(
+    formula: Formula,
+    data: Data,
+    type: Annotated[str, typer.Option(help="1, 2 or 3.")] = "2",
+    against: Annotated[
+        list[str] | None, typer.Option(help="Test against this nested formula instead.")
+    ] = None,
+    format: Format = None,
+    output: Output = None,
+    *,
+    shared: Shared,
+) -> None:
+    """Test each term, or one model against a nested one.
+
+    betahat anova "wage ~ occupation * gender" example:wages --type 3
+
+    betahat anova "mpg ~ wt + hp" example:mtcars --against "mpg ~ wt"
+    """
+    given, to = _start(data, shared, format, output)
+    model = given.fit(formula)
+    to.table(bh.anova(model, *map(given.fit, against)) if against else model.anova(type))
+
+
+def effects(
+    formula: Formula,
+    data: Data,
+    kind: Annotated[str, typer.Option(help="average, turning_points or standardized.")] = "average",
+    level: Level = 0.95,
+    format: Format = None,
+    output: Output = None,
+    *,
+    shared: Shared,
+) -> None:
+    """Give average marginal effects, turning points or standardised coefficients.
+
+    betahat effects "log(wage) ~ education * gender + experience + experience^2" example:wages
+    """
+    require_choice(
+        "--kind", kind := kind.replace("-", "_"), ("average", "turning_points", "standardized")
+    )
+    given, to = _start(data, shared, format, output)
+    to.table(getattr(given.fit(formula), "effects" if kind == "average" else kind)(level))
+
+
+def bootstrap(
+    formula: Formula,
+    data: Data,
+    draws: Annotated[int, typer.Option(help="The number of resamples.")] = 2000,
+    level: Level = 0.95,
+    format: Format = None,
+    output: Output = None,
+    *,
+    shared: Shared,
+) -> None:
+    """Give standard errors and intervals from a seeded bootstrap.
+
+    betahat bootstrap "mpg ~ wt" example:mtcars --seed 1
+    """
+    given, to = _start(data, shared, format, output)
+    to.table(given.fit(formula, own=["seed"]).bootstrap(draws, level, shared.get("seed", 0)))
+
+
+def _several(given: Given, formulas: Sequence[str], own: Sequence[str] = ()) -> list[bh.Fit]:
+    models = given.models
+    if not formulas:
+        raise OptionError("Give at least one formula, and then the data.")
+    paired = len(models) == len(formulas)
+    if not paired and len(models) > 1 and len(formulas) > 1:
+        raise OptionError("Give one --model for all the formulas, or one for each.")
+    return given.fits(
+        [*(zip(models, formulas, strict=True) if paired else product(models, formulas))], own
+    )
+
+
+def table(
+    arguments: Several,
+    digits: Annotated[int, typer.Option(help="Significant digits.")] = 3,
+    format: Format = None,
+    output: Output = None,
+    *,
+    shared: Shared,
+) -> None:
+    """Set models side by side: formulas on one data file, or saved models.
+
+    betahat table "mpg ~ wt" "mpg ~ wt + hp" example:mtcars --vcov HC3 --output table.tex
+
+    betahat table wages.json wages.json
+    """
+    if any("~" in argument for argument in arguments[:-1]):
+        given, to = _start(arguments[-1], shared, format, output)
+        to.printable(bh.table(_several(given, arguments[:-1]), digits=digits))
+        return
+    if shared:
+        raise OptionError("Saved models are shown as they were fitted, so they take no options.")
+    to = replace(Destination.of(format, output), inputs=tuple(map(Path, arguments)))
+    to.printable(bh.table([bh.load(path) for path in arguments], digits=digits))
+
+
+def compare(
+    arguments: Several, format: Format = None, output: Output = None, *, shared: Shared
+) -> None:
+    """Rank models by their error on held-out rows.
+
+    betahat compare "mpg ~ wt" "mpg ~ wt + hp" example:mtcars
+
+    betahat compare "mpg ~ ." example:mtcars --model ols --model ridge --model lasso
+    """
+    given, to = _start(arguments[-1], shared, format, output)
+    own = {name: given.options[name] for name in ("folds", "seed") if name in shared}
+    to.printable(bh.compare(_several(given, arguments[:-1], list(own)), **own))
+
+
+def simulate(
+    scenario: Annotated[
+        str | None,
+        typer.Option(
+            help="classical, heteroscedasticity, autocorrelation, omitted_variable or "
+            "measurement_error. By default, all."
+        ),
+    ] = None,
+    n: Annotated[int, typer.Option(help="Points in each sample.")] = 100,
+    draws: Annotated[int, typer.Option(help="The number of samples.")] = 2000,
+    seed: Annotated[int, typer.Option(help="Sets the samples.")] = 0,
+    plot: Annotated[str | None, typer.Option(help="Also draw to this picture file.")] = None,
+    format: Format = None,
+    output: Output = None,
+) -> None:
+    """Show by repeated sampling what BLUE means, and how it breaks.
+
+    betahat simulate --scenario heteroscedasticity --plot blue.png
+    """
+    to, save = Destination.of(format, output), None if plot is None else _picture_saver(plot, ())
+    simulation = bh.simulate(scenario, n=n, draws=draws, seed=seed)
+    to.printable(simulation)
+    if save is not None:
+        save(simulation.plot())
+
+
+FITTING = (
+    fit,
+    check,
+    explain,
+    steps,
+    plot,
+    report,
+    test,
+    anova,
+    effects,
+    bootstrap,
+    augment,
+    table,
+    compare,
+)
+
+
+def application(first_word: str) -> typer.Typer:
+    """The command line. Only the command in use is built, since that takes time."""
+    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, no_args_is_help=True)
+
+    @app.callback(invoke_without_command=True)
+    def main(
+        version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False,
+    ) -> None:
+        """Fit, check and explain regressions.
+
+        Try: betahat fit "mpg ~ wt" example:mtcars
+        """
+        if version:
+            typer.echo(f"betahat {bh.__version__}")
+
+    commands: list[Callable[..., None]] = [*FITTING, predict, simulate]
+    for command in [each for each in commands if each.__name__ == first_word] or commands:
+        panels = ("Reading", "Running") if command is predict else ()
+        app.command()(command if command is simulate else with_options(*panels)(command))
+    return app

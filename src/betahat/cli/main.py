@@ -18,9 +18,9 @@ def main() -> None:
     warnings.simplefilter("always", BetahatWarning)
     warnings.showwarning = _show_warning
     try:
-        from betahat.cli.commands import app
+        from betahat.cli.commands import application
 
-        app(prog_name="betahat")
+        application(" ".join(sys.argv[1:2]))(prog_name="betahat")
     except BetahatError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)

@@ -1,7 +1,7 @@
 """A learnt design, which turns the rows of any batch into a numeric block."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
@@ -17,7 +17,14 @@ from betahat.formula.syntax import Expr, Name
 from betahat.linalg.arrays import Floats, Indices
 from betahat.linalg.basis import Shifts
 from betahat.linalg.block import Block, Cells
-from betahat.linalg.extended import Extended, exact_sum
+from betahat.linalg.extended import exact_sum
+
+Lift = Callable[[int, Floats, float], Any]
+"""Makes a shifted atom into a number of two parts, `high` and `low`, that can multiply."""
+
+
+def _exactly(_: int, values: Floats, centre: float) -> Any:
+    return exact_sum(values, -centre)
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +76,10 @@ class Design:
         """How many columns a block writes out."""
         return _storage(self.shifting, self.layout)[0]
 
+    def unshifted(self) -> "Design":
+        """The design whose blocks hold the user's own columns."""
+        return replace(self, centres=np.zeros(len(self.centres)))
+
     def noise(self, norms: Floats) -> Floats:
         """The rounding error that the data carries into columns with these norms."""
         kinds = self.specification.kinds
@@ -117,16 +128,17 @@ class Design:
 
     def block(self, frame: Frame, with_response: bool = True, precise: bool = False) -> Block:
         """The shifted columns, then the shifted response. `precise` keeps rounding errors."""
-        return self.assemble(self.atoms(frame, with_response), self.codes(frame), precise)
+        lift = _exactly if precise else None
+        return self.assemble(self.atoms(frame, with_response), self.codes(frame), lift)
 
-    def assemble(self, atoms: Sequence[Any], codes: Sequence[Indices], precise: bool) -> Block:
+    def assemble(self, atoms: Sequence[Any], codes: Sequence[Indices], lift: Lift | None) -> Block:
         """The block for given values of the atoms and codes of the factors."""
         shifting = self.shifting
         width, order = _storage(shifting, self.layout)
         dense = np.empty((width, len(atoms[-1])))
-        low = np.zeros(dense.shape) if precise else None
+        low = None if lift is None else np.zeros(dense.shape)
         centres = self.centres.tolist()
-        monomials = _Monomials(atoms, centres, precise)
+        monomials = _Monomials(atoms, centres, lift)
         parts, row = [], 0
         for piece, factorisation in zip(shifting.pieces, shifting.factorisations, strict=True):
             if not piece.codings and low is None and len(factorisation) == 1:
@@ -180,15 +192,15 @@ def _cells(crossing: Crossing, codes: Sequence[Indices]) -> Indices:
 class _Monomials:
     """Products of powers of atoms, sharing the powers."""
 
-    def __init__(self, atoms: Sequence[Any], centres: Sequence[float], precise: bool) -> None:
-        self.atoms, self.centres, self.precise = atoms, centres, precise
+    def __init__(self, atoms: Sequence[Any], centres: Sequence[float], lift: Lift | None) -> None:
+        self.atoms, self.centres, self.lift = atoms, centres, lift
         self.powers: dict[tuple[int, bool], list[Any]] = {}
 
     def power(self, atom: int, power: int, shifted: bool) -> Any:
         if (atom, shifted) not in self.powers:
             values = np.asarray(self.atoms[atom], dtype=np.float64)
             centre = self.centres[atom] if shifted else 0.0
-            first = exact_sum(values, -centre) if self.precise else values - centre
+            first = values - centre if self.lift is None else self.lift(atom, values, centre)
             self.powers[atom, shifted] = [first]
         known = self.powers[atom, shifted]
         while len(known) < power:
@@ -196,8 +208,8 @@ class _Monomials:
         return known[power - 1]
 
     def product(self, factorisation: Factorisation) -> tuple[Floats | None, Floats | None]:
-        """The values, and their rounding errors if precise. None stands for all ones."""
+        """The values, and their second part if lifted. None stands for all ones."""
         result = None
         for triple in factorisation:
             result = self.power(*triple) if result is None else result * self.power(*triple)
-        return (result.high, result.low) if isinstance(result, Extended) else (result, None)
+        return (result, None) if result is None or self.lift is None else (result.high, result.low)

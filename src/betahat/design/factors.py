@@ -83,6 +83,14 @@ class Factor:
             )
         return self.labels.index(level_label(wanted))
 
+    def coding(self, full: bool) -> Floats:
+        """Each level's row of columns: one for every level, or for all but the reference."""
+        matrix = np.eye(len(self.levels))
+        if full:
+            return matrix
+        matrix[self.reference] = -1 if self.sum_coded else 0
+        return np.delete(matrix, self.reference, axis=1)
+
     @cached_property
     def _enum(self) -> pl.Enum:
         return pl.Enum(self.levels)
@@ -103,7 +111,7 @@ class Factor:
     def _table(self) -> tuple[int, Indices] | None:
         """For whole-number levels in a short range: codes by value, with -1 at either end."""
         levels = self.levels.to_numpy()
-        low, high = float(levels[0]), float(levels[-1])
+        low, high = float(levels.min()), float(levels.max())
         longest = min(_LONGEST_TABLE, 1000 * len(levels))
         if not (high - low < longest and max(-low, high) < 2**52) or (levels % 1).any():
             return None
@@ -138,7 +146,8 @@ class Factor:
             if values.dtype.kind != "f" or (whole == values).all():
                 return table.take(whole - origin, mode="clip")
         levels = self.levels.to_numpy()
-        found = np.minimum(np.searchsorted(levels, values), len(levels) - 1)
+        order = levels.argsort()
+        found = order.take(levels.searchsorted(values, sorter=order), mode="clip")
         return np.where(levels[found] == values, found, -1)
 
     def codes(self, frame: Frame, constants: Constants) -> Indices:

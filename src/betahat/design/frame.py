@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import reduce
@@ -53,6 +53,15 @@ class Needs:
     labels: tuple[str, ...] = ()
     weights: str | None = None
     counts: str | None = None
+    keep: Callable[["Frame"], Mask] | None = None
+    """Picks rows, as cross-validation does."""
+
+    def __or__(self, other: "Needs") -> "Needs":
+        labels = tuple(dict.fromkeys(self.labels + other.labels))
+        weights, counts = self.weights or other.weights, self.counts or other.counts
+        return Needs(
+            {**self.numbers, **other.numbers}, labels, weights, counts, self.keep or other.keep
+        )
 
     @property
     def names(self) -> list[str]:
@@ -121,11 +130,6 @@ class Frame:
         """How many observations each row stands for."""
         return None if self.needs.counts is None else self.floats(self.needs.counts)
 
-    @property
-    def weights(self) -> Floats | None:
-        """Each row's weight in a sum of squares: precision times count."""
-        return times(self.precision, self.counts)
-
     def floats(self, name: str) -> Floats:
         """A column as float64."""
         return np.asarray(self.numbers[name], dtype=np.float64)
@@ -157,10 +161,11 @@ class Frame:
         """An error at the first bad row."""
         return RowError(before, int(self.index[bad.argmax()]), after)
 
-    def tally(self) -> Tally:
-        """Count this batch's rows."""
-        precision, counts = self.precision, self.counts
-        logs = None if precision is None else times(np.log(precision), counts)
+    def tally(self, precision: Floats | None = None) -> Tally:
+        """Count this batch's rows, and sum the logs of their precision weights."""
+        counts = self.counts
+        with np.errstate(divide="ignore"):
+            logs = None if precision is None else times(np.log(precision), counts)
         return Tally(
             self.batch.size,
             self.size,
@@ -275,6 +280,8 @@ def read_frame(batch: Batch, needs: Needs, incomplete: Collection[str] | None = 
         if column is not None and not (positive := _require_weights(frame, option, column)).all():
             zeros = frame.zero_weight + frame.size - int(np.count_nonzero(positive))
             frame = replace(frame.where(positive), zero_weight=zeros)
+    if needs.keep is not None:
+        frame = frame.where(needs.keep(frame))
     if incomplete is None:
         if frame.keep is not None:
             ranges.update((name, _span(values)) for name, values in frame.numbers.items())

@@ -127,13 +127,7 @@ def _crossing(codings: Codings, factors: Sequence[Factor]) -> Crossing:
     width = math.prod(size - (not full) for size, (_, full) in zip(sizes, codings, strict=True))
     numbers = tuple(index for index, _ in codings)
     if width <= _WIDEST_DENSE or any(factors[at].sum_coded and not full for at, full in codings):
-        matrices: list[Any] = []
-        for size, (index, full) in zip(sizes, codings, strict=True):
-            matrix, factor = np.eye(size), factors[index]
-            if not full:
-                matrix = np.delete(matrix, factor.reference, axis=1)
-                matrix[factor.reference] = -1 if factor.sum_coded else 0
-            matrices.append(matrix)
+        matrices: list[Any] = [factors[index].coding(full) for index, full in codings]
         return Crossing(numbers, sizes, width, None, reduce(np.kron, reversed(matrices)))
     has_column = np.ones(sizes[::-1], dtype=bool)
     for axis, (index, full) in enumerate(reversed(codings)):

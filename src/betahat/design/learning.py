@@ -105,13 +105,14 @@ def learn(
     specification: Specification,
     needs: Needs,
     groupings: Sequence[Expr],
+    outcomes: Sequence[Expr],
     most_levels: int,
 ) -> Learnt:
-    """Learn what the formula needs, and the levels of `groupings`, which have no limit."""
+    """Learn what the formula needs, and the levels of binary `outcomes` and of `groupings`."""
     learnt = Learnt()
     waiting: dict[tuple[Expr, bool], Learner[Any]] = {
         **{(call, False): _learn_call(call) for call in specification.learnt},
-        **{(variable, True): learn_levels(variable, None) for variable in groupings},
+        **{(each, True): learn_levels(each, None) for each in (*groupings, *outcomes)},
         **{(each, True): learn_levels(each, most_levels) for each in specification.factors},
     }
     asking: dict[tuple[Expr, bool], Query] = {}

@@ -15,6 +15,17 @@ from betahat.errors import DataError
 from betahat.linalg.arrays import Floats
 
 
+class TooFewValuesError(DataError):
+    """Its arguments are a polynomial, its degree, and the number of distinct values."""
+
+    def __str__(self) -> str:
+        label, degree, distinct = self.args
+        return (
+            f"{label} needs at least {degree + 1} distinct values, but there are only {distinct}. "
+            "Lower the degree."
+        )
+
+
 def _recurrence(nodes: Floats, weights: Floats, size: int) -> tuple[list[float], list[float]]:
     """Lanczos: the centres and scales of the three-term recurrence, as far as they exist."""
     vectors = np.empty((size, len(nodes)))
@@ -69,10 +80,7 @@ def learn_orthogonal(label: str, degree: int) -> Learner[tuple[float, ...]]:
     rule: _Rule = yield Query(partial(_Rule.of, degree + 1))
     centres, scales = _recurrence(rule.nodes, rule.weights, degree + 1)
     if len(scales) < degree:
-        raise DataError(
-            f"{label} needs at least {degree + 1} distinct values, but there are only "
-            f"{len(scales) + 1}. Lower the degree."
-        )
+        raise TooFewValuesError(label, degree, len(scales) + 1)
     return (rule.origin, float(rule.weights.sum()), *centres[:degree], *scales)
 
 

@@ -1,13 +1,13 @@
 """From a formula and a source to a sample that a model can reduce."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
 from betahat.design.design import Design
-from betahat.design.factors import too_many_levels
+from betahat.design.factors import Factor, Level, level_label, too_many_levels
 from betahat.design.frame import Needs, naming_rows, read_frame
 from betahat.design.layout import lay_out
 from betahat.design.learning import Learnt, learn
@@ -19,7 +19,7 @@ from betahat.design.specification import (
     specify,
 )
 from betahat.design.text_levels import not_numeric, vet_levels
-from betahat.errors import DataError, FormulaError
+from betahat.errors import DataError, FormulaError, OptionError, listing
 from betahat.formula.syntax import Name, column
 from betahat.sources.source import Source
 
@@ -29,23 +29,41 @@ _SMALLEST, _LARGEST = 1e-130, 1e130
 _FEWEST_ROWS_FOR_IDENTIFIER = 100
 
 
-def _needs(
-    source: Source,
-    specification: Specification,
-    weights: str | None,
-    counts: str | None,
-    labels: Sequence[str],
-) -> Needs:
-    needs = specification.needs
-    if weights is None and counts is None and not labels:
-        return needs
-    numbers = dict(needs.numbers)
-    for name in (weights, counts):
-        if name is not None:
-            numbers[name] = source.kind(name)
-            if numbers[name] in ("text", "other"):
+@dataclass(frozen=True, slots=True)
+class Roles:
+    """The columns that options name. All of them join the mask for missing values."""
+
+    weights: str | None = None
+    counts: str | None = None
+    order: str | None = None
+    cluster: tuple[str, ...] = ()
+    by: str | None = None
+    folds: str | None = None
+
+    def named(self, source: Source) -> list[str]:
+        """The columns, checked against the data."""
+        pairs = [
+            (option, getattr(self, option)) for option in self.__slots__ if option != "cluster"
+        ]
+        pairs += [("cluster", name) for name in self.cluster]
+        return [require_column(source, option, name) for option, name in pairs if name is not None]
+
+    @property
+    def groupings(self) -> list[str]:
+        """The columns whose levels must be learnt."""
+        return [name for name in (self.by, self.folds) if name is not None]
+
+    def needs(self, source: Source) -> Needs:
+        """How to read the columns."""
+        named = (self.weights, self.counts, self.order)
+        numbers = {name: source.kind(name) for name in named if name is not None}
+        for name, kind in numbers.items():
+            if kind == "text":
                 raise not_numeric(source, name)
-    return Needs(numbers, tuple(dict.fromkeys([*needs.labels, *labels])), weights, counts)
+        for name in self.named(source):
+            if source.kind(name) == "other":
+                raise DataError(f"Column {name!r} holds neither numbers, text nor dates.")
+        return Needs(numbers, (*self.cluster, *self.groupings), self.weights, self.counts)
 
 
 def _with_centres(design: Design, source: Source, needs: Needs) -> Design:
@@ -69,6 +87,10 @@ def _with_centres(design: Design, source: Source, needs: Needs) -> Design:
     return replace(design, centres=values[:, frame.size // 2].copy())
 
 
+class _RowLabelsError(DataError):
+    """The dot took in columns, the only argument, that name rows rather than describe them."""
+
+
 def _row_labels(specification: Specification, learnt: Learnt) -> list[str]:
     """The text columns under `.` that name each row. Elsewhere such a factor is refused."""
     labels = []
@@ -87,67 +109,101 @@ def _row_labels(specification: Specification, learnt: Learnt) -> list[str]:
     return labels
 
 
-def prepare(
-    formula: str,
-    source: Source,
-    *,
-    weights: str | None = None,
-    counts: str | None = None,
-    groupings: Sequence[tuple[str, str]] = (),
-    others: Mapping[str, str | None] | None = None,
-    max_columns: int = MAX_COLUMNS,
-    skipped: Sequence[str] = (),
-) -> Sample:
-    """Learn a design over the usable rows.
-
-    `groupings` pairs options with columns whose levels are learnt, such as clusters. `others`
-    maps options to further columns. All of them join the mask for missing values.
-    """
-    extra = [*groupings, *(pair for pair in (others or {}).items() if pair[1] is not None)]
-    labels = [require_column(source, option, name) for option, name in extra]
-    reserved = [*labels, *skipped]
-    for option, name in (("weights", weights), ("counts", counts)):
-        if name is not None:
-            reserved.append(require_column(source, option, name))
+def bind(formula: str, source: Source, reserved: Sequence[str], binary: bool) -> Specification:
+    """Check a formula against the columns of a source."""
     try:
-        specification = specify(formula, source, reserved, False)
+        return specify(formula, source, reserved, binary)
     except TextAsNumberError as error:
         raise not_numeric(source, error.args[0]) from None
-    if specification.terms.response is None:
-        raise FormulaError('The formula needs a response before the ~, as in "y ~ x".')
 
-    needs = _needs(source, specification, weights, counts, labels)
-    grouped = [column(name) for _, name in groupings]
-    learnt = learn(source, specification, needs, grouped, max_columns)
-    if row_labels := _row_labels(specification, learnt):
-        return prepare(
-            formula,
-            source,
-            weights=weights,
-            counts=counts,
-            groupings=groupings,
-            others=others,
-            max_columns=max_columns,
-            skipped=[*skipped, *row_labels],
+
+def _event(outcome: Factor, event: Level | None) -> Factor:
+    """A binary response's two levels, with the event second."""
+    name, labels = outcome.variable.label, outcome.labels
+    if len(labels) != 2:
+        raise DataError(
+            f"A logistic model needs a response with two values, but {name} has "
+            + (
+                f"only {labels[0]!r} in the rows used."
+                if len(labels) == 1
+                else f"{listing(labels)}. "
+            )
+            + f"Make it two-valued, as in I({outcome.variable.text} == ...) ~ ..."
+            * (len(labels) > 2)
         )
+    if event is None:
+        return outcome
+    spelt = {"1": "True", "0": "False"} if outcome.levels.dtype == pl.Boolean else {}
+    wanted = level_label(event)
+    wanted = spelt.get(wanted, wanted)
+    if wanted not in labels:
+        raise OptionError(f"event={event!r} is not a value of {name}, which has {listing(labels)}.")
+    return outcome if wanted == labels[1] else Factor(outcome.variable, outcome.levels.reverse())
+
+
+def learn_sample(
+    source: Source,
+    specification: Specification,
+    needs: Needs,
+    groupings: Sequence[str] = (),
+    event: Level | None = None,
+    max_columns: int = MAX_COLUMNS,
+) -> Sample:
+    """Learn a design over the rows that are complete in `needs`."""
+    grouped = [column(name) for name in groupings]
+    response = specification.terms.response
+    outcomes = [response] if specification.binary and response else []
+    learnt = learn(source, specification, needs, grouped, outcomes, min(max_columns, MAX_COLUMNS))
+    if labels := _row_labels(specification, learnt):
+        raise _RowLabelsError(labels)
     factors = tuple(learnt.factors[variable] for variable in specification.factors)
     warnings = [
         warning
-        for factor in factors
+        for factor in (*factors, *(learnt.factors[each] for each in (*outcomes, *grouped)))
         if factor.variable not in learnt.declared and factor.levels.dtype == pl.String
         for warning in vet_levels(source, factor)
     ]
     layout = lay_out(specification, tuple(factor.values for factor in factors), max_columns)
     design = Design(
-        specification, learnt.constants, factors, layout, np.zeros(len(layout.atoms) + 1)
+        specification,
+        learnt.constants,
+        factors,
+        layout,
+        np.zeros(len(layout.atoms) + 1),
+        _event(learnt.factors[outcomes[0]], event) if outcomes else None,
     )
-    notes = [f"The dot leaves out {name!r}, which labels the rows." for name in skipped]
     return Sample(
         source,
         _with_centres(design, source, needs),
         needs,
         {variable.name: learnt.factors[variable] for variable in grouped},
-        notes=tuple(notes),
         warnings=tuple(warnings),
         tally=learnt.tally,
     )
+
+
+def prepare(
+    formula: str,
+    source: Source,
+    roles: Roles,
+    *,
+    binary: bool = False,
+    event: Level | None = None,
+    also: Needs | None = None,
+    max_columns: int = MAX_COLUMNS,
+) -> Sample:
+    """Learn a formula's design over the usable rows, which must be complete in `also` too."""
+    reserved, skipped = roles.named(source), list[str]()
+    while True:
+        specification = bind(formula, source, reserved + skipped, binary)
+        if specification.terms.response is None:
+            raise FormulaError('The formula needs a response before the ~, as in "y ~ x".')
+        needs = specification.needs | roles.needs(source) if reserved else specification.needs
+        needs = needs if also is None else needs | also
+        try:
+            sample = learn_sample(source, specification, needs, roles.groupings, event, max_columns)
+        except _RowLabelsError as found:
+            skipped += found.args[0]
+            continue
+        notes = tuple(f"The dot leaves out {name!r}, which labels the rows." for name in skipped)
+        return replace(sample, notes=notes) if notes else sample

@@ -13,7 +13,7 @@ from betahat.design.learning import require_rows
 from betahat.errors import DataError
 from betahat.linalg.arrays import Floats, Indices
 from betahat.linalg.basis import Basis
-from betahat.linalg.block import Block
+from betahat.linalg.block import Block, times
 from betahat.sources.batch import Batch
 from betahat.sources.source import Source, add
 
@@ -31,6 +31,7 @@ class Rows:
     """One batch of a sample: the design's columns and the response, with their weights."""
 
     xy: Block
+    precision: Floats | None
     weights: Floats | None
     """Precision times count."""
     frame: Frame
@@ -60,11 +61,11 @@ class _Signature:
     tolerances: Floats
 
     @staticmethod
-    def of(gram: Floats, intercept: bool) -> "_Signature":
-        norms = np.sqrt(gram.diagonal())
+    def of(first: Floats, last: Floats, squares: Floats, intercept: bool) -> "_Signature":
+        norms = np.sqrt(squares)
         # Without the lift, rows whose shifted response is zero would not count.
         lift = 0.618 * float(norms[-1] / norms[0]) if intercept else 0.0
-        return _Signature(lift, gram[-1] + lift * gram[0], 1e-11 * norms[-1] * norms)
+        return _Signature(lift, last + lift * first, 1e-11 * norms[-1] * norms)
 
     def measure(self, block: Block, weights: Floats | None) -> Floats:
         probe = block.dense[-1] + self.lift
@@ -95,6 +96,8 @@ class Sample:
     basis: Basis | None = None
     reweight: Callable[[Frame], Floats] | None = None
     """Computes further precision weights, such as those of a variance model."""
+    respond: Callable[[Frame], Floats] | None = None
+    """Computes a response in place of the formula's, such as a function of residuals."""
 
     @property
     def counted(self) -> Tally:
@@ -102,23 +105,36 @@ class Sample:
         assert self.tally is not None
         return self.tally
 
-    def _rows(self, batch: Batch, precise: bool = False) -> Rows:
+    @property
+    def weighted(self) -> bool:
+        """Whether rows have precision weights."""
+        return self.needs.weights is not None or self.reweight is not None
+
+    def restricted(self, subset: Needs | None) -> "Sample":
+        """The same design on only the rows that `subset` keeps, ready to be fitted afresh."""
+        return self if subset is None else replace(self, needs=self.needs | subset, tally=None)
+
+    def rows_of(self, batch: Batch, precise: bool = False) -> Rows:
+        """The usable rows of a batch, before any change of basis."""
         incomplete = None if self.tally is None else self.tally.missing
         frame = read_frame(batch, self.needs, incomplete)
-        weights = frame.weights
+        precision = frame.precision
         if self.reweight is not None:
-            weights = self.reweight(frame) * (1.0 if weights is None else weights)
+            precision = times(precision, self.reweight(frame))
         with np.errstate(over="ignore", invalid="ignore"):
-            return Rows(self.design.block(frame, precise=precise), weights, frame)
+            block = self.design.block(frame, self.respond is None, precise)
+        if self.respond is not None:
+            block.dense[-1] += self.respond(frame)
+        return Rows(block, precision, times(precision, frame.counts), frame)
 
     def survey(self, kernel: Callable[[Rows], T], extra_width: int = 0) -> tuple[T, "Sample"]:
         """The first pass: sum `kernel` over the rows, and count them."""
         detached = self._detached()
 
         def work(batch: Batch) -> tuple[T, Tally]:
-            rows = detached._rows(batch)
+            rows = detached.rows_of(batch)
             with np.errstate(over="ignore", invalid="ignore"):
-                return kernel(rows), rows.frame.tally()
+                return kernel(rows), rows.frame.tally(rows.precision)
 
         size = batch_rows(self.design, extra_width)
         with naming_rows(self.source):
@@ -136,11 +152,15 @@ class Sample:
 
     def sealed(self, gram: Floats) -> "Sample":
         """Remember the data by its Gram matrix, so that later passes notice a change."""
-        finite = np.isfinite(gram.diagonal())
+        return self.sealed_by(gram[0], gram[-1], gram.diagonal())
+
+    def sealed_by(self, first: Floats, last: Floats, squares: Floats) -> "Sample":
+        """`sealed`, from only the first row, last row and diagonal of the Gram matrix."""
+        finite = np.isfinite(squares)
         if not finite.all():
             name = (*self.design.names, "The response")[int(finite.argmin())]
             raise DataError(f"{name} is too large to square in float64. Change its units.")
-        return replace(self, signature=_Signature.of(gram, self.design.intercept))
+        return replace(self, signature=_Signature.of(first, last, squares, self.design.intercept))
 
     def _detached(self) -> "Sample":
         """Without the source, so that work sent to other machines carries no data."""
@@ -150,11 +170,11 @@ class Sample:
         sample = self._detached()
 
         def work(batch: Batch) -> tuple[T, tuple[int, Floats | None]]:
-            rows = sample._rows(batch, precise)
+            rows = sample.rows_of(batch, precise)
             signature = sample.signature
             seen = None if signature is None else signature.measure(rows.xy, rows.weights)
             if sample.basis is not None:
-                rows = Rows(sample.basis.apply(rows.xy), rows.weights, rows.frame)
+                rows = Rows(sample.basis.apply(rows.xy), rows.precision, rows.weights, rows.frame)
             return kernel(rows), (rows.frame.size, seen)
 
         return work

@@ -67,3 +67,9 @@ def spline_columns(values: Floats, knots: tuple[float, ...]) -> list[Floats]:
     if len(beyond):
         columns[beyond] += (shifted - inside)[beyond, None] * basis(inside[beyond], nu=1)
     return list(columns.T)
+
+
+def spline_slopes(values: Floats, knots: tuple[float, ...]) -> list[Floats]:
+    """The first derivatives of the basis."""
+    inside = np.clip(values - knots[0], 0, knots[-1] - knots[0])
+    return list(_natural_basis(knots)(inside, nu=1).T)

@@ -16,7 +16,7 @@ def frame_of(columns: Mapping[str, Any]) -> pl.DataFrame:
 
 
 def _series(name: str, values: Any) -> pl.Series:
-    if isinstance(values, list) and values and isinstance(values[0], float):
+    if isinstance(values, list) and values and isinstance(values[0], float | np.number):
         values = np.array(values)
     return pl.Series(name, values, nan_to_null=True)
 

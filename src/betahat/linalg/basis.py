@@ -29,6 +29,15 @@ class Shifts:
         result[self.rows] += self.entries.high @ coefficients
         return result
 
+    def pull(self, products: Floats) -> Floats:
+        """T' times a matrix, which turns products with X into products with Z."""
+        return products + self.entries.high.T @ products[self.rows]
+
+    def inverse(self) -> "Shifts":
+        """The matrix that turns coefficients on X into those on Z."""
+        among = np.eye(len(self.rows)) + self.entries.high[:, self.rows]
+        return Shifts(self.rows, Extended.of(-np.linalg.solve(among, self.entries.high)))
+
     def undo_extended(self, coefficients: Floats, sizes: Floats) -> Floats:
         """`undo` without cancellation error. `sizes` are the norms of Z's columns."""
         exact = Extended.of(coefficients)

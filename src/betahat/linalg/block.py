@@ -6,7 +6,7 @@ make the threads of a reduction take turns.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import overload
 
 import numpy as np
 
@@ -14,6 +14,10 @@ from betahat.linalg.arrays import Floats, Indices
 from betahat.linalg.extended import Extended, product
 
 
+@overload
+def times(first: Floats, second: Floats | None) -> Floats: ...
+@overload
+def times(first: Floats | None, second: Floats | None) -> Floats | None: ...
 def times(first: Floats | None, second: Floats | None) -> Floats | None:
     """The elementwise product, where None stands for all ones."""
     if first is None or second is None:
@@ -120,7 +124,7 @@ class Block:
         """Drop the last column, which must be the last dense one."""
         return Block(self.dense[:-1], self.cells, None if self.order is None else self.order[:-1])
 
-    def take(self, rows: Any) -> "Block":
+    def take(self, rows: slice | Indices) -> "Block":
         """The block of some of the rows."""
         cells = tuple(
             replace(
@@ -130,7 +134,8 @@ class Block:
             )
             for part in self.cells
         )
-        return Block(self.dense[:, rows], cells, self.order)
+        dense = self.dense[:, rows] if isinstance(rows, slice) else self.dense.take(rows, axis=1)
+        return Block(dense, cells, self.order)
 
     def rearranged(self, extra: Floats, columns: Indices) -> "Block":
         """Pick `columns` from X followed by the dense columns `extra`."""

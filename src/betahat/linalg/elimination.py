@@ -38,3 +38,8 @@ def eliminate(gram: Floats, floors: Floats) -> tuple[Floats, Floats]:
     weights[:half, half:] = first @ -(slopes @ second)
     weights[half:, half:] = second
     return weights, np.concatenate([first_pivots, second_pivots])
+
+
+def upper_root(inverse_gram: Floats) -> Floats:
+    """The upper-triangular W with WW' = the matrix, which orthonormalises columns in order."""
+    return np.linalg.cholesky(inverse_gram[::-1, ::-1])[::-1, ::-1].astype(np.float64)

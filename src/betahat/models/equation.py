@@ -6,11 +6,13 @@ import numpy as np
 
 from betahat.design.design import Design
 from betahat.design.frame import Frame
+from betahat.design.sample import Rows
 from betahat.errors import listing
 from betahat.linalg.arrays import Floats, Indices
 from betahat.linalg.basis import Basis
 from betahat.linalg.block import Block
 from betahat.linalg.least_squares import Solution
+from betahat.models.families import Family, family_of, predictor
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,20 @@ class Equation:
         values = x.times(self.coef) + self.design.response_shift
         offset = self.design.offset(frame)
         return values if offset is None else values + offset
+
+    @property
+    def family(self) -> Family:
+        """How the response depends on the linear predictor."""
+        return family_of(self.design)
+
+    def linear(self, rows: Rows) -> Floats:
+        """The linear predictor on the scale of `rows.y`."""
+        return predictor(self.design, rows, self.coef)
+
+    def residuals(self, rows: Rows) -> tuple[Floats, Floats | None]:
+        """Response less mean, and the slope of the mean in the predictor (None for 1)."""
+        means, slopes = self.family.mean_and_slope(self.linear(rows))
+        return rows.y - means, slopes
 
     def alias_warnings(self) -> list[str]:
         """Name each aliased column and what it depends on."""

@@ -2,11 +2,12 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from betahat.design.frame import Tally
-from betahat.design.sample import Rows, Sample
+from betahat.design.sample import Sample
 from betahat.errors import FitError
 from betahat.linalg.arrays import Floats
 from betahat.linalg.basis import mixed_moments
@@ -51,20 +52,20 @@ class LinearEstimate:
         return float(explained @ explained)
 
     @property
-    def log_lik(self) -> float:
-        """The Gaussian log-likelihood at the maximum."""
-        return gaussian_log_lik(self.rss, self.tally.nobs, self.tally.log_weights)
+    def test_df(self) -> float:
+        """The degrees of freedom of tests and intervals."""
+        return self.df_residual
 
-    def working(self, rows: Rows, x_times_coef: Floats) -> tuple[Floats, Floats | None]:
-        """Each row's residual and, if not 1, the curvature of its log-likelihood."""
-        return rows.y - x_times_coef, None
+    @property
+    def deviance(self) -> float:
+        """What the fit minimises."""
+        return self.rss
 
 
-def gaussian_log_lik(rss: float, nobs: int, log_weights: float) -> float:
+def gaussian_log_lik(rss: Any, nobs: Any, log_weights: Any) -> Any:
     """The maximised log-likelihood of a weighted linear model. Infinite for a perfect fit."""
-    if not rss > 0:
-        return math.inf
-    return (log_weights - nobs * (math.log(2 * math.pi * rss / nobs) + 1)) / 2
+    with np.errstate(divide="ignore"):
+        return (log_weights - nobs * (np.log(2 * math.pi * rss / nobs) + 1)) / 2
 
 
 def least_squares(sample: Sample) -> tuple[Solution, Sample]:

@@ -59,6 +59,11 @@ def share(value: float | None, digits: int = 4) -> str:
     return number(value, digits)
 
 
+def probability(value: float | None) -> str:
+    """A probability, which is never shown as certain."""
+    return ">0.9999" if value is not None and value > 0.9999 else share(value, 3)
+
+
 def stars(value: float | None) -> str:
     """Significance marks by `STAR_RULE`."""
     return "" if value is None else "*" * sum(value < bound for bound in (0.001, 0.01, 0.05))

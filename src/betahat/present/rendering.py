@@ -32,7 +32,7 @@ def _width(text: str) -> int:
 
 
 def _on_decimal_point(cells: Sequence[str]) -> list[str]:
-    heads = [re.match(r"[<(]?-?[\d,]+|.*", cell) for cell in cells]
+    heads = [re.match(r"[<>(]?-?[\d,]+|.*", cell) for cell in cells]
     tails = [len(cell) - head.end() if head else 0 for cell, head in zip(cells, heads, strict=True)]
     longest = max(tails, default=0)
     return [cell + " " * (longest - tail) for cell, tail in zip(cells, tails, strict=True)]

@@ -1,0 +1,30 @@
+"""`Check`: whether a fit's assumptions hold."""
+
+import polars as pl
+
+from betahat.api.printable import Printable
+from betahat.diagnostics.checks import run_checks
+from betahat.diagnostics.collinearity import vif_table
+from betahat.inference.result import Result
+from betahat.present.calls import Calls
+from betahat.present.checks import check_document, check_frame
+from betahat.present.document import Document
+
+
+class Check(Printable):
+    """The checks of one fit. Print it for verdicts, consequences and remedies."""
+
+    def __init__(self, result: Result, shell: tuple[str, ...] | None = None) -> None:
+        self._findings, self._calls = run_checks(result), Calls(result, shell)
+        self._inputs = tuple(result.rows("Checking").source.paths)
+
+    def _document(self) -> Document:
+        return check_document(self._findings, self._calls)
+
+    def tidy(self) -> pl.DataFrame:
+        """One row a test. The verdict is 'pass', 'warning', 'fail', 'untestable' or 'skipped'."""
+        return check_frame(self._findings, self._calls)
+
+    def vif(self) -> pl.DataFrame:
+        """Each term's generalised variance inflation factor."""
+        return vif_table(self._calls.result)

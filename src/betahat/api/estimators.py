@@ -1,0 +1,277 @@
+"""Thin scikit-learn estimators. Each keeps the whole betahat fit as `fit_`."""
+
+import warnings
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.model_selection import check_cv
+from sklearn.utils.multiclass import check_classification_targets, type_of_target
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from betahat.api import models
+from betahat.api.fit import Fit
+from betahat.errors import BetahatError, BetahatWarning
+from betahat.formula.syntax import quote
+from betahat.linalg.arrays import Floats
+from betahat.models.families import BINOMIAL
+from betahat.models.separation import SeparationError
+
+
+class _RefusedError(BetahatError, ValueError):
+    """Bad input, as the type that scikit-learn expects."""
+
+
+def _weights(sample_weight: Any, rows: int) -> Floats | None:
+    if sample_weight is None:
+        return None
+    values = np.asarray(sample_weight, dtype=np.float64)
+    values = values if values.ndim else np.full(rows, values)
+    if values.shape != (rows,) or not np.isfinite(values).all():
+        raise _RefusedError("sample_weight must hold one finite number for each row.")
+    if not values.any():
+        raise _RefusedError("sample_weight must contain at least one non-zero weight.")
+    return values
+
+
+def _fold_column(cv: Any, x: Floats, y: Any) -> Floats:
+    """Each row's fold under a scikit-learn splitter."""
+    folds, uses = np.zeros(len(y)), np.zeros(len(y))
+    for fold, (training, held_out) in enumerate(check_cv(cv).split(x, y)):
+        folds[held_out] = fold
+        uses[held_out] += 1 if len(training) + len(held_out) == len(y) else 2
+    if (uses != 1).any():
+        raise _RefusedError("cv must hold out each row once, and train on all the other rows.")
+    return folds
+
+
+class _Linear(BaseEstimator):  # type: ignore[misc]
+    fit_intercept: bool
+
+    def _estimate(self, formula: str, data: dict[str, Any], **options: Any) -> Fit:
+        raise NotImplementedError
+
+    def _columns(self, x: Floats) -> dict[str, Any]:
+        names = getattr(self, "feature_names_in_", [f"x{at}" for at in range(x.shape[1])])
+        return dict(zip(names, x.T, strict=True))
+
+    def _fit_columns(self, x: Floats, y: Any, weights: Floats | None) -> None:
+        data, options = self._columns(x), self.get_params(deep=False)
+
+        def added(name: str, values: Any) -> str:
+            while name in data:
+                name += "_"
+            data[name] = values
+            return name
+
+        formula = (
+            f"{quote(added('y', y))} ~ {'' if options.pop('fit_intercept', True) else '0 + '}."
+        )
+        if weights is not None:
+            options["weights"] = added("weight", weights)
+        if "cv" in options:
+            cv = options.pop("cv")
+            options["folds"] = cv if isinstance(cv, int) else added("fold", _fold_column(cv, x, y))
+        try:
+            self.fit_ = self._estimate(formula, data, **options)
+        except BetahatError as error:
+            raise _RefusedError(f"{error} (n_samples={len(y)})") from error
+        coefficients = np.nan_to_num(list(self.fit_.coef.values()))
+        self.intercept_ = float(coefficients[0]) if self.fit_intercept else 0.0
+        self.coef_ = coefficients[int(self.fit_intercept) :]
+
+    def _checked(self, x: Any) -> Floats:
+        check_is_fitted(self)
+        checked: Floats = validate_data(self, x, reset=False, dtype=[np.float64, np.float32])
+        return checked
+
+    def _linear(self, x: Any) -> Floats:
+        values: Floats = self._checked(x) @ self.coef_.ravel() + np.ravel(self.intercept_)[0]
+        return values
+
+
+class _Regressor(RegressorMixin, _Linear):  # type: ignore[misc]
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:  # noqa: N803
+        """Fit to the rows of X."""
+        x, y = validate_data(self, X, y, y_numeric=True, dtype=[np.float64, np.float32])
+        self._fit_columns(x, y, _weights(sample_weight, len(y)))
+        return self
+
+    def predict(self, X: Any) -> Floats:  # noqa: N803
+        """The mean response of each row."""
+        return self._linear(X)
+
+
+class LinearRegression(_Regressor):
+    """Least squares, as `betahat.ols`. An aliased column gets a coefficient of zero."""
+
+    def __init__(self, *, fit_intercept: bool = True, vcov: str | None = None) -> None:
+        self.fit_intercept, self.vcov = fit_intercept, vcov
+
+    def _estimate(self, formula: str, data: dict[str, Any], **options: Any) -> Fit:
+        fit: Fit = models.ols(formula, data, **options)
+        return fit
+
+
+class _Tuned(_Linear):
+    def __init__(
+        self,
+        penalty: float | None = None,
+        *,
+        fit_intercept: bool = True,
+        standardize: bool = True,
+        cv: Any = 10,
+        rule: str = "min",
+        seed: int = 0,
+    ) -> None:
+        self.penalty, self.fit_intercept, self.standardize = penalty, fit_intercept, standardize
+        self.cv, self.rule, self.seed = cv, rule, seed
+
+    @property
+    def penalty_(self) -> float:
+        """The penalty used, whether given or cross-validated."""
+        return float(self.fit_.glance()["penalty"][0])
+
+
+class _Mixed(_Tuned):
+    def __init__(
+        self,
+        penalty: float | None = None,
+        *,
+        l1_ratio: float = 0.5,
+        fit_intercept: bool = True,
+        standardize: bool = True,
+        cv: Any = 10,
+        rule: str = "min",
+        seed: int = 0,
+    ) -> None:
+        super().__init__(
+            penalty,
+            fit_intercept=fit_intercept,
+            standardize=standardize,
+            cv=cv,
+            rule=rule,
+            seed=seed,
+        )
+        self.l1_ratio = l1_ratio
+
+
+class Ridge(_Regressor, _Tuned):
+    """`betahat.ridge`. Without `penalty`, it is cross-validated."""
+
+    def _estimate(self, formula: str, data: dict[str, Any], **options: Any) -> Fit:
+        return models.ridge(formula, data, **options)
+
+
+class Lasso(_Regressor, _Tuned):
+    """`betahat.lasso`. Without `penalty`, it is cross-validated."""
+
+    def _estimate(self, formula: str, data: dict[str, Any], **options: Any) -> Fit:
+        return models.lasso(formula, data, **options)
+
+
+class ElasticNet(_Regressor, _Mixed):
+    """`betahat.elastic_net`. Without `penalty`, it is cross-validated."""
+
+    def _estimate(self, formula: str, data: dict[str, Any], **options: Any) -> Fit:
+        return models.elastic_net(formula, data, **options)
+
+
+class BayesianLinearRegression(_Regressor):
+    """`betahat.bayes`, which predicts with the posterior mean."""
+
+    def __init__(self, *, prior: Any = None, fit_intercept: bool = True) -> None:
+        self.prior, self.fit_intercept = prior, fit_intercept
+
+    def _estimate(self, formula: str, data: dict[str, Any], **options: Any) -> Fit:
+        # In scikit-learn, a whole-number weight stands for that many copies of the row.
+        if "weights" in options and not (data[options["weights"]] % 1).any():
+            options["counts"] = options.pop("weights")
+        return models.bayes(formula, data, **options)
+
+
+class PolynomialRegression(_Regressor):
+    """`betahat.polynomial` in the first column. `coef_` has its powers first."""
+
+    fit_intercept = True
+
+    def __init__(
+        self, degree: int | None = None, *, cv: Any = 10, rule: str = "1se", seed: int = 0
+    ) -> None:
+        self.degree, self.cv, self.rule, self.seed = degree, cv, rule, seed
+
+    def _estimate(self, formula: str, data: dict[str, Any], **options: Any) -> Fit:
+        return models.polynomial(formula, data, **options)
+
+    def predict(self, X: Any) -> Floats:  # noqa: N803
+        """The mean response of each row."""
+        columns = self._columns(self._checked(X))
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Extrapolation", BetahatWarning)
+            return self.fit_.predict(columns)["prediction"].to_numpy(writable=True)
+
+
+class _Classifier(ClassifierMixin, _Linear):  # type: ignore[misc]
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:  # noqa: N803
+        """Fit to the rows of X. The second of `classes_` is the event."""
+        x, y = validate_data(self, X, y, dtype=[np.float64, np.float32])
+        check_classification_targets(y)
+        if type_of_target(y, input_name="y", raise_unknown=True) != "binary":
+            raise _RefusedError("Only binary classification is supported: y has over two classes.")
+        self.classes_ = np.unique(y)
+        weights = _weights(sample_weight, len(y))
+        if len(self.classes_ if weights is None else np.unique(y[weights != 0])) == 1:
+            raise _RefusedError("y has only one class, and two are needed.")
+        self._fit_columns(x, (y == self.classes_[-1]).astype(np.int64), weights)
+        self.coef_, self.intercept_ = self.coef_[None], np.array([self.intercept_])  # type: ignore[assignment]
+        return self
+
+    def decision_function(self, X: Any) -> Floats:  # noqa: N803
+        """The log-odds of the second class."""
+        return self._linear(X)
+
+    def predict_proba(self, X: Any) -> Floats:  # noqa: N803
+        """The probability of each class."""
+        return BINOMIAL.mean_and_slope(self._linear(X)[:, None] * [-1, 1])[0]
+
+    def predict(self, X: Any) -> Any:  # noqa: N803
+        """The more probable class."""
+        second = self._linear(X) > 0
+        return self.classes_[second.astype(np.intp)]
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags
+
+
+class LogisticRegression(_Classifier):
+    """Unpenalised `betahat.logit`.
+
+    A search cannot stop for one separated fold, so with `firth="auto"` separation gives a warning
+    and Firth's fit. Pass True or False to decide.
+    """
+
+    def __init__(
+        self, *, fit_intercept: bool = True, firth: bool | str = "auto", vcov: str | None = None
+    ) -> None:
+        self.fit_intercept, self.firth, self.vcov = fit_intercept, firth, vcov
+
+    def _estimate(self, formula: str, data: dict[str, Any], **options: Any) -> Fit:
+        options["firth"] = self.firth != "auto" and bool(self.firth)
+        try:
+            return models.logit(formula, data, **options)
+        except SeparationError:
+            if self.firth != "auto":
+                raise
+        message = "The classes are separated, so Firth's penalty was used."
+        warnings.warn(message, BetahatWarning, stacklevel=4)
+        options["firth"] = True
+        return models.logit(formula, data, **options)
+
+
+class PenalizedLogisticRegression(_Classifier, _Mixed):
+    """Binomial `betahat.elastic_net`: `l1_ratio` 0 is ridge, and 1 is the lasso."""
+
+    def _estimate(self, formula: str, data: dict[str, Any], **options: Any) -> Fit:
+        return models.elastic_net(formula, data, family="binomial", **options)

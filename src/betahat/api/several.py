@@ -1,0 +1,109 @@
+"""Functions of several fits."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from betahat.api.fit import Fit
+from betahat.api.grouped import GroupedFit
+from betahat.api.options import strict
+from betahat.api.printable import Printable
+from betahat.errors import OptionError
+from betahat.inference import comparison, posterior
+from betahat.inference.nested import nested_anova
+from betahat.inference.result import Result
+from betahat.inference.tables import one_row
+from betahat.present import naming
+from betahat.present.document import Document
+from betahat.present.frames import comparison_document
+from betahat.present.side_by_side import SideBySide
+
+Fits = Fit | Sequence[Fit | GroupedFit] | Mapping[str, Fit]
+
+
+def _results(fits: Any, fewest: int, function: str) -> list[Result]:
+    items = fits.values() if isinstance(fits, Mapping) else fits
+    items = list(items) if isinstance(items, Iterable) else [items]
+    if len(items) < fewest or not all(isinstance(item, Fit) for item in items):
+        raise OptionError(
+            f"{function}() takes {'one' if fewest == 1 else 'two'} or more fits, made without by=."
+        )
+    return [item._result for item in items]
+
+
+def _named(fits: Fits, results: list[Result], defaults: list[str]) -> dict[str, Result]:
+    names = [*map(str, fits)] if isinstance(fits, Mapping) else defaults
+    if len(set(names)) < len(names):
+        names = [f"({place}) {name}" for place, name in enumerate(names, 1)]
+    return dict(zip(names, results, strict=True))
+
+
+def _inputs(results: Sequence[Result]) -> tuple[Path, ...]:
+    return tuple(path for each in results if each.sample for path in each.sample.source.paths)
+
+
+class ModelTable(Printable):
+    """Fits side by side."""
+
+    def __init__(self, named: Mapping[str, Result], digits: int) -> None:
+        self._table, self._inputs = SideBySide(named, digits), _inputs([*named.values()])
+
+    def _document(self) -> Document:
+        return self._table.document()
+
+    def tidy(self) -> pl.DataFrame:
+        """A row for each term and measure, and numeric columns for each fit."""
+        return self._table.frame()
+
+
+class Comparison(Printable):
+    """Fits ranked by their error on held-out rows."""
+
+    def __init__(self, named: Mapping[str, Result], folds: int | str, seed: int) -> None:
+        self._comparison = comparison.compare(named, folds, seed)
+        self._inputs = _inputs([*named.values()])
+
+    def _document(self) -> Document:
+        return comparison_document(self._comparison)
+
+    def tidy(self) -> pl.DataFrame:
+        """A row for each fit, best first, with its paired difference from the best."""
+        return self._comparison.table
+
+
+@strict
+def table(fits: Fits, *, digits: int = 3) -> ModelTable:
+    """Fits side by side: a list, or a mapping from column titles to fits.
+
+    Print it, or use `to_markdown()`, `to_html()`, `to_latex()`, `to_csv()` or `save(path)`.
+    """
+    results = _results(fits, 1, "table")
+    return ModelTable(_named(fits, results, [f"({at + 1})" for at in range(len(results))]), digits)
+
+
+@strict
+def compare(fits: Fits, *, folds: int | str = 10, seed: int = 0) -> Comparison:
+    """Rank fits of one response by cross-validation on shared `folds`, a count or a column.
+
+    Each is refitted without each fold, and its penalty or degree is tuned again there.
+    """
+    results = _results(fits, 2, "compare")
+    names = [f"{result.model}: {naming.shortened(result.formula, 40)}" for result in results]
+    return Comparison(_named(fits, results, names), folds, seed)
+
+
+def anova(*fits: Fit) -> pl.DataFrame:
+    """Test nested fits against each other, with one row for each step up in size.
+
+    Linear fits get F tests and logistic fits likelihood-ratio tests; if the largest has robust
+    errors, Wald tests with those.
+    """
+    listed = fits[0] if len(fits) == 1 and not isinstance(fits[0], Fit) else fits
+    return nested_anova(_results(listed, 2, "anova"))
+
+
+def bayes_factor(first: Fit, second: Fit) -> pl.DataFrame:
+    """One row: how many times better the first Bayesian fit predicted the data than the second."""
+    return one_row(posterior.bayes_factor(*_results([first, second], 2, "bayes_factor")))

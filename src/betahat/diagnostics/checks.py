@@ -1,0 +1,57 @@
+"""Every check that suits a fit."""
+
+import numpy as np
+
+from betahat.diagnostics.calibration import calibration
+from betahat.diagnostics.collinearity import collinearity
+from betahat.diagnostics.findings import Finding, Verdict
+from betahat.diagnostics.independence import serial_tests
+from betahat.diagnostics.influence import outliers_and_influence
+from betahat.diagnostics.linearity import reset
+from betahat.diagnostics.normality import normality_tests
+from betahat.diagnostics.variance import breusch_pagan_and_white
+from betahat.inference.result import Result
+from betahat.models.bayesian import BayesEstimate
+from betahat.models.linear import LinearEstimate
+from betahat.models.penalised import PenalisedEstimate
+from betahat.sources.threads import blas_for
+
+_SURPRISING = 3.0
+
+
+def _prior_conflict(result: Result, estimate: BayesEstimate) -> Finding:
+    sizes = np.abs(estimate.surprises)
+    terms = [result.design.names[at] for at in result.equation.kept[sizes > _SURPRISING]]
+    verdict: Verdict = "warning" if terms else "pass"
+    return Finding("prior", "prior_conflict", verdict, float(sizes.max()), details={"terms": terms})
+
+
+def _tuning(result: Result) -> Finding:
+    curve = result.validation
+    assert curve is not None
+    at_end = curve.best == len(curve.candidates) - 1
+    # A curve that has gone flat at its end has nothing more to give.
+    falling = curve.errors[-min(5, len(curve.errors))] - curve.errors[-1] > 0.01 * curve.errors[-1]
+    verdict: Verdict = "warning" if at_end and falling else "pass"
+    return Finding("tuning", "search_range", verdict, float(curve.candidates[curve.best]))
+
+
+def run_checks(result: Result) -> list[Finding]:
+    """The findings, in the order in which they matter."""
+    sample, estimate = result.rows("Checking the assumptions"), result.estimate
+    untestable = Finding("exogeneity", None, "untestable")
+    explained = estimate.model_ss if isinstance(estimate, LinearEstimate) else 0.0
+    if estimate.deviance <= 1e-28 * explained:
+        return [Finding("residuals", None, "skipped"), collinearity(result), untestable]
+    with blas_for(result.equation.rank + 32, sample.source.threads):
+        findings = [reset(result, sample)]
+        findings += (calibration if result.binary else breusch_pagan_and_white)(result, sample)
+        findings += serial_tests(result, sample)
+        findings += [] if result.binary else normality_tests(result, sample)
+        if not isinstance(estimate, PenalisedEstimate):
+            findings += [collinearity(result), *outliers_and_influence(result, sample)]
+    if isinstance(estimate, BayesEstimate) and estimate.prior is not None:
+        findings.append(_prior_conflict(result, estimate))
+    if result.validation is not None:
+        findings.append(_tuning(result))
+    return [*findings, untestable]

@@ -1,0 +1,151 @@
+"""Leverage, standardised residuals and Cook's distance, as R defines them for `lm` and `glm`."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import polars as pl
+
+from betahat.design.sample import Rows, Sample
+from betahat.diagnostics.findings import Finding, Verdict
+from betahat.inference.distributions import t_two_sided
+from betahat.inference.result import Result
+from betahat.inference.sandwich import FULL_LEVERAGE
+from betahat.inference.tables import frame_of
+from betahat.linalg.arrays import Floats, Indices
+from betahat.models.estimate import Estimate
+from betahat.models.penalised import PenalisedEstimate
+from betahat.sources.batch import Batch, as_series
+from betahat.sources.source import Source
+
+INFLUENTIAL = 0.5
+# An outlier matters once it holds this share of the residual sum of squares.
+_OUTLIER_SHARE = 0.005
+_MOST_NAMED = 10
+
+
+def row_measures(estimate: Estimate, rows: Rows) -> dict[str, Floats]:
+    """The measures of each row; with counts, of one of its observations."""
+    equation = estimate.equation
+    deviances, residuals, slopes = equation.family.assess(rows.y, equation.linear(rows))
+    precision = 1.0 if rows.precision is None else rows.precision
+    measures = {
+        "fitted": equation.family.mean_and_slope(equation.link(rows.x, rows.frame))[0],
+        "residual": residuals,
+    }
+    if isinstance(estimate, PenalisedEstimate):
+        leverages, dispersion = np.full(len(residuals), np.nan), math.nan
+    else:
+        curvature = precision if slopes is None else precision * slopes
+        leverages, dispersion = (
+            rows.x.quadratic(estimate.bread) * curvature,
+            estimate.dispersion or math.nan,
+        )
+    with np.errstate(divide="ignore", invalid="ignore"):
+        spare = np.where(leverages < FULL_LEVERAGE, 1 - leverages, np.nan)
+        scaled = np.copysign(np.sqrt(deviances * precision), residuals)
+        standard = scaled / np.sqrt(dispersion * spare)
+        if slopes is not None:
+            pearson = residuals * np.sqrt(precision / slopes / spare)
+            student = np.copysign(np.sqrt(scaled**2 + leverages * pearson**2), residuals)
+        else:
+            df = estimate.tally.nobs - equation.rank
+            pearson = standard
+            student = standard * np.sqrt((df - 1) / np.maximum(df - standard * standard, 0))
+        odds = leverages / spare
+        return measures | {
+            "leverage": np.minimum(leverages, 1.0),
+            "std_residual": standard,
+            "student_residual": student,
+            "cooks_d": pearson * pearson * odds / equation.rank,
+            "dffits": student * np.sqrt(odds),
+            "weighted_residual": scaled,
+        }
+
+
+def augment(result: Result) -> Iterator[pl.DataFrame]:
+    """Yield the measures of each batch, with a row for every input row."""
+    estimate = result.estimate
+
+    def work(rows: Rows) -> pl.DataFrame:
+        measures = row_measures(estimate, rows)
+        return frame_of({name: rows.frame.scatter(values) for name, values in measures.items()})
+
+    return result.rows("A per-row result").stream(work)
+
+
+def largest(values: Floats, count: int) -> Indices:
+    """Where the `count` largest values are, largest first. NaN is never among them."""
+    values = np.where(np.isnan(values), -np.inf, values)
+    places = (
+        np.arange(len(values)) if len(values) <= count else np.argpartition(values, -count)[-count:]
+    )
+    places = places[values[places] > -np.inf]
+    return places[np.lexsort((places, -values[places]))]
+
+
+def row_names(source: Source, indices: Sequence[int]) -> dict[int, str]:
+    """Rows by their label if the data has labels, and otherwise by number."""
+    names = {index: f"row {index + 1:,}" for index in indices}
+    column = source.label_column if indices else None
+    if column is None:
+        return names
+
+    def look(batch: Batch) -> list[tuple[int, str]]:
+        labels = as_series(batch.columns[column])
+        inside = [index for index in indices if 0 <= index - batch.start < batch.size]
+        found = [(index, labels[index - batch.start]) for index in inside]
+        return [(index, str(label)) for index, label in found if label is not None]
+
+    return names | dict(source.reduce([column], look, 1 << 20))
+
+
+def outliers_and_influence(result: Result, sample: Sample) -> list[Finding]:
+    """Bonferroni's test of the largest studentised residual, and the largest Cook's distance."""
+    estimate, nobs = result.estimate, sample.counted.nobs
+
+    def work(rows: Rows) -> tuple[list[tuple[float, int]], ...]:
+        measures, index = row_measures(estimate, rows), rows.frame.index
+        exact = np.where(measures["leverage"] >= FULL_LEVERAGE, 1.0, np.nan)
+        ranked = (np.abs(measures["student_residual"]), measures["cooks_d"], exact)
+        return tuple(
+            [(float(values[at]), int(index[at])) for at in largest(values, _MOST_NAMED)]
+            for values in ranked
+        )
+
+    residuals, distances, exact = (
+        sorted(found, key=lambda pair: (-pair[0], pair[1]))[:_MOST_NAMED]
+        for found in sample.reduce(work, extra_width=result.design.dense_width + 12)
+    )
+    if not residuals or not distances:
+        return [Finding("outliers and influence", None, "skipped")]
+    df = math.inf if result.binary else nobs - result.equation.rank - 1
+
+    def chance(size: float) -> float:
+        return min(1.0, nobs * float(t_two_sided(size, df)))
+
+    outliers = [
+        pair
+        for pair in residuals
+        if chance(pair[0]) < 0.05 and pair[0] ** 2 >= _OUTLIER_SHARE * nobs
+    ]
+    influential = [pair for pair in distances if pair[0] > INFLUENTIAL]
+    names = row_names(sample.source, [index for _, index in (*outliers, *influential, *exact)])
+
+    def finding(
+        test: str, top: float, p_value: float, pairs: list[tuple[float, int]], **more: list[str]
+    ) -> Finding:
+        verdict: Verdict = "warning" if pairs or any(more.values()) else "pass"
+        details = {"rows": [(names[index], value) for value, index in pairs], **more}
+        return Finding("outliers and influence", test, verdict, top, None, p_value, details=details)
+
+    return [
+        finding("outliers", residuals[0][0], chance(residuals[0][0]), outliers),
+        finding(
+            "cooks_distance",
+            distances[0][0],
+            math.nan,
+            influential,
+            exact=[names[at] for _, at in exact],
+        ),
+    ]

@@ -1,0 +1,135 @@
+"""The rows to draw: all of a small fit; of a large one, a seeded sample and the extreme rows."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from betahat.design.frame import Frame
+from betahat.design.sample import Rows
+from betahat.diagnostics.influence import largest, row_measures, row_names
+from betahat.diagnostics.thinning import sampled
+from betahat.inference.effects import at_level, mean_response, with_value
+from betahat.inference.result import Result
+from betahat.linalg.arrays import Floats, Indices, Mask
+from betahat.sources.batch import Batch, as_series
+
+_MOST_SAMPLED = 50_000
+_MOST_ENTRIES = 5_000_000
+_EXTREMES = 60
+_NAMED = 3
+_AVERAGED_OVER = 500
+
+
+@dataclass(frozen=True)
+class Points:
+    """Rows with their measures. `typical` marks those that were not kept only for being extreme."""
+
+    rows: Rows
+    measures: Mapping[str, Floats]
+    typical: Mask
+    extreme: Mask
+    total: int
+    names: Mapping[int, str]
+    """The names of the few rows worth labelling, by their place here."""
+
+
+def _rankings(measures: Mapping[str, Floats]) -> list[Floats]:
+    residuals, fitted = measures["weighted_residual"], measures["fitted"]
+    return [
+        np.abs(residuals),
+        measures["cooks_d"],
+        measures["leverage"],
+        residuals,
+        -residuals,
+        fitted,
+        -fitted,
+    ]
+
+
+def _extremes(measures: Mapping[str, Floats]) -> Indices:
+    return np.unique(np.concatenate([largest(each, _EXTREMES) for each in _rankings(measures)]))
+
+
+def points_of(result: Result) -> Points:
+    """Gather the rows in one pass."""
+    sample, estimate = result.rows("A plot of the data"), result.estimate
+    wanted, used = (
+        min(_MOST_SAMPLED, _MOST_ENTRIES // sample.design.dense_width),
+        sample.counted.used,
+    )
+    names = sample.needs.names
+
+    def gather(rows: Rows) -> pl.DataFrame:
+        frame, measures = rows.frame, row_measures(estimate, rows)
+        typical = np.zeros(frame.size, dtype=bool)
+        typical[sampled(frame, wanted, used)] = True
+        chosen = np.union1d(
+            typical.nonzero()[0], _extremes(measures) if used > wanted else np.empty(0, np.intp)
+        )
+        index = frame.index[chosen]
+        raw = [frame.batch.columns[name][index - frame.batch.start] for name in names]
+        return pl.DataFrame(
+            [
+                *(as_series(values, str(place)) for place, values in enumerate(raw)),
+                *(pl.Series(key, measures[key][chosen]) for key in ranked),
+                pl.Series("index", index),
+                pl.Series("typical", typical[chosen]),
+            ]
+        )
+
+    def merge(first: pl.DataFrame, second: pl.DataFrame) -> pl.DataFrame:
+        both = pl.concat([first, second], how="vertical_relaxed")
+        keep = both["typical"].to_numpy().copy()
+        if np.count_nonzero(~keep) < 50 * _EXTREMES:
+            return both
+        keep[_extremes({key: both[key].to_numpy() for key in ranked})] = True
+        return both.filter(keep)
+
+    ranked = ("weighted_residual", "fitted", "cooks_d", "leverage")
+    table = sample.reduce(gather, merge, extra_width=sample.design.dense_width + 12)
+    extreme = np.zeros(table.height, dtype=bool)
+    extreme[_extremes({key: table[key].to_numpy() for key in ranked})] = True
+    keep = extreme | table["typical"].to_numpy()
+    table, extreme = table.filter(keep).rechunk(), extreme[keep]
+
+    rows = sample.rows_of(Batch(dict(zip(names, table, strict=False)), 0, table.height))
+    rows = replace(rows, xy=result.equation.basis.apply(rows.xy))
+    measures = row_measures(estimate, rows)
+    places = {int(at) for each in _rankings(measures)[:2] for at in largest(each, _NAMED)}
+    labels = row_names(sample.source, [table["index"][at] for at in places])
+    named = {at: labels[table["index"][at]] for at in places}
+    return Points(rows, measures, table["typical"].to_numpy(), extreme, used, named)
+
+
+def added_variable(result: Result, points: Points, place: int) -> tuple[Floats, Floats]:
+    """A kept column and the response, each less what the other columns explain."""
+    bread, row = result.bread, result.equation.term_rows[place]
+    own = points.rows.x.times(bread @ row / (row @ bread @ row))
+    residuals, slopes = result.equation.residuals(points.rows)
+    working = residuals if slopes is None else residuals / np.maximum(slopes, 1e-12)
+    return own, working + result.equation.estimates[place] * own
+
+
+def _few(points: Points) -> Frame:
+    places = points.typical.nonzero()[0]
+    wanted = np.zeros(len(points.typical), dtype=bool)
+    wanted[places[:: -(-len(places) // _AVERAGED_OVER)]] = True
+    return points.rows.frame.where(wanted)
+
+
+def average_response(result: Result, points: Points, name: str, values: Floats) -> Floats:
+    """The mean prediction and its gradient, were a column to take each value in every row."""
+    frame, equation = _few(points), result.equation
+    frames = (with_value(frame, name, value) for value in values)
+    size = frame.size if frame.counts is None else frame.counts.sum()
+    return np.array([mean_response(equation, equation.x(each), each) for each in frames]) / size
+
+
+def average_by_level(result: Result, points: Points, factor: int, levels: range) -> Floats:
+    """`average_response` for the levels of a factor."""
+    frame, equation = _few(points), result.equation
+    size = frame.size if frame.counts is None else frame.counts.sum()
+    sums = [mean_response(equation, *at_level(equation, frame, factor, level)) for level in levels]
+    return np.array(sums) / size

@@ -1,0 +1,145 @@
+"""Repeated sampling from a known line, to show what BLUE means and how it breaks.
+
+Every sample is one group of a group-wise fit, so the estimators are the library's own.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from betahat.design.preparation import Roles, prepare
+from betahat.errors import OptionError, require_choice
+from betahat.inference import groupwise
+from betahat.inference.distributions import t_critical
+from betahat.inference.sandwich import choose, default_lags
+from betahat.linalg.arrays import Floats
+from betahat.models.folds import require_seed
+from betahat.models.grouped import fit_grouped
+from betahat.sources.memory import from_mapping
+
+SCENARIOS = (
+    "classical",
+    "heteroscedasticity",
+    "autocorrelation",
+    "omitted_variable",
+    "measurement_error",
+)
+TRUE_SLOPE = 2.0
+AUTOCORRELATION = 0.7
+_MOST_ROWS = 20_000_000
+
+
+@dataclass(frozen=True)
+class Sampled:
+    """One estimator's slope and standard error in every sample of one scenario."""
+
+    scenario: str
+    estimator: str
+    slopes: Floats
+    errors: Floats
+
+
+def _draw(
+    scenario: str, n: int, draws: int, rng: np.random.Generator
+) -> tuple[Floats, Floats, Floats]:
+    """The observed x and y, one sample a row, and the true error variance of each position."""
+    x, variances = np.linspace(0, 10, n), np.ones(n)
+    errors, other = rng.normal(size=(2, draws, n))
+    if scenario == "heteroscedasticity":
+        variances = np.exp(0.6 * x) / np.exp(0.6 * x).mean()
+    elif scenario == "autocorrelation":
+        for time in range(1, n):
+            errors[:, time] *= (1 - AUTOCORRELATION**2) ** 0.5
+            errors[:, time] += AUTOCORRELATION * errors[:, time - 1]
+    y = 1 + TRUE_SLOPE * x + 3 * np.sqrt(variances) * errors
+    if scenario == "omitted_variable":
+        y += 0.3 * x + other
+    return x + other * (scenario == "measurement_error"), y, variances
+
+
+def _fit(formula: str, columns: dict[str, Floats], *kinds: str) -> list[tuple[Floats, Floats]]:
+    """The last coefficient and its standard error in each sample, for each covariance."""
+    shape = columns["y"].shape
+    data = {name: np.broadcast_to(values, shape).ravel() for name, values in columns.items()}
+    source = from_mapping(data | {"sample": np.arange(shape[0]).repeat(shape[1])})
+    roles = Roles(weights="w" if "w" in columns else None, by="sample")
+    estimate, sample = fit_grouped(prepare(formula, source, roles), "sample")
+    found = []
+    for kind in kinds:
+        meat = groupwise.robust_meat(estimate, sample, choose(kind, None, None, None))
+        table = groupwise.tidy(groupwise.GroupedResult({}, estimate, kind, meat, (), ()), 0.95)
+        found.append((table["estimate"].to_numpy()[1::2], table["std_error"].to_numpy()[1::2]))
+    return found
+
+
+def _newey_west(x: Floats, y: Floats, slopes: Floats) -> Floats:
+    centred, lags = x - x.mean(axis=1, keepdims=True), default_lags(x.shape[1])
+    scores = centred * (y - y.mean(axis=1, keepdims=True) - slopes[:, None] * centred)
+    padded = np.pad(scores, ((0, 0), (lags, lags)))
+    windows = np.lib.stride_tricks.sliding_window_view(padded, lags + 1, axis=1).sum(axis=2)
+    errors: Floats = np.sqrt(np.square(windows).sum(axis=1) / (lags + 1)) / np.square(centred).sum(
+        axis=1
+    )
+    return errors
+
+
+def _estimators(scenario: str, x: Floats, y: Floats, variances: Floats) -> Iterator[Sampled]:
+    plain, robust = _fit("y ~ x", {"x": x, "y": y}, "classical", "HC3")
+    yield Sampled(scenario, "OLS", *plain)
+    yield Sampled(scenario, "OLS, HC3 errors", *robust)
+    if scenario == "autocorrelation":
+        yield Sampled(scenario, "OLS, Newey-West errors", plain[0], _newey_west(x, y, plain[0]))
+
+    # The slope between the mean of the lower half of x and that of the upper half.
+    sides = np.where(x > np.median(x, axis=1, keepdims=True), 1.0, 0.0)
+    sides -= sides.mean(axis=1, keepdims=True)
+    weights = sides / (sides * x).sum(axis=1, keepdims=True)
+    ratios = np.sqrt(np.square(weights).sum(axis=1) * x.var(axis=1) * x.shape[1])
+    yield Sampled(scenario, "Two means (rival)", (weights * y).sum(axis=1), plain[1] * ratios)
+
+    (weighted,) = _fit("y ~ x", {"x": x, "y": y, "w": 1 / variances}, "classical")
+    yield Sampled(scenario, "WLS, true weights", *weighted)
+    if scenario == "autocorrelation":
+        columns = {"one": np.ones(x.shape), "x": x.copy(), "y": y.copy()}
+        for values in columns.values():
+            values[:, 1:] -= AUTOCORRELATION * values[:, :-1]
+            values[:, 0] *= (1 - AUTOCORRELATION**2) ** 0.5
+        yield Sampled(
+            scenario, "GLS, true correlation", *_fit("y ~ 0 + one + x", columns, "classical")[0]
+        )
+
+
+def simulate(scenario: str | None, n: int, draws: int, seed: int) -> list[Sampled]:
+    """Every estimator in one scenario, or in all. Each scenario starts from the seed."""
+    if scenario is not None:
+        require_choice("scenario", scenario, SCENARIOS)
+    whole = all(isinstance(value, int | np.integer) for value in (n, draws))
+    if not whole or n < 5 or draws < 10 or n * draws > _MOST_ROWS:
+        raise OptionError(
+            f"n must be at least 5 and draws at least 10, and their product at most {_MOST_ROWS:,}."
+        )
+    return [
+        sampled
+        for name in ([scenario] if scenario else SCENARIOS)
+        for sampled in _estimators(
+            name, *_draw(name, n, draws, np.random.default_rng(require_seed(seed)))
+        )
+    ]
+
+
+def performance(samples: list[Sampled], n: int) -> pl.DataFrame:
+    """Bias, variance, the mean reported standard error, and the coverage of 95% intervals."""
+    critical = t_critical(0.95, n - 2)
+    return pl.DataFrame(
+        {
+            "scenario": each.scenario,
+            "estimator": each.estimator,
+            "bias": float(each.slopes.mean() - TRUE_SLOPE),
+            "variance": float(each.slopes.var(ddof=1)),
+            "mean_std_error": float(each.errors.mean()),
+            "coverage": float(np.mean(np.abs(each.slopes - TRUE_SLOPE) <= critical * each.errors)),
+        }
+        for each in samples
+    )

@@ -1,0 +1,255 @@
+"""Average marginal effects, turning points and standardised coefficients.
+
+A number's effect is the exact slope of the mean response in that data column, through every
+term that uses it. A level's effect is the change from the reference level. Both are averaged
+over the rows, and their standard errors come from the delta method.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from betahat.design.derivatives import slope_block, varies_with
+from betahat.design.design import Design
+from betahat.design.factors import Factor
+from betahat.design.frame import Frame
+from betahat.design.sample import Rows
+from betahat.design.specification import factor_operand
+from betahat.errors import OptionError
+from betahat.formula.syntax import Call, Name
+from betahat.inference.result import Result
+from betahat.inference.summaries import inferred
+from betahat.inference.tables import term_table
+from betahat.linalg.arrays import Floats
+from betahat.linalg.block import Block
+from betahat.models.equation import Equation
+from betahat.models.families import total
+
+# Summed over a batch: an effect, then its gradient in the coefficients.
+_Measure = Callable[[Equation, Rows], Floats]
+
+
+@dataclass(frozen=True, slots=True)
+class _Effect:
+    label: str
+    measure: _Measure | None
+    column: int | None = None
+    """The design's column, for a variable that appears once and by itself."""
+
+
+def _summed(values: Floats, block: Block, multipliers: Floats, frame: Frame) -> Floats:
+    counts = frame.counts
+    gradient = block.cross(multipliers if counts is None else multipliers * counts)
+    return np.append(total(values, counts), gradient)
+
+
+def _link_terms(equation: Equation, x: Block, frame: Frame) -> tuple[Floats, Floats, Any]:
+    """The mean, and its first and second derivatives in the linear predictor."""
+    means, slopes = equation.family.mean_and_slope(equation.link(x, frame))
+    if slopes is None:
+        return means, np.ones(frame.size), None
+    return means, slopes, slopes * (1 - 2 * means)
+
+
+def _slope(name: str, at: float | None, equation: Equation, rows: Rows) -> Floats:
+    """On the mean; or, with the column set to `at`, on the linear predictor."""
+    frame = rows.frame if at is None else with_value(rows.frame, name, at)
+    with np.errstate(all="ignore"):
+        block, through_offset = slope_block(equation.design, frame, name)
+        changes = equation.basis.apply(block).without_last()
+        linear = changes.times(equation.coef) + through_offset
+        if at is not None or not equation.design.specification.binary:
+            return _summed(linear, changes, np.ones(frame.size), frame)
+        _, slopes, bends = _link_terms(equation, rows.x, frame)
+        through_bend = _summed(0 * linear, rows.x, bends * linear, frame)
+        return _summed(slopes * linear, changes, slopes, frame) + through_bend
+
+
+def with_value(frame: Frame, name: str, value: Any) -> Frame:
+    """The rows with one column set to the same value throughout."""
+    numbers, labels = dict(frame.numbers), dict(frame.labels)
+    if name in numbers:
+        numbers[name] = np.full(frame.size, float(value))
+    if name in labels:
+        labels[name] = pl.repeat(value, frame.size, eager=True)
+    return replace(frame, numbers=numbers, labels=labels)
+
+
+def at_level(equation: Equation, frame: Frame, factor: int, level: int) -> tuple[Block, Frame]:
+    """The rows as they would be if all had one level of a factor."""
+    design = equation.design
+    own = design.factors[factor]
+    operand = factor_operand(own.variable)
+    if isinstance(operand, Name) and _uses(design)[operand.name] > _terms_with(design, own):
+        frame = with_value(frame, operand.name, own.values[level])
+    codes = design.codes(frame)
+    codes[factor] = np.full(frame.size, level)
+    block = design.assemble(design.atoms(frame, with_response=False), codes, None)
+    return equation.basis.apply(block).without_last(), frame
+
+
+def mean_response(equation: Equation, x: Block, frame: Frame) -> Floats:
+    """The summed mean response of some rows, then its gradient."""
+    means, slopes, _ = _link_terms(equation, x, frame)
+    return _summed(means, x, slopes, frame)
+
+
+def _contrast(factor: int, level: int, equation: Equation, rows: Rows) -> Floats:
+    own, reference = (
+        mean_response(equation, *at_level(equation, rows.frame, factor, each))
+        for each in (level, equation.design.factors[factor].reference)
+    )
+    return own - reference
+
+
+def _uses(design: Design) -> Counter[str]:
+    terms = design.specification.terms
+    variables = [*(variable for term in terms.terms for variable in term), *terms.offsets]
+    return Counter(name for variable in variables for name in variable.columns)
+
+
+def _terms_with(design: Design, factor: Factor) -> int:
+    return sum(factor.variable in term for term in design.specification.terms.terms)
+
+
+def _effects_of(design: Design) -> Iterator[_Effect]:
+    uses, alone, seen = _uses(design), design.layout.term_columns, set[str]()
+    numbers = {factor.variable: index for index, factor in enumerate(design.factors)}
+    for variable in design.specification.terms.variables:
+        simple = (variable,) in alone and all(uses[name] == 1 for name in variable.columns)
+        if variable in numbers:
+            factor = design.factors[numbers[variable]]
+            levels = [at for at in range(len(factor.levels)) if at != factor.reference]
+            simple = simple and len(alone[variable,]) == len(levels) and not factor.sum_coded
+            for place, (level, label) in enumerate((at, factor.labels[at]) for at in levels):
+                name = f"{variable.label}[{label}]"
+                if simple and not design.specification.binary:
+                    yield _Effect(name, None, alone[variable,][place])
+                else:
+                    yield _Effect(name, partial(_contrast, numbers[variable], level))
+        elif simple and isinstance(variable, Name):
+            yield _Effect(variable.name, None, alone[variable,][0])
+        else:
+            for name in variable.columns:
+                if name not in seen and varies_with(variable, name):
+                    seen.add(name)
+                    yield _Effect(name, partial(_slope, name, None))
+
+
+def _averages(result: Result, measures: Sequence[_Measure]) -> Floats:
+    equation = result.equation
+    if not measures:
+        return np.empty((0, equation.rank + 1))
+    sums = result.rows("An average over the data").reduce(
+        lambda rows: np.array([measure(equation, rows) for measure in measures]),
+        extra_width=2 * result.design.dense_width,
+    )
+    return sums / result.estimate.tally.nobs
+
+
+def _mean_link_slope(equation: Equation, rows: Rows) -> Floats:
+    _, slopes, bends = _link_terms(equation, rows.x, rows.frame)
+    return _summed(slopes, rows.x, bends, rows.frame)
+
+
+def delta_table(
+    result: Result, labels: Sequence[str], values: Floats, gradients: Floats, level: float
+) -> pl.DataFrame:
+    """The columns of `tidy` for functions of the coefficients with these gradients."""
+    errors, df = np.full(len(values), np.nan), np.full(len(values), np.nan)
+    known = np.isfinite(values)
+    if result.covariance is not None:
+        errors[known], df[known] = result.covariance.errors(Block(gradients[known].T))
+    return term_table(labels, inferred(result, np.where(known, values, np.nan), errors, df, level))
+
+
+def effects(result: Result, level: float = 0.95) -> pl.DataFrame:
+    """The average marginal effect of each variable."""
+    equation, wanted = result.equation, list(_effects_of(result.design))
+    measures = [effect.measure for effect in wanted if effect.measure is not None]
+    averages = iter(_averages(result, [*[_mean_link_slope] * result.binary, *measures]))
+    link = next(averages) if result.binary else np.eye(1, equation.rank + 1)[0]
+    places = dict(zip(equation.kept.tolist(), range(equation.rank), strict=True))
+    values = np.full(len(wanted), np.nan)
+    gradients = np.zeros((len(wanted), equation.rank if result.covariance else 0))
+    for index, effect in enumerate(wanted):
+        if effect.measure is not None:
+            average = next(averages)
+            values[index], gradients[index] = average[0], average[1 : 1 + gradients.shape[1]]
+        elif (place := places.get(effect.column)) is not None:
+            values[index] = link[0] * equation.estimates[place]
+            if result.covariance:
+                direct = link[0] * equation.term_rows[place]
+                gradients[index] = direct + equation.estimates[place] * link[1:]
+    return delta_table(result, [effect.label for effect in wanted], values, gradients, level)
+
+
+def _degrees(design: Design) -> Counter[str]:
+    """The model's degree as a polynomial in each column; over 2 if it is not one."""
+    highest: Counter[str] = Counter()
+    for piece in design.layout.pieces:
+        own: Counter[str] = Counter()
+        for atom, power in piece.monomial:
+            expr, index = design.layout.atoms[atom]
+            wrapped = isinstance(expr, Call) and expr.function in ("poly", "center", "scale")
+            plain = isinstance(expr.operands[0] if wrapped else expr, Name)
+            own.update(dict.fromkeys(expr.columns, power * (index + 1) if plain else 3))
+        highest.update({name: max(0, degree - highest[name]) for name, degree in own.items()})
+    return highest
+
+
+def turning_points(result: Result, level: float = 0.95) -> pl.DataFrame:
+    """Where the average slope of each quadratic variable is zero."""
+    ranges = result.estimate.tally.ranges
+    names = [name for name, degree in _degrees(result.design).items() if degree == 2]
+    slopes = _averages(result, [partial(_slope, name, at) for name in names for at in ranges[name]])
+    first, last = slopes[0::2], slopes[1::2]
+    low, high = np.array([ranges[name] for name in names]).reshape(-1, 2).T
+    with np.errstate(divide="ignore", invalid="ignore"):
+        rise = last[:, :1] - first[:, :1]
+        values = low - (high - low) * (first[:, :1] / rise)[:, 0]
+        gradients = (first[:, :1] * last[:, 1:] - last[:, :1] * first[:, 1:]) / np.square(rise)
+    table = delta_table(result, names, values, (high - low)[:, None] * gradients, level)
+    return table.select(
+        "term",
+        "estimate",
+        "std_error",
+        "conf_low",
+        "conf_high",
+        kind=pl.Series(
+            ["minimum" if each > 0 else "maximum" for each in rise[:, 0]], dtype=pl.String
+        ),
+        within_range=pl.Series((low <= values) & (values <= high)),
+    )
+
+
+def standardized(result: Result, level: float = 0.95) -> pl.DataFrame:
+    """Coefficients for columns, and a numeric response, of standard deviation 1."""
+    equation, design = result.equation, result.design
+    to_raw = design.shifts.inverse()
+    # A constant does not change a spread, and leaving it out avoids cancellation.
+    to_raw.entries.high[(to_raw.rows == 0) & design.intercept] = 0
+
+    def work(rows: Rows) -> Floats:
+        columns = to_raw.pull(rows.xy.transposed())
+        ones = np.ones((1, rows.frame.size))
+        sums: Floats = total(np.vstack([ones, columns, columns * columns]), rows.weights)
+        return sums
+
+    sample = replace(result.rows("Standardising"), basis=None)
+    sums = sample.reduce(work, extra_width=4 * len(design.names))
+    means, squares = (sums[1:] / sums[0]).reshape(2, -1)
+    nobs = sample.counted.nobs
+    spreads = np.sqrt(np.maximum(squares - means * means, 0) * nobs / max(nobs - 1, 1))
+    if not result.binary and not spreads[-1]:
+        raise OptionError(f"{design.response.label} is constant, so it cannot be standardised.")
+    first = int(design.intercept)
+    ratios = spreads[equation.kept[first:]] / (1.0 if result.binary else spreads[-1])
+    gradients = equation.term_rows[first:] * ratios[:, None] if result.covariance else np.empty(0)
+    labels = [design.names[at] for at in equation.kept[first:]]
+    return delta_table(result, labels, equation.estimates[first:] * ratios, gradients, level)

@@ -1,0 +1,163 @@
+"""Standard errors, tables and predictions for one fit in each group."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from betahat.design.frame import Frame, Needs
+from betahat.design.new_data import match_columns, require_new_column
+from betahat.design.sample import Rows, Sample, batch_rows
+from betahat.errors import OptionError
+from betahat.inference.distributions import f_upper_tail, t_critical
+from betahat.inference.prediction import Request, new_weights, outside, score
+from betahat.inference.sandwich import FULL_LEVERAGE, Choice, hc_factor
+from betahat.inference.summaries import linear_measures
+from betahat.inference.tables import frame_of, t_columns
+from betahat.linalg.arrays import Floats, Mask
+from betahat.linalg.block import times
+from betahat.linalg.grouped import eliminate_within, grams_within
+from betahat.models.grouped import GroupedEstimate, mixed
+from betahat.sources.source import Source
+
+
+@dataclass(frozen=True)
+class GroupedResult:
+    """The fits of all groups, with a robust meat for each if one was asked for."""
+
+    options: Mapping[str, Any]
+    estimate: GroupedEstimate
+    kind: str
+    meat: Floats | None
+    """In coordinates where each group's bread is the identity."""
+    notes: tuple[str, ...]
+    warnings: tuple[str, ...]
+    sample: Sample | None = field(default=None, metadata={"saved": False})
+
+
+def robust_meat(estimate: GroupedEstimate, sample: Sample, choice: Choice) -> Floats | None:
+    """Each group's heteroscedasticity-robust meat; NaN if one of its rows has leverage 1."""
+    if choice.kind == "classical":
+        return None
+    if choice.kind is None or not choice.kind.startswith("HC"):
+        raise OptionError("With by=, vcov is 'classical' or 'HC0' to 'HC3'.")
+    kind, groups, coef, root = choice.kind, estimate.groups, estimate.coef, estimate.root
+
+    def work(rows: Rows) -> Floats:
+        codes, columns = rows.codes(groups), rows.x.transposed()
+        residuals = rows.y - np.einsum("ij,ij->j", coef[:, codes], columns)
+        whitened = mixed(root, columns, codes)
+        precision = 1.0 if rows.precision is None else rows.precision
+        squares = np.square(residuals * precision)
+        if kind in ("HC2", "HC3"):
+            leverages = np.einsum("ij,ij->j", whitened, whitened) * precision
+            squares *= np.where(leverages < FULL_LEVERAGE, hc_factor(kind, leverages), np.nan)
+        return grams_within(whitened, codes, coef.shape[1], times(squares, rows.frame.counts))
+
+    meat = sample.reduce(work, extra_width=2 * len(coef))
+    df = estimate.df_residual
+    return meat * (estimate.nobs / df if kind == "HC1" else df / df)
+
+
+def _variances(result: GroupedResult, whitened: Floats, codes: Any = slice(None)) -> Floats:
+    """The variances of combinations, given on the second-last axis in whitened coordinates."""
+    estimate = result.estimate
+    if result.meat is None:
+        variances = np.square(whitened).sum(axis=-2) * (estimate.rss / estimate.df_residual)[codes]
+    else:
+        variances = np.einsum("...ig,ijg,...jg->...g", whitened, result.meat[..., codes], whitened)
+    return np.asarray(variances)
+
+
+def _led_by_group(result: GroupedResult, repeats: int, columns: Mapping[str, Any]) -> pl.DataFrame:
+    estimate = result.estimate
+    keys, index = estimate.keys, np.arange(len(estimate.nobs)).repeat(repeats)
+    reasons = pl.Series(estimate.reasons, dtype=pl.String)
+    table = frame_of({**columns, "reason": reasons.gather(index)})
+    name = f"{keys.name}_group" if keys.name in table.columns else keys.name
+    return table.insert_column(0, keys.gather(index).alias(name))
+
+
+def tidy(result: GroupedResult, level: float) -> pl.DataFrame:
+    """A row for each term of each group."""
+    estimate, design = result.estimate, result.estimate.design
+    size, count = estimate.coef.shape
+    to_terms = design.shifts.undo(np.eye(size + 1))[:-1]
+    absent = np.where(estimate.usable, 0.0, np.nan)
+    estimates = to_terms[:, :-1] @ estimate.coef - to_terms[:, -1:] + absent
+    errors = np.sqrt(_variances(result, np.tensordot(to_terms[:, :-1], estimate.root, 1))) + absent
+    columns = t_columns(estimates, errors, estimate.df_residual, level)
+    terms = pl.Series(design.names).gather(np.tile(np.arange(size), count))
+    return _led_by_group(
+        result, size, {"term": terms} | {k: v.T.ravel() for k, v in columns.items()}
+    )
+
+
+def glance(result: GroupedResult) -> pl.DataFrame:
+    """A row for each group."""
+    estimate, intercept = result.estimate, result.estimate.design.intercept
+    measures = linear_measures(
+        estimate.nobs.astype(np.int64),
+        estimate.rank,
+        intercept,
+        estimate.rss,
+        estimate.model_ss,
+        estimate.log_weights,
+    )
+    if result.meat is not None:
+        # Eliminating the meat from [meat, effects] leaves minus the Wald statistic.
+        effects, diagonal = (
+            estimate.effects[int(intercept) :],
+            np.arange(len(result.meat) - intercept),
+        )
+        bordered = np.zeros((len(effects) + 1, len(effects) + 1, effects.shape[1]))
+        bordered[:-1, :-1] = result.meat[int(intercept) :, int(intercept) :]
+        bordered[:-1, -1] = bordered[-1, :-1] = effects
+        with np.errstate(divide="ignore", invalid="ignore"):
+            pivots = eliminate_within(bordered, 1e-11 * bordered[diagonal, diagonal])[1]
+            statistic = -pivots[-1] / (estimate.rank - intercept)
+        p_value = f_upper_tail(statistic, estimate.rank - intercept, estimate.df_residual)
+        measures |= {"f_statistic": statistic, "f_p_value": p_value}
+    measures["df_residual"] = pl.Series(
+        measures["df_residual"] + 0 * estimate.rss, nan_to_null=True
+    ).cast(pl.Int64)
+    return _led_by_group(result, 1, measures | {"vcov": [result.kind] * len(estimate.nobs)})
+
+
+def predict(result: GroupedResult, source: Source, request: Request) -> Iterator[pl.DataFrame]:
+    """Yield predictions from each row's own group."""
+    estimate, design, by = result.estimate, result.estimate.design, result.options["by"]
+    require_new_column(source, by, "text")
+    needs = match_columns(source, [design]) | Needs({}, (by,))
+    weights = [result.options["weights"]] if "weights" in result.options else []
+    weights *= request.interval == "prediction"
+    for name in weights:
+        require_new_column(source, name, "number")
+    if request.scale != "response":
+        raise OptionError("With by=, predictions are on the scale of the formula's left side.")
+    detached = GroupedResult(result.options, estimate, result.kind, result.meat, (), ())
+
+    def compute(frame: Frame) -> tuple[Mapping[str, Floats], Mask]:
+        codes, offset = estimate.groups.codes(frame, {}), design.offset(frame)
+        x = design.block(frame, with_response=False).without_last().transposed()
+        # A level that the group never had leaves its prediction undefined.
+        coef = np.where(estimate.usable[:, codes] | (x == 0), estimate.coef[:, codes], np.nan)
+        centre = np.einsum("ij,ij->j", coef, x) + design.response_shift
+        columns = {"prediction": centre if offset is None else centre + offset}
+        if request.interval is not None:
+            variances = _variances(detached, mixed(estimate.root, x, codes), codes)
+            if request.interval == "prediction":
+                precision = new_weights(frame, weights[0]) if weights else 1.0
+                variances += (estimate.rss / estimate.df_residual)[codes] / precision
+            margin = t_critical(request.level, estimate.df_residual)[codes] * np.sqrt(variances)
+            columns |= {
+                "lower": columns["prediction"] - margin,
+                "upper": columns["prediction"] + margin,
+            }
+        return columns, outside(frame, design, estimate.tally.ranges)
+
+    factors = [(factor, design.constants) for factor in (estimate.groups, *design.factors)]
+    rows = batch_rows(design, 3 * len(design.names))
+    return score(source, needs, weights, request, factors, compute, rows)

@@ -1,0 +1,65 @@
+"""Draws from a posterior, and Bayes factors between models."""
+
+import math
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from betahat.design.sample import Rows
+from betahat.errors import OptionError
+from betahat.inference.nested import different_data, shared_sample
+from betahat.inference.result import Result
+from betahat.inference.tables import frame_of
+from betahat.models.bayesian import BayesEstimate
+from betahat.models.families import total
+from betahat.models.folds import require_seed
+
+_MOST_DRAWN = 200_000_000
+
+
+def posterior_of(result: Result) -> BayesEstimate:
+    """The estimate, for a procedure that needs a posterior."""
+    if not isinstance(result.estimate, BayesEstimate):
+        raise OptionError(f"This needs a posterior, and {result.model}() has none. Fit bayes().")
+    return result.estimate
+
+
+def draws(result: Result, count: int, seed: int) -> pl.DataFrame:
+    """Independent draws from the exact posterior: a column for each term, then sigma."""
+    posterior, equation = posterior_of(result), result.equation
+    most = _MOST_DRAWN // equation.rank
+    if not isinstance(count, int | np.integer) or not 1 <= count <= most:
+        raise OptionError(f"count={count!r} must be a whole number from 1 to {most:,}.")
+    rng, df = np.random.default_rng(require_seed(seed)), posterior.test_df
+    sigmas = np.sqrt(posterior.dispersion * df / rng.chisquare(df, count))
+    root = equation.term_rows @ np.linalg.cholesky(posterior.bread)
+    values = equation.estimates + sigmas[:, None] * (
+        rng.normal(size=(count, equation.rank)) @ root.T
+    )
+    columns = dict(zip(result.design.names, equation.padded(values).T, strict=True))
+    return frame_of(columns | {"(sigma)" if "sigma" in columns else "sigma": sigmas})
+
+
+def bayes_factor(first: Result, second: Result) -> dict[str, Any]:
+    """How many times more probable the data is under the first model than under the second."""
+    logs = [posterior_of(result).log_marginal_likelihood for result in (first, second)]
+    if math.isnan(sum(logs)):
+        raise OptionError("A flat prior has no marginal likelihood. Use the default, or state one.")
+    if first.design.response != second.design.response:
+        raise different_data()
+    if first.sample is not None:
+        other = second.equation
+
+        def work(rows: Rows) -> Any:
+            block = other.basis.apply(other.design.block(rows.frame))
+            return total(np.square(block.times(np.append(-other.coef, 1))), rows.weights)
+
+        deviance = shared_sample([first, second], first, "A Bayes factor").reduce(work)
+        if not math.isclose(deviance, second.estimate.deviance, rel_tol=1e-7):
+            raise different_data()
+    elif first.estimate.tally.nobs != second.estimate.tally.nobs:
+        raise different_data()
+    log_factor = logs[0] - logs[1]
+    with np.errstate(over="ignore"):
+        return {"bayes_factor": float(np.exp(log_factor)), "log_bayes_factor": log_factor}

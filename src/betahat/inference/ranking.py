@@ -1,0 +1,53 @@
+"""How well a logistic model ranks events above non-events: the ROC curve and its area."""
+
+import math
+
+import numpy as np
+
+from betahat.design.sample import Rows, Sample
+from betahat.errors import DataError
+from betahat.inference.result import Result
+from betahat.linalg.arrays import Floats
+from betahat.linalg.block import sums_by
+from betahat.linalg.grouped import GroupSums, number_keys
+
+_EXACT_UP_TO = 100_000
+
+
+def outcomes_by_score(result: Result, sample: Sample) -> tuple[Floats, Floats]:
+    """Each distinct log-odds in order, and the weight of non-events and of events there.
+
+    With many rows the log-odds are rounded to a grid, which bounds memory. The grid is about a
+    ten-thousandth of their spread, and the error in the area is of the order of its square.
+    """
+    equation = result.equation
+    step = 2.0**-40
+    if sample.counted.used > _EXACT_UP_TO:
+        head = sample.rows_of(sample.source.head(sample.needs.names))
+        linear = equation.link(equation.x(head.frame), head.frame)
+        step = min(max(float(linear.std()) if len(linear) else 0.0, 1e-2), 1.0) * 2.0**-12
+
+    def work(rows: Rows) -> GroupSums:
+        scaled = np.clip(equation.linear(rows) / step, -(2.0**61), 2.0**61)
+        keys, codes = number_keys(np.rint(scaled).astype(np.int64))
+        cells = sums_by(2 * codes + rows.y.astype(np.intp), rows.weights, 2 * len(keys))
+        return GroupSums.of(keys, codes, cells.reshape(-1, 2))
+
+    keys, weights = sample.reduce(work).pooled()
+    return keys.astype(np.float64) * step, weights
+
+
+def area_under_curve(result: Result) -> float:
+    """The chance that an event outscores a non-event, with ties counting half.
+
+    It takes a pass of its own, and so is NaN if first asked for after the data has gone.
+    """
+
+    def measure(sample: Sample) -> float:
+        others, events = outcomes_by_score(result, sample)[1].T
+        return float(events @ (others.cumsum() - others / 2) / (events.sum() * others.sum()))
+
+    try:
+        return result.remember("AUC", measure)
+    except DataError:
+        return math.nan

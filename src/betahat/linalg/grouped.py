@@ -1,0 +1,100 @@
+"""Moments within groups, merged by key so that the groups need not be known in advance."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from betahat.linalg.arrays import Floats, Indices
+from betahat.linalg.block import sums_by, times
+
+Keys = NDArray[np.int64]
+# One Python step costs about as much as this many additions in `bincount`.
+_STEP_COST = 8_000
+
+
+def scramble(values: NDArray[Any], seed: int = 0) -> NDArray[np.uint64]:
+    """Well-spread 64-bit numbers from integers (the SplitMix64 generator's output function)."""
+    state = (values.astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+    state += np.uint64(seed * 0xD1342543DE82EF95 % 2**64)
+    for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        state = (state ^ (state >> np.uint64(shift))) * np.uint64(multiplier)
+    return np.asarray(state ^ (state >> np.uint64(31)))
+
+
+def number_keys(keys: Keys) -> tuple[Keys, Indices]:
+    """Sorted keys that include every given one, and each row's place among them."""
+    if len(keys):
+        low, high = int(keys.min()), int(keys.max())
+        if high - low < len(keys):
+            return low + np.arange(high - low + 1), (keys - low).astype(np.intp, copy=False)
+    distinct, codes = np.unique(keys, return_inverse=True)
+    return distinct, codes
+
+
+@dataclass(frozen=True)
+class GroupSums:
+    """Sums with one row for each key, held as runs that are pooled once they pile up."""
+
+    runs: tuple[tuple[Keys, Floats], ...]
+
+    @staticmethod
+    def of(keys: Keys, codes: Indices, sums: Floats) -> "GroupSums":
+        """The sums of one batch, from `number_keys`, without the keys that no row has."""
+        present = np.zeros(len(keys), dtype=bool)
+        present[codes] = True
+        return GroupSums(((keys, sums) if present.all() else (keys[present], sums[present]),))
+
+    def __add__(self, other: "GroupSums") -> "GroupSums":
+        (keys, sums), *rest = self.runs
+        if len(other.runs) == 1 and np.array_equal(keys, other.runs[0][0]):
+            return GroupSums(((keys, sums + other.runs[0][1]), *rest))
+        joined = GroupSums(self.runs + other.runs)
+        piled = sum(len(run[0]) for run in joined.runs) > 2 * len(keys)
+        return GroupSums((joined.pooled(),)) if piled else joined
+
+    def pooled(self) -> tuple[Keys, Floats]:
+        """The distinct keys in order, and the sums for each."""
+        if len(self.runs) == 1:
+            return self.runs[0]
+        keys, sums = map(np.concatenate, zip(*self.runs, strict=True))
+        if not len(keys):
+            return keys, sums
+        order = keys.argsort(kind="stable")
+        keys = keys[order]
+        starts = np.flatnonzero(np.concatenate([[True], keys[1:] != keys[:-1]]))
+        return keys[starts], np.add.reduceat(sums[order], starts)
+
+
+def grams_within(columns: Floats, codes: Indices, count: int, weights: Floats | None) -> Floats:
+    """X'WX for each group, on the last axis, where `columns` is X'."""
+    size, rows = columns.shape
+    grams = np.zeros((size, size, count))
+    if size * size * rows // 2 < _STEP_COST * min(count, rows) + 30 * rows + 4 * size * rows:
+        for first in range(size):
+            weighted = times(columns[first], weights)
+            for second in range(first + 1):
+                total = sums_by(codes, times(weighted, columns[second]), count)
+                grams[first, second] = grams[second, first] = total
+        return grams
+    order = codes.argsort(kind="stable")
+    scaled = (columns if weights is None else columns * np.sqrt(weights)).T[order]
+    sizes = np.bincount(codes, minlength=count)
+    for group, end in zip(sizes.nonzero()[0], sizes.cumsum()[sizes > 0], strict=True):
+        inside = scaled[end - sizes[group] : end]
+        grams[:, :, group] = np.dot(inside.T, inside)
+    return grams
+
+
+def eliminate_within(grams: Floats, floors: Floats) -> tuple[Floats, Floats]:
+    """`eliminate` for many small Gram matrices at once, with the group on the last axis."""
+    size = len(grams)
+    rest, weights = grams.copy(), np.zeros(grams.shape)
+    weights[np.arange(size), np.arange(size)] = 1
+    for at in range(size - 1):
+        pivots, later = rest[at, at], slice(at + 1, None)
+        slopes = rest[at, later] / np.where(pivots > floors[at], pivots, np.inf)
+        rest[later, later] -= slopes[:, None] * rest[at, later]
+        weights[: at + 1, later] -= weights[: at + 1, at, None] * slopes
+    return weights, rest[np.arange(size), np.arange(size)]

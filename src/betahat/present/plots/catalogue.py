@@ -1,0 +1,153 @@
+"""The kinds of plot, which fits they suit, and how their panels are laid out."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from betahat.errors import OptionError, listing, suggestion
+from betahat.inference.result import Result
+from betahat.present.plots import binary, fitted, residuals, tuning
+from betahat.present.plots.canvas import new_axes
+from betahat.present.plots.subject import Subject
+
+_MOST_PANELS = 12
+_SINGLE: dict[str, Callable[[Axes, Subject], None]] = {
+    "fit": fitted.data_and_fit,
+    "residuals": residuals.against_fitted,
+    "qq": residuals.quantiles,
+    "scale_location": residuals.scale_location,
+    "leverage": residuals.leverage,
+    "coefficients": fitted.coefficients,
+    "roc": binary.roc,
+    "calibration": binary.calibration,
+    "binned": binary.binned_residuals,
+    "path": tuning.path,
+    "cv": tuning.validation,
+}
+_BY_VARIABLE: dict[str, Callable[[Axes, Subject, str], None]] = {
+    "predictors": residuals.against_predictor,
+    "effects": fitted.effect,
+    "added_variable": residuals.added,
+    "posterior": tuning.prior_and_posterior,
+}
+_SYNONYMS = {
+    "panel": "diagnostics",
+    "line": "fit",
+    "coef": "coefficients",
+    "binned_residuals": "binned",
+}
+
+
+def kinds_for(result: Result) -> list[str]:
+    """The kinds that make sense for a fit."""
+    penalised = result.covariance is None
+    return [
+        "diagnostics",
+        "fit",
+        "residuals",
+        "predictors",
+        *(("roc", "calibration", "binned") if result.binary else ("qq", "scale_location")),
+        *(("path",) if penalised else ("leverage", "added_variable")),
+        "effects",
+        "coefficients",
+        *["cv"] * (result.validation is not None),
+        *["posterior"] * (result.model == "bayes"),
+    ]
+
+
+def _panel_kinds(result: Result) -> list[str]:
+    first = (
+        ["binned", "calibration", "roc"] if result.binary else ["residuals", "qq", "scale_location"]
+    )
+    return [
+        *first,
+        "leverage" if result.covariance else "cv" if result.validation else "coefficients",
+    ]
+
+
+def variables_for(subject: Subject, kind: str) -> Sequence[str]:
+    """What a kind has one panel for."""
+    if kind in ("predictors", "effects"):
+        return subject.variables
+    design = subject.result.design
+    names = [design.names[at] for at in subject.result.equation.kept]
+    return names if kind == "posterior" and len(names) == 1 else names[int(design.intercept) :]
+
+
+def figure_of(ax: Axes) -> Figure:
+    """The whole figure that holds some axes."""
+    figure = ax.figure.figure
+    assert isinstance(figure, Figure)
+    return figure
+
+
+def _panels(
+    subject: Subject, kind: str, variable: str | None
+) -> tuple[list[Callable[[Axes], None]], int]:
+    """A drawer for each panel, and how many panels were left out."""
+    if kind not in _BY_VARIABLE:
+        if variable is not None:
+            raise OptionError(f"variable= goes with the kinds {listing(map(repr, _BY_VARIABLE))}.")
+        kinds = _panel_kinds(subject.result) if kind == "diagnostics" else [kind]
+        return [partial(_SINGLE[each], subject=subject) for each in kinds], 0  # type: ignore[call-arg]
+    names = variables_for(subject, kind)
+    if variable is not None and variable not in names:
+        raise OptionError(
+            f"The {kind!r} plot has no {variable!r}. {suggestion(str(variable), names, 'choices')}"
+        )
+    if not names:
+        raise OptionError(f"The {kind!r} plot needs a predictor, and the model has none.")
+    shown = names[:_MOST_PANELS] if variable is None else [variable]
+    drawers = [partial(_BY_VARIABLE[kind], subject=subject, name=name) for name in shown]  # type: ignore[call-arg]
+    return [*drawers], len(names) - len(shown) if variable is None else 0
+
+
+def compose(
+    subject: Subject,
+    kind: str,
+    variable: str | None,
+    ax: Axes | Sequence[Axes] | None,
+    managed: bool,
+) -> Figure:
+    """Draw one kind on the given axes, or on a new figure."""
+    panels, left_out = _panels(subject, kind, variable)
+    if ax is None:
+        size = (
+            (6.6, 1.3 + 0.26 * fitted.coefficient_count(subject))
+            if kind == "coefficients"
+            else None
+        )
+        axes = new_axes(len(panels), size, managed)
+        if left_out:
+            figure_of(axes[0]).suptitle(
+                f"The first {len(panels)} of {len(panels) + left_out:,} variables", fontsize=9
+            )
+    else:
+        axes = [ax] if isinstance(ax, Axes) else list(getattr(ax, "flat", ax))
+        if len(axes) == 1 < len(panels) and (place := axes[0].get_subplotspec()) is not None:
+            grid, whole = (
+                place.subgridspec(-(-len(panels) // 2), 2, hspace=0.5, wspace=0.35),
+                axes[0],
+            )
+            whole.set_axis_off()
+            axes = [whole.figure.add_subplot(grid[at]) for at in range(len(panels))]
+        if len(axes) < len(panels):
+            raise OptionError(
+                f"This plot has {len(panels)} panels. Pass that many axes, or name a variable."
+            )
+    for panel, own in zip(panels, axes, strict=False):
+        panel(own)
+    return figure_of(axes[0])
+
+
+def draw(result: Result, kind: str | None, variable: str | None, ax: Axes | None) -> Figure:
+    """Check the kind, and draw it."""
+    name = str(kind or "diagnostics").lower().replace("-", "_")
+    name, kinds = _SYNONYMS.get(name, name), kinds_for(result)
+    if name not in kinds:
+        raise OptionError(
+            f"There is no {kind!r} plot for this fit. Its kinds are {', '.join(kinds)}."
+        )
+    return compose(Subject(result), name, variable, ax, managed=True)

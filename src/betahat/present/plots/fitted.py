@@ -1,0 +1,149 @@
+"""Plots of what the model predicts, and of its coefficients."""
+
+from dataclasses import replace
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from betahat.diagnostics.points import average_by_level, average_response
+from betahat.inference.distributions import t_critical
+from betahat.inference.effects import with_value
+from betahat.inference.prediction import Request, predictions_for
+from betahat.inference.summaries import tidy
+from betahat.linalg.arrays import Floats
+from betahat.linalg.block import Block
+from betahat.models.feasible import precision_by
+from betahat.present.plots.canvas import (
+    BLUE,
+    GREY,
+    ORANGE,
+    SMALL,
+    finish,
+    legend,
+    level_ticks,
+    literal,
+    scatter,
+)
+from betahat.present.plots.subject import Subject
+
+_MOST_COEFFICIENTS = 30
+_MOST_LEVELS = 40
+
+
+def _observed(subject: Subject) -> Floats:
+    measures = subject.points.measures
+    return measures["fitted"] + measures["residual"]
+
+
+def _band_label(subject: Subject) -> str:
+    return "95% credible band" if subject.result.model == "bayes" else "95% confidence band"
+
+
+def data_and_fit(ax: Axes, subject: Subject) -> None:
+    """With one numeric predictor, its curve and bands; otherwise observed against fitted."""
+    result, points = subject.result, subject.points
+    names = result.design.specification.predictors.names
+    if len(names) != 1 or subject.factors:
+        if len(names) == 1 or result.model == "polynomial":
+            effect(ax, subject, subject.variables[0], with_data=True)
+            return
+        scatter(ax, points.measures["fitted"], _observed(subject), points)
+        middle = float(points.measures["fitted"].mean())
+        ax.axline((middle, middle), slope=1, color=ORANGE, linewidth=1.5)
+        finish(
+            ax, "Observed against fitted", f"Fitted {subject.outcome}", result.design.response.label
+        )
+        return
+    (name,) = names
+    grid = np.linspace(*result.estimate.tally.ranges[name], 200)
+    frame = replace(
+        with_value(points.rows.frame, name, 0), size=len(grid), keep=None, numbers={name: grid}
+    )
+    scatter(ax, subject.positions(ax, name), _observed(subject), points)
+    precision: Floats | float | None = None if result.weighted or result.binary else 1.0
+    if result.variance_model and result.variance_model.design.specification.predictors.names in (
+        [],
+        names,
+    ):
+        precision = precision_by(result.variance_model, frame)
+    ax.plot(
+        grid,
+        predictions_for(result, frame, Request(), 1.0)["prediction"],
+        color=ORANGE,
+        label="Fit",
+    )
+    if result.covariance is not None:
+        band = predictions_for(result, frame, Request("confidence"), 1.0)
+        ax.fill_between(
+            grid,
+            band["lower"],
+            band["upper"],
+            color=ORANGE,
+            alpha=0.2,
+            linewidth=0,
+            label=_band_label(subject),
+        )
+        if precision is not None:
+            band = predictions_for(result, frame, Request("prediction"), precision)
+            ax.plot(
+                grid, band["lower"], "--", color=ORANGE, linewidth=0.9, label="95% prediction band"
+            )
+            ax.plot(grid, band["upper"], "--", color=ORANGE, linewidth=0.9)
+        legend(ax, 3, below=True)
+    finish(ax, f"{subject.outcome} against {name}", name, subject.outcome)
+
+
+def effect(ax: Axes, subject: Subject, name: str, with_data: bool = False) -> None:
+    """The mean prediction as one variable moves, with the others as they are in the data."""
+    result, points = subject.result, subject.points
+    if name in subject.factors:
+        labels = result.design.factors[subject.factors[name]].labels[:_MOST_LEVELS]
+        grid = np.arange(float(len(labels)))
+        averages = average_by_level(result, points, subject.factors[name], range(len(labels)))
+    else:
+        grid = np.linspace(*result.estimate.tally.ranges[name], 40)
+        averages = average_response(result, points, name, grid)
+    means, margins = averages[:, 0], np.full(len(grid), np.nan)
+    if result.covariance is not None:
+        errors, df = result.covariance.errors(Block(averages[:, 1:].T))
+        margins = t_critical(0.95, df) * errors
+    if with_data:
+        scatter(ax, subject.positions(ax, name), _observed(subject), points)
+    low, high = (
+        np.clip(each, 0, 1) if result.binary else each
+        for each in (means - margins, means + margins)
+    )
+    if name in subject.factors:
+        ax.errorbar(grid, means, [means - low, high - means], fmt="o", color=ORANGE, capsize=3)
+        level_ticks(ax, labels)
+    else:
+        ax.plot(grid, means, color=ORANGE)
+        ax.fill_between(grid, low, high, color=ORANGE, alpha=0.2, linewidth=0)
+        subject.mark_times(ax, name)
+    finish(ax, f"Mean prediction by {name}", name, subject.outcome)
+
+
+def coefficient_count(subject: Subject) -> int:
+    """How many rows the plot of coefficients has."""
+    return min(
+        max(subject.result.equation.rank - subject.result.design.intercept, 1), _MOST_COEFFICIENTS
+    )
+
+
+def coefficients(ax: Axes, subject: Subject) -> None:
+    """Estimates with their intervals, without the intercept unless it is alone."""
+    result = subject.result
+    table = tidy(result).drop_nulls("estimate")
+    table = table.slice(int(result.design.intercept and table.height > 1))
+    title = "Coefficients" + " with 95% intervals" * (result.covariance is not None)
+    if table.height > _MOST_COEFFICIENTS:
+        strength = (table["estimate"] / table["std_error"].fill_null(1.0)).abs()
+        title = f"The {_MOST_COEFFICIENTS} strongest of {table.height:,} coefficients"
+        table = table[strength.arg_sort(descending=True).head(_MOST_COEFFICIENTS).sort()]
+    places = np.arange(table.height)
+    ax.axvline(0, color=GREY, linewidth=0.8, linestyle="--")
+    ax.hlines(places, table["conf_low"].to_numpy(), table["conf_high"].to_numpy(), color=BLUE)
+    ax.plot(table["estimate"].to_numpy(), places, "o", color=BLUE, markersize=5)
+    ax.set_yticks(places, [literal(term, 32) for term in table["term"]], fontsize=SMALL)
+    ax.set_ylim(table.height - 0.5, -0.5)
+    finish(ax, title, "Log-odds" if result.binary else "Estimate, in each term's own units", "")

@@ -1,0 +1,158 @@
+"""Plots of residuals."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from scipy.special import ndtri
+
+from betahat.diagnostics.influence import largest
+from betahat.diagnostics.points import added_variable
+from betahat.linalg.arrays import Floats
+from betahat.present.plots.canvas import (
+    BLUE,
+    GREY,
+    ORANGE,
+    SMALL,
+    finish,
+    name_points,
+    scatter,
+    trend,
+)
+from betahat.present.plots.subject import Subject
+
+
+def _worst(subject: Subject, measure: Floats) -> dict[int, str]:
+    names = subject.points.names
+    return {at: names[at] for at in largest(measure, 3).tolist() if at in names}
+
+
+def _standardised(subject: Subject) -> Floats:
+    measures = subject.points.measures
+    if subject.result.covariance is not None:
+        return measures["std_residual"]
+    return measures["weighted_residual"] / (
+        measures["weighted_residual"][subject.points.typical].std() or 1.0
+    )
+
+
+def _against(ax: Axes, subject: Subject, x: Floats, smooth: bool) -> None:
+    residuals = subject.points.measures["weighted_residual"]
+    ax.axhline(0, color=GREY, linewidth=0.8, linestyle="--")
+    scatter(ax, x, residuals, subject.points)
+    if smooth:
+        trend(ax, x, residuals, subject.points)
+    name_points(ax, x, residuals, _worst(subject, np.abs(residuals)))
+
+
+def against_fitted(ax: Axes, subject: Subject) -> None:
+    """A bend shows a missing term; a fan, unequal variance."""
+    _against(ax, subject, subject.points.measures["fitted"], True)
+    finish(
+        ax, "Residuals against fitted values", f"Fitted {subject.outcome}", subject.residual_label
+    )
+
+
+def against_predictor(ax: Axes, subject: Subject, name: str) -> None:
+    """Shows which predictor a bend or a fan belongs to."""
+    _against(ax, subject, subject.positions(ax, name), name not in subject.factors)
+    finish(ax, f"Residuals against {name}", name, subject.residual_label)
+
+
+def quantiles(ax: Axes, subject: Subject) -> None:
+    """Normal errors put the points on the line through the quartiles."""
+    points, values = subject.points, _standardised(subject)
+    usable = np.flatnonzero(np.isfinite(values) & points.typical)
+    order = usable[values[usable].argsort()]
+    expected = np.full(len(values), np.nan)
+    edge = 0.375 if len(order) <= 10 else 0.5
+    expected[order] = ndtri((np.arange(1, len(order) + 1) - edge) / (len(order) + 1 - 2 * edge))
+    sampled = points.typical.sum() < points.total
+    if sampled:
+        # The most extreme rows were all kept, so their ranks among all rows are known.
+        ranks = points.measures["weighted_residual"].argsort()
+        tail = ndtri((np.arange(30) + 0.5) / points.total)
+        expected[ranks[:30]], expected[ranks[:-31:-1]] = tail, -tail
+    known = np.flatnonzero(np.isfinite(expected))
+    if len(known) > 1000:
+        known = known[
+            (np.abs(expected[known]) > 2.4) | (np.arange(len(known)) % (len(known) // 600) == 0)
+        ]
+    ax.scatter(
+        expected[known], values[known], 22 if len(known) < 200 else 6, BLUE, alpha=0.8, linewidths=0
+    )
+    if len(order) > 1:
+        low, high = np.quantile(values[order], [0.25, 0.75])
+        ax.axline(
+            (0, (low + high) / 2),
+            slope=(high - low) / (2 * ndtri(0.75)),
+            color=ORANGE,
+            linewidth=1.2,
+        )
+    name_points(ax, expected, values, _worst(subject, np.abs(points.measures["weighted_residual"])))
+    title = "Normal Q-Q" + " (seeded sample, exact tails)" * bool(sampled)
+    finish(ax, title, "Normal quantile", "Standardised residual")
+
+
+def scale_location(ax: Axes, subject: Subject) -> None:
+    """Constant variance keeps the trend level."""
+    points, roots = subject.points, np.sqrt(np.abs(_standardised(subject)))
+    scatter(ax, points.measures["fitted"], roots, points)
+    trend(ax, points.measures["fitted"], roots, points)
+    name_points(
+        ax,
+        points.measures["fitted"],
+        roots,
+        _worst(subject, np.abs(points.measures["weighted_residual"])),
+    )
+    finish(ax, "Scale-location", f"Fitted {subject.outcome}", "√|standardised residual|")
+
+
+def leverage(ax: Axes, subject: Subject) -> None:
+    """Rows beyond a contour of Cook's distance steer the fit."""
+    measures, rank = subject.points.measures, subject.result.equation.rank
+    hats, cooks = measures["leverage"], measures["cooks_d"]
+    # For a logistic model, Cook's distance is built on Pearson's residual.
+    with np.errstate(divide="ignore", invalid="ignore"):
+        residuals = np.copysign(np.sqrt(cooks * rank * (1 - hats) / hats), measures["residual"])
+    ax.axhline(0, color=GREY, linewidth=0.8, linestyle="--")
+    scatter(ax, hats, residuals, subject.points)
+    right = min(
+        1.0, 1.18 * float(np.nanmax(np.where(np.isfinite(residuals), hats, 0), initial=1e-12))
+    )
+    reach = 1.2 * float(np.nanmax(np.abs(residuals), initial=1.0))
+    grid = np.linspace(right / 200, min(right, 0.999), 200)
+    top = float(np.nanmax(cooks, initial=0.0))
+    levels = (
+        (0.5, 1.0)
+        if top > 0.2 or not top
+        else (float(f"{top / 2:.0e}"), 2 * float(f"{top / 2:.0e}"))
+    )
+    for level, style in zip(levels, (":", "--"), strict=True):
+        bound = np.sqrt(level * rank * (1 - grid) / grid)
+        ax.plot(grid, bound, style, color=ORANGE, linewidth=1, label=f"D = {level:g}")
+        ax.plot(grid, -bound, style, color=ORANGE, linewidth=1)
+    ax.set(xlim=(0, right), ylim=(-reach, reach))
+    ax.legend(
+        fontsize=SMALL - 1,
+        frameon=False,
+        ncols=2,
+        loc="lower right",
+        bbox_to_anchor=(1, 1),
+        borderaxespad=0,
+        handlelength=1.6,
+        columnspacing=1,
+    )
+    name_points(ax, hats, residuals, _worst(subject, cooks))
+    finish(ax, "Leverage and Cook's D", "Leverage", "Standardised residual")
+
+
+def added(ax: Axes, subject: Subject, name: str) -> None:
+    """The slope of this scatter is the term's coefficient."""
+    result, points = subject.result, subject.points
+    place = int(result.equation.kept.searchsorted(result.design.names.index(name)))
+    x, y = added_variable(result, points, place)
+    scatter(ax, x, y, points)
+    ends = np.array([x.min(), x.max()])
+    ax.plot(ends, ends * result.equation.estimates[place], color=ORANGE, linewidth=1.5)
+    name_points(ax, x, y, _worst(subject, points.measures["cooks_d"]))
+    outcome = "Working response" if result.binary else subject.outcome
+    finish(ax, f"Added variable: {name}", f"{name} | others", f"{outcome} | others")

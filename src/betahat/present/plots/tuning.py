@@ -1,0 +1,129 @@
+"""Plots of penalty paths, cross-validation, and prior against posterior."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from scipy.special import gammaln
+
+from betahat.inference.penalty_path import penalty_path
+from betahat.inference.posterior import posterior_of
+from betahat.inference.summaries import cross_validation, term_errors
+from betahat.linalg.arrays import Floats
+from betahat.models.penalised import PenalisedEstimate
+from betahat.present.plots.canvas import (
+    BLUE,
+    GREY,
+    INK,
+    ORANGE,
+    PALETTE,
+    SMALL,
+    finish,
+    legend,
+    literal,
+)
+from betahat.present.plots.subject import Subject
+
+_MOST_LINES = 200
+
+
+def path(ax: Axes, subject: Subject) -> None:
+    """Each coefficient as the penalty eases, with the largest named."""
+    result, found = subject.result, penalty_path(subject.result)
+    assert isinstance(result.estimate, PenalisedEstimate)
+    first = int(result.design.intercept)
+    scaled = found.estimates[:, first:] * found.spreads
+    ranked = np.argsort(-np.abs(scaled).mean(axis=0), kind="stable")[:_MOST_LINES]
+    if len(ranked) > len(PALETTE):
+        ax.plot(
+            found.penalties, scaled[:, ranked[len(PALETTE) :]], color=GREY, linewidth=0.6, alpha=0.6
+        )
+    lines = [
+        ax.plot(found.penalties, scaled[:, at], color=colour)[0]
+        for at, colour in zip(ranked, PALETTE, strict=False)
+    ]
+    labels = [literal(result.design.names[first + at], 22) for at in ranked[: len(lines)]]
+    chosen = ax.axvline(result.estimate.penalty, color=INK, linewidth=0.9, linestyle="--")
+    ax.set_xscale("log")
+    # A leading space keeps Matplotlib from hiding a name that starts with an underscore.
+    names = [f" {label}" for label in (*labels, "penalty used")]
+    ax.legend(
+        [*lines, chosen],
+        names,
+        fontsize=SMALL,
+        frameon=False,
+        loc="upper left",
+        bbox_to_anchor=(1, 1),
+    )
+    finish(ax, "Coefficient path", "Penalty", "Coefficient per standard deviation")
+
+
+def validation(ax: Axes, subject: Subject) -> None:
+    """Held-out error with one standard error each way."""
+    cross_validation(subject.result)
+    curve = subject.result.validation
+    assert curve is not None
+    values, errors, spreads = curve.candidates, curve.errors, curve.standard_errors
+    ax.fill_between(
+        values,
+        np.maximum(errors - spreads, errors / 10),
+        errors + spreads,
+        color=BLUE,
+        alpha=0.18,
+        linewidth=0,
+    )
+    ax.plot(values, errors, "o-" if len(values) < 30 else "-", color=BLUE, markersize=4)
+    for place, rule, name, style in (
+        (curve.best, "min", "Least error", "--"),
+        (curve.simplest, "1se", "One standard error", ":"),
+    ):
+        ax.axvline(
+            values[place],
+            color=ORANGE,
+            linestyle=style,
+            linewidth=1.2,
+            label=name + " (used)" * (rule == curve.rule),
+        )
+    if curve.parameter == "penalty":
+        ax.set_xscale("log")
+    else:
+        ax.set_xticks(values)
+    if errors.max() > 30 * errors.min() > 0:
+        ax.set_yscale("log")
+    legend(ax, 2, below=True)
+    loss = "deviance" if subject.result.binary else "squared error"
+    finish(
+        ax, f"{curve.folds}-fold cross-validation", curve.parameter.title(), f"Held-out mean {loss}"
+    )
+
+
+def _t_density(grid: Floats, centre: float, scale: float, df: float) -> Floats:
+    constant = gammaln((df + 1) / 2) - gammaln(df / 2) - np.log(np.pi * df) / 2
+    density: Floats = (
+        np.exp(constant - (df + 1) / 2 * np.log1p(np.square((grid - centre) / scale) / df)) / scale
+    )
+    return density
+
+
+def prior_and_posterior(ax: Axes, subject: Subject, name: str) -> None:
+    """The marginal densities of one coefficient."""
+    result, posterior = subject.result, posterior_of(subject.result)
+    place, prior = (
+        int(result.equation.kept.searchsorted(result.design.names.index(name))),
+        posterior.prior,
+    )
+    centre, scale = float(result.equation.estimates[place]), float(term_errors(result)[place])
+    grid = centre + scale * np.linspace(-6, 6, 200)
+    if prior is not None and not (prior.centred and place == 0):
+        mean, sd = float(prior.means[place]), float(prior.sds[place])
+        grid = np.union1d(
+            grid,
+            np.clip(
+                mean + sd * np.linspace(-2.5, 2.5, 200), centre - 14 * scale, centre + 14 * scale
+            ),
+        )
+        ax.plot(grid, _t_density(grid, mean, sd, prior.sigma_df), "--", color=ORANGE, label="Prior")
+    density = _t_density(grid, centre, scale, posterior.test_df)
+    ax.plot(grid, density, color=BLUE, label="Posterior" + " (flat prior)" * (prior is None))
+    ax.fill_between(grid, density, color=BLUE, alpha=0.15, linewidth=0)
+    ax.set_ylim(0, 1.3 * ax.get_ylim()[1])
+    legend(ax, 2)
+    finish(ax, name, "Coefficient", "Density")

@@ -1,0 +1,52 @@
+import numpy as np
+import pytest
+from sklearn import linear_model
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import check_estimator
+
+import betahat.sklearn as estimators
+from tests.support import SURVEY, close
+
+X, Y, B = SURVEY.select("x", "z", "w").to_numpy(), SURVEY["y"].to_numpy(), SURVEY["b"].to_numpy()
+pytestmark = pytest.mark.filterwarnings("ignore::betahat.BetahatWarning")
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
+@pytest.mark.parametrize("name", estimators.__all__)
+def test_scikit_learn_accepts_the_estimator(name):
+    results = check_estimator(getattr(estimators, name)(), on_fail=None)
+    assert [
+        (each["check_name"], str(each["exception"])[:300])
+        for each in results
+        if each["status"] == "failed"
+    ] == []
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "y"),
+    [
+        (estimators.LinearRegression(), linear_model.LinearRegression(), Y),
+        (estimators.Ridge(0.1, standardize=False), linear_model.Ridge(0.1 * SURVEY["c"].sum()), Y),
+        (estimators.ElasticNet(0.1, standardize=False), linear_model.ElasticNet(0.1, tol=1e-12), Y),
+        (
+            estimators.LogisticRegression(),
+            linear_model.LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-12),
+            B,
+        ),
+    ],
+)
+def test_same_numbers_as_scikit_learn(ours, theirs, y):
+    for estimator in (ours, theirs):
+        estimator.fit(X, y, sample_weight=SURVEY["c"].to_numpy())
+    close(ours.coef_, theirs.coef_, 1e-7)
+    close(ours.predict(X), theirs.predict(X), 1e-7)
+
+
+def test_in_a_search_with_the_full_fit_exposed():
+    pipeline = make_pipeline(StandardScaler().set_output(transform="pandas"), estimators.Lasso())
+    search = GridSearchCV(pipeline, {"lasso__penalty": [0.01, 10]}, cv=3)
+    search.fit(SURVEY.select("x", "z").rename({"x": "y"}).to_pandas(), Y)
+    assert search.best_params_ == {"lasso__penalty": 0.01}
+    assert list(search.best_estimator_[-1].fit_.coef) == ["(Intercept)", "y", "z"]
