@@ -5,9 +5,12 @@ import os
 import subprocess
 import sys
 import warnings
+from importlib import import_module
 
-from benchmarks import least_squares  # noqa: F401
 from benchmarks.harness import WORKLOADS, measure
+
+for module in ("least_squares", "inference", "models", "presentation", "files", "command_line"):
+    import_module(f"benchmarks.{module}")
 
 
 def duration(seconds):

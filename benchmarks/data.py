@@ -26,3 +26,31 @@ def predictors(frame):
 
 def formula(frame, response="y"):
     return f"{response} ~ " + " + ".join(predictors(frame))
+
+
+def binary(frame, seed=1):
+    """The frame with its response turned into a 0/1 outcome."""
+    noise = np.random.default_rng(seed).logistic(0, 1.5, frame.height)
+    return frame.with_columns(y=(pl.col("y") - pl.col("y").mean() + noise > 0.7).cast(pl.Int64))
+
+
+def messy(rows, seed=4):
+    """Skewed and integer columns, strings and gaps, for `MESSY`."""
+    rng = np.random.default_rng(seed)
+    frame = pl.DataFrame(
+        {
+            "income": rng.lognormal(10, 0.8, rows),
+            "age": rng.integers(18, 80, rows),
+            "score": np.where(rng.random(rows) < 0.03, np.nan, rng.normal(500, 100, rows)),
+            "region": labels(rows, 12, seed),
+            "sex": labels(rows, 2, seed + 1),
+        },
+        nan_to_null=True,
+    )
+    signal = pl.col("income").log() + pl.col("age") / 30 + pl.col("score").fill_null(500) / 200
+    return frame.with_columns(y=signal + rng.normal(size=rows))
+
+
+MESSY = "y ~ log(income) + age + I(age^2) + score * sex + region"
+# The same model in the Python-flavoured notation of patsy and formulaic.
+MESSY_FOR_PEERS = "y ~ np.log(income) + age + I(age**2) + score * sex + region"

@@ -4,6 +4,7 @@ import gc
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -55,11 +56,19 @@ def best(call, first, budget=1.5):
 def with_peak_memory(call):
     """A timed call, and the most resident memory that it adds, in MB."""
     process, done = psutil.Process(), threading.Event()
-    sizes = [process.memory_info().rss]
+
+    def resident():
+        total = 0
+        for each in (process, *process.children()):
+            with suppress(psutil.Error):
+                total += each.memory_info().rss
+        return total
+
+    sizes = [resident()]
 
     def watch():
-        while not done.wait(0.004):
-            sizes.append(process.memory_info().rss)
+        while not done.wait(0.01):
+            sizes.append(resident())
 
     watcher = threading.Thread(target=watch)
     watcher.start()
@@ -68,7 +77,7 @@ def with_peak_memory(call):
     finally:
         done.set()
         watcher.join()
-    return seconds, result, (max(*sizes, process.memory_info().rss) - sizes[0]) / 1e6
+    return seconds, result, (max(*sizes, resident()) - sizes[0]) / 1e6
 
 
 def measure(name):

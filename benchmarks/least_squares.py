@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 import betahat as bh
-from benchmarks.data import formula, labels, numeric, predictors
+from benchmarks.data import MESSY, MESSY_FOR_PEERS, formula, labels, messy, numeric, predictors
 from benchmarks.harness import Contest, workload
 
 
@@ -112,3 +112,32 @@ variant(
     lambda frame: frame.with_columns(x0=YEAR, x1=YEAR**2, x2=YEAR**3),
     limit=4,
 )
+
+
+def messy_contest(rows, convert=pl.DataFrame.clone):
+    frame = messy(rows)
+    data, pandas = convert(frame), frame.to_pandas()
+
+    def by_size(call):
+        """Packages order their terms differently."""
+        return lambda: np.sort(np.asarray(call()), axis=1)
+
+    text = MESSY_FOR_PEERS.replace("np.", "")
+    peers = {name: by_size(fixest_style(name, text, pandas)) for name in ("fereg", "pyfixest")}
+    return Contest(by_size(ours(MESSY, data)), peers)
+
+
+workload("messy formula: 700 rows")(lambda: messy_contest(700))
+workload("messy formula: 30k rows, pandas")(lambda: messy_contest(30_000, pl.DataFrame.to_pandas))
+workload("messy formula: 2M rows")(lambda: messy_contest(2_000_000))
+workload("numeric: 1,500 x 17")(lambda: numeric_contest(numeric(1_500, 17)))
+workload("numeric: 80k x 37")(lambda: numeric_contest(numeric(80_000, 37)))
+workload("10x rows: 50M x 10")(
+    lambda: Contest(
+        ours("y ~ .", frame := numeric(50_000_000, 10)), {"polars-ds": polars_ds(frame)}
+    )
+)
+workload("10x columns: 20k x 3,000")(
+    lambda: Contest(ours("y ~ .", frame := numeric(20_000, 3_000)), {"polars-ds": polars_ds(frame)})
+)
+workload("10x levels: 500k, 3,000 + 500 levels")(lambda: factor_contest(500_000, 3_000, 500))

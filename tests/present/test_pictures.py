@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 import pytest
 from matplotlib.figure import Figure
-from matplotlib.text import Annotation
+from matplotlib.text import Annotation, Text
 
 import betahat as bh
 from betahat.present.plots.catalogue import kinds_for
@@ -36,7 +36,9 @@ def test_every_kind_draws_without_overlapping_labels(name):
         figure.draw_without_rendering()
         for ax in figure.axes:
             assert ax.has_data()
-            boxes = [text.get_window_extent() for text in ax.texts if isinstance(text, Annotation)]
+            boxes = [
+                Text.get_window_extent(text) for text in ax.texts if isinstance(text, Annotation)
+            ]
             assert not any(a.overlaps(b) for a, b in combinations(boxes, 2)), kind
 
 

@@ -45,5 +45,6 @@ def binned_residuals(ax: Axes, subject: Subject) -> None:
     ax.fill_between(risks, -bounds, bounds, color=GREY, alpha=0.2, linewidth=0, label="95% band")
     ax.axhline(0, color=GREY, linewidth=0.8, linestyle="--")
     ax.plot(risks, events / weights - risks, "o", color=BLUE, markersize=4)
+    ax.margins(y=0.2)
     legend(ax)
     finish(ax, "Binned residuals", f"Predicted {subject.outcome}", "Mean residual")

@@ -75,7 +75,7 @@ def finish(ax: Axes, title: str, x: str, y: str) -> None:
     for axis in (ax.xaxis, ax.yaxis):
         axis.get_offset_text().set_fontsize(SMALL)
         if isinstance(locator := axis.get_major_locator(), MaxNLocator):
-            locator.set_params(nbins=5)
+            locator.set_params(nbins=6)
 
 
 def scatter(ax: Axes, x: Floats, y: Floats, points: Points) -> None:
@@ -122,7 +122,7 @@ def scatter(ax: Axes, x: Floats, y: Floats, points: Points) -> None:
         fontsize=6.5,
         color=GREY,
     )
-    ax.margins(y=0.1)
+    ax.margins(0.03, 0.12)
 
 
 def trend(ax: Axes, x: Floats, y: Floats, points: Points) -> None:
@@ -152,38 +152,48 @@ def trend(ax: Axes, x: Floats, y: Floats, points: Points) -> None:
 
 
 def name_points(ax: Axes, x: Floats, y: Floats, names: Mapping[int, str]) -> None:
-    """Label rows where there is room, on the side that covers the fewest others."""
+    """Label rows where there is room, as near as will cover the fewest others."""
+    if ax.get_autoscaley_on():
+        ax.margins(y=0.12)
     ax.autoscale_view()
     # Boxes are estimated in points, before the layout has settled, and so generously.
     frame = np.array([ax.bbox.width, ax.bbox.height]) * 72 / ax.figure.dpi * 0.92
-    everyone = ax.transLimits.transform(np.column_stack([x, y])) * frame
-    taken: list[Floats] = []
+    spots = ax.transLimits.transform(np.column_stack([x, y])) * frame
+    taken = [np.array([spots[place] - 2, spots[place] + 2]) for place in names]
     for place, name in names.items():
-        text, spot = literal(name, 22), everyone[place]
+        text, spot = literal(name, 22), spots[place]
         size = np.array([0.6 * SMALL * len(text), 1.3 * SMALL])
+        near = spots[(np.abs(spots - spot) < size + 40).all(axis=1)]
         options = []
-        for right, up in product((1, 0), (0.5, 1, 0, 2, -1)):
-            offset = np.array([4 if right else -4 - size[0], (up - 1) * size[1]])
-            box = np.array([spot + offset, spot + offset + size])
-            fits = (box[0] >= 0).all() and (box[1] <= frame).all()
-            if fits and not any(
+        for side, gap, rise in product((1, -1), (5, 18), (0, 9, -9, 20, -20)):
+            corner = spot + np.array([gap if side > 0 else -gap - size[0], rise - size[1] / 2])
+            box = np.array([corner, corner + size])
+            clashes = any(
                 (box[0] < other[1]).all() and (other[0] < box[1]).all() for other in taken
-            ):
-                covered = ((everyone > box[0] - 2) & (everyone < box[1] + 2)).all(axis=1).sum()
-                options.append((covered + abs(up - 0.5) / 2, right, offset[1], box))
+            )
+            if (box[0] >= 0).all() and (box[1] <= frame).all() and not clashes:
+                covered = ((near > box[0] - 2) & (near < box[1] + 2)).all(axis=1).sum()
+                options.append((30 * covered + gap + abs(rise), (side * gap, rise), box))
         if options:
-            _, right, rise, box = min(options, key=lambda option: option[0])
+            _, (across, rise), box = min(options, key=lambda option: option[0])
             taken.append(box)
-            side = "left" if right else "right"
+            leader = {
+                "arrowstyle": "-",
+                "color": GREY,
+                "linewidth": 0.5,
+                "shrinkA": 0,
+                "relpos": (across < 0, 0.5),
+            }
             label = ax.annotate(
                 text,
                 (x[place], y[place]),
-                (4 if right else -4, rise),
+                (across, rise),
                 textcoords="offset points",
+                arrowprops=leader if (abs(across), rise) != (5, 0) else None,
                 fontsize=SMALL - 1,
                 color=INK,
-                ha=side,
-                va="bottom",
+                ha="left" if across > 0 else "right",
+                va="center",
             )
             label.set_in_layout(False)
 

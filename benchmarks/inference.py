@@ -1,0 +1,177 @@
+"""Covariances, group-wise fits, tests, effects and prediction."""
+
+import numpy as np
+import polars as pl
+
+import betahat as bh
+from benchmarks.data import MESSY, MESSY_FOR_PEERS, formula, labels, messy, numeric, predictors
+from benchmarks.harness import Contest, workload
+from benchmarks.least_squares import fixest_style, ours, polars_ds
+
+
+def statsmodels_fit(text, frame, **options):
+    import statsmodels.formula.api as smf
+
+    return smf.ols(text, frame if hasattr(frame, "iloc") else frame.to_pandas()).fit(**options)
+
+
+def covariance(name, target, rows, options, theirs):
+    @workload(name, target)
+    def build():
+        frame, rng = numeric(rows, 10), np.random.default_rng(1)
+        text, plain = formula(frame), frame
+        frame = frame.with_columns(
+            c=rng.integers(0, 1000, rows), d=labels(rows, 60, 2), w=rng.uniform(0.5, 2, rows)
+        )
+        peers = {"fereg": fixest_style("fereg", text, frame.to_pandas(), **theirs)}
+        if options == {"vcov": "HC3"}:
+            import fereg
+
+            # Without this, fereg scales HC3 by n / (n - k).
+            unscaled = fereg.ssc(k_adj=False)
+            peers["fereg"] = fixest_style("fereg", text, frame.to_pandas(), ssc=unscaled, **theirs)
+            # Its HC3 forms a matrix of rows squared.
+            peers |= {"polars-ds": polars_ds(plain, "hc3")} if rows < 30_000 else {}
+        # fereg applies the smaller count of clusters to all three parts of a two-way variance.
+        two_way = isinstance(options.get("cluster"), list)
+        return Contest(ours(text, frame, **options), peers, 1e-3 if two_way else 1e-6)
+
+
+covariance("tall with HC3", 3, 5_000_000, {"vcov": "HC3"}, {"vcov": "HC3"})
+covariance("tall with HC1", 1, 5_000_000, {"vcov": "HC1"}, {"vcov": "HC1"})
+covariance("tall with 1,000 clusters", 3, 5_000_000, {"cluster": "c"}, {"vcov": {"CRV1": "c"}})
+covariance("tall with weights", 1, 5_000_000, {"weights": "w"}, {"weights": "w"})
+covariance("HC3: 2k x 10", 1, 2_000, {"vcov": "HC3"}, {"vcov": "HC3"})
+covariance(
+    "two-way clusters: 1M x 10", 1, 1_000_000, {"cluster": ["c", "d"]}, {"vcov": {"CRV1": "c + d"}}
+)
+
+
+@workload("CR2: 1M x 10, 30 clusters")
+def bias_reduced():
+    frame = numeric(1_000_000, 10).with_columns(c=labels(1_000_000, 30, 1))
+    return Contest(ours(formula(frame), frame, cluster="c"), {})
+
+
+@workload("Newey-West: 1M x 10")
+def newey_west():
+    frame = numeric(1_000_000, 10).with_row_index("t")
+    pandas = frame.to_pandas()
+
+    def statsmodels():
+        fit = statsmodels_fit(formula(frame), pandas, cov_type="HAC", cov_kwds={"maxlags": 12})
+        return fit.params, fit.bse
+
+    return Contest(
+        ours(formula(frame), frame, vcov="HAC", order="t", lags=12), {"statsmodels": statsmodels}
+    )
+
+
+@workload("feasible weights: 1M x 10")
+def feasible():
+    frame = numeric(1_000_000, 10)
+    pandas, text = frame.to_pandas(), formula(frame)
+
+    def fereg():
+        import fereg
+
+        first = fereg.feols(text, pandas)
+        logs = np.log(first.resid() ** 2)
+        second = fereg.feols(text, pandas.assign(y=logs))
+        return fereg.feols(text, pandas.assign(w=np.exp(second.resid() - logs)), weights="w").coef()
+
+    return Contest(lambda: bh.fwls(text, frame).tidy()["estimate"], {"fereg, three fits": fereg})
+
+
+@workload("groups: 10,000 fits over 1M x 3", 5)
+def groups():
+    frame = numeric(1_000_000, 3).with_columns(
+        g=np.random.default_rng(1).integers(0, 10_000, 1_000_000)
+    )
+
+    def peer():
+        import polars_ds as pds
+
+        report = pds.lin_reg_report(*predictors(frame), target="y", add_bias=True)
+        table = frame.group_by("g").agg(report.alias("r")).sort("g").explode("r").unnest("r")
+        return [np.roll(table[:, at].to_numpy().reshape(-1, 4), 1, 1).ravel() for at in (2, 3)]
+
+    return Contest(ours(formula(frame), frame, by="g"), {"polars-ds": peer})
+
+
+def on_a_fit(name, sizes=(900, 400_000)):
+    """Register a job on the messy model, once it is fitted, at each size."""
+
+    def register(job):
+        for rows in sizes:
+
+            def build(rows=rows):
+                frame = messy(rows).drop_nulls()
+                pandas = frame.to_pandas()
+                return job(
+                    bh.ols(MESSY, frame), frame, statsmodels_fit(MESSY_FOR_PEERS, pandas), pandas
+                )
+
+            workload(f"{name}: {rows:,} rows")(build)
+
+    return register
+
+
+@on_a_fit("anova")
+def anova(fit, frame, theirs, pandas):
+    from statsmodels.stats.anova import anova_lm
+
+    peer = {"statsmodels": lambda: np.sort(anova_lm(theirs, typ=2)["sum_sq"])}
+    return Contest(lambda: fit.anova()["sum_sq"].sort(), peer)
+
+
+@on_a_fit("test", sizes=(900,))
+def test(fit, frame, theirs, pandas):
+    peer = {"statsmodels": lambda: theirs.f_test("age = 0, score = 0.1").fvalue}
+    return Contest(lambda: fit.test("age = 0", "score = 0.1")["statistic"], peer)
+
+
+@on_a_fit("predict with intervals")
+def predict(fit, frame, theirs, pandas):
+    peer = {"statsmodels": lambda: theirs.get_prediction(pandas).conf_int(obs=True)[:, 0]}
+    return Contest(lambda: fit.predict(frame, "prediction")["lower"], peer)
+
+
+@on_a_fit("augment")
+def augment(fit, frame, theirs, pandas):
+    from statsmodels.stats.outliers_influence import OLSInfluence
+
+    peer = {"statsmodels": lambda: OLSInfluence(theirs).cooks_distance[0]}
+    return Contest(lambda: fit.augment()["cooks_d"], peer)
+
+
+@on_a_fit("effects")
+def effects(fit, frame, theirs, pandas):
+    def peer():
+        """The three numeric slopes alone, by central differences and without errors."""
+        return [
+            (
+                theirs.predict(pandas.assign(**{name: pandas[name] + 1e-3})).mean()
+                - theirs.predict(pandas.assign(**{name: pandas[name] - 1e-3})).mean()
+            )
+            / 2e-3
+            for name in ("income", "age", "score")
+        ]
+
+    return Contest(lambda: fit.effects()["estimate"][:3], {"statsmodels": peer}, 1e-4)
+
+
+@workload("bootstrap: 5k x 5, 2,000 draws")
+def bootstrap():
+    frame = numeric(5_000, 5)
+    fit, x, y = (
+        bh.ols("y ~ .", frame),
+        frame.with_columns(y=pl.lit(1.0)).to_numpy(),
+        frame["y"].to_numpy(),
+    )
+
+    def loop():
+        picks = np.random.default_rng(0).integers(0, len(y), (2_000, len(y)))
+        return np.std([np.linalg.solve(x[at].T @ x[at], x[at].T @ y[at]) for at in picks], axis=0)
+
+    return Contest(lambda: fit.bootstrap()["std_error"], {"NumPy loop": loop}, 0.08)
