@@ -1,14 +1,8 @@
 """Regression that is exact, fast and clear: fit, check and explain with one interface."""
 
-from betahat.api.check import Check
-from betahat.api.datasets import dataset
-from betahat.api.fit import Fit
-from betahat.api.grouped import GroupedFit
-from betahat.api.loading import load
-from betahat.api.models import bayes, elastic_net, fwls, lasso, logit, ols, polynomial, ridge
-from betahat.api.reading import read
-from betahat.api.several import Comparison, ModelTable, anova, bayes_factor, compare, table
-from betahat.api.simulation import Simulation, simulate
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from betahat.errors import (
     BetahatError,
     BetahatWarning,
@@ -17,7 +11,18 @@ from betahat.errors import (
     FormulaError,
     OptionError,
 )
-from betahat.present.document import Document
+
+if TYPE_CHECKING:
+    from betahat.api.check import Check
+    from betahat.api.datasets import dataset
+    from betahat.api.fit import Fit
+    from betahat.api.grouped import GroupedFit
+    from betahat.api.loading import load
+    from betahat.api.models import bayes, elastic_net, fwls, lasso, logit, ols, polynomial, ridge
+    from betahat.api.reading import read
+    from betahat.api.several import Comparison, ModelTable, anova, bayes_factor, compare, table
+    from betahat.api.simulation import Simulation, simulate
+    from betahat.present.document import Document
 
 __version__ = "0.1.0"
 __all__ = [
@@ -51,3 +56,28 @@ __all__ = [
     "simulate",
     "table",
 ]
+
+# A name's module is imported when the name is first used, so that commands start quickly.
+_HOMES = {
+    "api.check": "Check",
+    "api.datasets": "dataset",
+    "api.fit": "Fit",
+    "api.grouped": "GroupedFit",
+    "api.loading": "load",
+    "api.models": "bayes elastic_net fwls lasso logit ols polynomial ridge",
+    "api.reading": "read",
+    "api.several": "Comparison ModelTable anova bayes_factor compare table",
+    "api.simulation": "Simulation simulate",
+    "present.document": "Document",
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names.split():
+            return globals().setdefault(name, getattr(import_module(f"betahat.{module}"), name))
+    raise AttributeError(f"module 'betahat' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -9,10 +9,11 @@ from betahat.design.preparation import Roles, bind, learn_sample, prepare
 from betahat.design.sample import Sample
 from betahat.errors import FormulaError, OptionError, counted, require_choice
 from betahat.formula.parser import parse
+from betahat.inference.choice import Choice, choose
 from betahat.inference.covariance import Covariance
 from betahat.inference.groupwise import GroupedResult, robust_meat
 from betahat.inference.result import Result
-from betahat.inference.sandwich import Choice, choose, classical, covariance_of
+from betahat.inference.sandwich import classical, covariance_of
 from betahat.models import polynomial as powers
 from betahat.models.bayesian import fit_bayes
 from betahat.models.estimate import Likelihood

@@ -293,7 +293,7 @@ def bootstrap(
     to.table(given.fit(formula, own=["seed"]).bootstrap(draws, level, shared.get("seed", 0)))
 
 
-def _several(given: Given, formulas: Sequence[str], own: Sequence[str] = ()) -> list[bh.Fit]:
+def _several(given: Given, formulas: Sequence[str], own: Sequence[str] = ()) -> list[Any]:
     models = given.models
     if not formulas:
         raise OptionError("Give at least one formula, and then the data.")

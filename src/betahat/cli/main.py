@@ -1,14 +1,32 @@
 """The entry point: bad input exits 2, and neither Ctrl-C nor a closed pipe leaves a traceback."""
 
+import gc
 import io
 import sys
 import warnings
+from importlib import util
 
 from betahat.errors import BetahatError, BetahatWarning
 
 
 def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
     print(f"Warning: {message}", file=sys.stderr)
+
+
+def _start_quickly() -> None:
+    """Skip start-up work that a short-lived process never profits from."""
+    # Importing makes many objects and no garbage, so early collections would find nothing.
+    gc.set_threshold(200_000)
+    import numpy as np
+
+    # SciPy's import touches every NumPy submodule, and these two are slow to load.
+    for name in ("f2py", "testing"):
+        spec = util.find_spec(f"numpy.{name}")
+        if spec and spec.loader and spec.name not in sys.modules:
+            spec.loader = util.LazyLoader(spec.loader)
+            module = sys.modules[spec.name] = util.module_from_spec(spec)
+            spec.loader.exec_module(module)
+            setattr(np, name, module)
 
 
 def main() -> None:
@@ -18,6 +36,7 @@ def main() -> None:
     warnings.simplefilter("always", BetahatWarning)
     warnings.showwarning = _show_warning
     try:
+        _start_quickly()
         from betahat.cli.commands import application
 
         application(" ".join(sys.argv[1:2]))(prog_name="betahat")
@@ -26,3 +45,5 @@ def main() -> None:
         sys.exit(2)
     except KeyboardInterrupt:
         sys.exit(130)
+    finally:
+        gc.freeze()

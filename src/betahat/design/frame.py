@@ -25,6 +25,7 @@ TIME_UNITS: Mapping[str, str] = {
 }
 _TICKS_PER_SECOND = {"ms": 1e3, "us": 1e6, "ns": 1e9}
 _SECONDS_PER_DAY = 86_400
+_FEW_ROWS = 2_000
 _COMPLETE = pl.all_horizontal(pl.all().is_not_null())
 
 
@@ -241,6 +242,15 @@ def _span(values: Any) -> tuple[float, float]:
     return float(np.minimum.reduce(values)), float(np.maximum.reduce(values))
 
 
+def _spans(numbers: Mapping[str, Any], size: int) -> dict[str, tuple[float, float]]:
+    if not 0 < size <= _FEW_ROWS or len(numbers) < 4:
+        return {name: _span(values) for name, values in numbers.items()}
+    # With few rows the calls cost more than the copy.
+    stacked = np.concatenate([*numbers.values()], dtype=np.float64).reshape(-1, size)
+    ends = zip(stacked.min(axis=1).tolist(), stacked.max(axis=1).tolist(), strict=True)
+    return dict(zip(numbers, ends, strict=True))
+
+
 def _require_weights(frame: Frame, option: str, name: str) -> Mask:
     values = frame.floats(name)
     bad = values < 0
@@ -268,7 +278,7 @@ def read_frame(batch: Batch, needs: Needs, incomplete: Collection[str] | None = 
     search = needs.names if incomplete is None else incomplete
     if incomplete is None and not nulls:
         # The range is needed anyway, and shows any NaN.
-        ranges = {name: _span(values) for name, values in numbers.items()}
+        ranges = _spans(numbers, batch.size)
         search = [*(name for name, (low, _) in ranges.items() if math.isnan(low)), *labels]
 
     frame = Frame(batch, needs, None, batch.size, numbers, labels, {}, 0, ranges)
@@ -284,7 +294,7 @@ def read_frame(batch: Batch, needs: Needs, incomplete: Collection[str] | None = 
         frame = frame.where(needs.keep(frame))
     if incomplete is None:
         if frame.keep is not None:
-            ranges.update((name, _span(values)) for name, values in frame.numbers.items())
+            ranges.update(_spans(frame.numbers, frame.size))
         for name, (low, high) in ranges.items():
             if low == -math.inf or high == math.inf:
                 raise frame.refuse(

@@ -3,7 +3,8 @@
 import numpy as np
 import polars as pl
 
-from betahat.linalg.grouped import Keys, scramble
+from betahat.linalg.arrays import Indices
+from betahat.linalg.grouped import Keys, number_keys, scramble
 from betahat.sources.batch import Column
 
 
@@ -22,6 +23,11 @@ def keys_of(column: Column) -> Keys:
     return np.where(exact, whole, scramble(column.astype(np.float64).view(np.int64)).view(np.int64))
 
 
-def paired(first: Keys, second: Keys) -> Keys:
-    """A key for each combination of two."""
-    return scramble(scramble(first).view(np.int64) ^ second).view(np.int64)
+def paired(first: tuple[Keys, Indices], second: tuple[Keys, Indices]) -> tuple[Keys, Indices]:
+    """From two results of `number_keys`, a key for each combination and each row's place."""
+    count = len(second[0])
+    cells, codes = number_keys(first[1] * count + second[1])
+    rows, columns = np.divmod(cells, max(count, 1))
+    return scramble(scramble(first[0][rows]).view(np.int64) ^ second[0][columns]).view(
+        np.int64
+    ), codes

@@ -18,7 +18,7 @@ from betahat.design.specification import (
     require_column,
     specify,
 )
-from betahat.design.text_levels import not_numeric, vet_levels
+from betahat.design.text_levels import not_numeric, vet_levels, vet_numbers
 from betahat.errors import DataError, FormulaError, OptionError, listing
 from betahat.formula.syntax import Name, column
 from betahat.sources.source import Source
@@ -153,6 +153,8 @@ def learn_sample(
     grouped = [column(name) for name in groupings]
     response = specification.terms.response
     outcomes = [response] if specification.binary and response else []
+    for variable in specification.factors:
+        vet_numbers(source, variable)
     learnt = learn(source, specification, needs, grouped, outcomes, min(max_columns, MAX_COLUMNS))
     if labels := _row_labels(specification, learnt):
         raise _RowLabelsError(labels)

@@ -220,7 +220,8 @@ def specify(text: str, source: Source, reserved: Collection[str], binary: bool) 
     for node in names:
         if node.name not in available:
             hint = suggestion(node.name, [quote(name) for name in source.names], "columns")
-            raise error_at(text, node.position, f"The data has no column {node.name!r}. {hint}")
+            problem = " ".join([f"The data has no column {node.name!r}.", hint, *source.notes])
+            raise error_at(text, node.position, problem)
     dot: tuple[str, ...] = ()
     if has_dot:
         taken = {*reserved, *(formula.response.columns if formula.response else ())}

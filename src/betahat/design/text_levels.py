@@ -20,7 +20,7 @@ _BATCH_ROWS = 1 << 17
 # Scales and codes seldom have more numbered levels than a year has months.
 _FEW_LEVELS = 12
 _RARE_SHARE = 0.05
-_MOST_VETTED = 20_000
+MOST_VETTED = 20_000
 _STARTS_AS_NUMBER = re.compile(r"[-+(\u2212$€£¥\s]*[.,]?\d")
 _OPEN_CLASS = re.compile(
     r"[<>≤≥]=? ?\d+|\d+ ?(?:\+|(?:or|and|&) \w+|(?:[-\u2013]|to) ?\d+)"
@@ -201,10 +201,26 @@ def _near_matches(levels: Sequence[str]) -> str:
     return "; ".join(alike[:10]) + f"; and {len(alike) - 10:,} more" * (len(alike) > 10)
 
 
+def vet_spelling(name: str, levels: Sequence[str], refuse: bool = False) -> list[str]:
+    """Refuse, or else warn of, levels that differ only in how they are typed."""
+    if len(set(map(_fold, levels))) == len(levels):
+        return []
+    problem = (
+        f"Column {name!r} has levels that differ only in letter case, spaces or a final full "
+        f"stop: {_near_matches(levels)}."
+    )
+    if refuse:
+        raise DataError(
+            f"{problem} Spell each category in one way, or write factor({quote(name)}) if they "
+            "really are different."
+        )
+    return [f"{problem} They count as different levels."]
+
+
 def vet_levels(source: Source, factor: Factor) -> list[str]:
     """Refuse undeclared text levels that are probably mistakes; return warnings for the rest."""
     term = factor_operand(factor.variable)
-    if not isinstance(term, Name) or len(factor.levels) > _MOST_VETTED:
+    if not isinstance(term, Name) or len(factor.levels) > MOST_VETTED:
         return []
     # Clusters, groups and outcomes do not come after a ~, and are categories by declaration.
     name, is_bare = term.name, isinstance(unwrap(factor.variable), Name) and term.position > 0
@@ -212,15 +228,4 @@ def vet_levels(source: Source, factor: Factor) -> list[str]:
     warnings = []
     if is_bare and any(map(_STARTS_AS_NUMBER.match, levels)):
         warnings = _vet_numeric_levels(source, name, factor, levels)
-    if len(set(map(_fold, levels))) == len(levels):
-        return warnings
-    problem = (
-        f"Column {name!r} has levels that differ only in letter case, spaces or a final full "
-        f"stop: {_near_matches(levels)}."
-    )
-    if is_bare:
-        raise DataError(
-            f"{problem} Spell each category in one way, or write factor({quote(name)}) if they "
-            "really are different."
-        )
-    return [f"{problem} They count as different levels."]
+    return warnings + vet_spelling(name, levels, is_bare)

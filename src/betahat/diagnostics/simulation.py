@@ -12,8 +12,9 @@ import polars as pl
 from betahat.design.preparation import Roles, prepare
 from betahat.errors import OptionError, require_choice
 from betahat.inference import groupwise
+from betahat.inference.choice import choose
 from betahat.inference.distributions import t_critical
-from betahat.inference.sandwich import choose, default_lags
+from betahat.inference.sandwich import default_lags
 from betahat.linalg.arrays import Floats
 from betahat.models.folds import require_seed
 from betahat.models.grouped import fit_grouped

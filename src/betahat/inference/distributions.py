@@ -32,7 +32,12 @@ def t_two_sided(statistic: Any, df: Any) -> Any:
 
 def t_critical(level: float, df: Any) -> Any:
     """The half-width, in standard errors, of a central interval."""
-    return -special.stdtrit(df, (1 - require_level(level)) / 2)
+    tail = (1 - require_level(level)) / 2
+    if np.size(df) < 100:
+        return -special.stdtrit(df, tail)
+    # Quantiles are slow, and many groups share few degrees of freedom.
+    distinct, places = np.unique(df, return_inverse=True)
+    return -special.stdtrit(distinct, tail)[places]
 
 
 def f_upper_tail(statistic: Any, df1: Any, df2: Any) -> Any:

@@ -11,9 +11,10 @@ from betahat.design.frame import Frame, Needs
 from betahat.design.new_data import match_columns, require_new_column
 from betahat.design.sample import Rows, Sample, batch_rows
 from betahat.errors import OptionError
+from betahat.inference.choice import Choice
 from betahat.inference.distributions import f_upper_tail, t_critical
 from betahat.inference.prediction import Request, new_weights, outside, score
-from betahat.inference.sandwich import FULL_LEVERAGE, Choice, hc_factor
+from betahat.inference.sandwich import FULL_LEVERAGE, hc_factor
 from betahat.inference.summaries import linear_measures
 from betahat.inference.tables import frame_of, t_columns
 from betahat.linalg.arrays import Floats, Mask

@@ -13,7 +13,7 @@ from betahat.errors import FitError
 from betahat.linalg.arrays import Floats, Indices
 
 # Makes a singular system solvable; the next step removes the error that it leaves.
-_DAMPING = 1e-13
+_DAMPING = 1e-12
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,19 +33,10 @@ class GramCurvature:
 
     def solve(self, columns: Indices, ridge: Floats, right: Floats) -> Floats:
         """Solve (H + diag(ridge)) x = right on some columns."""
-        from scipy.linalg.lapack import dposv
-
-        damping = _DAMPING
-        while True:
-            block = self.within(columns).matrix
-            diagonal = block.reshape(-1)[:: len(columns) + 1]
-            diagonal += ridge + damping * diagonal
-            _, solution, failed = dposv(block.T, right, lower=1, overwrite_a=1)
-            if not failed:
-                return np.asarray(solution)
-            if damping > 1:
-                raise FitError("The penalised problem is singular. Raise the penalty.")
-            damping *= 100
+        block = self.matrix.take(columns, 0).take(columns, 1)
+        diagonal = block.reshape(-1)[:: len(columns) + 1]
+        diagonal += ridge + _DAMPING * diagonal
+        return np.asarray(np.linalg.solve(block, right))
 
 
 @dataclass(frozen=True, slots=True)

@@ -55,7 +55,7 @@ class GroupSums:
         return GroupSums((joined.pooled(),)) if piled else joined
 
     def pooled(self) -> tuple[Keys, Floats]:
-        """The distinct keys in order, and the sums for each."""
+        """The distinct keys, in order if each batch's were, and the sums for each."""
         if len(self.runs) == 1:
             return self.runs[0]
         keys, sums = map(np.concatenate, zip(*self.runs, strict=True))

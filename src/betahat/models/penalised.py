@@ -271,7 +271,8 @@ def fit_penalised(
     if width == design.intercept:
         raise FormulaError("A penalised model needs a term besides the intercept.")
     folds = Folds(1) if settings.folds is None else Folds.of(sample, settings.folds, settings.seed)
-    with blas_for(width, sample.source.threads):
+    # A path is many small solves, which BLAS threads only slow down.
+    with blas_for(min(width, 1_000), sample.source.threads):
         solved = (_from_rows if _is_wide(sample) else _from_moments)(sample, settings, folds)
     if not np.isfinite(solved.coefs).all():
         raise FitError("The penalised fit has no finite solution. Raise the penalty.")
