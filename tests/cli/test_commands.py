@@ -29,7 +29,7 @@ def run_here(line):
             warnings.catch_warnings(),
             pytest.raises(SystemExit) as end,
         ):
-            main()
+            sys.exit(main() or 0)
     finally:
         sys.argv = saved
     out.seek(0)
@@ -54,8 +54,7 @@ def test_json_at_full_precision_from_standard_input():
 
 
 def test_every_example_in_the_help_runs():
-    functions = [*commands.FITTING, commands.predict, commands.simulate]
-    for function in functions:
+    for function in commands.COMMANDS.values():
         examples = [
             line for line in function.__doc__.splitlines() if line.strip().startswith("betahat ")
         ]
@@ -170,7 +169,7 @@ def test_interruptions_end_cleanly(ending):
             process.stdout.read()
         process.stdout.close()
         assert process.stderr.read().strip() == b""
-        assert process.wait() in ((130,) if ending == "Ctrl-C" else (0, 1, 141))
+        assert process.wait() in ((130,) if ending == "Ctrl-C" else (141,))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs an address-space limit")

@@ -3,28 +3,26 @@
 # The command named `test` is no pytest function.
 # ruff: noqa: PT028
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-
 import betahat as bh
 from betahat.api.output import replacing, require_new
+from betahat.cli import parsing
 from betahat.cli.emitting import Destination, records
-from betahat.cli.options import Data, Format, Formula, Given, Level, Output, with_options
-from betahat.errors import OptionError, require_choice
+from betahat.cli.options import PANELS, Data, Format, Formula, Given, Level, Output
+from betahat.errors import OptionError, require_choice, suggestion
 from betahat.present.document import FORMATS
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 Shared = Mapping[str, Any]
-Several = Annotated[
-    list[str], typer.Argument(metavar="FORMULA... DATA", help="Formulas, then the data.")
-]
+Several = Annotated[list[str], "Formulas, then the data."]
 _PICTURES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 
 
@@ -39,8 +37,8 @@ def fit(
     formula: Formula,
     data: Data,
     level: Level = 0.95,
-    interval: Annotated[str, typer.Option(help="logit: wald or profile.")] = "wald",
-    save: Annotated[str | None, typer.Option(help="Save the model to this JSON file.")] = None,
+    interval: Annotated[str, "logit: wald or profile."] = "wald",
+    save: Annotated[str | None, "Save the model to this JSON file."] = None,
     format: Format = None,
     output: Output = None,
     *,
@@ -49,9 +47,7 @@ def fit(
     """Fit a model and print its summary.
 
     betahat fit "mpg ~ wt" example:mtcars
-
     betahat fit "log(wage) ~ education + gender" example:wages --vcov HC3 --save wages.json
-
     betahat fit "low ~ age + smoke" example:birthwt --model logit --format json
     """
     given, to = _start(data, shared, format, output)
@@ -83,7 +79,6 @@ def check(
     """Test the assumptions, and suggest remedies.
 
     betahat check "mpg ~ wt" example:mtcars
-
     betahat check "log(drivers) ~ law + factor(month)" example:seatbelts --order date
     """
     given, to = _start(data, shared, format, output)
@@ -125,7 +120,7 @@ def _picture_saver(path: str, inputs: Sequence[Path]) -> Callable[["Figure"], No
     def save(figure: "Figure") -> None:
         with replacing(path, inputs) as file:
             figure.savefig(file, format=Path(path).suffix[1:].lower(), dpi=150)
-        typer.echo(f"Wrote {path}", err=True)
+        print(f"Wrote {path}", file=sys.stderr)
 
     return save
 
@@ -135,16 +130,12 @@ def plot(
     data: Data,
     kind: Annotated[
         str,
-        typer.Option(
-            help="diagnostics, fit, residuals, predictors, qq, scale_location, leverage, "
-            "added_variable, effects, coefficients, roc, calibration, binned, path, cv or "
-            "posterior."
-        ),
+        "diagnostics, fit, residuals, predictors, qq, scale_location, leverage, "
+        "added_variable, effects, coefficients, roc, calibration, binned, path, cv or "
+        "posterior.",
     ] = "diagnostics",
-    variable: Annotated[str | None, typer.Option(help="Draw only this variable's panel.")] = None,
-    output: Annotated[
-        str, typer.Option("--output", "-o", help="A .png, .svg or .pdf file.")
-    ] = "plot.png",
+    variable: Annotated[str | None, "Draw only this variable's panel."] = None,
+    output: Annotated[str, "A .png, .svg or .pdf file."] = "plot.png",
     *,
     shared: Shared,
 ) -> None:
@@ -159,7 +150,7 @@ def plot(
 def report(
     formula: Formula,
     data: Data,
-    output: Annotated[str, typer.Option("--output", "-o", help="The HTML file.")] = "report.html",
+    output: Annotated[str, "The HTML file."] = "report.html",
     *,
     shared: Shared,
 ) -> None:
@@ -169,27 +160,23 @@ def report(
     """
     given, _ = _start(data, shared, None, output)
     given.fit(formula).report(output, shell=given.shell)
-    typer.echo(f"Wrote {output}", err=True)
+    print(f"Wrote {output}", file=sys.stderr)
 
 
 def predict(
-    model: Annotated[str, typer.Argument(metavar="MODEL", help="A file from fit --save.")],
+    model: Annotated[str, "A file from fit --save."],
     data: Data,
-    interval: Annotated[str | None, typer.Option(help="confidence or prediction.")] = None,
+    interval: Annotated[str | None, "confidence or prediction."] = None,
     level: Level = 0.95,
-    scale: Annotated[
-        str, typer.Option(help="response, original (undo a log) or link.")
-    ] = "response",
-    unseen: Annotated[str, typer.Option(help="For a new level: error or null.")] = "error",
-    keep: Annotated[
-        list[str] | None, typer.Option(help="A column to copy out. Repeatable.")
-    ] = None,
+    scale: Annotated[str, "response, original (undo a log) or link."] = "response",
+    unseen: Annotated[str, "For a new level: error or null."] = "error",
+    keep: Annotated[list[str] | None, "A column to copy out. Repeatable."] = None,
     format: Format = None,
     output: Output = None,
     *,
     shared: Shared,
 ) -> None:
-    """Score a file with a saved model: one row out for each row in, as CSV by default.
+    """Score a file with a saved model, as CSV by default.
 
     betahat predict wages.json example:wages --interval prediction --scale original -o scored.csv
     """
@@ -213,9 +200,7 @@ def augment(
 def test(
     formula: Formula,
     data: Data,
-    restrictions: Annotated[
-        list[str], typer.Argument(metavar="RESTRICTION...", help='Such as "x = 0".')
-    ],
+    restrictions: Annotated[list[str], 'Such as "x = 0".'],
     format: Format = None,
     output: Output = None,
     *,
@@ -224,7 +209,6 @@ def test(
     """Test restrictions on the coefficients, jointly.
 
     betahat test "mpg ~ wt + hp + qsec" example:mtcars "hp = 0" "qsec = 0" --vcov HC3
-
     betahat test "mpg ~ wt" example:mtcars "wt < -4"
     """
     given, to = _start(data, shared, format, output)
@@ -234,10 +218,8 @@ def test(
 def anova(
     formula: Formula,
     data: Data,
-    type: Annotated[str, typer.Option(help="1, 2 or 3.")] = "2",
-    against: Annotated[
-        list[str] | None, typer.Option(help="Test against this nested formula instead.")
-    ] = None,
+    type: Annotated[str, "1, 2 or 3."] = "2",
+    against: Annotated[list[str] | None, "Test against this nested formula instead."] = None,
     format: Format = None,
     output: Output = None,
     *,
@@ -246,7 +228,6 @@ def anova(
     """Test each term, or one model against a nested one.
 
     betahat anova "wage ~ occupation * gender" example:wages --type 3
-
     betahat anova "mpg ~ wt + hp" example:mtcars --against "mpg ~ wt"
     """
     given, to = _start(data, shared, format, output)
@@ -257,7 +238,7 @@ def anova(
 def effects(
     formula: Formula,
     data: Data,
-    kind: Annotated[str, typer.Option(help="average, turning_points or standardized.")] = "average",
+    kind: Annotated[str, "average, turning_points or standardized."] = "average",
     level: Level = 0.95,
     format: Format = None,
     output: Output = None,
@@ -278,7 +259,7 @@ def effects(
 def bootstrap(
     formula: Formula,
     data: Data,
-    draws: Annotated[int, typer.Option(help="The number of resamples.")] = 2000,
+    draws: Annotated[int, "The number of resamples."] = 2000,
     level: Level = 0.95,
     format: Format = None,
     output: Output = None,
@@ -307,7 +288,7 @@ def _several(given: Given, formulas: Sequence[str], own: Sequence[str] = ()) -> 
 
 def table(
     arguments: Several,
-    digits: Annotated[int, typer.Option(help="Significant digits.")] = 3,
+    digits: Annotated[int, "Significant digits."] = 3,
     format: Format = None,
     output: Output = None,
     *,
@@ -316,7 +297,6 @@ def table(
     """Set models side by side: formulas on one data file, or saved models.
 
     betahat table "mpg ~ wt" "mpg ~ wt + hp" example:mtcars --vcov HC3 --output table.tex
-
     betahat table wages.json wages.json
     """
     if any("~" in argument for argument in arguments[:-1]):
@@ -335,7 +315,6 @@ def compare(
     """Rank models by their error on held-out rows.
 
     betahat compare "mpg ~ wt" "mpg ~ wt + hp" example:mtcars
-
     betahat compare "mpg ~ ." example:mtcars --model ols --model ridge --model lasso
     """
     given, to = _start(arguments[-1], shared, format, output)
@@ -346,15 +325,13 @@ def compare(
 def simulate(
     scenario: Annotated[
         str | None,
-        typer.Option(
-            help="classical, heteroscedasticity, autocorrelation, omitted_variable or "
-            "measurement_error. By default, all."
-        ),
+        "classical, heteroscedasticity, autocorrelation, omitted_variable or "
+        "measurement_error. By default, all.",
     ] = None,
-    n: Annotated[int, typer.Option(help="Points in each sample.")] = 100,
-    draws: Annotated[int, typer.Option(help="The number of samples.")] = 2000,
-    seed: Annotated[int, typer.Option(help="Sets the samples.")] = 0,
-    plot: Annotated[str | None, typer.Option(help="Also draw to this picture file.")] = None,
+    n: Annotated[int, "Points in each sample."] = 100,
+    draws: Annotated[int, "The number of samples."] = 2000,
+    seed: Annotated[int, "Sets the samples."] = 0,
+    plot: Annotated[str | None, "Also draw to this picture file."] = None,
     format: Format = None,
     output: Output = None,
 ) -> None:
@@ -369,40 +346,35 @@ def simulate(
         save(simulation.plot())
 
 
-FITTING = (
-    fit,
-    check,
-    explain,
-    steps,
-    plot,
-    report,
-    test,
-    anova,
-    effects,
-    bootstrap,
-    augment,
-    table,
-    compare,
-)
+COMMANDS: Mapping[str, Callable[..., None]] = {
+    command.__name__: command
+    for command in (
+        *(fit, check, explain, steps, plot, report, predict),
+        *(test, anova, effects, bootstrap, augment, table, compare, simulate),
+    )
+}
 
 
-def application(first_word: str) -> typer.Typer:
-    """The command line. Only the command in use is built, since that takes time."""
-    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, no_args_is_help=True)
+def _overview() -> str:
+    lines = [
+        f"  {name:10} {(each.__doc__ or '').splitlines()[0]}" for name, each in COMMANDS.items()
+    ]
+    return "\n".join(
+        [
+            "usage: betahat COMMAND ...\n\nFit, check and explain regressions.\n\ncommands:",
+            *lines,
+            '\nexamples:\n  betahat fit "mpg ~ wt" example:mtcars\n  betahat fit --help',
+        ]
+    )
 
-    @app.callback(invoke_without_command=True)
-    def main(
-        version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False,
-    ) -> None:
-        """Fit, check and explain regressions.
 
-        Try: betahat fit "mpg ~ wt" example:mtcars
-        """
-        if version:
-            typer.echo(f"betahat {bh.__version__}")
-
-    commands: list[Callable[..., None]] = [*FITTING, predict, simulate]
-    for command in [each for each in commands if each.__name__ == first_word] or commands:
-        panels = ("Reading", "Running") if command is predict else ()
-        app.command()(command if command is simulate else with_options(*panels)(command))
-    return app
+def dispatch(words: Sequence[str]) -> None:
+    """Run the command that the first word names."""
+    name, *rest = words or ["--help"]
+    if name in ("--help", "-h", "--version"):
+        print(f"betahat {bh.__version__}" if name == "--version" else _overview())
+    elif name not in COMMANDS:
+        raise OptionError(f"There is no command {name!r}. {suggestion(name, COMMANDS, 'commands')}")
+    else:
+        headings = {"predict": ("Reading", "Running"), "simulate": ()}.get(name, PANELS)
+        parsing.run(COMMANDS[name], {heading: PANELS[heading] for heading in headings}, rest)

@@ -2,6 +2,7 @@
 
 import gc
 import io
+import os
 import sys
 import warnings
 from importlib import util
@@ -17,6 +18,8 @@ def _start_quickly() -> None:
     """Skip start-up work that a short-lived process never profits from."""
     # Importing makes many objects and no garbage, so early collections would find nothing.
     gc.set_threshold(200_000)
+    # Idle OpenBLAS threads would otherwise spin beside the imports and the passes.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
     import numpy as np
 
     # SciPy's import touches every NumPy submodule, and these two are slow to load.
@@ -37,13 +40,17 @@ def main() -> None:
     warnings.showwarning = _show_warning
     try:
         _start_quickly()
-        from betahat.cli.commands import application
+        from betahat.cli.commands import dispatch
 
-        application(" ".join(sys.argv[1:2]))(prog_name="betahat")
+        dispatch(sys.argv[1:])
     except BetahatError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
     except KeyboardInterrupt:
         sys.exit(130)
+    except BrokenPipeError:
+        # The reader has gone, and the flush at exit must not complain of it.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
     finally:
         gc.freeze()

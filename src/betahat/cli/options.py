@@ -1,29 +1,26 @@
 """The options that commands share, under the library's own names."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, wraps
+from functools import cached_property
 from typing import Annotated, Any
 
-import typer
-
 import betahat as bh
+from betahat.cli.parsing import Panels
 from betahat.errors import OptionError, require_choice
 from betahat.present.calls import flags
 
 MODELS = ("ols", "fwls", "polynomial", "logit", "ridge", "lasso", "elastic_net", "bayes")
 
-Formula = Annotated[str, typer.Argument(metavar="FORMULA", help='For example "y ~ x + g".')]
+Formula = Annotated[str, 'For example "y ~ x + g".']
 Data = Annotated[
     str,
-    typer.Argument(metavar="DATA", help="A file, a glob, - for standard input, or example:mtcars."),
+    "A file, a glob, - for standard input, or example:mtcars.",
 ]
-Level = Annotated[float, typer.Option(help="The coverage of intervals.")]
-Format = Annotated[
-    str | None, typer.Option(help="text, json, csv, markdown, latex or html; else by --output.")
-]
-Output = Annotated[str | None, typer.Option("--output", "-o", help="Write to this file.")]
+Level = Annotated[float, "The coverage of intervals."]
+Format = Annotated[str | None, "text, json, csv, markdown, latex or html; else by --output."]
+Output = Annotated[str | None, "Write to this file."]
 
 _READING: Mapping[str, tuple[Any, str]] = {
     "sheet": (str, "A workbook's sheet, by name or position."),
@@ -35,7 +32,7 @@ _READING: Mapping[str, tuple[Any, str]] = {
     "dates": (str, "The order in dates like 01/02/2024: dmy, mdy or ymd."),
     "text": (list[str], "A column to keep as text. Repeatable."),
 }
-_PANELS: Mapping[str, Mapping[str, tuple[Any, str]]] = {
+PANELS: Panels = {
     "Model": {
         "model": (list[str], f"{', '.join(MODELS)}. The default is ols."),
         "weights": (str, "A column of precision weights."),
@@ -145,36 +142,3 @@ class Given:
         if len(self.models) > 1:
             raise OptionError("This command fits one model. Use compare or table for several.")
         return self.fits([(self.models[0], formula)], own)[0]
-
-
-def with_options(*panels: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Give a command the options of these panels, or of all, which it receives as `shared`."""
-    extra = [
-        inspect.Parameter(
-            name,
-            inspect.Parameter.KEYWORD_ONLY,
-            default=None,
-            annotation=Annotated[
-                kind | None, typer.Option(help=text, rich_help_panel=panel, show_default=False)
-            ],
-        )
-        for panel in panels or _PANELS
-        for name, (kind, text) in _PANELS[panel].items()
-    ]
-
-    def decorate(command: Callable[..., None]) -> Callable[..., None]:
-        @wraps(command)
-        def run(**arguments: Any) -> None:
-            values = {parameter.name: arguments.pop(parameter.name) for parameter in extra}
-            command(
-                **arguments, shared={k: v for k, v in values.items() if v is not None and v != []}
-            )
-
-        own = [
-            each for each in inspect.signature(command).parameters.values() if each.name != "shared"
-        ]
-        run.__signature__ = inspect.Signature([*own, *extra])  # type: ignore[attr-defined]
-        run.__annotations__ = {each.name: each.annotation for each in (*own, *extra)}
-        return run
-
-    return decorate

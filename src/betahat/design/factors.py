@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -164,7 +164,7 @@ class Factor:
         return codes
 
 
-def _distinct(variable: Expr, most: int | None, values: Any, _: Floats | None = None) -> pl.Series:
+def _distinct(variable: Expr, most: int | None, values: Any) -> pl.Series:
     distinct = (values.alias("") if isinstance(values, pl.Series) else pl.Series(values)).unique()
     if most is not None and len(distinct) > most:
         raise too_many_levels(variable, f"over {most:,} levels")
@@ -182,15 +182,15 @@ def too_many_levels(variable: Expr, amount: str) -> DataError:
 def learn_levels(variable: Expr, most: int | None) -> Learner[tuple[Factor, bool]]:
     """The levels in use, in their declared order or else sorted; and whether it was declared."""
 
-    def merge(first: pl.Series, second: pl.Series) -> pl.Series:
-        pooled = pl.concat([first, second], rechunk=False)
-        # Pooling lazily keeps the work linear when nearly every value is new.
-        settled = pooled.chunk_lengths()[0]
-        return _distinct(variable, most, pooled) if most or len(pooled) > 4 * settled else pooled
+    def pooled(runs: list[pl.Series]) -> pl.Series:
+        return runs[0] if len(runs) == 1 else _distinct(variable, most, pl.concat(runs))
 
-    found: pl.Series = yield Query(partial(_distinct, variable, most), merge)
-    if found.n_chunks() > 1:
-        found = found.unique()
+    def merge(first: list[pl.Series], second: list[pl.Series]) -> list[pl.Series]:
+        # Pooling only once runs pile up keeps the work linear when nearly every value is new.
+        runs = first + second
+        return [pooled(runs)] if sum(map(len, runs)) > 4 * len(runs[0]) else runs
+
+    found = pooled((yield Query(lambda values, _: [_distinct(variable, most, values)], merge)))
     if isinstance(found.dtype, pl.Enum):
         return Factor(variable, found.sort().cast(pl.String)), True
     if isinstance(found.dtype, pl.Categorical):
