@@ -6,13 +6,17 @@ import sys
 import tempfile
 from pathlib import Path
 
+import polars as pl
+
 import betahat as bh
 from benchmarks.data import numeric
 from benchmarks.harness import Contest, workload
 
 STATSMODELS = """
 import sys, pandas, statsmodels.formula.api as smf
-print(smf.ols("mpg ~ wt", pandas.read_csv(sys.argv[1])).fit().params.to_json(orient="values"))
+fit = smf.ols("mpg ~ wt", pandas.read_csv(sys.argv[1])).fit()
+print(fit.summary(), file=sys.stderr)
+print(fit.params.to_json(orient="values"))
 """
 POLARS_DS = """
 import sys, polars as pl, polars_ds as pds
@@ -44,5 +48,7 @@ workload("command line: mtcars.csv", 2.5)(
     lambda: process_contest(bh.dataset("mtcars"), "mpg ~ wt", "statsmodels script", STATSMODELS)
 )
 workload("command line: 2M x 10 CSV")(
-    lambda: process_contest(numeric(2_000_000, 10), "y ~ .", "polars-ds script", POLARS_DS)
+    lambda: process_contest(
+        numeric(2_000_000, 10).select(pl.all().round(7)), "y ~ .", "polars-ds script", POLARS_DS
+    )
 )

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from importlib import import_module
 
 import numpy as np
 import psutil
@@ -42,11 +43,10 @@ def once(call):
     return time.perf_counter() - start, result
 
 
-def best(call, first, budget=1.5):
-    """The least time of up to 300 repeats, and of at least two unless one takes many seconds."""
-    repeats = min(300, max(1 if first > 4 else 2, int(budget / first)))
-    times = [first, once(call)[0]]
-    for _ in range(repeats - 1):
+def best(call, first, budget=1.0):
+    """The least time of 3 to 300 runs; or the first, if that took many seconds."""
+    times = [first]
+    for _ in range(0 if first > 4 else min(300, max(2, int(budget / first)))):
         start = time.perf_counter()
         call()
         times.append(time.perf_counter() - start)
@@ -83,6 +83,8 @@ def with_peak_memory(call):
 def measure(name):
     """Run one workload in this process, which should be fresh."""
     build, target = WORKLOADS[name]
+    # Importing is timed by the command-line workloads.
+    import_module("betahat.api.models")
     contest = build()
     first, expected, memory = with_peak_memory(contest.ours)
     ours = best(contest.ours, min(first, once(contest.ours)[0]))

@@ -1,6 +1,6 @@
-"""Set up .venv if need be, then run a task in it: python3 scripts/dev.py example|test|lint|bench.
+"""Set up .venv if need be, then run a task in it: python3 scripts/dev.py TASK.
 
-Further arguments go to the task's last command.
+The tasks are example, test, lint, wheel and bench. Further arguments go to the task's last command.
 """
 
 import hashlib
@@ -21,6 +21,7 @@ TASKS = {
         "[dev]",
         [["ruff", "check"], ["ruff", "format", "--check"], ["lint-imports"], ["mypy"]],
     ),
+    "wheel": ("[dev]", [["python", "scripts/check_package.py"]]),
     "bench": ("[peers]", [["python", "-m", "benchmarks"]]),
 }
 

@@ -26,9 +26,12 @@ from betahat.sources.source import Source
 
 Options = Mapping[str, Any]
 _DEFAULT_FOLDS = 10
+_PLAIN = Roles(), choose(None, None, None, None)
 
 
 def _roles(options: Options) -> tuple[Roles, Choice]:
+    if not options:
+        return _PLAIN
     get = options.get
     choice = choose(get("vcov"), get("cluster"), get("order"), get("lags"))
     if "counts" in options and "order" in options:

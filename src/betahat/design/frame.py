@@ -165,8 +165,8 @@ class Frame:
     def tally(self, precision: Floats | None = None) -> Tally:
         """Count this batch's rows, and sum the logs of their precision weights."""
         counts = self.counts
-        with np.errstate(divide="ignore"):
-            logs = None if precision is None else times(np.log(precision), counts)
+        # A row that a variance model leaves out has precision zero, and adds nothing.
+        logs = None if precision is None else times(np.log(precision + (precision == 0)), counts)
         return Tally(
             self.batch.size,
             self.size,

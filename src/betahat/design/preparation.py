@@ -1,5 +1,6 @@
 """From a formula and a source to a sample that a model can reduce."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -8,7 +9,7 @@ import polars as pl
 
 from betahat.design.design import Design
 from betahat.design.factors import Factor, Level, level_label, too_many_levels
-from betahat.design.frame import Needs, naming_rows, read_frame
+from betahat.design.frame import Frame, Needs, naming_rows, read_frame
 from betahat.design.layout import lay_out
 from betahat.design.learning import Learnt, learn
 from betahat.design.sample import Sample
@@ -21,11 +22,12 @@ from betahat.design.specification import (
 from betahat.design.text_levels import not_numeric, vet_levels, vet_numbers
 from betahat.errors import DataError, FormulaError, OptionError, listing
 from betahat.formula.syntax import Name, column
-from betahat.sources.source import Source
+from betahat.sources.memory import MemorySource
+from betahat.sources.source import HEAD_ROWS, Source
 
 MAX_COLUMNS = 10_000
 # Squares of design values must stay well inside float64's range.
-_SMALLEST, _LARGEST = 1e-130, 1e130
+_MOST_DIGITS = 130
 _FEWEST_ROWS_FOR_IDENTIFIER = 100
 
 
@@ -66,24 +68,23 @@ class Roles:
         return Needs(numbers, (*self.cluster, *self.groupings), self.weights, self.counts)
 
 
-def _with_centres(design: Design, source: Source, needs: Needs) -> Design:
+def _with_centres(design: Design, frame: Frame) -> Design:
     """Shift each atom by its median in the first rows: near the mean, and exact for constants."""
-    with naming_rows(source):
-        frame = read_frame(source.head(needs.names), needs)
-        if not frame.size:
-            return design
-        values = np.array(design.atoms(frame), dtype=np.float64)
+    if not frame.size:
+        return design
+    values = np.array(design.atoms(frame), dtype=np.float64)
     values.sort(axis=1)
-    sizes = np.maximum(-values[:, 0], values[:, -1]).tolist()
-    for piece in design.shifting.pieces if not 1e-2 < min(sizes) <= max(sizes) < 1e2 else ():
-        if all(sizes[atom] for atom, _ in piece.monomial):
-            digits = sum(power * np.log10(sizes[atom]) for atom, power in piece.monomial)
-            if not np.log10(_SMALLEST) < digits < np.log10(_LARGEST):
-                name = (*design.names, "The response")[piece.columns[0]]
-                raise DataError(
-                    f"{name} has values near 1e{digits:.0f}, and sizes from {_SMALLEST:g} to "
-                    f"{_LARGEST:g} can be fitted. Change its units."
-                )
+    logs = [math.log10(size or 1.0) for size in np.maximum(-values[:, 0], values[:, -1]).tolist()]
+    for piece in design.shifting.pieces:
+        digits = 0.0
+        for atom, power in piece.monomial:
+            digits += power * logs[atom]
+        if abs(digits) > _MOST_DIGITS:
+            name = (*design.names, "The response")[piece.columns[0]]
+            raise DataError(
+                f"{name} has values near 1e{digits:.0f}, and sizes from 1e-{_MOST_DIGITS} to "
+                f"1e{_MOST_DIGITS} can be fitted. Change its units."
+            )
     return replace(design, centres=values[:, frame.size // 2].copy())
 
 
@@ -174,13 +175,17 @@ def learn_sample(
         np.zeros(len(layout.atoms) + 1),
         _event(learnt.factors[outcomes[0]], event) if outcomes else None,
     )
+    with naming_rows(source):
+        head = read_frame(source.head(needs.names), needs)
+        design = _with_centres(design, head)
     return Sample(
         source,
-        _with_centres(design, source, needs),
+        design,
         needs,
         {variable.name: learnt.factors[variable] for variable in grouped},
         warnings=tuple(warnings),
         tally=learnt.tally,
+        whole=head if isinstance(source, MemorySource) and head.batch.size < HEAD_ROWS else None,
     )
 
 
@@ -208,4 +213,4 @@ def prepare(
             skipped += found.args[0]
             continue
         notes = tuple(f"The dot leaves out {name!r}, which labels the rows." for name in skipped)
-        return replace(sample, notes=notes) if notes else sample
+        return sample.but(notes=notes) if notes else sample

@@ -1,7 +1,9 @@
 """The rows that a model uses, as blocks to reduce. Every pass checks that they are unchanged."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -56,20 +58,23 @@ class Rows:
 class _Signature:
     """Z'W(y + lift): it changes with any value, and the first Gram matrix gives it for free."""
 
-    lift: float
-    products: Floats
-    tolerances: Floats
+    first: Floats
+    last: Floats
+    squares: Floats
+    intercept: bool
 
-    @staticmethod
-    def of(first: Floats, last: Floats, squares: Floats, intercept: bool) -> "_Signature":
-        norms = np.sqrt(squares)
-        # Without the lift, rows whose shifted response is zero would not count.
-        lift = 0.618 * float(norms[-1] / norms[0]) if intercept else 0.0
-        return _Signature(lift, last + lift * first, 1e-11 * norms[-1] * norms)
+    @property
+    def lift(self) -> float:
+        # Without it, rows whose shifted response is zero would not count.
+        return 0.618 * math.sqrt(self.squares[-1] / self.squares[0]) if self.intercept else 0.0
 
     def measure(self, block: Block, weights: Floats | None) -> Floats:
-        probe = block.dense[-1] + self.lift
-        return block.cross(probe if weights is None else probe * weights)
+        return block.cross(times(block.dense[-1] + self.lift, weights))
+
+    def matches(self, products: Floats) -> bool:
+        differences = np.abs(products - self.last - self.lift * self.first)
+        norms = np.sqrt(self.squares)
+        return bool((differences <= 1e-11 * norms[-1] * norms).all())
 
 
 def batch_rows(design: Design, extra_width: int = 0) -> int:
@@ -98,6 +103,14 @@ class Sample:
     """Computes further precision weights, such as those of a variance model."""
     respond: Callable[[Frame], Floats] | None = None
     """Computes a response in place of the formula's, such as a function of residuals."""
+    whole: Frame | None = None
+    """All of the rows, if they are so few that they were read already. For the first pass only."""
+
+    def but(self, **changes: Any) -> "Sample":
+        """A copy with some fields changed. A small fit makes several, and `replace` is slow."""
+        other = object.__new__(Sample)
+        vars(other).update(vars(self), **changes)
+        return other
 
     @property
     def counted(self) -> Tally:
@@ -112,38 +125,45 @@ class Sample:
 
     def restricted(self, subset: Needs | None) -> "Sample":
         """The same design on only the rows that `subset` keeps, ready to be fitted afresh."""
-        return self if subset is None else replace(self, needs=self.needs | subset, tally=None)
+        return (
+            self if subset is None else self.but(needs=self.needs | subset, tally=None, whole=None)
+        )
 
     def rows_of(self, batch: Batch, precise: bool = False) -> Rows:
         """The usable rows of a batch, before any change of basis."""
         incomplete = None if self.tally is None else self.tally.missing
-        frame = read_frame(batch, self.needs, incomplete)
+        return self._rows_in(read_frame(batch, self.needs, incomplete), precise)
+
+    def _rows_in(self, frame: Frame, precise: bool = False) -> Rows:
         precision = frame.precision
         if self.reweight is not None:
             precision = times(precision, self.reweight(frame))
-        with np.errstate(over="ignore", invalid="ignore"):
-            block = self.design.block(frame, self.respond is None, precise)
+        block = self.design.block(frame, self.respond is None, precise)
         if self.respond is not None:
             block.dense[-1] += self.respond(frame)
         return Rows(block, precision, times(precision, frame.counts), frame)
 
+    def _tallied(self, kernel: Callable[[Rows], T], data: Batch | Frame) -> tuple[T, Tally]:
+        # Overflow shows in the sums, where the column can be named.
+        with np.errstate(over="ignore", invalid="ignore"):
+            rows = self.rows_of(data) if isinstance(data, Batch) else self._rows_in(data)
+            return kernel(rows), rows.frame.tally(rows.precision)
+
     def survey(self, kernel: Callable[[Rows], T], extra_width: int = 0) -> tuple[T, "Sample"]:
         """The first pass: sum `kernel` over the rows, and count them."""
-        detached = self._detached()
-
-        def work(batch: Batch) -> tuple[T, Tally]:
-            rows = detached.rows_of(batch)
-            with np.errstate(over="ignore", invalid="ignore"):
-                return kernel(rows), rows.frame.tally(rows.precision)
-
         size = batch_rows(self.design, extra_width)
         with naming_rows(self.source):
-            result, tally = self.source.reduce(self.needs.names, work, size)
+            if self.whole is not None and self.whole.size <= size:
+                result, tally = self._tallied(kernel, self.whole)
+            else:
+                work = partial(self._detached()._tallied, kernel)
+                result, tally = self.source.reduce(self.needs.names, work, size)
         if self.tally is not None:
             self._require_same(tally.used == self.tally.used)
-            tally = replace(self.tally, log_weights=tally.log_weights)
+            same = tally.log_weights == self.tally.log_weights
+            tally = self.tally if same else replace(self.tally, log_weights=tally.log_weights)
         require_rows(tally)
-        return result, replace(self, tally=tally)
+        return result, self.but(tally=tally, whole=None)
 
     def measured(self) -> tuple[Floats, "Sample"]:
         """The Gram matrix of the columns and the response, and the sample that remembers it."""
@@ -152,19 +172,18 @@ class Sample:
 
     def sealed(self, gram: Floats) -> "Sample":
         """Remember the data by its Gram matrix, so that later passes notice a change."""
-        return self.sealed_by(gram[0], gram[-1], gram.diagonal())
+        return self.sealed_by(gram[0].copy(), gram[-1].copy(), gram.diagonal().copy())
 
     def sealed_by(self, first: Floats, last: Floats, squares: Floats) -> "Sample":
         """`sealed`, from only the first row, last row and diagonal of the Gram matrix."""
-        finite = np.isfinite(squares)
-        if not finite.all():
-            name = (*self.design.names, "The response")[int(finite.argmin())]
+        if not math.isfinite(np.maximum.reduce(squares)):
+            name = (*self.design.names, "The response")[int(np.isfinite(squares).argmin())]
             raise DataError(f"{name} is too large to square in float64. Change its units.")
-        return replace(self, signature=_Signature.of(first, last, squares, self.design.intercept))
+        return self.but(signature=_Signature(first, last, squares, self.design.intercept))
 
     def _detached(self) -> "Sample":
         """Without the source, so that work sent to other machines carries no data."""
-        return replace(self, source=None)  # type: ignore[arg-type]
+        return self.but(source=None, whole=None)
 
     def _checked(self, kernel: Callable[[Rows], T], precise: bool) -> Callable[[Batch], Any]:
         sample = self._detached()
@@ -182,8 +201,7 @@ class Sample:
     def _verify(self, used: int, products: Floats | None) -> None:
         self._require_same(self.tally is None or used == self.tally.used)
         if self.signature is not None and products is not None:
-            differences = np.abs(products - self.signature.products)
-            self._require_same(bool((differences <= self.signature.tolerances).all()))
+            self._require_same(self.signature.matches(products))
 
     def _require_same(self, unchanged: bool) -> None:
         if not unchanged:

@@ -79,7 +79,7 @@ def _shared_folds(sample: Sample, folds: int | str, seed: int) -> tuple[Folds, S
     learnt = learn_sample(sample.source, sample.design.specification, needs, [folds])
     if learnt.counted.used != sample.counted.used:
         raise OptionError(f"folds={folds!r} is missing in rows that the fits use. Fill it in.")
-    return Folds.of(learnt, folds, seed), replace(sample, needs=needs)
+    return Folds.of(learnt, folds, seed), sample.but(needs=needs)
 
 
 def _criteria(

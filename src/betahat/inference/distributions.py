@@ -5,6 +5,7 @@ Infinite degrees of freedom give the normal and chi-squared limits.
 
 import math
 import numbers
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -30,10 +31,17 @@ def t_two_sided(statistic: Any, df: Any) -> Any:
     return 2 * special.stdtr(df, -np.abs(statistic))
 
 
+@lru_cache(maxsize=64)
+def _t_quantile(df: float, tail: float) -> float:
+    return float(-special.stdtrit(df, tail))
+
+
 def t_critical(level: float, df: Any) -> Any:
     """The half-width, in standard errors, of a central interval."""
     tail = (1 - require_level(level)) / 2
-    if np.size(df) < 100:
+    if not isinstance(df, np.ndarray):
+        return _t_quantile(df, tail)
+    if df.size < 100:
         return -special.stdtrit(df, tail)
     # Quantiles are slow, and many groups share few degrees of freedom.
     distinct, places = np.unique(df, return_inverse=True)

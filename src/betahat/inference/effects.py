@@ -241,7 +241,7 @@ def standardized(result: Result, level: float = 0.95) -> pl.DataFrame:
         sums: Floats = total(np.vstack([ones, columns, columns * columns]), rows.weights)
         return sums
 
-    sample = replace(result.rows("Standardising"), basis=None)
+    sample = result.rows("Standardising").but(basis=None)
     sums = sample.reduce(work, extra_width=4 * len(design.names))
     means, squares = (sums[1:] / sums[0]).reshape(2, -1)
     nobs = sample.counted.nobs

@@ -32,7 +32,7 @@ def shared_sample(results: Sequence[Result], base: Result, purpose: str) -> Samp
     needs = reduce(or_, (result.design.specification.needs for result in results), sample.needs)
     if not set(needs.names) <= set(sample.source.names):
         raise different_data()
-    return replace(sample, needs=needs)
+    return sample.but(needs=needs)
 
 
 def different_data() -> OptionError:

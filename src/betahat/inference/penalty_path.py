@@ -1,7 +1,5 @@
 """The whole path of a penalised fit."""
 
-from dataclasses import replace
-
 import numpy as np
 import polars as pl
 
@@ -21,7 +19,7 @@ def penalty_path(result: Result) -> Path:
         # Any pass checks that the rows are still those of the fit.
         sample.reduce(lambda rows: 0)
         settings = Settings(estimate.l1_ratio, estimate.standardize, None, None)
-        estimate = fit_penalised(replace(sample, signature=None), settings)[0]
+        estimate = fit_penalised(sample.but(signature=None), settings)[0]
     assert estimate.path is not None
     return estimate.path
 

@@ -1,6 +1,7 @@
 """Result tables: Polars frames in which an undefined value is null."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ def frame_of(columns: Mapping[str, Any]) -> pl.DataFrame:
 
 
 def _series(name: str, values: Any) -> pl.Series:
+    if isinstance(values, pl.Series):
+        return values.alias(name)
     if isinstance(values, list) and values and isinstance(values[0], float | np.number):
         values = np.array(values)
     return pl.Series(name, values, nan_to_null=True)
@@ -41,6 +44,17 @@ def t_columns(estimates: Floats, errors: Floats, df: Any, level: float) -> dict[
     }
 
 
+@lru_cache(maxsize=32)
+def _term_frame(terms: tuple[str, ...]) -> pl.DataFrame:
+    return pl.Series("term", terms, dtype=pl.String).to_frame()
+
+
 def term_table(terms: Sequence[str], columns: Mapping[str, Any]) -> pl.DataFrame:
     """A table led by the names of its terms."""
-    return frame_of({"term": pl.Series(terms, dtype=pl.String), **columns})
+    names, size = _term_frame(tuple(terms)), len(terms)
+    if not all(isinstance(values, np.ndarray) for values in columns.values()):
+        return names.hstack(frame_of(columns))
+    # Making a Series costs more than slicing one, which shows in a fit of a few rows.
+    joined = pl.Series("", np.concatenate([*columns.values()]), nan_to_null=True)
+    sliced = [joined.slice(at * size, size).alias(name) for at, name in enumerate(columns)]
+    return names.hstack(sliced)

@@ -13,6 +13,8 @@ import numpy as np
 from betahat.linalg.arrays import Floats, Indices
 from betahat.linalg.extended import Extended, product
 
+_SPARSE_FROM = 400_000
+
 
 @overload
 def times(first: Floats, second: Floats | None) -> Floats: ...
@@ -242,7 +244,14 @@ class Block:
 
     def sums_within(self, groups: Indices, count: int, values: Floats) -> Floats:
         """X'v within each group: count x width."""
-        dense = sums_by(groups, self.dense * values, count).T
+        if self.dense.size < _SPARSE_FROM:
+            dense = sums_by(groups, self.dense * values, count).T
+        else:
+            from scipy.sparse import csc_array
+
+            # Unlike `bincount`, this leaves the GIL free for the whole sum.
+            members = csc_array((values, groups, np.arange(self.rows + 1)), (count, self.rows))
+            dense = np.array([members @ column for column in self.dense]).T
         sums = [part.sums_within(groups, count, values) for part in self.cells]
         return self._ordered(np.concatenate([*sums, dense], axis=1))
 

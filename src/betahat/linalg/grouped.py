@@ -51,20 +51,19 @@ class GroupSums:
         if len(other.runs) == 1 and np.array_equal(keys, other.runs[0][0]):
             return GroupSums(((keys, sums + other.runs[0][1]), *rest))
         joined = GroupSums(self.runs + other.runs)
-        piled = sum(len(run[0]) for run in joined.runs) > 2 * len(keys)
+        piled = sum(len(run[0]) for run in joined.runs) > 3 * len(keys)
         return GroupSums((joined.pooled(),)) if piled else joined
 
     def pooled(self) -> tuple[Keys, Floats]:
         """The distinct keys, in order if each batch's were, and the sums for each."""
         if len(self.runs) == 1:
             return self.runs[0]
-        keys, sums = map(np.concatenate, zip(*self.runs, strict=True))
-        if not len(keys):
-            return keys, sums
-        order = keys.argsort(kind="stable")
-        keys = keys[order]
-        starts = np.flatnonzero(np.concatenate([[True], keys[1:] != keys[:-1]]))
-        return keys[starts], np.add.reduceat(sums[order], starts)
+        keys, places = np.unique(np.concatenate([run[0] for run in self.runs]), return_inverse=True)
+        pooled, start = np.zeros((len(keys), *self.runs[0][1].shape[1:])), 0
+        for _, sums in self.runs:
+            own, start = places[start : start + len(sums)], start + len(sums)
+            pooled[own] = pooled.take(own, axis=0) + sums
+        return keys, pooled
 
 
 def grams_within(columns: Floats, codes: Indices, count: int, weights: Floats | None) -> Floats:

@@ -8,6 +8,7 @@ measured again from the data: first in float64, then in double-double arithmetic
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -138,6 +139,7 @@ class _Factored:
 class _Verdict:
     accurate: bool
     estimates: Floats
+    variances: Floats
     rss: float
 
 
@@ -179,7 +181,9 @@ def _judge(
     accurate = formed_well and not imprecise.any() and (perfect or rss_error <= tolerance * rss)
     if stage.precise:
         estimates[np.abs(estimates) <= 8 * estimate_errors] = 0.0
-    return _Verdict(bool(accurate), estimates + 0.0, 0.0 if perfect else float(rss * norm**2))
+    return _Verdict(
+        bool(accurate), estimates + 0.0, variances, 0.0 if perfect else float(rss * norm**2)
+    )
 
 
 def _next_stage(
@@ -206,12 +210,15 @@ def _next_stage(
     return _Stage(gram, response_cross, first.shifts, replaced, mix, term_mix, precise)
 
 
-def _solution(fit: _Factored, verdict: _Verdict, sizes: Floats, aliased: Mask) -> Solution:
-    stage, norms, size = fit.stage, fit.norms, len(sizes)
-    kept = fit.usable.nonzero()[0]
-    to_terms = stage.on_terms(np.eye(size))
-    estimates, orthonormal = verdict.estimates, fit.on_terms / fit.roots
-    # Undoing the shifts can put weight on an aliased column; pass it to those it depends on.
+def _without_aliased(
+    fit: _Factored, sizes: Floats, aliased: Mask, to_terms: Floats, estimates: Floats
+) -> tuple[Floats, Floats]:
+    """What each aliased column equals, and the variances of the others.
+
+    Undoing the shifts can put weight on an aliased column. It is passed, in place, to the columns
+    that it depends on.
+    """
+    shifts, orthonormal = fit.stage.shifts, fit.on_terms / fit.roots
     nulls: dict[int, Floats] = {}
     for column in aliased.nonzero()[0].tolist():
         null = fit.on_terms[:, column] / fit.on_terms[column, column]
@@ -220,35 +227,43 @@ def _solution(fit: _Factored, verdict: _Verdict, sizes: Floats, aliased: Mask) -
                 null -= nulls[earlier] * null[earlier]
         nulls[column] = null
     for column, null in nulls.items():
-        if to_terms[column, kept].any() or estimates[column]:
+        if to_terms[column, fit.usable].any() or estimates[column]:
             for weights in (to_terms, orthonormal, estimates):
                 weights -= np.multiply.outer(null, weights[column])
 
-    aliases = np.zeros((len(nulls), size))
-    if nulls:
-        term_sizes = sizes + np.abs(stage.shifts.entries.high).T @ sizes[stage.shifts.rows]
-        aliases[:] = list(nulls.values())
-        shares = np.abs(aliases) * term_sizes * fit.usable
-        aliases = np.where(shares > 1e-9 * shares.max(axis=1, keepdims=True), -aliases, 0.0)
+    aliases = -np.array(list(nulls.values()))
+    term_sizes = sizes + np.abs(shifts.entries.high).T @ sizes[shifts.rows]
+    shares = np.abs(aliases) * term_sizes * fit.usable
+    aliases[shares <= 1e-9 * shares.max(axis=1, keepdims=True)] = 0
+    return aliases[:, fit.usable], np.square(orthonormal).sum(axis=1)
 
-    columns, mix = np.append(kept, size - 1), stage.mix
+
+def _solution(fit: _Factored, verdict: _Verdict, sizes: Floats, aliased: Mask) -> Solution:
+    stage, norms, size = fit.stage, fit.norms, len(sizes)
+    kept, to_terms = fit.usable.nonzero()[0], stage.on_terms(np.eye(size))
+    estimates, variances, aliases = verdict.estimates, verdict.variances, np.empty((0, len(kept)))
+    inside: Any = (slice(-1), slice(-1))
+    if len(kept) < size - 1:
+        aliases, variances = _without_aliased(fit, sizes, aliased, to_terms, estimates)
+        inside = (kept[:, None], kept)
+
+    columns, mix = np.concatenate([kept, [size - 1]]), stage.mix
     if len(mix):
         in_use = fit.usable[stage.replaced]
         mix = mix[in_use]
         columns[np.searchsorted(kept, stage.replaced[in_use])] = size + np.arange(len(mix))
-    inside = (kept[:, None], kept) if nulls else (slice(-1), slice(-1))
     effects = (stage.response_cross / norms) @ fit.orthonormal
     return Solution(
         basis=Basis(columns, mix),
         kept=kept,
-        aliases=aliases[:, kept],
+        aliases=aliases,
         inverse=(fit.inverse / (norms[:, None] * norms))[inside],
         coef=(fit.orthonormal @ effects / norms)[kept],
         effects=effects[kept],
         rss=verdict.rss,
         to_terms=to_terms[inside],
         estimates=estimates[kept],
-        variances=np.square(orthonormal).sum(axis=1)[kept],
+        variances=variances[kept],
     )
 
 

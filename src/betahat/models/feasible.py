@@ -4,7 +4,6 @@ The log of the squared least-squares residuals is regressed on the variance term
 is then weighted by the reciprocal of its fitted variance (Harvey, 1976).
 """
 
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -34,11 +33,10 @@ def fit_feasible(sample: Sample, variance: Sample) -> tuple[LinearEstimate, Samp
         return np.square(block.times(np.append(-equation.coef, 1)))
 
     # A residual that is zero by construction, as in a level with one row, says nothing.
-    variance = replace(
-        variance,
+    variance = variance.but(
         respond=lambda frame: np.log(np.maximum(squares(frame), negligible)),
         reweight=lambda frame: (squares(frame) > negligible).astype(np.float64),
     )
     variance_model = fit_linear(variance)[0].equation
-    weighted = replace(sample, tally=counted.tally, reweight=partial(precision_by, variance_model))
+    weighted = sample.but(tally=counted.tally, reweight=partial(precision_by, variance_model))
     return *fit_linear(weighted), variance_model

@@ -1,7 +1,7 @@
 """Ordinary and weighted least squares."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -89,7 +89,7 @@ def least_squares(sample: Sample) -> tuple[Solution, Sample]:
         solution = solve(problem, remeasure)
     if not len(solution.kept):
         raise FitError("Every term is zero in all rows used, so there is nothing to estimate.")
-    return solution, replace(sample, basis=solution.basis)
+    return solution, sample.but(basis=solution.basis)
 
 
 def fit_linear(sample: Sample) -> tuple[LinearEstimate, Sample]:
