@@ -42,7 +42,7 @@ def run_checks(result: Result) -> list[Finding]:
     untestable = Finding("exogeneity", None, "untestable")
     explained = estimate.model_ss if isinstance(estimate, LinearEstimate) else 0.0
     if estimate.deviance <= 1e-28 * explained:
-        return [Finding("residuals", None, "skipped"), collinearity(result), untestable]
+        return [Finding("residuals", None, "skipped"), untestable]
     with blas_for(result.equation.rank + 32, sample.source.threads):
         findings = [reset(result, sample)]
         findings += (calibration if result.binary else breusch_pagan_and_white)(result, sample)

@@ -34,7 +34,8 @@ def vif_table(result: Result) -> pl.DataFrame:
     unharmed.
     """
     equation, layout, first = result.equation, result.design.layout, int(result.design.intercept)
-    root = (equation.term_rows @ upper_root(result.bread))[first:, first:]
+    in_basis = upper_root(result.bread)
+    root = (equation.term_rows @ in_basis)[first:, first:]
     inverse = np.linalg.inv(root).astype(np.float64)
     places = {
         term: own - first
