@@ -1,5 +1,6 @@
 """Prediction, which single and group-wise fits offer in the same way."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -41,15 +42,15 @@ def deliver(
     return pl.DataFrame()
 
 
-class Predictor:
+class Predictor(ABC):
     """The methods that score new data."""
 
     @property
-    def _inputs(self) -> tuple[Path, ...]:
-        raise NotImplementedError
+    @abstractmethod
+    def _inputs(self) -> tuple[Path, ...]: ...
 
-    def _predictions(self, source: Source, request: Request) -> Iterator[pl.DataFrame]:
-        raise NotImplementedError
+    @abstractmethod
+    def _predictions(self, source: Source, request: Request) -> Iterator[pl.DataFrame]: ...
 
     @strict
     def predict(

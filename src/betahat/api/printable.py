@@ -1,26 +1,29 @@
 """Results that print as prose and also give their numbers as a table."""
 
 import io
+from abc import abstractmethod
 from pathlib import Path
 
 import polars as pl
 
 from betahat.api.output import PathLike, replacing, write_csv
 from betahat.errors import OptionError, require_choice
-from betahat.present.document import FORMATS, Document
+from betahat.present.document import FORMATS, Document, Renderable
 
 SUFFIXES = {".txt": "text", ".md": "markdown", ".html": "html", ".tex": "latex", ".csv": "csv"}
 
 
-class Printable:
+class Printable(Renderable):
     """A document with a table behind it."""
 
-    def _document(self) -> Document:
-        raise NotImplementedError
+    _inputs: tuple[Path, ...] = ()
 
+    @abstractmethod
+    def _document(self) -> Document: ...
+
+    @abstractmethod
     def tidy(self) -> pl.DataFrame:
         """The numbers, as a table."""
-        raise NotImplementedError
 
     def render(self, format: str = "text") -> str:
         """As 'text', 'markdown', 'html', 'latex' or 'csv'."""
@@ -30,18 +33,6 @@ class Printable:
         buffer = io.BytesIO()
         write_csv([self.tidy()], buffer)
         return buffer.getvalue().decode()
-
-    def to_markdown(self) -> str:
-        """GitHub-flavoured Markdown."""
-        return self.render("markdown")
-
-    def to_html(self) -> str:
-        """An HTML fragment."""
-        return self.render("html")
-
-    def to_latex(self) -> str:
-        """A LaTeX fragment, which needs the booktabs package."""
-        return self.render("latex")
 
     def to_csv(self) -> str:
         """CSV at full precision, in which no text can run as a spreadsheet formula."""
@@ -54,11 +45,3 @@ class Printable:
         text = self.render(SUFFIXES[Path(path).suffix.lower()])
         with replacing(path, self._inputs) as file:
             file.write(text.rstrip("\n").encode() + b"\n")
-
-    _inputs: tuple[Path, ...] = ()
-
-    def __repr__(self) -> str:
-        return self.render()
-
-    def _repr_html_(self) -> str:
-        return self.to_html()

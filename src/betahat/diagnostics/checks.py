@@ -9,6 +9,7 @@ from betahat.diagnostics.independence import serial_tests
 from betahat.diagnostics.influence import outliers_and_influence
 from betahat.diagnostics.linearity import reset
 from betahat.diagnostics.normality import normality_tests
+from betahat.diagnostics.sharing import together
 from betahat.diagnostics.variance import breusch_pagan_and_white
 from betahat.inference.result import Result
 from betahat.models.bayesian import BayesEstimate
@@ -17,6 +18,16 @@ from betahat.models.penalised import PenalisedEstimate
 from betahat.sources.threads import blas_for
 
 _SURPRISING = 3.0
+_ORDER = (
+    "linearity",
+    "calibration",
+    "sample size",
+    "constant variance",
+    "independence",
+    "normality",
+    "collinearity",
+    "outliers and influence",
+)
 
 
 def _prior_conflict(result: Result, estimate: BayesEstimate) -> Finding:
@@ -43,13 +54,15 @@ def run_checks(result: Result) -> list[Finding]:
     explained = estimate.model_ss if isinstance(estimate, LinearEstimate) else 0.0
     if estimate.deviance <= 1e-28 * explained:
         return [Finding("residuals", None, "skipped"), untestable]
+    checks = [reset] if result.binary else [reset, breusch_pagan_and_white, normality_tests]
+    has_errors = not isinstance(estimate, PenalisedEstimate)
+    checks += [outliers_and_influence] * has_errors
     with blas_for(result.equation.rank + 32, sample.source.threads):
-        findings = [reset(result, sample)]
-        findings += (calibration if result.binary else breusch_pagan_and_white)(result, sample)
+        findings = together(sample, [check(result, sample) for check in checks])
         findings += serial_tests(result, sample)
-        findings += [] if result.binary else normality_tests(result, sample)
-        if not isinstance(estimate, PenalisedEstimate):
-            findings += [collinearity(result), *outliers_and_influence(result, sample)]
+        findings += calibration(result, sample) if result.binary else []
+        findings += [collinearity(result)] if has_errors else []
+    findings.sort(key=lambda finding: _ORDER.index(finding.assumption))
     if isinstance(estimate, BayesEstimate) and estimate.prior is not None:
         findings.append(_prior_conflict(result, estimate))
     if result.validation is not None:

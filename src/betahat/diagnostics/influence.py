@@ -8,6 +8,7 @@ import polars as pl
 
 from betahat.design.sample import Rows, Sample
 from betahat.diagnostics.findings import Finding, Verdict
+from betahat.diagnostics.sharing import Checking
 from betahat.inference.distributions import t_two_sided
 from betahat.inference.result import Result
 from betahat.inference.sandwich import FULL_LEVERAGE
@@ -100,7 +101,7 @@ def row_names(source: Source, indices: Sequence[int]) -> dict[int, str]:
     return names | dict(source.reduce([column], look, 1 << 20))
 
 
-def outliers_and_influence(result: Result, sample: Sample) -> list[Finding]:
+def outliers_and_influence(result: Result, sample: Sample) -> Checking:
     """Bonferroni's test of the largest studentised residual, and the largest Cook's distance."""
     estimate, nobs = result.estimate, sample.counted.nobs
 
@@ -113,9 +114,9 @@ def outliers_and_influence(result: Result, sample: Sample) -> list[Finding]:
             for values in ranked
         )
 
+    candidates = yield work, result.design.dense_width + 12
     residuals, distances, exact = (
-        sorted(found, key=lambda pair: (-pair[0], pair[1]))[:_MOST_NAMED]
-        for found in sample.reduce(work, extra_width=result.design.dense_width + 12)
+        sorted(found, key=lambda pair: (-pair[0], pair[1]))[:_MOST_NAMED] for found in candidates
     )
     if not residuals or not distances:
         return [Finding("outliers and influence", None, "skipped")]

@@ -12,6 +12,7 @@ from betahat.design.design import Design
 from betahat.design.sample import Rows, Sample
 from betahat.diagnostics.auxiliary import extended, regressor_count, regressors, sequential
 from betahat.diagnostics.findings import Finding, judge
+from betahat.diagnostics.sharing import Checking
 from betahat.formula.syntax import Call, Name
 from betahat.inference.distributions import chi_squared_upper_tail, f_upper_tail
 from betahat.inference.result import Result
@@ -40,7 +41,7 @@ def _next_powers(design: Design) -> dict[int, int]:
     }
 
 
-def reset(result: Result, sample: Sample) -> Finding:
+def reset(result: Result, sample: Sample) -> Checking:
     """The test, with the one further power of a predictor that would help most."""
     equation, design = result.equation, result.design
     candidates, width = _next_powers(design), regressor_count(equation)
@@ -63,7 +64,7 @@ def reset(result: Result, sample: Sample) -> Finding:
         with np.errstate(over="ignore", invalid="ignore"):
             return extended(regressors(equation, rows), extra).gram(times(slopes, rows.weights))
 
-    gram = sample.reduce(work, extra_width=design.dense_width + 2 * len(candidates))
+    gram = yield work, design.dense_width + 2 * len(candidates)
 
     def gains(added: list[int]) -> tuple[Floats, float]:
         chosen = np.array([*range(width), *added, -1])
@@ -78,7 +79,7 @@ def reset(result: Result, sample: Sample) -> Finding:
     )
     name, df_residual = "link_test" if result.binary else "reset", nobs - width - df
     if not df or df_residual < 1:
-        return Finding("linearity", name, "skipped", details={"saturated": not df})
+        return [Finding("linearity", name, "skipped", details={"saturated": not df})]
     if result.binary:
         statistic, p_value, size = gain, chi_squared_upper_tail(gain, df), gain / nobs
     else:
@@ -90,4 +91,4 @@ def reset(result: Result, sample: Sample) -> Finding:
         if max(helps) > gain / 4:
             atom, power = list(candidates.items())[int(np.argmax(helps))]
             details["term"] = f"I({design.layout.atoms[atom][0].text}^{power})"
-    return Finding("linearity", name, verdict, statistic, df, float(p_value), size, details)
+    return [Finding("linearity", name, verdict, statistic, df, float(p_value), size, details)]

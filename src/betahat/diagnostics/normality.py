@@ -7,6 +7,7 @@ import numpy as np
 from betahat.design.sample import Rows, Sample
 from betahat.diagnostics.auxiliary import residual_scale, weighted_residuals
 from betahat.diagnostics.findings import Finding, judge
+from betahat.diagnostics.sharing import Checking
 from betahat.diagnostics.thinning import sampled
 from betahat.inference.distributions import chi_squared_upper_tail
 from betahat.inference.result import Result
@@ -33,7 +34,7 @@ def _shapiro_wilk(values: Floats, counts: Floats, nobs: int, size: float) -> Fin
     return Finding("normality", "shapiro_wilk", verdict, statistic, None, p_value, size, details)
 
 
-def normality_tests(result: Result, sample: Sample) -> list[Finding]:
+def normality_tests(result: Result, sample: Sample) -> Checking:
     """Jarque-Bera on every row; Shapiro-Wilk on a seeded sample if there are over 5,000."""
     equation, scale, tally = result.equation, residual_scale(result), sample.counted
 
@@ -45,7 +46,7 @@ def normality_tests(result: Result, sample: Sample) -> list[Finding]:
         repeats = np.ones(len(chosen)) if counts is None else counts[chosen]
         return total(powers, counts), [np.array([residuals[chosen], repeats])]
 
-    sums, held = sample.reduce(work)
+    sums, held = yield work, 4
     mean, second, third, fourth = sums / tally.nobs
     variance = second - mean**2
     if tally.nobs < 4 or variance < 1e-12:

@@ -18,6 +18,7 @@ from betahat.diagnostics.auxiliary import (
     weighted_residuals,
 )
 from betahat.diagnostics.findings import Finding, judge
+from betahat.diagnostics.sharing import Checking
 from betahat.inference.distributions import chi_squared_upper_tail
 from betahat.inference.result import Result
 from betahat.linalg.arrays import Floats
@@ -41,8 +42,8 @@ def _finding(test: str, gram: Floats, nobs: int, **details: bool) -> Finding:
     return Finding("constant variance", test, verdict, statistic, df, p_value, size, details)
 
 
-def breusch_pagan_and_white(result: Result, sample: Sample) -> list[Finding]:
-    """Both tests from one pass. With many regressors, White's uses the fitted values instead."""
+def breusch_pagan_and_white(result: Result, sample: Sample) -> Checking:
+    """Both tests. With many regressors, White's uses the fitted values instead."""
     equation, scale, nobs = result.equation, residual_scale(result), sample.counted.nobs
     width = regressor_count(equation)
     first = int(result.design.intercept or equation.to_terms is None)
@@ -64,7 +65,7 @@ def breusch_pagan_and_white(result: Result, sample: Sample) -> list[Finding]:
                 extra[2] = np.square(extra[1])
             return extended(x, extra).gram(rows.frame.counts)
 
-    gram = np.nan_to_num(sample.reduce(work, extra_width=2 * products * in_full + 4))
+    gram = np.nan_to_num((yield work, 2 * products * in_full + 4))
     linear = np.array([width, *range(first, width), -1])
     quadratic = np.array([*(linear[:-1] if in_full else [width]), *range(width + 1, len(gram))])
     return [

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from betahat.design.design import Design
-from betahat.design.frame import Frame
+from betahat.design.frame import Frame, Tally
 from betahat.design.sample import Rows
 from betahat.errors import listing
 from betahat.linalg.arrays import Floats, Indices
@@ -112,3 +112,25 @@ class Equation:
             f"No coefficient can be estimated for {listing(reasons)}. An aliased term adds "
             "nothing to the terms before it, which absorb its effect."
         ]
+
+
+@dataclass(frozen=True)
+class Unpenalised:
+    """What least-squares and logistic estimates share. Matrices are in the equation's basis."""
+
+    equation: Equation
+    tally: Tally
+    bread: Floats
+    """The inverse of X'WX, which for a logistic fit is the Fisher information."""
+    unscaled_variances: Floats
+    """The diagonal of that inverse for the terms."""
+
+    @property
+    def df_residual(self) -> int:
+        """Observations less rank."""
+        return self.tally.nobs - self.equation.rank
+
+    @property
+    def df_model(self) -> int:
+        """Coefficients other than the intercept."""
+        return self.equation.rank - self.equation.design.intercept

@@ -6,39 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from betahat.design.frame import Tally
 from betahat.design.sample import Sample
 from betahat.errors import FitError
 from betahat.linalg.arrays import Floats
 from betahat.linalg.basis import mixed_moments
 from betahat.linalg.least_squares import Problem, Solution, solve
-from betahat.models.equation import Equation
+from betahat.models.equation import Equation, Unpenalised
 from betahat.sources.threads import blas_for
 
 
 @dataclass(frozen=True)
-class LinearEstimate:
-    """A least-squares fit. Matrices are in the equation's basis."""
+class LinearEstimate(Unpenalised):
+    """A least-squares fit."""
 
-    equation: Equation
-    tally: Tally
-    bread: Floats
-    """The inverse of X'WX."""
-    unscaled_variances: Floats
-    """The diagonal of that inverse for the terms."""
     effects: Floats
     """Signed roots of the sequential sums of squares, one for each column."""
     rss: float
-
-    @property
-    def df_residual(self) -> int:
-        """Observations less rank."""
-        return self.tally.nobs - self.equation.rank
-
-    @property
-    def df_model(self) -> int:
-        """Coefficients other than the intercept."""
-        return self.equation.rank - self.equation.design.intercept
 
     @property
     def dispersion(self) -> float:

@@ -5,25 +5,19 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from betahat.design.frame import Tally
 from betahat.design.sample import Sample
 from betahat.linalg.arrays import Floats
 from betahat.linalg.least_squares import Solution
-from betahat.models.equation import Equation
+from betahat.models.equation import Equation, Unpenalised
 from betahat.models.linear import least_squares
 from betahat.models.newton import Point, evaluate, maximise
 from betahat.models.separation import watch_for_separation
 
 
 @dataclass(frozen=True)
-class LogitEstimate:
-    """A logistic fit. Matrices are in the equation's basis."""
+class LogitEstimate(Unpenalised):
+    """A logistic fit."""
 
-    equation: Equation
-    tally: Tally
-    bread: Floats
-    """The inverse of the Fisher information."""
-    unscaled_variances: Floats
     spread: Floats
     """The mean of xx' over rows."""
     deviance: float
@@ -35,16 +29,6 @@ class LogitEstimate:
 
     dispersion = 1.0
     test_df = math.inf
-
-    @property
-    def df_residual(self) -> int:
-        """Observations less rank."""
-        return self.tally.nobs - self.equation.rank
-
-    @property
-    def df_model(self) -> int:
-        """Coefficients other than the intercept."""
-        return self.equation.rank - self.equation.design.intercept
 
     @property
     def log_lik(self) -> float:

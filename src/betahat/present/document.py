@@ -1,5 +1,6 @@
 """A document as plain blocks of text, written once and rendered in any format."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -61,18 +62,12 @@ class Table:
 Part = Heading | Paragraph | Lines | Code | Math | Table
 
 
-@dataclass(frozen=True, repr=False)
-class Document:
-    """Printable text that also renders as Markdown, HTML and LaTeX."""
+class Renderable(ABC):
+    """Something that prints as text, shows as HTML in a notebook, and has other formats."""
 
-    parts: Sequence[Part]
-
+    @abstractmethod
     def render(self, format: str = "text") -> str:
-        """The document as 'text', 'markdown', 'html' or 'latex'."""
-        from betahat.present.rendering import RENDERERS
-
-        require_choice("format", format, FORMATS)
-        return RENDERERS[format](self.parts)
+        """In the named format."""
 
     def to_markdown(self) -> str:
         """GitHub-flavoured Markdown."""
@@ -91,3 +86,17 @@ class Document:
 
     def _repr_html_(self) -> str:
         return self.to_html()
+
+
+@dataclass(frozen=True, repr=False)
+class Document(Renderable):
+    """Printable text that also renders as Markdown, HTML and LaTeX."""
+
+    parts: Sequence[Part]
+
+    def render(self, format: str = "text") -> str:
+        """The document as 'text', 'markdown', 'html' or 'latex'."""
+        from betahat.present.rendering import RENDERERS
+
+        require_choice("format", format, FORMATS)
+        return RENDERERS[format](self.parts)
