@@ -87,3 +87,19 @@ def test_predictions_stream_to_a_file(name, supply, tmp_path):
     written = (pl.read_csv if name.endswith("csv") else pl.read_parquet)(tmp_path / name)
     close(written["prediction"], fit.fitted)
     assert np.all(written["lower"].to_numpy() < fit.fitted)
+
+
+def test_turning_points_of_rescaled_and_logged_squares():
+    scaled = bh.ols("y ~ x + I(x^2 / 100)", SURVEY).turning_points()
+    close(scaled.row(0)[1:3], bh.ols("y ~ x + x^2", SURVEY).turning_points().row(0)[1:3])
+    logged = bh.ols("y ~ log(z) + log(z)^2", SURVEY)
+    _, linear, square = logged.coef.values()
+    close(logged.turning_points()["estimate"], np.exp(-linear / (2 * square)))
+
+
+def test_effects_that_an_empty_cell_leaves_open_are_null():
+    with pytest.warns(bh.BetahatWarning, match="aliased"):
+        fit = bh.ols("mpg ~ factor(cyl) * factor(gear)", bh.dataset("mtcars"))
+    # No car has 8 cylinders and 4 gears.
+    undetermined = fit.effects().filter(pl.col("estimate").is_null())["term"]
+    assert undetermined.to_list() == ["factor(cyl)[8]", "factor(gear)[4]"]

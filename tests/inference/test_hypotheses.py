@@ -123,3 +123,9 @@ def test_bootstrap_is_seeded_and_the_same_from_any_source(supply):
 def test_bootstrap_errors_are_near_the_sandwich(model, formula, options):
     fit = model(formula, SURVEY, **options)
     close(fit.bootstrap()["std_error"], fit.se, 0.1)
+
+
+def test_names_may_be_written_as_in_the_formula():
+    fit = bh.ols("y ~ x * `sex & role`", SURVEY.rename({"g": "sex & role"}))
+    assert fit.test("`sex & role`:x")["df"][0] == 2
+    close(fit.test("x:`sex & role`[b] = 1")["estimate"], fit.coef["x:sex & role[b]"] - 1)

@@ -131,3 +131,26 @@ def test_firth(supply):
 def test_the_response_must_be_binary(formula, message):
     with pytest.raises(bh.DataError, match=message):
         bh.logit(formula, D)
+
+
+@pytest.mark.parametrize("outlier", [999, 1e9, 1e12])
+@pytest.mark.parametrize("n", [40, 2000])
+def test_an_outlier_that_agrees_with_the_fit_changes_nothing(outlier, n):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=n)
+    data = {"x": x, "b": rng.random(n) < expit(x)}
+    extended = {"x": np.append(x, outlier), "b": np.append(data["b"], True)}
+    close(bh.logit("b ~ x", extended).coef, bh.logit("b ~ x", data).coef, 1e-6)
+    if n > 40:
+        plain, robust = (bh.logit("b ~ x", each, firth=True) for each in (data, extended))
+        close(robust.coef, plain.coef, 1e-6)
+
+
+@pytest.mark.parametrize("seed", [1, 3, 6])
+def test_firth_with_a_heavy_tailed_predictor(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.lognormal(0, 4, 2000)
+    data = {"x": x, "b": rng.random(2000) < expit(x - 1), "u": rng.normal(size=2000)}
+    slope = bh.logit("b ~ x + u", data, firth=True).tidy(interval="profile").row(1, named=True)
+    close(slope["estimate"], bh.logit("b ~ x + u", data).coef["x"], 0.02)
+    assert 0.6 < slope["conf_low"] < slope["estimate"] < slope["conf_high"] < 1.5

@@ -183,3 +183,9 @@ def test_a_fit_is_immutable():
         fit.residuals[0] = 0
     with pytest.raises(AttributeError):
         fit.nobs = 3
+
+
+def test_wide_arrow_types():
+    days = [dt.date(2020, 1, day) for day in D["x"]]
+    for x in (pa.array(days, pa.date64()), pa.array(D["x"].to_list(), pa.decimal256(40, 2))):
+        close(bh.ols("y ~ x", pa.table({"y": D["y"], "x": x})).coef["x"], LINE[1])

@@ -75,7 +75,8 @@ def test_table_names_each_column():
     for part in (
         "x 1.11*",
         "Estimator OLS Firth logit",
-        "Standard errors CR2 by c classical",
+        "Standard errors CR2 classical",
+        "Clustered by c in A",
         "* p < 0.05",
     ):
         assert part in flat(table)
@@ -176,3 +177,25 @@ def test_explanations_read_each_form_correctly():
     assert "2.29 times the odds of b = 1" in flat(odds.explain())
     assert "does not show there is no relationship" in flat(odds.explain())
     assert not re.search(r"\b(causes?|effect of|increases|leads to|because of)\b", line + text)
+
+
+@pytest.mark.parametrize(
+    ("formula", "unsaid"),
+    [
+        ("mpg ~ wt + I(wt^2):factor(am)", "One unit more of wt"),
+        ("mpg ~ wt + log(hp):log(wt)", "One unit more of wt"),
+        ("log(mpg) ~ log(hp) + offset(log(hp))", "elasticity"),
+        ("mpg ~ wt * C(am, sum)", "the slope of wt is"),
+        ("mpg ~ wt * hp * factor(am)", "the slope of wt is"),
+    ],
+)
+def test_a_coefficient_that_is_not_the_slope_is_not_read_as_one(formula, unsaid):
+    text = flat(bh.ols(formula, CARS).explain())
+    assert unsaid not in text
+    assert "Averaged over the data" in text
+
+
+def test_odds_ratios_near_one_keep_their_digits():
+    fit = bh.logit("b ~ x", D.with_columns(pl.col("x") * 1e4))
+    assert "1.000083 times the odds" in flat(fit.explain())
+    assert "1.000083" in str(fit)

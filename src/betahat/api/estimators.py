@@ -17,9 +17,24 @@ from betahat.linalg.arrays import Floats
 from betahat.models.families import BINOMIAL
 from betahat.models.separation import SeparationError
 
+_ACCEPTED: dict[str, Any] = {"dtype": [np.float64, np.float32], "accept_sparse": "csr"}
+_MOST_DENSE_CELLS = 250_000_000
+
 
 class _RefusedError(BetahatError, ValueError):
     """Bad input, as the type that scikit-learn expects."""
+
+
+def _dense(x: Any) -> Floats:
+    """Sparse input, such as a one-hot encoder's, written out."""
+    if isinstance(x, np.ndarray):
+        return x
+    if x.shape[0] * x.shape[1] > _MOST_DENSE_CELLS:
+        raise _RefusedError(
+            f"Sparse input is made dense, and may have {_MOST_DENSE_CELLS:,} cells at most. "
+            "Fit the categories themselves with a formula, which keeps them as codes."
+        )
+    return np.asarray(x.toarray(order="F"))
 
 
 def _weights(sample_weight: Any, rows: int) -> Floats | None:
@@ -50,6 +65,11 @@ class _Linear(BaseEstimator):  # type: ignore[misc]
 
     def _estimate(self, formula: str, data: dict[str, Any], **options: Any) -> Fit:
         raise NotImplementedError
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
 
     def _columns(self, x: Floats) -> dict[str, Any]:
         names = getattr(self, "feature_names_in_", [f"x{at}" for at in range(x.shape[1])])
@@ -82,8 +102,8 @@ class _Linear(BaseEstimator):  # type: ignore[misc]
 
     def _checked(self, x: Any) -> Floats:
         check_is_fitted(self)
-        checked: Floats = validate_data(self, x, reset=False, dtype=[np.float64, np.float32])
-        return checked
+        checked: Floats = validate_data(self, x, reset=False, **_ACCEPTED)
+        return _dense(checked)
 
     def _linear(self, x: Any) -> Floats:
         values: Floats = self._checked(x) @ self.coef_.ravel() + np.ravel(self.intercept_)[0]
@@ -93,8 +113,8 @@ class _Linear(BaseEstimator):  # type: ignore[misc]
 class _Regressor(RegressorMixin, _Linear):  # type: ignore[misc]
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:  # noqa: N803
         """Fit to the rows of X."""
-        x, y = validate_data(self, X, y, y_numeric=True, dtype=[np.float64, np.float32])
-        self._fit_columns(x, y, _weights(sample_weight, len(y)))
+        x, y = validate_data(self, X, y, y_numeric=True, **_ACCEPTED)
+        self._fit_columns(_dense(x), y, _weights(sample_weight, len(y)))
         return self
 
     def predict(self, X: Any) -> Floats:  # noqa: N803
@@ -214,7 +234,7 @@ class PolynomialRegression(_Regressor):
 class _Classifier(ClassifierMixin, _Linear):  # type: ignore[misc]
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:  # noqa: N803
         """Fit to the rows of X. The second of `classes_` is the event."""
-        x, y = validate_data(self, X, y, dtype=[np.float64, np.float32])
+        x, y = validate_data(self, X, y, **_ACCEPTED)
         check_classification_targets(y)
         if type_of_target(y, input_name="y", raise_unknown=True) != "binary":
             raise _RefusedError("Only binary classification is supported: y has over two classes.")
@@ -222,7 +242,7 @@ class _Classifier(ClassifierMixin, _Linear):  # type: ignore[misc]
         weights = _weights(sample_weight, len(y))
         if len(self.classes_ if weights is None else np.unique(y[weights != 0])) == 1:
             raise _RefusedError("y has only one class, and two are needed.")
-        self._fit_columns(x, (y == self.classes_[-1]).astype(np.int64), weights)
+        self._fit_columns(_dense(x), (y == self.classes_[-1]).astype(np.int64), weights)
         self.coef_, self.intercept_ = self.coef_[None], np.array([self.intercept_])  # type: ignore[assignment]
         return self
 

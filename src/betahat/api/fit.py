@@ -29,7 +29,9 @@ from betahat.inference import (
 from betahat.inference.log_response import logarithm, smearing_factor
 from betahat.inference.penalty_path import path_table
 from betahat.inference.result import Result
+from betahat.inference.standardized import standardized
 from betahat.inference.tables import one_row
+from betahat.inference.turning_points import turning_points
 from betahat.linalg.arrays import Floats
 from betahat.present.document import Document
 from betahat.present.explanation import explanation
@@ -143,12 +145,12 @@ class Fit(Predictor):
     @strict
     def turning_points(self, level: float = 0.95) -> pl.DataFrame:
         """Where each quadratic variable reaches its maximum or minimum."""
-        return effects.turning_points(self._result, level)
+        return turning_points(self._result, level)
 
     @strict
     def standardized(self, level: float = 0.95) -> pl.DataFrame:
         """Coefficients in standard deviations of the response per one of each column."""
-        return effects.standardized(self._result, level)
+        return standardized(self._result, level)
 
     @strict
     def bootstrap(self, draws: int = 2000, level: float = 0.95, seed: int = 0) -> pl.DataFrame:

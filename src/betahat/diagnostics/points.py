@@ -10,10 +10,10 @@ from betahat.design.frame import Frame
 from betahat.design.sample import Rows
 from betahat.diagnostics.influence import largest, row_measures, row_names
 from betahat.diagnostics.thinning import sampled
-from betahat.inference.effects import at_level, mean_response, with_value
+from betahat.inference.effects import mean_response, response_at_level, with_value
 from betahat.inference.result import Result
 from betahat.linalg.arrays import Floats, Indices, Mask
-from betahat.sources.batch import Batch, as_series
+from betahat.sources.batch import Batch, Column, as_series
 
 _MOST_SAMPLED = 50_000
 _MOST_ENTRIES = 5_000_000
@@ -52,6 +52,12 @@ def _extremes(measures: Mapping[str, Floats]) -> Indices:
     return np.unique(np.concatenate([largest(each, _EXTREMES) for each in _rankings(measures)]))
 
 
+def _detached(values: Column, name: str) -> pl.Series:
+    """Picked text is copied, because it would keep all of its batch's text in memory."""
+    series = as_series(values, name)
+    return pl.Series(name, series.to_list(), pl.String) if series.dtype == pl.String else series
+
+
 def points_of(result: Result) -> Points:
     """Gather the rows in one pass."""
     sample, estimate = result.rows("A plot of the data"), result.estimate
@@ -72,7 +78,7 @@ def points_of(result: Result) -> Points:
         raw = [frame.batch.columns[name][index - frame.batch.start] for name in names]
         return pl.DataFrame(
             [
-                *(as_series(values, str(place)) for place, values in enumerate(raw)),
+                *(_detached(values, str(place)) for place, values in enumerate(raw)),
                 *(pl.Series(key, measures[key][chosen]) for key in ranked),
                 pl.Series("index", index),
                 pl.Series("typical", typical[chosen]),
@@ -97,7 +103,7 @@ def points_of(result: Result) -> Points:
     rows = sample.rows_of(Batch(dict(zip(names, table, strict=False)), 0, table.height))
     rows = replace(rows, xy=result.equation.basis.apply(rows.xy))
     measures = row_measures(estimate, rows)
-    places = {int(at) for each in _rankings(measures)[:2] for at in largest(each, _NAMED)}
+    places = {int(at) for each in _rankings(measures)[:3] for at in largest(each, _NAMED)}
     labels = row_names(sample.source, [table["index"][at] for at in places])
     named = {at: labels[table["index"][at]] for at in places}
     return Points(rows, measures, table["typical"].to_numpy(), extreme, used, named)
@@ -119,11 +125,18 @@ def _few(points: Points) -> Frame:
     return points.rows.frame.where(wanted)
 
 
-def average_response(result: Result, points: Points, name: str, values: Floats) -> Floats:
-    """The mean prediction and its gradient, were a column to take each value in every row."""
+def average_response(
+    result: Result, points: Points, name: str, values: Floats, level: tuple[int, int] | None = None
+) -> Floats:
+    """The mean prediction and its gradient, were a column to take each value in every row.
+
+    `level` also gives every row that level of that factor.
+    """
     frame, equation = _few(points), result.equation
     frames = (with_value(frame, name, value) for value in values)
     size = frame.size if frame.counts is None else frame.counts.sum()
+    if level is not None:
+        return np.array([response_at_level(equation, each, *level) for each in frames]) / size
     return np.array([mean_response(equation, equation.x(each), each) for each in frames]) / size
 
 
@@ -131,5 +144,5 @@ def average_by_level(result: Result, points: Points, factor: int, levels: range)
     """`average_response` for the levels of a factor."""
     frame, equation = _few(points), result.equation
     size = frame.size if frame.counts is None else frame.counts.sum()
-    sums = [mean_response(equation, *at_level(equation, frame, factor, level)) for level in levels]
+    sums = [response_at_level(equation, frame, factor, level) for level in levels]
     return np.array(sums) / size

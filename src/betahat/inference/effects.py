@@ -1,4 +1,4 @@
-"""Average marginal effects, turning points and standardised coefficients.
+"""Average marginal effects.
 
 A number's effect is the exact slope of the mean response in that data column, through every
 term that uses it. A level's effect is the change from the reference level. Both are averaged
@@ -20,8 +20,7 @@ from betahat.design.factors import Factor
 from betahat.design.frame import Frame
 from betahat.design.sample import Rows
 from betahat.design.specification import factor_operand
-from betahat.errors import OptionError
-from betahat.formula.syntax import Call, Name
+from betahat.formula.syntax import Name
 from betahat.inference.result import Result
 from betahat.inference.summaries import inferred
 from betahat.inference.tables import term_table
@@ -56,10 +55,15 @@ def _link_terms(equation: Equation, x: Block, frame: Frame) -> tuple[Floats, Flo
     return means, slopes, slopes * (1 - 2 * means)
 
 
-def _slope(name: str, at: float | None, equation: Equation, rows: Rows) -> Floats:
+def summed_slope(name: str, at: float | None, equation: Equation, rows: Rows) -> Floats:
     """On the mean; or, with the column set to `at`, on the linear predictor."""
     frame = rows.frame if at is None else with_value(rows.frame, name, at)
     with np.errstate(all="ignore"):
+        if len(equation.aliases):
+            raw = slope_block(equation.design.unshifted(), frame, name)[0]
+            departures, rounding = equation.departures(raw)
+            if (np.abs(departures) > rounding).any():
+                return np.full(equation.rank + 1, np.nan)
         block, through_offset = slope_block(equation.design, frame, name)
         changes = equation.basis.apply(block).without_last()
         linear = changes.times(equation.coef) + through_offset
@@ -80,17 +84,14 @@ def with_value(frame: Frame, name: str, value: Any) -> Frame:
     return replace(frame, numbers=numbers, labels=labels)
 
 
-def at_level(equation: Equation, frame: Frame, factor: int, level: int) -> tuple[Block, Frame]:
-    """The rows as they would be if all had one level of a factor."""
-    design = equation.design
+def _level_block(design: Design, frame: Frame, factor: int, level: int) -> tuple[Block, Frame]:
     own = design.factors[factor]
     operand = factor_operand(own.variable)
     if isinstance(operand, Name) and _uses(design)[operand.name] > _terms_with(design, own):
         frame = with_value(frame, operand.name, own.values[level])
     codes = design.codes(frame)
     codes[factor] = np.full(frame.size, level)
-    block = design.assemble(design.atoms(frame, with_response=False), codes, None)
-    return equation.basis.apply(block).without_last(), frame
+    return design.assemble(design.atoms(frame, with_response=False), codes, None), frame
 
 
 def mean_response(equation: Equation, x: Block, frame: Frame) -> Floats:
@@ -99,12 +100,30 @@ def mean_response(equation: Equation, x: Block, frame: Frame) -> Floats:
     return _summed(means, x, slopes, frame)
 
 
+def response_at_level(
+    equation: Equation, frame: Frame, factor: int, level: int, against: int | None = None
+) -> Floats:
+    """`mean_response` if all rows had one level; or its difference from the level `against`.
+
+    It is NaN where aliased terms leave it undetermined, as when a cell of an interaction is empty.
+    """
+    design, levels = equation.design, [level] if against is None else [level, against]
+    if len(equation.aliases):
+        raws = (_level_block(design.unshifted(), frame, factor, each)[0] for each in levels)
+        departures, rounding = np.array([*map(equation.departures, raws)]).swapaxes(0, 1)
+        if against is not None and not design.specification.binary:
+            departures = departures[0] - departures[1]
+        if (np.abs(departures) > rounding.sum(axis=0)).any():
+            return np.full(equation.rank + 1, np.nan)
+    sums = []
+    for block, changed in (_level_block(design, frame, factor, each) for each in levels):
+        sums.append(mean_response(equation, equation.basis.apply(block).without_last(), changed))
+    return sums[0] if against is None else sums[0] - sums[1]
+
+
 def _contrast(factor: int, level: int, equation: Equation, rows: Rows) -> Floats:
-    own, reference = (
-        mean_response(equation, *at_level(equation, rows.frame, factor, each))
-        for each in (level, equation.design.factors[factor].reference)
-    )
-    return own - reference
+    reference = equation.design.factors[factor].reference
+    return response_at_level(equation, rows.frame, factor, level, reference)
 
 
 def _uses(design: Design) -> Counter[str]:
@@ -138,10 +157,11 @@ def _effects_of(design: Design) -> Iterator[_Effect]:
             for name in variable.columns:
                 if name not in seen and varies_with(variable, name):
                     seen.add(name)
-                    yield _Effect(name, partial(_slope, name, None))
+                    yield _Effect(name, partial(summed_slope, name, None))
 
 
-def _averages(result: Result, measures: Sequence[_Measure]) -> Floats:
+def averaged(result: Result, measures: Sequence[_Measure]) -> Floats:
+    """Each measure and its gradient, averaged over the rows in one pass."""
     equation = result.equation
     if not measures:
         return np.empty((0, equation.rank + 1))
@@ -172,7 +192,7 @@ def effects(result: Result, level: float = 0.95) -> pl.DataFrame:
     """The average marginal effect of each variable."""
     equation, wanted = result.equation, list(_effects_of(result.design))
     measures = [effect.measure for effect in wanted if effect.measure is not None]
-    averages = iter(_averages(result, [*[_mean_link_slope] * result.binary, *measures]))
+    averages = iter(averaged(result, [*[_mean_link_slope] * result.binary, *measures]))
     link = next(averages) if result.binary else np.eye(1, equation.rank + 1)[0]
     places = dict(zip(equation.kept.tolist(), range(equation.rank), strict=True))
     values = np.full(len(wanted), np.nan)
@@ -187,69 +207,3 @@ def effects(result: Result, level: float = 0.95) -> pl.DataFrame:
                 direct = link[0] * equation.term_rows[place]
                 gradients[index] = direct + equation.estimates[place] * link[1:]
     return delta_table(result, [effect.label for effect in wanted], values, gradients, level)
-
-
-def _degrees(design: Design) -> Counter[str]:
-    """The model's degree as a polynomial in each column; over 2 if it is not one."""
-    highest: Counter[str] = Counter()
-    for piece in design.layout.pieces:
-        own: Counter[str] = Counter()
-        for atom, power in piece.monomial:
-            expr, index = design.layout.atoms[atom]
-            wrapped = isinstance(expr, Call) and expr.function in ("poly", "center", "scale")
-            plain = isinstance(expr.operands[0] if wrapped else expr, Name)
-            own.update(dict.fromkeys(expr.columns, power * (index + 1) if plain else 3))
-        highest.update({name: max(0, degree - highest[name]) for name, degree in own.items()})
-    return highest
-
-
-def turning_points(result: Result, level: float = 0.95) -> pl.DataFrame:
-    """Where the average slope of each quadratic variable is zero."""
-    ranges = result.estimate.tally.ranges
-    names = [name for name, degree in _degrees(result.design).items() if degree == 2]
-    slopes = _averages(result, [partial(_slope, name, at) for name in names for at in ranges[name]])
-    first, last = slopes[0::2], slopes[1::2]
-    low, high = np.array([ranges[name] for name in names]).reshape(-1, 2).T
-    with np.errstate(divide="ignore", invalid="ignore"):
-        rise = last[:, :1] - first[:, :1]
-        values = low - (high - low) * (first[:, :1] / rise)[:, 0]
-        gradients = (first[:, :1] * last[:, 1:] - last[:, :1] * first[:, 1:]) / np.square(rise)
-    table = delta_table(result, names, values, (high - low)[:, None] * gradients, level)
-    return table.select(
-        "term",
-        "estimate",
-        "std_error",
-        "conf_low",
-        "conf_high",
-        kind=pl.Series(
-            ["minimum" if each > 0 else "maximum" for each in rise[:, 0]], dtype=pl.String
-        ),
-        within_range=pl.Series((low <= values) & (values <= high)),
-    )
-
-
-def standardized(result: Result, level: float = 0.95) -> pl.DataFrame:
-    """Coefficients for columns, and a numeric response, of standard deviation 1."""
-    equation, design = result.equation, result.design
-    to_raw = design.shifts.inverse()
-    # A constant does not change a spread, and leaving it out avoids cancellation.
-    to_raw.entries.high[(to_raw.rows == 0) & design.intercept] = 0
-
-    def work(rows: Rows) -> Floats:
-        columns = to_raw.pull(rows.xy.transposed())
-        ones = np.ones((1, rows.frame.size))
-        sums: Floats = total(np.vstack([ones, columns, columns * columns]), rows.weights)
-        return sums
-
-    sample = result.rows("Standardising").but(basis=None)
-    sums = sample.reduce(work, extra_width=4 * len(design.names))
-    means, squares = (sums[1:] / sums[0]).reshape(2, -1)
-    nobs = sample.counted.nobs
-    spreads = np.sqrt(np.maximum(squares - means * means, 0) * nobs / max(nobs - 1, 1))
-    if not result.binary and not spreads[-1]:
-        raise OptionError(f"{design.response.label} is constant, so it cannot be standardised.")
-    first = int(design.intercept)
-    ratios = spreads[equation.kept[first:]] / (1.0 if result.binary else spreads[-1])
-    gradients = equation.term_rows[first:] * ratios[:, None] if result.covariance else np.empty(0)
-    labels = [design.names[at] for at in equation.kept[first:]]
-    return delta_table(result, labels, equation.estimates[first:] * ratios, gradients, level)

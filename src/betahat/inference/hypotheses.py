@@ -77,28 +77,31 @@ def _linear(expr: Expr, size: int) -> Floats:
     return result
 
 
+def _bare(name: str) -> str:
+    return name.replace(" ", "").replace("`", "")
+
+
 def _read(result: Result, text: str) -> tuple[list[Floats], str]:
     """The rows of one restriction, each with its constant last, and its relation."""
     design = result.design
     names, size = design.names, len(design.names)
     if not isinstance(text, str):
         raise OptionError(f"A restriction must be text, not {type(text).__name__}. {_EXAMPLE}")
-    whole = re.sub(r"\s*=\s*0\s*$", "", text).replace(" ", "")
+    whole = sorted(_bare(re.sub(r"\s*=\s*0\s*$", "", text)).split(":"))
     for term, columns in design.layout.term_columns.items():
-        if term and whole == term_label(term).replace(" ", ""):
+        if term and whole == sorted(_bare(term_label(term)).split(":")):
             estimable = result.equation.kept[result.equation.positions(columns)]
             return [np.eye(1, size + 1, at)[0] for at in estimable.tolist() or columns], "="
 
-    places = {name.replace(" ", ""): index for index, name in enumerate(names)}
-    spellings = sorted(places, key=len, reverse=True)
-    any_name = "|".join(" *".join(map(re.escape, name)) for name in spellings)
+    places = {_bare(name): index for index, name in enumerate(names)}
+    spellings = sorted(filter(None, places), key=len, reverse=True)
+    any_name = "|".join("[ `]*".join(map(re.escape, name)) for name in spellings)
     # A bare number is a number, even if some term has it for a name.
-    pattern = rf"`({any_name})`|(?<![\w.])(?![\d.]+(?![\w.]))({any_name})(?![\w.\[(:])"
+    pattern = rf"(?:`|(?<![\w.])(?![\d.]+(?![\w.])))({any_name})`?+(?![\w.\[(:])"
     exact = {name: index for index, name in enumerate(names)}
 
     def numbered(found: re.Match[str]) -> str:
-        name = found[1] or found[2]
-        return f"`{exact.get(name, places[name.replace(' ', '')])}`"
+        return f"`{exact.get(found[1], places[_bare(found[1])])}`"
 
     coded = re.sub(pattern, numbered, text)
     leftover = re.search(

@@ -20,7 +20,6 @@ from betahat.inference.log_response import logarithm, smearing_factor
 from betahat.inference.result import WHY_NO_ERRORS, Result
 from betahat.inference.tables import frame_of
 from betahat.linalg.arrays import Floats, Mask
-from betahat.models.equation import Equation
 from betahat.models.feasible import precision_by
 from betahat.models.penalised import PenalisedEstimate
 from betahat.sources.batch import Batch
@@ -52,16 +51,6 @@ def outside(frame: Frame, design: Design, ranges: Mapping[str, tuple[float, floa
         low, high = ranges[name]
         beyond |= (frame.numbers[name] < low) | (frame.numbers[name] > high)
     return beyond
-
-
-def _inestimable(equation: Equation, frame: Frame) -> Mask:
-    """The rows that break a dependence among aliased terms, and so have no unique prediction."""
-    raw = equation.design.unshifted().block(frame, with_response=False)
-    dependences = np.zeros((len(equation.aliases), raw.width))
-    dependences[:, equation.kept] = equation.aliases
-    dependences[np.arange(len(dependences)), equation.aliased] = -1
-    sizes = np.abs(replace(raw, dense=np.abs(raw.dense)).times(np.abs(dependences)))
-    return np.asarray((np.abs(raw.times(dependences)) > 1e-6 * sizes).any(axis=0))
 
 
 def score(
@@ -176,7 +165,9 @@ def predict(result: Result, source: Source, request: Request) -> Iterator[pl.Dat
             precision = precision_by(variance_model, frame)
         flags = outside(frame, design, detached.estimate.tally.ranges)
         if len(detached.equation.aliases):
-            flags |= _inestimable(detached.equation, frame)
+            raw = design.unshifted().block(frame, with_response=False)
+            departures, rounding = detached.equation.departures(raw)
+            flags |= (np.abs(departures) > rounding).any(axis=0)
         return predictions_for(detached, frame, request, precision), flags
 
     factors = [(factor, each.constants) for each in designs for factor in each.factors]

@@ -1,6 +1,6 @@
 """A fitted linear predictor, which every model has."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -98,6 +98,17 @@ class Equation:
         """Response less mean, and the slope of the mean in the predictor (None for 1)."""
         means, slopes = self.family.mean_and_slope(self.linear(rows))
         return rows.y - means, slopes
+
+    def departures(self, raw: Block) -> tuple[Floats, Floats]:
+        """How far unshifted rows break each dependence among aliased terms, and what is rounding.
+
+        A row that breaks one has no unique prediction.
+        """
+        dependences = np.zeros((len(self.aliases), raw.width))
+        dependences[:, self.kept] = self.aliases
+        dependences[np.arange(len(dependences)), self.aliased] = -1
+        sizes = np.abs(replace(raw, dense=np.abs(raw.dense)).times(np.abs(dependences)))
+        return raw.times(dependences), 1e-6 * sizes
 
     def alias_warnings(self) -> list[str]:
         """Name each aliased column and what it depends on."""

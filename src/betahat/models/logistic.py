@@ -1,16 +1,18 @@
 """Logistic regression by maximum likelihood, or with Firth's penalty."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from betahat.design.sample import Sample
+from betahat.errors import FitError
 from betahat.linalg.arrays import Floats
 from betahat.linalg.least_squares import Solution
 from betahat.models.equation import Equation, Unpenalised
 from betahat.models.linear import least_squares
-from betahat.models.newton import Point, evaluate, maximise
+from betahat.models.newton import Point, Watch, evaluate, maximise
 from betahat.models.separation import watch_for_separation
 
 
@@ -51,6 +53,30 @@ def _discriminant(solution: Solution, weight: float, share: float) -> Floats:
     return start
 
 
+def _firth(sample: Sample, null: Point, spread: Floats, watch: Watch) -> tuple[Point, Floats]:
+    """The better of the maxima reached from the null model and from the unpenalised fit.
+
+    Firth's objective is not concave: an outlier gives it a second peak, near a slope of zero.
+    """
+    reached = null.coef
+
+    def follow(number: int, point: Point, step: Floats) -> None:
+        nonlocal reached
+        reached = point.coef
+        watch(number, point, step)
+
+    with suppress(FitError):
+        maximise(sample, evaluate(sample, null.coef, False), spread, False, watch=follow)
+    peaks = []
+    for start in (evaluate(sample, reached, True), null):
+        try:
+            peaks += [maximise(sample, start, spread, True)] if start.objective < math.inf else []
+        except FitError:
+            if start is null and not peaks:
+                raise
+    return min(peaks, key=lambda peak: peak[0].objective)
+
+
 def fit_logistic(sample: Sample, firth: bool) -> tuple[LogitEstimate, Sample]:
     """Maximise the likelihood. Least squares first settles the rank and the basis."""
     solution, sample = least_squares(sample)
@@ -71,6 +97,7 @@ def fit_logistic(sample: Sample, firth: bool) -> tuple[LogitEstimate, Sample]:
         share = events / weight
     spread = gram / weight
 
+    errors = np.sqrt(solution.variances)
     if design.intercept and not firth and not design.specification.terms.offsets:
         null_deviance = null_objective = binary_deviance(share, weight)
         point = evaluate(sample, _discriminant(solution, weight, share), firth)
@@ -81,8 +108,11 @@ def fit_logistic(sample: Sample, firth: bool) -> tuple[LogitEstimate, Sample]:
         point, _ = maximise(sample, evaluate(sample, null, firth), spread, firth, free)
         null_deviance, null_objective = point.deviance, point.objective
 
-    watch = None if firth else watch_for_separation(sample, linear, np.sqrt(solution.variances))
-    point, step = maximise(sample, point, spread, firth, watch=watch)
+    watch = watch_for_separation(sample, linear, errors)
+    if firth:
+        point, step = _firth(sample, point, spread, watch)
+    else:
+        point, step = maximise(sample, point, spread, False, watch=watch)
     coef, rows = point.coef + step, linear.term_rows
     scales = np.outer(*[np.sqrt(point.information.diagonal())] * 2)
     bread = np.linalg.inv(point.information / scales) / scales

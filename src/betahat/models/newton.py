@@ -32,6 +32,10 @@ class Point:
     """The matrix that steps are taken with."""
 
 
+Watch = Callable[[int, Point, Floats], None]
+"""Sees the number, the point and the direction of each step, and may raise."""
+
+
 def evaluate(sample: Sample, coef: Floats, firth: bool) -> Point:
     """One pass over the rows, or two with Firth's penalty."""
     design = sample.design
@@ -81,23 +85,23 @@ def maximise(
     spread: Floats,
     firth: bool,
     free: Floats | None = None,
-    watch: Callable[[int, Point, Floats], None] | None = None,
+    watch: Watch | None = None,
 ) -> tuple[Point, Floats]:
     """The last point and the tiny step that remains. `free` has a row for each free direction.
 
     `spread` is the mean of xx' over rows, which measures steps in log-odds, free of units.
-    `watch` sees the number, the point and the direction of each step, and may raise.
     """
     for number in range(_MAX_STEPS):
         step = _step(point, free)
         size = math.sqrt(abs(step @ spread @ step))
         gain = float(step @ point.score)
-        if size <= _TOLERANCE and gain <= 1e-6:
+        reach = math.sqrt(abs(point.coef @ spread @ point.coef))
+        # An outlier's log-odds can be too large to settle to the tolerance, except relatively.
+        if (size <= _TOLERANCE and gain <= 1e-6) or (size <= _TOLERANCE * reach and gain <= 1e-13):
             return point, step
         if watch is not None:
             watch(number, point, step)
-        longest = max(_LONGEST_STEP, math.sqrt(point.coef @ spread @ point.coef))
-        step *= min(1.0, longest / size)
+        step *= min(1.0, max(_LONGEST_STEP, reach) / size)
         for _ in range(60):
             trial = evaluate(sample, point.coef + step, firth)
             if trial.objective <= point.objective + 1e-12 * (1 + abs(point.objective)):
@@ -105,6 +109,6 @@ def maximise(
             step /= 2
         point = trial
     raise FitError(
-        f"The logistic fit did not converge in {_MAX_STEPS} steps: the outcome is all but "
-        "separated by the terms. Remove terms, or pass firth=True."
+        f"The logistic fit did not converge in {_MAX_STEPS} steps. Extreme values of a predictor "
+        "are the usual cause: correct them, or take its log."
     )

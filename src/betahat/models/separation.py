@@ -4,16 +4,15 @@ The estimate fails to exist exactly when some direction moves no row's log-odds 
 outcome and moves some towards it. Newton's steps converge to such a direction if there is one.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 
 from betahat.design.sample import Rows, Sample
 from betahat.errors import FitError, counted, listing
 from betahat.formula.terms import term_label
 from betahat.linalg.arrays import Floats
+from betahat.linalg.elimination import eliminate
 from betahat.models.equation import Equation
-from betahat.models.newton import Point
+from betahat.models.newton import Point, Watch
 
 # Ordinary fits have converged by now, and so never pay for the check.
 _PATIENCE = 7
@@ -37,6 +36,21 @@ def _margins(sample: Sample, directions: Floats) -> tuple[Floats, Floats]:
 
     least, negated = sample.reduce(work, _least)
     return least, -negated
+
+
+def _moved(sample: Sample, direction: Floats, least: float) -> int:
+    """How many rows a direction moves, if it truly leaves the others where they are.
+
+    Their columns must then be dependent. If they are not, it only seemed so beside an outlier.
+    """
+
+    def work(rows: Rows) -> tuple[int, Floats]:
+        still = np.abs(rows.x.times(direction)) <= least
+        return len(still) - int(still.sum()), rows.x.gram(still.astype(np.float64))
+
+    count, gram = sample.reduce(work)
+    floors = 1e-10 * gram.diagonal()
+    return count if (eliminate(gram, floors)[1] <= floors).any() else 0
 
 
 def _lone_separators(sample: Sample) -> list[str]:
@@ -68,9 +82,7 @@ def _culprits(equation: Equation, direction: Floats, errors: Floats) -> list[str
     return names
 
 
-def watch_for_separation(
-    sample: Sample, equation: Equation, errors: Floats
-) -> Callable[[int, Point, Floats], None]:
+def watch_for_separation(sample: Sample, equation: Equation, errors: Floats) -> Watch:
     """A watcher for `maximise`. `errors` give each term a scale that is free of units."""
     response = sample.design.response.label
     remedy = (
@@ -88,8 +100,7 @@ def watch_for_separation(
                 f"Complete separation: {response} is predicted perfectly by {listing(names)}, "
                 f"{remedy}"
             )
-        if along_step >= -_SLACK * longest:
-            count = sample.reduce(lambda rows: np.sum(np.abs(rows.x.times(step)) > 1e-6 * longest))
+        if along_step >= -_SLACK * longest and (count := _moved(sample, step, 1e-6 * longest)):
             raise SeparationError(
                 f"Quasi-complete separation: in {counted(count, 'row')}, {response} is predicted "
                 f"perfectly by {listing(_culprits(equation, step, errors))}, {remedy}"

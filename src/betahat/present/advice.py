@@ -58,6 +58,9 @@ def _linearity(result: Result, findings: Sequence[Finding], calls: Calls) -> Adv
         "first, since it can set off the other checks."
     )
     look = ("See where it bends", calls.use("plot", "binned" if result.binary else "predictors"))
+    if not result.design.intercept and not result.design.factors:
+        freed = ("Allow an intercept", calls.refit(formula=f"{result.formula} + 1"))
+        return Advice(text + " Forcing the fit through zero is the likely cause.", [freed, look])
     if term := finding.details.get("term"):
         return Advice(
             text, [("Add a power", calls.refit(formula=f"{result.formula} + {term}")), look]
@@ -117,23 +120,21 @@ def _normality(result: Result, findings: Sequence[Finding], calls: Calls) -> Adv
     if not _failed(findings):
         return _passed(findings, "a departure from normal errors")
     shape = findings[-1].details
-    many = result.estimate.tally.nobs >= 30 * result.equation.rank
     text = (
         f"The residuals are not normal (skewness {plain(shape['skewness'], 2)}, excess kurtosis "
-        f"{plain(shape['kurtosis'], 2)}). The estimates do not depend on normality. Prediction "
-        "intervals do, and will be off; "
-        + (
-            "with this many rows, tests of coefficients are still sound."
-            if many
-            else "with this few rows, so may tests be."
-        )
+        f"{plain(shape['kurtosis'], 2)}). The estimates do not depend on normality."
     )
+    if result.covariance is not None:
+        many = result.estimate.tally.nobs >= 30 * result.equation.rank
+        text += " Prediction intervals do, and will be off. " + (
+            "With this many rows, it alone does little harm to the coefficients' intervals."
+            if many
+            else "With this few rows, the coefficients' intervals may be off too."
+        )
     remedies = [("See how they differ", calls.use("plot", "qq"))]
-    if (
-        result.model in ("ols", "fwls", "polynomial")
-        and not result.options.get("vcov")
-        and not result.options.get("cluster")
-    ):
+    # Resampling single rows would ignore their order or their clusters.
+    independent = not {"order", "cluster"} & result.options.keys()
+    if result.model in ("ols", "fwls", "polynomial") and independent:
         remedies.insert(0, ("Take intervals that assume no distribution", calls.use("bootstrap")))
     return Advice(text, remedies + (_logged(result, calls) if shape["skewness"] > 0 else []))
 

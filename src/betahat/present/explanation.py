@@ -75,6 +75,7 @@ def _criteria(measures: Mapping[str, Any]) -> str:
 
 def _linear_fit(result: Result, measures: Mapping[str, Any], level: float) -> Iterator[str]:
     response = result.design.response.label
+    beyond = " less the offset" * bool(result.design.specification.terms.offsets)
     if np.isfinite(measures["r_squared"]):
         about = (
             "its mean"
@@ -85,8 +86,9 @@ def _linear_fit(result: Result, measures: Mapping[str, Any], level: float) -> It
         yield (
             f"R-squared is {share(measures['r_squared'], 3)}: in this sample the model accounts "
             f"for {_as_percent(measures['r_squared'])} of the "
-            f"{'weighted ' * result.weighted}variation in {response} about {about}. A high value "
-            "does not show that the model is right, or that it will predict new data as well."
+            f"{'weighted ' * result.weighted}variation in {response}{beyond} about {about}. A "
+            "high value does not show that the model is right, or that it will predict new data "
+            "as well."
             + (
                 f" Adjusted for the number of terms it is {share(adjusted, 3)}."
                 if np.isfinite(adjusted)

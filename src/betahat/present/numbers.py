@@ -59,6 +59,13 @@ def share(value: float | None, digits: int = 4) -> str:
     return number(value, digits)
 
 
+def ratio(value: float | None, digits: int) -> str:
+    """A ratio, with enough digits to show how far it is from 1."""
+    if value is not None and 0 < abs(value - 1) < 0.1:
+        digits = min(max(digits, 2 - math.floor(math.log10(abs(value - 1)))), 15)
+    return number(value, digits)
+
+
 def probability(value: float | None) -> str:
     """A probability, which is never shown as certain."""
     return ">0.9999" if value is not None and value > 0.9999 else share(value, 3)

@@ -3,20 +3,24 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from betahat.design.frame import TIME_UNITS
 from betahat.design.specification import factor_operand
 from betahat.errors import DataError, listing
-from betahat.formula.syntax import Call, Expr, Name
+from betahat.formula.syntax import Call, Expr, Name, quote
 from betahat.formula.terms import Term, term_label
 from betahat.inference import effects
 from betahat.inference.log_response import logarithm
 from betahat.inference.result import Result
 from betahat.inference.summaries import tidy
+from betahat.inference.turning_points import turning_points
 from betahat.models.bayesian import BayesEstimate
 from betahat.present import naming
-from betahat.present.numbers import p_phrase, percent, plain, probability
+from betahat.present.numbers import p_phrase, percent, plain, probability, ratio
 from betahat.present.summary import exp
 
 Row = Mapping[str, Any]
@@ -62,8 +66,8 @@ class Reader:
         """What goes with a coefficient, on the scale that a reader thinks in."""
         if self.result.binary:
             odds = f"times the odds of {naming.event(self.result)}"
-            lead = f"{plain(exp(row['estimate'] * step))} {odds}"
-            return self._with_interval(row, lambda value: plain(exp(value * step)), lead)
+            lead = f"{ratio(exp(row['estimate'] * step), 3)} {odds}"
+            return self._with_interval(row, lambda value: ratio(exp(value * step), 3), lead)
         if self.log is None:
             difference = self._difference(row, lambda value: value * step)
             return f"a mean {self.design.response.label} that is {difference}"
@@ -101,9 +105,20 @@ class Reader:
             if plain_scale or variable.function == "center":
                 amount = "standard deviation" if plain_scale else "unit"
                 return f"One {amount} more of {variable.operands[0].label}", 1.0
-        kind = self.design.specification.kinds.get(variable.label, "")
-        unit = TIME_UNITS[kind].split()[0].removesuffix("s") if kind in TIME_UNITS else "unit"
-        return f"One {unit} more of {variable.label}", 1.0
+        return f"One {self._unit(variable.label)} more of {variable.label}", 1.0
+
+    def _unit(self, name: str) -> str:
+        kind = self.design.specification.kinds.get(name, "")
+        return TIME_UNITS[kind].split()[0].removesuffix("s") if kind in TIME_UNITS else "unit"
+
+    def _place(self, name: str, value: float) -> str:
+        """A value of a column, as a date if the column holds dates."""
+        seconds = {"date": 86_400, "datetime": 1}.get(self.design.specification.kinds[name])
+        if seconds is None or abs(value * seconds) > 1e11:
+            return plain(value)
+        return str(
+            np.datetime64(round(value * seconds), "s").astype("M8[D]" if seconds > 1 else "M8[s]")
+        )
 
     def _baseline(self, variable: Expr) -> str:
         if variable in self.factors:
@@ -162,7 +177,14 @@ class Reader:
             "other"
         )
         text += "s." if len(term) > 2 else "."
-        if len(rows) > 1 or len(term) > 2 or not hierarchical or not rows[0]["estimate"]:
+        within_another = any({*term} < {*other} for other in self.terms) or any(
+            self._curved().keys() & {*each.columns} for each in term
+        )
+        summed = any(each in self.factors and self.factors[each].sum_coded for each in term)
+        simple = (
+            len(rows) == 1 and len(term) == 2 and hierarchical and not (within_another or summed)
+        )
+        if not simple or not rows[0]["estimate"]:
             return (
                 text + " Its coefficients adjust others, so read the averages and the effects plot."
             )
@@ -173,7 +195,8 @@ class Reader:
         where = f"for each unit more of {other.label}"
         if other in self.factors:
             factor = self.factors[other]
-            where = f"where {names[term.index(other)]} is {factor.labels[1 - factor.reference]}"
+            own, baseline = factor.labels[1 - factor.reference], factor.labels[factor.reference]
+            where = f"where {names[term.index(other)]} is {own} than where it is {baseline}"
         scale = "log-odds" if self.result.binary else self.design.response.label
         difference = self._difference(rows[0], float)
         return (
@@ -181,29 +204,33 @@ class Reader:
             f"{where}.{self.evidence(rows[0])}"
         )
 
-    def _curved(self) -> dict[str, list[Term]]:
-        """The numeric columns that have no single coefficient, with their main-effect terms."""
-        own: dict[str, list[Term]] = {}
-        for term in self.terms:
-            if len(term) == 1 and term[0] not in self.factors:
-                for name in term[0].columns:
-                    own.setdefault(name, []).append(term)
-        columns = self.design.layout.term_columns
+    def _curved(self) -> dict[str, list[str]]:
+        """The numeric columns that have no single coefficient, with what they appear in."""
+        terms, columns = self.design.specification.terms, self.design.layout.term_columns
+        forms: dict[str, list[Expr]] = {}
+        for variable in (each for each in terms.variables if each not in self.factors):
+            for name in variable.columns:
+                forms.setdefault(name, []).append(variable)
+        in_offset = {name for offset in terms.offsets for name in offset.columns}
         return {
-            name: terms
-            for name, terms in own.items()
-            if len(terms) > 1 or len(columns[terms[0]]) > 1 or _is_power(terms[0][0])
+            name: [*(each.label for each in own), *["the offset"] * (name in in_offset)]
+            for name, own in forms.items()
+            if len(own) > 1 or name in in_offset or (_is_power(own[0]) and (own[0],) in columns)
         }
 
     def coefficients(self, most: int) -> Iterator[str]:
         """A sentence or two for each of the first `most` terms."""
         curved = self._curved()
-        bent = {term for terms in curved.values() for term in terms}
-        for name, terms in list(curved.items())[:most]:
+        bent = {
+            term
+            for term in self.terms
+            if any(curved.keys() & {*each.columns} for each in term if each not in self.factors)
+            if len(term) == 1
+        }
+        for name, forms in list(curved.items())[:most]:
             yield (
-                f"The slope of {name} is not constant: it follows "
-                f"{listing(map(term_label, terms))}, whose coefficients cannot be read one at a "
-                "time."
+                f"{name} enters through {listing(forms)}, so no one coefficient is its slope. "
+                "Read its average slope instead."
             )
         shown = 0
         for term in self.terms:
@@ -230,12 +257,12 @@ class Reader:
             return
         try:
             table = effects.effects(self.result, self.level)
-            turns = effects.turning_points(self.result, self.level)
+            turns = turning_points(self.result, self.level)
         except DataError:
             yield "Average slopes need the data, which this fit no longer has."
             return
         subjects = {
-            name: f"one unit more of {name}"
+            name: f"one {self._unit(name)} more of {name}"
             for name in self.uses
             if name in tangled or self.result.binary
         }
@@ -250,9 +277,29 @@ class Reader:
             :most
         ]:
             outcome = self._probability(row) if self.result.binary else self.change(row)
-            yield f"Averaged over the data, {subjects[row['term']]} goes with {outcome}."
+            rate = " at the model's slope" * (
+                row["term"] in self.design.specification.predictors.numbers
+            )
+            text = f"Averaged over the data{rate}, {subjects[row['term']]} goes with {outcome}."
+            if (
+                self.result.binary
+                and rate
+                and self.result.estimate.tally.ranges[row["term"]] == (0, 1)
+            ):
+                text += (
+                    f" If it is only ever 0 or 1, factor({quote(row['term'])}) gives the exact "
+                    "difference."
+                )
+            yield text
+        if undetermined := [
+            row["term"]
+            for row in table.to_dicts()
+            if row["term"] in subjects and row["estimate"] is None
+        ]:
+            yield f"Aliased terms leave the averages for {listing(undetermined)} undetermined."
         for row in turns.filter(turns["estimate"].is_not_null()).to_dicts():
-            where = self._with_interval(row, plain, plain(row["estimate"]))
+            place = partial(self._place, row["term"])
+            where = self._with_interval(row, place, place(row["estimate"]))
             beyond = (
                 "" if row["within_range"] else ", which is outside the data and may not be real"
             )

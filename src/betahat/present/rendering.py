@@ -137,6 +137,8 @@ def _latex_table(table: Table) -> str:
             lines.append(r"\midrule")
         lines.append(" & ".join(map(_latex_cell, row, table.align)) + r" \\")
     lines += [r"\bottomrule", r"\end{tabular}"]
+    if len(table.align) > 5:
+        lines = [r"{\footnotesize\setlength{\tabcolsep}{3pt}%", *lines[:-1], lines[-1] + "}"]
     notes = [f"{{\\footnotesize {escaping.latex(note)}\\par}}" for note in table.notes]
     return "\n\n".join(["\n".join(lines), *notes])
 

@@ -11,7 +11,7 @@ from betahat.inference.result import Result
 from betahat.inference.summaries import glance, tidy
 from betahat.present import naming
 from betahat.present.document import Document, Table
-from betahat.present.numbers import STAR_RULE, digits_for, number, share, stars
+from betahat.present.numbers import STAR_RULE, UNDEFINED, digits_for, number, share, stars
 
 _MEASURES: Mapping[str, tuple[str, Callable[[Any], str]]] = {
     "nobs": ("Observations", "{:,}".format),
@@ -23,19 +23,16 @@ _MEASURES: Mapping[str, tuple[str, Callable[[Any], str]]] = {
 }
 
 
-def _errors_label(result: Result) -> str:
-    if result.covariance is None:
-        return "none"
-    cluster = result.options.get("cluster")
-    by = f" by {listing([cluster] if isinstance(cluster, str) else cluster)}" if cluster else ""
-    return result.covariance.kind + by
+def _clustering(result: Result) -> str:
+    cluster = result.options.get("cluster") or ()
+    return listing([cluster] if isinstance(cluster, str) else cluster)
 
 
 def _descriptions(result: Result) -> dict[str, str]:
     return {
         "Response": naming.event(result) if result.binary else result.design.response.label,
         "Estimator": naming.estimator(result, short=True),
-        "Standard errors": _errors_label(result),
+        "Standard errors": result.covariance.kind if result.covariance else "none",
     }
 
 
@@ -50,32 +47,50 @@ class SideBySide:
         self.rows = [{row["term"]: row for row in tidy(each).to_dicts()} for each in results]
         self.measures = [glance(each) for each in results]
         self.descriptions = [*map(_descriptions, results)]
+        self.clusters = [*map(_clustering, results)]
         self.tested = any(row["p_value"] is not None for own in self.rows for row in own.values())
         terms = dict.fromkeys(term for own in self.rows for term in own)
         self.terms = sorted(terms, key=lambda term: term == INTERCEPT)
         self.keys = [key for key in _MEASURES if any(key in own for own in self.measures)]
 
-    def _cells(self, row: Mapping[str, Any] | None) -> tuple[str, str]:
+    def _cells(self, row: Mapping[str, Any] | None, has_errors: bool) -> tuple[str, str]:
         if row is None or row["estimate"] is None:
             return "" if row is None else "aliased", ""
         estimate, error = row["estimate"], row["std_error"]
         digits = max(self.digits, digits_for(estimate, error, 1) - 1)
-        below = "" if error is None else f"({number(error, self.digits)})"
+        below = f"({number(error, self.digits)})" * has_errors
         return number(estimate, digits) + stars(row["p_value"]), below
+
+    def _notes(self, responses: set[str], undefined: bool) -> str:
+        notes = [f"Response: {next(iter(responses))}."] * (len(responses) == 1)
+        notes.append("Standard errors in parentheses" + "; NA where undefined" * undefined + ".")
+        for cluster in filter(None, dict.fromkeys(self.clusters)):
+            names = [
+                name for name, own in zip(self.names, self.clusters, strict=True) if own == cluster
+            ]
+            notes.append(f"Clustered by {cluster} in {listing(names)}.")
+        return " ".join(notes + [f"{STAR_RULE}."] * self.tested).replace("`", "")
 
     def document(self) -> Document:
         """Estimates over their standard errors, then what each column is."""
-        body = []
+        body, has_errors = [], [own["Standard errors"] != "none" for own in self.descriptions]
         for term in self.terms:
-            estimates, errors = zip(*(self._cells(own.get(term)) for own in self.rows), strict=True)
-            body += [[term, *estimates], *[["", *errors]] * any(errors)]
-        footer = [[key, *(own[key] for own in self.descriptions)] for key in self.descriptions[0]]
+            cells = map(self._cells, (own.get(term) for own in self.rows), has_errors)
+            estimates, errors = zip(*cells, strict=True)
+            # Backticks belong to formulas, not to a paper.
+            body += [[term.replace("`", ""), *estimates], *[["", *errors]] * any(errors)]
+        responses = {own["Response"] for own in self.descriptions}
+        footer = [
+            [key, *(own[key].replace("`", "") for own in self.descriptions)]
+            for key in self.descriptions[0]
+            if key != "Response" or len(responses) > 1
+        ]
         for key in self.keys:
             label, write = _MEASURES[key]
             footer.append(
                 [label, *(write(own[key]) if key in own else "" for own in self.measures)]
             )
-        note = "Standard errors in parentheses." + f" {STAR_RULE}." * self.tested
+        note = self._notes(responses, any(f"({UNDEFINED})" in row for row in body))
         align = "l" + "c" * len(self.names)
         return Document([Table(["", *self.names], body + footer, align, [len(body)], [note])])
 

@@ -26,6 +26,7 @@ from betahat.present.numbers import (
     percent,
     plain,
     probability,
+    ratio,
     share,
     stars,
 )
@@ -60,9 +61,11 @@ def _coefficients(result: Result, level: float, interval: str) -> Table:
                 cells["df"] = number(degrees[index], 3)
             cells |= {"p": p_value(row["p_value"]), "": stars(row["p_value"])}
         if result.binary:
-            cells["Odds ratio"] = number(exp(row["estimate"]))
-            ends = {end: exp(value) for end, value in ends.items()}
-        cells |= {f"{percent(level)} {end}": number(value, digits) for end, value in ends.items()}
+            cells["Odds ratio"] = ratio(exp(row["estimate"]), 4)
+        for end, value in ends.items():
+            cells[f"{percent(level)} {end}"] = (
+                ratio(exp(value), 4) if result.binary else number(value, digits)
+            )
         aliased = [row["term"], "aliased", *[""] * (len(cells) - 2)]
         rows.append(aliased if row["estimate"] is None else [*cells.values()])
     notes = (

@@ -203,6 +203,10 @@ def _from_pandas_column(name: str, column: Any) -> Column:
 
 
 def _from_arrow_column(name: str, column: Any) -> Column:
+    # Polars reads the first as a time of day too, and cannot read the second.
+    for stored, readable in (("date64", "date32"), ("decimal256", "float64")):
+        if str(column.type).startswith(stored):
+            column = column.cast(readable, safe=False)
     if getattr(column.type, "ordered", False):
         whole = column.combine_chunks() if hasattr(column, "chunks") else column
         codes = whole.indices.cast("int64").fill_null(-1).to_numpy()

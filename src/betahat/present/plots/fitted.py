@@ -17,6 +17,7 @@ from betahat.present.plots.canvas import (
     BLUE,
     GREY,
     ORANGE,
+    PALETTE,
     SMALL,
     finish,
     legend,
@@ -93,32 +94,67 @@ def data_and_fit(ax: Axes, subject: Subject) -> None:
     finish(ax, f"{subject.outcome} against {name}", name, subject.outcome)
 
 
-def effect(ax: Axes, subject: Subject, name: str, with_data: bool = False) -> None:
-    """The mean prediction as one variable moves, with the others as they are in the data."""
-    result, points = subject.result, subject.points
-    if name in subject.factors:
-        labels = result.design.factors[subject.factors[name]].labels[:_MOST_LEVELS]
-        grid = np.arange(float(len(labels)))
-        averages = average_by_level(result, points, subject.factors[name], range(len(labels)))
-    else:
-        grid = np.linspace(*result.estimate.tally.ranges[name], 40)
-        averages = average_response(result, points, name, grid)
-    means, margins = averages[:, 0], np.full(len(grid), np.nan)
+def _band(subject: Subject, averages: Floats) -> tuple[Floats, Floats, Floats]:
+    """Mean predictions with their 95% limits."""
+    result, means = subject.result, averages[:, 0]
+    margins, known = np.full(len(means), np.nan), np.isfinite(means)
     if result.covariance is not None:
-        errors, df = result.covariance.errors(Block(averages[:, 1:].T))
-        margins = t_critical(0.95, df) * errors
-    if with_data:
-        scatter(ax, subject.positions(ax, name), _observed(subject), points)
+        errors, df = result.covariance.errors(Block(averages[known, 1:].T))
+        margins[known] = t_critical(0.95, df) * errors
     low, high = (
         np.clip(each, 0, 1) if result.binary else each
         for each in (means - margins, means + margins)
     )
+    return means, low, high
+
+
+def _partner(subject: Subject, name: str) -> str | None:
+    """A factor with few levels that a numeric column interacts with."""
+    design = subject.result.design
+    for label, number in subject.factors.items():
+        factor = design.factors[number]
+        shared = (term for term in design.specification.terms.terms if factor.variable in term)
+        if len(factor.levels) <= len(PALETTE) and any(
+            name in each.columns for term in shared for each in term if each != factor.variable
+        ):
+            return label
+    return None
+
+
+def effect(ax: Axes, subject: Subject, name: str, with_data: bool = False) -> None:
+    """The mean prediction as one variable moves, with the others as they are in the data."""
+    result, points = subject.result, subject.points
+    if with_data:
+        scatter(ax, subject.positions(ax, name), _observed(subject), points)
     if name in subject.factors:
-        ax.errorbar(grid, means, [means - low, high - means], fmt="o", color=ORANGE, capsize=3)
+        labels = result.design.factors[subject.factors[name]].labels[:_MOST_LEVELS]
+        averages = average_by_level(result, points, subject.factors[name], range(len(labels)))
+        means, low, high = _band(subject, averages)
+        ax.errorbar(
+            range(len(labels)), means, [means - low, high - means], fmt="o", color=ORANGE, capsize=3
+        )
         level_ticks(ax, labels)
     else:
-        ax.plot(grid, means, color=ORANGE)
-        ax.fill_between(grid, low, high, color=ORANGE, alpha=0.2, linewidth=0)
+        grid, partner = (
+            np.linspace(*result.estimate.tally.ranges[name], 40),
+            _partner(subject, name),
+        )
+        curves: list[tuple[str, str, tuple[int, int] | None]] = [("", ORANGE, None)]
+        if partner is not None:
+            number = subject.factors[partner]
+            labels = result.design.factors[number].labels
+            curves = [
+                (f" {literal(label, 16)}", PALETTE[at], (number, at))
+                for at, label in enumerate(labels)
+            ]
+        for label, colour, level in curves:
+            means, low, high = _band(subject, average_response(result, points, name, grid, level))
+            ax.plot(grid, means, color=colour, label=label)
+            ax.fill_between(grid, low, high, color=colour, alpha=0.18, linewidth=0)
+        if partner is not None:
+            ax.legend(
+                title=literal(partner, 20), fontsize=SMALL, title_fontsize=SMALL, frameon=False
+            )
         subject.mark_times(ax, name)
     finish(ax, f"Mean prediction by {name}", name, subject.outcome)
 

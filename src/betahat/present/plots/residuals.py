@@ -6,6 +6,7 @@ from scipy.special import ndtri
 
 from betahat.diagnostics.influence import largest
 from betahat.diagnostics.points import added_variable
+from betahat.inference.sandwich import FULL_LEVERAGE
 from betahat.linalg.arrays import Floats
 from betahat.present.plots.canvas import (
     BLUE,
@@ -113,10 +114,13 @@ def leverage(ax: Axes, subject: Subject) -> None:
     # For a logistic model, Cook's distance is built on Pearson's residual.
     with np.errstate(divide="ignore", invalid="ignore"):
         residuals = np.copysign(np.sqrt(cooks * rank * (1 - hats) / hats), measures["residual"])
+    # A row of leverage 1 has no residual to standardise, and steers the fit completely.
+    exact = hats >= FULL_LEVERAGE
+    residuals[exact], cooks = 0.0, np.where(exact, np.inf, cooks)
     ax.axhline(0, color=GREY, linewidth=0.8, linestyle="--")
     scatter(ax, hats, residuals, subject.points)
     right = min(
-        1.0, 1.18 * float(np.nanmax(np.where(np.isfinite(residuals), hats, 0), initial=1e-12))
+        1.04, 1.18 * float(np.nanmax(np.where(np.isfinite(residuals), hats, 0), initial=1e-12))
     )
     reach = 1.2 * float(np.nanmax(np.abs(residuals), initial=1.0))
     grid = np.linspace(right / 200, min(right, 0.999), 200)
