@@ -23,9 +23,9 @@ class Shifts:
     rows: Indices
     entries: Extended
 
-    def undo(self, coefficients: Floats) -> Floats:
+    def undo(self, coefficients: Floats, overwrite: bool = False) -> Floats:
         """T times a matrix."""
-        result = coefficients.copy()
+        result = coefficients if overwrite else coefficients.copy()
         result[self.rows] += self.entries.high @ coefficients
         return result
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from betahat.linalg.arrays import Floats
+from betahat.linalg.triangular import times_upper, upper_times
 
 _LEAF = 48
 
@@ -29,15 +30,20 @@ def eliminate(gram: Floats, floors: Floats) -> tuple[Floats, Floats]:
                 return np.linalg.inv((lower / roots).T).astype(np.float64, copy=False), pivots
 
     half = size // 2
-    first, first_pivots = eliminate(gram[:half, :half], floors[:half])
-    cross = first.T @ gram[:half, half:]
-    slopes = cross / np.where(first_pivots > floors[:half], first_pivots, np.inf)[:, None]
-    second, second_pivots = eliminate(gram[half:, half:] - cross.T @ slopes, floors[half:])
-    weights = np.zeros((size, size))
-    weights[:half, :half] = first
-    weights[:half, half:] = first @ -(slopes @ second)
-    weights[half:, half:] = second
-    return weights, np.concatenate([first_pivots, second_pivots])
+    return extend(*eliminate(gram[:half, :half], floors[:half]), gram, floors)
+
+
+def extend(first: Floats, pivots: Floats, gram: Floats, floors: Floats) -> tuple[Floats, Floats]:
+    """`eliminate`, given its result for some leading columns."""
+    known = len(pivots)
+    cross = times_upper(gram[known:, :known], first)
+    slopes = cross / np.where(pivots > floors[:known], pivots, np.inf)
+    second, later = eliminate(gram[known:, known:] - slopes @ cross.T, floors[known:])
+    weights = np.zeros(gram.shape)
+    weights[:known, :known] = first
+    weights[:known, known:] = upper_times(first, -times_upper(slopes.T, second))
+    weights[known:, known:] = second
+    return weights, np.concatenate([pivots, later])
 
 
 def upper_root(inverse_gram: Floats) -> Floats:

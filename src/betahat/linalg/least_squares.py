@@ -15,7 +15,8 @@ import numpy as np
 from betahat.errors import FitError
 from betahat.linalg.arrays import EPSILON, Floats, Indices, Mask
 from betahat.linalg.basis import Basis, Shifts
-from betahat.linalg.elimination import eliminate
+from betahat.linalg.elimination import eliminate, extend
+from betahat.linalg.triangular import upper_square
 
 # The bound allowed on the relative error of every coefficient and standard error. Small problems
 # are held to more digits because another pass over them costs under a millisecond.
@@ -28,6 +29,9 @@ _SMALLEST_PIVOT = 1e-10
 _EXTENDED_EPSILON = 1e-29
 _PERFECT_FIT = 1e-21
 _MAX_STAGES = 16
+
+_Known = tuple[Floats, Floats, Floats]
+"""The weights, pivots and floors of an earlier stage."""
 
 Remeasure = Callable[[Floats, Floats, bool], Floats]
 """Sums `mixed_moments(block, weights, mix, sizes)` over the data, in double-double if asked."""
@@ -84,18 +88,21 @@ class _Stage:
         """Restate weights on this stage's columns as weights on the first stage's."""
         if not len(self.mix):
             return weights
-        return self._unreplaced(weights) + self.mix.T @ weights[self.replaced]
+        result: Floats = self.mix.T @ weights[self.replaced]
+        among = result[self.replaced]
+        result += weights
+        result[self.replaced] = among
+        return result
 
     def on_terms(self, weights: Floats) -> Floats:
-        """Restate weights on this stage's columns as weights on the user's."""
+        """Restate weights on this stage's columns as weights on the user's, in place."""
         if not len(self.mix):
-            return self.shifts.undo(weights)
-        return self.shifts.undo(self._unreplaced(weights)) + self.term_mix @ weights[self.replaced]
-
-    def _unreplaced(self, weights: Floats) -> Floats:
-        rest = weights.copy()
-        rest[self.replaced] = 0
-        return rest
+            return self.shifts.undo(weights, overwrite=True)
+        replaced = weights[self.replaced]
+        weights[self.replaced] = 0
+        self.shifts.undo(weights, overwrite=True)
+        weights += self.term_mix @ replaced
+        return weights
 
     def carried(self, sizes: Floats) -> Floats:
         """Independent errors of these sizes in the first columns, as sizes in this stage's."""
@@ -109,19 +116,25 @@ class _Stage:
 class _Factored:
     """A stage's factorisation, on columns scaled to unit length."""
 
-    def __init__(self, stage: _Stage, noise: Floats, aliased: Mask, unit: float) -> None:
+    def __init__(
+        self, stage: _Stage, noise: Floats, aliased: Mask, unit: float, earlier: _Known | None
+    ) -> None:
         self.stage = stage
         norms = np.sqrt(stage.gram.diagonal())
         norms[norms == 0] = 1.0
         self.norms = norms
-        self.scaled = stage.gram / (norms[:, None] * norms)
+        self.scaled = norms[:, None] * norms
+        np.divide(stage.gram, self.scaled, out=self.scaled)
         floors = np.maximum(np.square(stage.carried(noise) / norms), _SMALLEST_PIVOT)
         floors[aliased] = np.inf
+        self.floors = floors
         while True:
-            self.weights, self.pivots = eliminate(self.scaled, floors)
-            self.unscaled = self.weights / norms[:, None]
-            self.spread = self.scaled.diagonal() @ np.square(self.weights)
-            self.noise = np.square(noise) @ np.square(stage.on_columns(self.unscaled))
+            self.weights, self.pivots = self._eliminated(earlier)
+            unscaled = self.weights / norms[:, None]
+            # One array serves several steps: with thousands of columns, fresh ones cost most.
+            scratch = np.square(self.weights)
+            self.spread = self.scaled.diagonal() @ scratch
+            self.noise = np.square(noise) @ np.square(stage.on_columns(unscaled), out=scratch)
             self.usable = self.pivots > floors
             self.usable[-1] = False
             # A pivot within reach of rounding would spoil the columns after it.
@@ -130,9 +143,19 @@ class _Factored:
                 break
             floors[doubtful] = np.inf
         self.roots = np.sqrt(np.where(self.usable, self.pivots, np.inf))
-        self.orthonormal = self.weights / self.roots
-        self.inverse = self.orthonormal @ self.orthonormal.T
-        self.on_terms = stage.on_terms(self.unscaled)
+        self.orthonormal = np.divide(self.weights, self.roots, out=scratch)
+        self.inverse = upper_square(self.orthonormal)
+        self.on_terms = stage.on_terms(unscaled)
+
+    def _eliminated(self, earlier: _Known | None) -> tuple[Floats, Floats]:
+        """Columns before the first that changed keep their factorisation."""
+        if earlier is not None:
+            weights, pivots, floors = earlier
+            changed = floors != self.floors
+            changed[self.stage.replaced] = True
+            if same := int(changed.argmax()):
+                return extend(weights[:same, :same], pivots[:same], self.scaled, self.floors)
+        return eliminate(self.scaled, self.floors)
 
 
 @dataclass(frozen=True, slots=True)
@@ -153,7 +176,8 @@ def _judge(
     rss_error = unit * spread
     exposed = float(np.linalg.norm(residual[:-1])) if stage.precise else math.sqrt(spread)
     # A sum errs in proportion to its size, and also to the partial sums that cancelled in it.
-    equation_errors = unit * (np.abs(fit.scaled) @ residual)
+    scratch = np.abs(fit.scaled)
+    equation_errors = unit * (scratch @ residual)
     equation_errors += EPSILON / 2 * exposed * (1.0 if len(stage.mix) else np.sqrt(problem.density))
     formed_from = stage.carried(sizes) / fit.norms
     formed_well = True
@@ -172,8 +196,9 @@ def _judge(
 
     perfect = rss + 16 * rss_error <= (_PERFECT_FIT * formed_from[-1]) ** 2
     estimates = -norm * fit.on_terms[:, -1]
-    variances = np.square(fit.on_terms / fit.roots).sum(axis=1)
-    sensitivity = np.square(stage.on_terms(fit.inverse / fit.norms[:, None]))
+    variances = np.square(np.divide(fit.on_terms, fit.roots, out=scratch), out=scratch).sum(axis=1)
+    stage.on_terms(np.divide(fit.inverse, fit.norms[:, None], out=scratch))
+    sensitivity = np.square(scratch, out=scratch)
     estimate_errors = norm * np.sqrt(sensitivity @ np.square(equation_errors))
     negligible = norm * (_NEGLIGIBLE_T * math.sqrt(rss / rows) + 1e-12 * formed_from[-1])
     allowed = tolerance * (np.abs(estimates) + negligible * np.sqrt(variances))
@@ -280,8 +305,9 @@ def solve(problem: Problem, remeasure: Remeasure) -> Solution:
     first = stage = _Stage(gram, gram[-1], shifts, np.empty(0, np.intp), nothing, nothing.T)
     aliased = np.zeros(size, dtype=bool)
 
+    known = None
     for attempt in range(_MAX_STAGES):
-        fit = _Factored(stage, noise, aliased, unit)
+        fit = _Factored(stage, noise, aliased, unit, known)
         undecided = ~(fit.usable | aliased)
         undecided[-1] = False
         if undecided.any():
@@ -298,6 +324,8 @@ def solve(problem: Problem, remeasure: Remeasure) -> Solution:
         precise = small or stage.precise or attempt > 1 or (attempt == 1 and not undecided.any())
         troublesome[-1] = True
         stage = _next_stage(first, fit, troublesome, precise, remeasure)
+        known = fit.weights, fit.pivots, fit.floors
+        del fit
     raise FitError(
         "The terms are so close to collinear that even 30-digit arithmetic cannot separate them. "
         "Remove some, or use an orthogonal basis such as poly() or ns()."

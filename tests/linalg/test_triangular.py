@@ -1,0 +1,43 @@
+"""Panel-by-panel products and elimination, on matrices wider than one panel."""
+
+import numpy as np
+import polars as pl
+import pytest
+
+import betahat as bh
+from betahat.linalg.elimination import eliminate, extend
+from betahat.linalg.triangular import times_upper, upper_square, upper_times
+
+
+@pytest.mark.parametrize("size", [5, 192, 193, 500])
+def test_products_equal_the_full_ones(size):
+    rng = np.random.default_rng(size)
+    # Small whole numbers multiply exactly, in any order.
+    upper = np.triu(rng.integers(-9, 10, (size, size))).astype(float)
+    other = rng.integers(-9, 10, (size, 7)).astype(float)
+    np.testing.assert_array_equal(upper_times(upper, other), upper @ other)
+    np.testing.assert_array_equal(times_upper(other.T, upper), other.T @ upper)
+    np.testing.assert_array_equal(upper_square(upper), upper @ upper.T)
+
+
+@pytest.mark.parametrize("known", [1, 300, 449])
+def test_extending_an_elimination_orthogonalises_every_column(known):
+    x = np.random.default_rng(known).normal(size=(900, 450))
+    x[:, 250] = x[:, 3] - x[:, 200]
+    gram, floors = x.T @ x, np.full(450, 1e-6)
+    weights, pivots = extend(*eliminate(gram[:known, :known], floors[:known]), gram, floors)
+    residuals = x @ weights
+    np.testing.assert_allclose(residuals.T @ residuals, np.diag(pivots), atol=1e-9)
+    assert np.flatnonzero(pivots <= floors).tolist() == [250]
+
+
+def test_nearly_equal_columns_after_many_levels_are_separated():
+    rng = np.random.default_rng(0)
+    level = np.arange(6_000) % 600
+    a = rng.integers(-(10**7), 10**7, 6_000)
+    b = a + rng.integers(-2, 3, 6_000)
+    effects = np.append(0, rng.integers(1, 50, 599))
+    data = pl.DataFrame({"g": level, "a": a, "b": b, "y": 7 + effects[level] + 3 * a - 2 * b})
+    with pytest.warns(bh.BetahatWarning, match="exactly"):
+        fit = bh.ols("y ~ factor(g) + a + b", data)
+    np.testing.assert_allclose(list(fit.coef.values()), [7, *effects[1:], 3, -2], rtol=1e-9)
