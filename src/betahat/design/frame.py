@@ -270,7 +270,7 @@ def read_frame(batch: Batch, needs: Needs, incomplete: Collection[str] | None = 
     """
     nulls = _nulls({name: batch.columns[name] for name in needs.names})
     numbers = {
-        name: nulls[name] if name in nulls else as_numbers(batch.columns[name], kind)
+        name: batch.columns[name] if nulls else as_numbers(batch.columns[name], kind)
         for name, kind in needs.numbers.items()
     }
     labels = {name: batch.columns[name] for name in needs.labels}

@@ -78,6 +78,11 @@ class MemorySource(Source):
         whole = self.whole(names)
         if whole.size <= rows:
             return [whole.itself]
+        if any(isinstance(each, pl.Series) and each.has_nulls() for each in whole.columns.values()):
+            # Polars will drop the incomplete rows, and slicing a Series costs less than making one.
+            whole = Batch(
+                {name: _wrapped(each) for name, each in whole.columns.items()}, 0, whole.size
+            )
         batches = min(max(whole.size // (rows * _TARGET_PARTS), 1), _MOST_BATCHES_PER_PART)
         count = -(-whole.size // (rows * batches))
         size = -(-whole.size // (count + count % 2))
@@ -158,6 +163,13 @@ def unwrapped(series: pl.Series) -> Column:
     if isinstance(series.dtype, pl.Float64 | pl.Int64) and series.n_chunks() == 1:
         return series if series.has_nulls() else series.to_numpy()
     return series
+
+
+def _wrapped(values: Column) -> Column:
+    """As a Series where that takes no copy."""
+    if isinstance(values, np.ndarray) and values.dtype == np.float64 and values.flags.contiguous:
+        return pl.Series(values)
+    return values
 
 
 def _from_array(name: str, array: Any) -> Column:
