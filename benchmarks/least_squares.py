@@ -132,10 +132,19 @@ workload("messy formula: 30k rows, pandas")(lambda: messy_contest(30_000, pl.Dat
 workload("messy formula: 2M rows")(lambda: messy_contest(2_000_000))
 workload("numeric: 1,500 x 17")(lambda: numeric_contest(numeric(1_500, 17)))
 workload("numeric: 80k x 37")(lambda: numeric_contest(numeric(80_000, 37)))
-# With 10 columns the peer takes over 15 GB.
-workload("10x rows: 50M x 3")(
-    lambda: Contest(ours("y ~ .", frame := numeric(50_000_000, 3)), {"polars-ds": polars_ds(frame)})
-)
+
+
+@workload("10x rows: 50M x 10")
+def very_tall():
+    import polars_ds as pds
+
+    frame = numeric(50_000_000, 10)
+    # Estimates only: `lin_reg_report` had not finished after seven minutes.
+    fit = pds.lin_reg(*predictors(frame), target="y", add_bias=True)
+    peers = {"polars-ds": lambda: np.roll(frame.select(fit).item(), 1)}
+    return Contest(lambda: bh.ols("y ~ .", frame).tidy()["estimate"], peers)
+
+
 workload("10x columns: 20k x 3,000")(
     lambda: Contest(ours("y ~ .", frame := numeric(20_000, 3_000)), {"polars-ds": polars_ds(frame)})
 )
