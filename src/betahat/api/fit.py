@@ -56,7 +56,7 @@ class Fit(Predictor):
 
     @property
     def _inputs(self) -> tuple[Path, ...]:
-        return tuple(self._result.sample.source.paths) if self._result.sample else ()
+        return saving.inputs_of(self._result)
 
     @property
     def coef(self) -> Mapping[str, float]:

@@ -50,7 +50,7 @@ class GroupedFit(Predictor):
 
     @property
     def _inputs(self) -> tuple[Path, ...]:
-        return tuple(self._result.sample.source.paths) if self._result.sample else ()
+        return saving.inputs_of(self._result)
 
     def _predictions(self, source: Source, request: Request) -> Iterator[pl.DataFrame]:
         return groupwise.predict(self._result, source, request)

@@ -170,10 +170,15 @@ def from_json(content: bytes, name: str, try_out: Callable[[Any], object]) -> An
     return result
 
 
+def inputs_of(result: Result | GroupedResult) -> tuple[Path, ...]:
+    """The files that a result was fitted on, which no output may replace."""
+    return tuple(result.sample.source.paths) if result.sample else ()
+
+
 def write(result: Result | GroupedResult, path: PathLike) -> None:
     """Save a result, replacing any file at `path` only once the new one is whole."""
     content = to_json(result)
-    with replacing(path, result.sample.source.paths if result.sample else ()) as file:
+    with replacing(path, inputs_of(result)) as file:
         file.write(content)
 
 

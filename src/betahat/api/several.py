@@ -10,6 +10,7 @@ from betahat.api.fit import Fit
 from betahat.api.grouped import GroupedFit
 from betahat.api.options import strict
 from betahat.api.printable import Printable
+from betahat.api.saving import inputs_of
 from betahat.errors import OptionError
 from betahat.inference import comparison, posterior
 from betahat.inference.nested import nested_anova
@@ -41,7 +42,7 @@ def _named(fits: Fits, results: list[Result], defaults: list[str]) -> dict[str, 
 
 
 def _inputs(results: Sequence[Result]) -> tuple[Path, ...]:
-    return tuple(path for each in results if each.sample for path in each.sample.source.paths)
+    return tuple(path for each in results for path in inputs_of(each))
 
 
 class ModelTable(Printable):

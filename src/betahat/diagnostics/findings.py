@@ -21,6 +21,11 @@ class Finding:
     size: float = math.nan
     details: Mapping[str, Any] = field(default_factory=dict)
 
+    @property
+    def is_concern(self) -> bool:
+        """Whether the user should act on it."""
+        return self.verdict in ("fail", "warning")
+
 
 def judge(p_value: float, size: float, matters_from: float, tests: int = 1) -> Verdict:
     """Fail only a departure that is both clear and large enough to matter.

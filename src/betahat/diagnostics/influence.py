@@ -31,7 +31,7 @@ def row_measures(estimate: Estimate, rows: Rows) -> dict[str, Floats]:
     deviances, residuals, slopes = equation.family.assess(rows.y, equation.linear(rows))
     precision = 1.0 if rows.precision is None else rows.precision
     measures = {
-        "fitted": equation.family.mean_and_slope(equation.link(rows.x, rows.frame))[0],
+        "fitted": equation.fitted(rows),
         "residual": residuals,
     }
     if isinstance(estimate, PenalisedEstimate):

@@ -14,6 +14,7 @@ from scipy import special
 from betahat.design.keys import keys_of
 from betahat.design.sample import Rows
 from betahat.errors import FitError, OptionError
+from betahat.inference.choice import cluster_names
 from betahat.inference.distributions import t_critical
 from betahat.inference.result import Result
 from betahat.inference.tables import term_table
@@ -54,8 +55,7 @@ def _multiplicities(keys: np.ndarray, counts: Floats | None, draws: int, seed: i
 
 
 def _clusters(result: Result) -> str | None:
-    cluster = result.options.get("cluster")
-    names = [cluster] if isinstance(cluster, str) else list(cluster or ())
+    names = cluster_names(result.options.get("cluster"))
     firth = isinstance(result.estimate, LogitEstimate) and result.estimate.firth
     if len(names) > 1 or result.tested.kind == "HAC" or firth:
         raise OptionError(

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -20,12 +21,18 @@ class Choice:
     lags: int | None
 
 
+def cluster_names(cluster: Any) -> tuple[str, ...]:
+    """The columns that the option `cluster` names."""
+    if cluster is None:
+        return ()
+    return tuple(cluster) if isinstance(cluster, list | tuple) else (cluster,)
+
+
 def choose(
     vcov: str | None, cluster: str | Sequence[str] | None, order: str | None, lags: int | None
 ) -> Choice:
     """Check that the options for standard errors agree with each other."""
-    names = tuple(cluster) if isinstance(cluster, list | tuple) else (cluster,)
-    clusters: tuple[str, ...] = () if cluster is None else names
+    clusters = cluster_names(cluster)
     kind = "classical" if not clusters else None
     if vcov is not None:
         kind = {name.lower(): name for name in KINDS}.get(str(vcov).lower(), vcov)

@@ -52,8 +52,7 @@ def bayes_factor(first: Result, second: Result) -> dict[str, Any]:
         other = second.equation
 
         def work(rows: Rows) -> Any:
-            block = other.basis.apply(other.design.block(rows.frame))
-            return total(np.square(block.times(np.append(-other.coef, 1))), rows.weights)
+            return total(other.squared_errors(rows.frame), rows.weights)
 
         deviance = shared_sample([first, second], first, "A Bayes factor").reduce(work)
         if not math.isclose(deviance, second.estimate.deviance, rel_tol=1e-7):

@@ -179,7 +179,6 @@ def fitted_and_residuals(result: Result) -> Floats:
     equation = result.equation
 
     def work(rows: Rows) -> Floats:
-        fitted = equation.family.mean_and_slope(equation.link(rows.x, rows.frame))[0]
-        return np.stack([fitted, equation.residuals(rows)[0]])
+        return np.stack([equation.fitted(rows), equation.residuals(rows)[0]])
 
     return np.concatenate(list(result.rows("A per-row result").stream(work)), axis=1)

@@ -34,5 +34,5 @@ def standardized(result: Result, level: float = 0.95) -> pl.DataFrame:
     first = int(design.intercept)
     ratios = spreads[equation.kept[first:]] / (1.0 if result.binary else spreads[-1])
     gradients = equation.term_rows[first:] * ratios[:, None] if result.covariance else np.empty(0)
-    labels = [design.names[at] for at in equation.kept[first:]]
+    labels = equation.names[first:]
     return delta_table(result, labels, equation.estimates[first:] * ratios, gradients, level)

@@ -76,7 +76,7 @@ def _prior(
 ) -> Prior:
     """The default: a term may explain 2.5 standard deviations of the response by itself."""
     equation, design = fit.equation, fit.equation.design
-    names = [design.names[at] for at in equation.kept]
+    names = equation.names
     total_ss = fit.rss + fit.model_ss
     if not total_ss:
         raise FitError(f"{design.response.label} is constant, so there is nothing to model.")

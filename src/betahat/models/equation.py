@@ -53,6 +53,11 @@ class Equation:
         return len(self.kept)
 
     @property
+    def names(self) -> list[str]:
+        """The name of each kept column."""
+        return [self.design.names[at] for at in self.kept]
+
+    @property
     def aliased(self) -> Indices:
         """The design's columns that have no coefficient."""
         return np.delete(np.arange(len(self.design.names)), self.kept)
@@ -93,6 +98,15 @@ class Equation:
     def linear(self, rows: Rows) -> Floats:
         """The linear predictor on the scale of `rows.y`."""
         return predictor(self.design, rows, self.coef)
+
+    def fitted(self, rows: Rows) -> Floats:
+        """The mean response, or probability, of each row."""
+        return self.family.mean_and_slope(self.link(rows.x, rows.frame))[0]
+
+    def squared_errors(self, frame: Frame) -> Floats:
+        """The squared residuals of a linear model, on rows that were read for another design."""
+        block = self.basis.apply(self.design.block(frame))
+        return np.square(block.times(np.append(-self.coef, 1)))
 
     def residuals(self, rows: Rows) -> tuple[Floats, Floats | None]:
         """Response less mean, and the slope of the mean in the predictor (None for 1)."""

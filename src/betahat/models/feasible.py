@@ -26,12 +26,7 @@ def fit_feasible(sample: Sample, variance: Sample) -> tuple[LinearEstimate, Samp
     first, counted = fit_linear(sample)
     if not first.rss:
         raise FitError("The fit is exact, so there is no error variance to model. Use ols().")
-    equation, negligible = first.equation, 1e-20 * first.dispersion
-
-    def squares(frame: Frame) -> Floats:
-        block = equation.basis.apply(equation.design.block(frame))
-        return np.square(block.times(np.append(-equation.coef, 1)))
-
+    squares, negligible = first.equation.squared_errors, 1e-20 * first.dispersion
     # A residual that is zero by construction, as in a level with one row, says nothing.
     variance = variance.but(
         respond=lambda frame: np.log(np.maximum(squares(frame), negligible)),

@@ -11,6 +11,7 @@ from betahat.errors import FitError
 from betahat.linalg.arrays import Floats
 from betahat.linalg.least_squares import Solution
 from betahat.models.equation import Equation, Unpenalised
+from betahat.models.families import total
 from betahat.models.linear import least_squares
 from betahat.models.newton import Point, Watch, evaluate, maximise
 from betahat.models.separation import watch_for_separation
@@ -89,10 +90,7 @@ def fit_logistic(sample: Sample, firth: bool) -> tuple[LogitEstimate, Sample]:
         null[0] = math.log(share / (1 - share))
     else:
         weight, events = sample.reduce(
-            lambda rows: (
-                np.array([np.ones(len(rows.y)), rows.y])
-                @ (np.ones(len(rows.y)) if rows.weights is None else rows.weights)
-            )
+            lambda rows: total(np.array([np.ones(len(rows.y)), rows.y]), rows.weights)
         )
         share = events / weight
     spread = gram / weight

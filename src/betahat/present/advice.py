@@ -20,7 +20,7 @@ class Advice:
 
 
 def _failed(findings: Sequence[Finding]) -> list[Finding]:
-    return [finding for finding in findings if finding.verdict in ("fail", "warning")]
+    return [finding for finding in findings if finding.is_concern]
 
 
 def _passed(findings: Sequence[Finding], what: str) -> Advice:

@@ -82,9 +82,7 @@ def check_document(findings: Sequence[Finding], calls: Calls) -> Document:
 def check_frame(findings: Sequence[Finding], calls: Calls) -> pl.DataFrame:
     """One row a test. `remedy` is the first suggested call, where one is needed."""
     remedies = [
-        advice.remedies[0][1]
-        if advice.remedies and finding.verdict in ("fail", "warning")
-        else None
+        advice.remedies[0][1] if advice.remedies and finding.is_concern else None
         for own, advice in _advised(findings, calls)
         for finding in own
     ]

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -178,7 +178,7 @@ class Reader:
         )
         text += "s." if len(term) > 2 else "."
         within_another = any({*term} < {*other} for other in self.terms) or any(
-            self._curved().keys() & {*each.columns} for each in term
+            self._curved.keys() & {*each.columns} for each in term
         )
         summed = any(each in self.factors and self.factors[each].sum_coded for each in term)
         simple = (
@@ -204,6 +204,7 @@ class Reader:
             f"{where}.{self.evidence(rows[0])}"
         )
 
+    @cached_property
     def _curved(self) -> dict[str, list[str]]:
         """The numeric columns that have no single coefficient, with what they appear in."""
         terms, columns = self.design.specification.terms, self.design.layout.term_columns
@@ -220,7 +221,7 @@ class Reader:
 
     def coefficients(self, most: int) -> Iterator[str]:
         """A sentence or two for each of the first `most` terms."""
-        curved = self._curved()
+        curved = self._curved
         bent = {
             term
             for term in self.terms
@@ -249,7 +250,7 @@ class Reader:
 
     def averages(self, most: int) -> Iterator[str]:
         """Average marginal effects and turning points, where coefficients do not give them."""
-        tangled = {*self._curved(), *(name for name, count in self.uses.items() if count > 1)}
+        tangled = {*self._curved, *(name for name, count in self.uses.items() if count > 1)}
         tangled |= {
             name for term in self.terms if len(term) > 1 for each in term for name in each.columns
         }

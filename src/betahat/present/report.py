@@ -92,9 +92,7 @@ def _draggable(subject: Subject) -> dict[str, Any] | None:
 def report(result: Result, shell: tuple[str, ...] | None = None) -> str:
     """The page. `shell` holds the command line's words for the data, for the remedies."""
     findings, subject = run_checks(result), Subject(result)
-    concerns = {
-        each.assumption: each.verdict for each in findings if each.verdict in ("fail", "warning")
-    }
+    concerns = {each.assumption: each.verdict for each in findings if each.is_concern}
     environment = Environment(
         loader=PackageLoader("betahat.present"), autoescape=True, trim_blocks=True
     )

@@ -7,6 +7,7 @@ import polars as pl
 
 from betahat.design.layout import INTERCEPT
 from betahat.errors import OptionError, listing
+from betahat.inference.choice import cluster_names
 from betahat.inference.result import Result
 from betahat.inference.summaries import glance, tidy
 from betahat.present import naming
@@ -24,8 +25,7 @@ _MEASURES: Mapping[str, tuple[str, Callable[[Any], str]]] = {
 
 
 def _clustering(result: Result) -> str:
-    cluster = result.options.get("cluster") or ()
-    return listing([cluster] if isinstance(cluster, str) else cluster)
+    return listing(cluster_names(result.options.get("cluster")))
 
 
 def _descriptions(result: Result) -> dict[str, str]:

@@ -21,7 +21,7 @@ class _Steps:
     def __init__(self, fit: Result, work: Working) -> None:
         assert isinstance(fit.estimate, LinearEstimate)
         self.fit, self.estimate, self.work = fit, fit.estimate, work
-        self.names = [fit.design.names[at] for at in fit.equation.kept]
+        self.names = fit.equation.names
         self.weighted = fit.weighted or "counts" in fit.options
         self.w = "w " * self.weighted
         self.response = fit.design.response.label + " less the offset" * bool(

@@ -138,7 +138,7 @@ def _prior_lines(result: Result, fit: BayesEstimate) -> Iterator[str]:
     if prior is None:
         yield "Prior: flat in the coefficients and in log sigma, which gives the OLS intervals"
         return
-    names = [result.design.names[at] for at in result.equation.kept]
+    names = result.equation.names
     if prior.centred:
         names[0] = "mean response"
     each = listing(

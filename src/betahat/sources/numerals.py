@@ -7,18 +7,12 @@ MISSING_MARKERS = (
     *("na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "null", "none", "\\n", "?", ".", ".."),
     *("#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"),
 )
-_ORNAMENT = r"\p{Sc}|%"
 _CURRENCY = r"(?:R|US|A|C|NZ|HK)?\p{Sc}"
 
 
 def is_marker(text: pl.Series) -> pl.Series:
     """Where tidied text stands for a missing number."""
     return text.str.to_lowercase().is_in(MISSING_MARKERS)
-
-
-def has_ornaments(text: pl.Series) -> bool:
-    """Whether any value has a currency or percent sign."""
-    return bool(text.str.contains(_ORNAMENT).any())
 
 
 def ornaments(text: pl.Series) -> pl.Series:

@@ -72,7 +72,7 @@ def variables_for(subject: Subject, kind: str) -> Sequence[str]:
     if kind in ("predictors", "effects"):
         return subject.variables
     design = subject.result.design
-    names = [design.names[at] for at in subject.result.equation.kept]
+    names = subject.result.equation.names
     return names if kind == "posterior" and len(names) == 1 else names[int(design.intercept) :]
 
 

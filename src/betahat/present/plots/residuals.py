@@ -152,7 +152,7 @@ def leverage(ax: Axes, subject: Subject) -> None:
 def added(ax: Axes, subject: Subject, name: str) -> None:
     """The slope of this scatter is the term's coefficient."""
     result, points = subject.result, subject.points
-    place = int(result.equation.kept.searchsorted(result.design.names.index(name)))
+    place = result.equation.names.index(name)
     x, y = added_variable(result, points, place)
     scatter(ax, x, y, points)
     ends = np.array([x.min(), x.max()])

@@ -107,7 +107,7 @@ def prior_and_posterior(ax: Axes, subject: Subject, name: str) -> None:
     """The marginal densities of one coefficient."""
     result, posterior = subject.result, posterior_of(subject.result)
     place, prior = (
-        int(result.equation.kept.searchsorted(result.design.names.index(name))),
+        result.equation.names.index(name),
         posterior.prior,
     )
     centre, scale = float(result.equation.estimates[place]), float(term_errors(result)[place])

@@ -99,9 +99,10 @@ class TextFile:
     def __init__(self, file: Found, compression: str | None, encoding: str | None) -> None:
         self.file, self._compression = file, compression
         self.weight = file.size * (_EXPANSION if compression else 1)
+        # All of a file that will be held in memory, and the start of a longer one.
+        self.opening_bytes = SMALL_BYTES if self.weight <= SMALL_BYTES else SMALL_BYTES // 8
         with open_bytes(file, compression) as (content, _):
-            # All of a file that will be held in memory, and the start of a longer one.
-            start = content.read(SMALL_BYTES if self.weight <= SMALL_BYTES else SMALL_BYTES // 8)
+            start = content.read(self.opening_bytes)
         self.encoding = codecs.lookup(encoding or self._detect(start)).name
         self.is_unicode = self.encoding in ("ascii", "utf-8", "utf-8-sig")
         lone_returns = b"\r" in start and start.count(b"\r", 0, -1) > start.count(b"\r\n")

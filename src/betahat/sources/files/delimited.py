@@ -1,6 +1,7 @@
 """CSV, TSV and text that is aligned with blanks."""
 
 import re
+from codecs import BOM_UTF8
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
@@ -24,7 +25,6 @@ from betahat.sources.threads import run_ahead
 _TOP_BYTES = 1 << 17
 _DIALECT_LINES, _DIALECT_CHARACTERS = 60, 20_000
 _WINDOWS, _WINDOW_BYTES = 8, 1 << 15
-_BYTE_ORDER_MARK = "\ufeff".encode()
 _END_OF_FILE = b"\x1a"
 _SEPARATOR_LINE = re.compile(rb'"?sep=([ -~\t])"?[,;\t]*\r?\n', re.IGNORECASE)
 _SEPARATOR_NAMES = {";": "semicolons", "\t": "tabs", " ": "blanks"}
@@ -88,8 +88,8 @@ class DelimitedTable(Table):
         return [line for line, _ in pairs], rows
 
     def _find_table(self, top: bytes, options: ReadOptions) -> None:
-        if top.startswith(_BYTE_ORDER_MARK):
-            self._offset = len(_BYTE_ORDER_MARK)
+        if top.startswith(BOM_UTF8):
+            self._offset = len(BOM_UTF8)
         declared = _SEPARATOR_LINE.match(top, self._offset)
         self._skip(top, max(options.skip_rows or 0, declared is not None))
         separator = options.separator or (declared[1].decode() if declared else None)
@@ -109,7 +109,7 @@ class DelimitedTable(Table):
         self.notes += found.notes
         self._skip(top, lines[found.body] if found.body < len(lines) else top.count(b"\n") + 1)
         # R quotes all text, so its bare NA is missing even in a text column.
-        header = top[: self._offset].removeprefix(_BYTE_ORDER_MARK).rstrip().rpartition(b"\n")[2]
+        header = top[: self._offset].removeprefix(BOM_UTF8).rstrip().rpartition(b"\n")[2]
         between = re.escape(self.separator.encode())
         quotes_text = re.fullmatch(rb'"[^"]*"(?:%b"[^"]*")*' % between, header)
         self._bare_na = quotes_text and rb"NA(?<![^%b\n]NA)(?![^%b\r\n])" % (between, between)

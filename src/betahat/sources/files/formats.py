@@ -1,5 +1,7 @@
 """Choose the reader for a file: by its first bytes where they tell, and else by its name."""
 
+from codecs import BOM_UTF8
+
 from betahat.errors import DataError
 from betahat.sources.files.blocks import TextFile, compression_of, open_bytes
 from betahat.sources.files.finding import Found
@@ -71,7 +73,7 @@ def _kind_of(file: Found) -> tuple[str, str | None]:
             start = content.read(64)
         if start.startswith((*_SIGNATURES, b"PK\3\4")):
             raise DataError(f"Only text can be read while compressed. Unpack {file.title} first.")
-    start = start.removeprefix("\ufeff".encode())
+    start = start.removeprefix(BOM_UTF8)
     for magic, what in _UNREAD.items():
         if start.startswith(magic):
             raise DataError(

@@ -1,5 +1,6 @@
 """JSON Lines: an object on each line."""
 
+from codecs import BOM_UTF8
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
@@ -8,9 +9,7 @@ import polars as pl
 from betahat.errors import DataError
 from betahat.sources.files.blocks import TextFile
 from betahat.sources.files.options import ReadOptions
-from betahat.sources.files.table import SMALL_BYTES, Chunk, Plain, Span, Table, pick, reading
-
-_BYTE_ORDER_MARK = "\ufeff".encode()
+from betahat.sources.files.table import Chunk, Plain, Span, Table, pick, reading
 
 
 class JsonLinesTable(Table):
@@ -23,8 +22,8 @@ class JsonLinesTable(Table):
         super().__init__(text.file)
         options.refuse_others(text.file.title, "decimal", "encoding", "dates")
         self._text = text
-        start = text.start(SMALL_BYTES if text.weight <= SMALL_BYTES else SMALL_BYTES // 8)
-        self._offset = len(_BYTE_ORDER_MARK) * start.startswith(_BYTE_ORDER_MARK)
+        start = text.start(text.opening_bytes)
+        self._offset = len(BOM_UTF8) * start.startswith(BOM_UTF8)
         with reading(self.file.title):
             schema = pl.scan_ndjson(
                 start[self._offset :], infer_schema_length=None
