@@ -107,18 +107,43 @@ def one_wide_lasso():
 
 
 def ridge_contest(rows, columns):
-    from sklearn.linear_model import RidgeCV
+    """The same folds and penalties. scikit-learn solves for all penalties from one product."""
+    from sklearn.linear_model import Ridge
 
     frame = numeric(rows, columns)
+    (x, y), fold = arrays(frame), np.arange(rows) % 10
+    data, grid = frame.with_columns(fold=fold), np.geomspace(1e5, 1e-3, 100)
+
+    def sklearn():
+        squares = 0
+        for held in fold == np.arange(10)[:, None]:
+            model = Ridge(grid * (~held).sum(), copy_X=False, solver="cholesky")
+            model.fit(x[~held], np.tile(y[~held, None], len(grid)))
+            squares += np.square(model.predict(x[held]) - y[held, None]).sum(axis=0)
+        Ridge(grid[squares.argmin()] * rows).fit(x, y)
+        return squares / rows
+
+    def ours():
+        fit = bh.ridge("y ~ .", data, penalty=grid, folds="fold", standardize=False)
+        return fit.cross_validation()["cv_error"]
+
+    return Contest(ours, {"scikit-learn": sklearn})
+
+
+workload("ridge: 10 folds x 100 penalties, 200k x 100")(lambda: ridge_contest(200_000, 100))
+workload("ridge: 10 folds x 100 penalties, 200 x 20,000")(lambda: ridge_contest(200, 20_000))
+
+
+@workload("ridge: defaults beside leave-one-out, 200 x 20,000")
+def ridge_defaults():
+    from sklearn.linear_model import RidgeCV
+
+    frame = numeric(200, 20_000)
     x, y = arrays(frame)
-    grid = np.geomspace(1e3, 1e-5, 100) * rows
-    # Its leave-one-out shortcut is scikit-learn's fastest way, and picks a different penalty.
+    grid = np.geomspace(1e3, 1e-5, 100) * 200
+    # This shortcut is scikit-learn's fastest way to tune. It does not standardise.
     peers = {"scikit-learn": lambda: RidgeCV(grid).fit(x, y) and None}
     return Contest(lambda: bh.ridge("y ~ .", frame).tidy()["estimate"], peers)
-
-
-workload("ridge: cross-validated, 200k x 100")(lambda: ridge_contest(200_000, 100))
-workload("ridge: cross-validated, 200 x 20,000")(lambda: ridge_contest(200, 20_000))
 
 
 def binomial_contest(rows, columns):

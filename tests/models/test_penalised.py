@@ -126,3 +126,24 @@ def test_no_inference_and_why():
 def test_bad_options(options):
     with pytest.raises(bh.OptionError, match=next(iter(options))):
         bh.elastic_net("y ~ x + z", SURVEY, **options)
+
+
+@pytest.mark.parametrize("terms", ["g", "g + x:g", "0 + g + x:g", "0 + x + I(x^2)", "x * z"])
+@pytest.mark.parametrize("wide", [False, True])
+def test_no_penalty_is_the_plain_fit_however_columns_are_shifted(terms, wide, monkeypatch):
+    monkeypatch.setattr("betahat.models.penalised._is_wide", lambda _: wide)
+    for response, family, plain in (("y", "gaussian", bh.ols), ("b", "binomial", bh.logit)):
+        formula = f"{response} ~ {terms}"
+        for model in (bh.ridge, bh.lasso):
+            fit = model(formula, SURVEY, penalty=0, family=family)
+            close(fit.coef, plain(formula, SURVEY).coef, 1e-6)
+
+
+def test_a_fold_with_no_usable_rows_does_not_count():
+    gone = pl.col("fold") == SURVEY["fold"][0]
+    gapped = SURVEY.with_columns(x=pl.when(~gone).then("x"))
+    found, expected = (
+        bh.lasso("y ~ x + z", data, folds="fold") for data in (gapped, SURVEY.filter(~gone))
+    )
+    assert found.nobs == expected.nobs
+    close(found.cross_validation()["std_error"], expected.cross_validation()["std_error"])

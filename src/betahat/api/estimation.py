@@ -21,7 +21,8 @@ from betahat.models.feasible import fit_feasible
 from betahat.models.grouped import fit_grouped
 from betahat.models.linear import LinearEstimate, fit_linear, linear_warnings
 from betahat.models.logistic import fit_logistic
-from betahat.models.penalised import MAX_WIDE_COLUMNS, Settings, fit_penalised, read_penalties
+from betahat.models.penalised import MAX_WIDE_COLUMNS, fit_penalised
+from betahat.models.penalties import Settings, read_penalties
 from betahat.sources.source import Source
 
 Options = Mapping[str, Any]

@@ -3,18 +3,19 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 
 from betahat.design.expressions import Constants, evaluate, evaluate_columns
 from betahat.design.factors import Factor
-from betahat.design.frame import Frame
-from betahat.design.layout import Crossing, Layout
+from betahat.design.frame import FEW_ROWS, Frame
+from betahat.design.layout import Crossing, Layout, Piece
 from betahat.design.shifting import Factorisation, Shifting, plan_shifts
 from betahat.design.specification import Specification
 from betahat.formula.syntax import Expr, Name
-from betahat.linalg.arrays import Floats, Indices
+from betahat.linalg.arrays import Floats, Indices, Mask
 from betahat.linalg.basis import Shifts
 from betahat.linalg.block import Block, Cells
 from betahat.linalg.extended import exact_sum
@@ -101,15 +102,14 @@ class Design:
 
     def atoms(self, frame: Frame, with_response: bool = True) -> list[Any]:
         """The values of each atom, then of the response (less any offset, for a linear model)."""
-        values: list[Any] = []
+        names, computed = self.layout.origins
+        values: list[Any] = list(map(frame.numbers.get, names))
         columns: dict[Expr, list[Floats]] = {}
-        for expr, index in self.layout.atoms:
-            if isinstance(expr, Name):
-                values.append(frame.numbers[expr.name])
-                continue
+        for at in computed:
+            expr, index = self.layout.atoms[at]
             if expr not in columns:
                 columns[expr] = evaluate_columns(expr, frame, self.constants)
-            values.append(columns[expr][index])
+            values[at] = columns[expr][index]
         if not with_response or self.specification.terms.response is None:
             return [*values, np.zeros(frame.size)]
         if self.event is not None:
@@ -137,17 +137,14 @@ class Design:
         width, order = _storage(shifting, self.layout)
         dense = np.empty((width, len(atoms[-1])))
         low = None if lift is None else np.zeros(dense.shape)
-        centres = self.centres.tolist()
-        monomials = _Monomials(atoms, centres, lift)
+        monomials = _Monomials(atoms, self.centres, lift)
         parts, row = [], 0
-        for piece, factorisation in zip(shifting.pieces, shifting.factorisations, strict=True):
-            if not piece.codings and low is None and len(factorisation) == 1:
-                ((atom, power, shifted),) = factorisation
-                if power == 1:
-                    centre = centres[atom] if shifted else 0.0
-                    np.subtract(atoms[atom], centre, out=dense[row], dtype=np.float64)
-                    row += 1
-                    continue
+        for step in _steps(shifting, lift is None):
+            if isinstance(step, _Run):
+                step.write(atoms, self.centres, dense[row : row + len(step.atoms)])
+                row += len(step.atoms)
+                continue
+            piece, factorisation = step
             values, errors = monomials.product(factorisation)
             contrasts: Any = 1.0
             if piece.codings:
@@ -171,6 +168,43 @@ class Design:
         return Block(dense, tuple(parts), order, low)
 
 
+@dataclass(frozen=True, slots=True)
+class _Run:
+    """Neighbouring columns, each of which is just an atom."""
+
+    atoms: list[int]
+    places: Indices
+    shifted: Mask
+
+    def write(self, atoms: Sequence[Any], centres: Floats, out: Floats) -> None:
+        own, shifts = map(atoms.__getitem__, self.atoms), centres[self.places] * self.shifted
+        if out.shape[1] <= FEW_ROWS:
+            np.concatenate([*own], out=out.reshape(-1))
+            out -= shifts[:, None]
+            return
+        for values, shift, row in zip(own, shifts.tolist(), out, strict=True):
+            np.subtract(values, shift, out=row, dtype=np.float64)
+
+
+@lru_cache(maxsize=16)
+def _steps(shifting: Shifting, in_runs: bool) -> list[_Run | tuple[Piece, Factorisation]]:
+    """The pieces of a block, with those that need no multiplication joined if `in_runs`."""
+
+    def is_atom(step: tuple[Piece, Factorisation]) -> bool:
+        return in_runs and not step[0].codings and len(step[1]) == 1 == step[1][0][1]
+
+    steps: list[_Run | tuple[Piece, Factorisation]] = []
+    for joined, some in groupby(
+        zip(shifting.pieces, shifting.factorisations, strict=True), is_atom
+    ):
+        if joined:
+            atoms, _, shifted = np.array([factorisation[0] for _, factorisation in some]).T
+            steps.append(_Run(atoms.tolist(), atoms, shifted > 0))
+        else:
+            steps += some
+    return steps
+
+
 @lru_cache(maxsize=16)
 def _storage(shifting: Shifting, layout: Layout) -> tuple[int, Indices | None]:
     """The number of dense columns, and where a block stores each column."""
@@ -192,7 +226,7 @@ def _cells(crossing: Crossing, codes: Sequence[Indices]) -> Indices:
 class _Monomials:
     """Products of powers of atoms, sharing the powers."""
 
-    def __init__(self, atoms: Sequence[Any], centres: Sequence[float], lift: Lift | None) -> None:
+    def __init__(self, atoms: Sequence[Any], centres: Floats, lift: Lift | None) -> None:
         self.atoms, self.centres, self.lift = atoms, centres, lift
         self.powers: dict[tuple[int, bool], list[Any]] = {}
 

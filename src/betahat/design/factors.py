@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from betahat.design.expressions import Constants, evaluate
-from betahat.design.frame import Frame
+from betahat.design.frame import FEW_ROWS, Frame
 from betahat.design.queries import Learner, Query
 from betahat.design.specification import factor_operand, is_logical
 from betahat.errors import DataError, FormulaError, listing, suggestion
@@ -19,7 +19,6 @@ from betahat.sources.batch import Column, as_series
 
 Level = str | float | bool
 _LONGEST_TABLE = 1 << 22
-_FEW_ROWS = 2_000
 
 
 def level_label(level: Level) -> str:
@@ -124,7 +123,7 @@ class Factor:
         column = factor_values(self.variable, frame, constants)
         if self.levels.dtype == pl.String:
             series = as_series(column)
-            if series.dtype == pl.String and len(series) > _FEW_ROWS and self._hashed is not None:
+            if series.dtype == pl.String and len(series) > FEW_ROWS and self._hashed is not None:
                 known, seed, mask, table = self._hashed
                 hashes = series.hash(seed).to_numpy().view(np.int64)
                 found: Indices = table.take(hashes & mask).astype(np.intp)

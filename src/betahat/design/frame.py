@@ -2,10 +2,11 @@
 
 import math
 import operator
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import cached_property, reduce
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,7 @@ TIME_UNITS: Mapping[str, str] = {
 }
 _TICKS_PER_SECOND = {"ms": 1e3, "us": 1e6, "ns": 1e9}
 _SECONDS_PER_DAY = 86_400
-_FEW_ROWS = 2_000
+FEW_ROWS = 2_000
 _COMPLETE = pl.all_horizontal(pl.all().is_not_null())
 
 
@@ -46,7 +47,7 @@ def naming_rows(source: Source) -> Iterator[None]:
         raise DataError(f"{before} in {source.locate(row)}{after}") from None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Needs:
     """The columns to read: `numbers` for arithmetic, by kind, and `labels` as they are."""
 
@@ -64,8 +65,8 @@ class Needs:
             {**self.numbers, **other.numbers}, labels, weights, counts, self.keep or other.keep
         )
 
-    @property
-    def names(self) -> list[str]:
+    @cached_property
+    def names(self) -> Sequence[str]:
         """Every column, once."""
         return list(dict.fromkeys([*self.numbers, *self.labels]))
 
@@ -243,7 +244,7 @@ def _span(values: Any) -> tuple[float, float]:
 
 
 def _spans(numbers: Mapping[str, Any], size: int) -> dict[str, tuple[float, float]]:
-    if not 0 < size <= _FEW_ROWS or len(numbers) < 4:
+    if not 0 < size <= FEW_ROWS or len(numbers) < 4:
         return {name: _span(values) for name, values in numbers.items()}
     # With few rows the calls cost more than the copy.
     stacked = np.concatenate([*numbers.values()], dtype=np.float64).reshape(-1, size)
@@ -268,18 +269,21 @@ def read_frame(batch: Batch, needs: Needs, incomplete: Collection[str] | None = 
 
     Once a pass has found which columns are `incomplete`, later passes need only search those.
     """
-    nulls = _nulls({name: batch.columns[name] for name in needs.names})
-    numbers = {
-        name: batch.columns[name] if nulls else as_numbers(batch.columns[name], kind)
-        for name, kind in needs.numbers.items()
-    }
+    numbers = dict(zip(needs.numbers, map(batch.columns.__getitem__, needs.numbers), strict=True))
     labels = {name: batch.columns[name] for name in needs.labels}
+    nulls: dict[str, pl.Series] = {}
+    if labels or set(map(type, numbers.values())) != {np.ndarray}:
+        nulls = _nulls(numbers | labels)
+        if not nulls:
+            numbers = {
+                name: as_numbers(numbers[name], kind) for name, kind in needs.numbers.items()
+            }
     ranges: dict[str, tuple[float, float]] = {}
     search = needs.names if incomplete is None else incomplete
     if incomplete is None and not nulls:
         # The range is needed anyway, and shows any NaN.
         ranges = _spans(numbers, batch.size)
-        search = [*(name for name, (low, _) in ranges.items() if math.isnan(low)), *labels]
+        search = [name for name, (low, _) in ranges.items() if low != low] + [*labels]
 
     frame = Frame(batch, needs, None, batch.size, numbers, labels, {}, 0, ranges)
     frame = _drop_missing(frame, nulls, [name for name in search if name not in nulls])
@@ -296,7 +300,7 @@ def read_frame(batch: Batch, needs: Needs, incomplete: Collection[str] | None = 
         if frame.keep is not None:
             ranges.update(_spans(frame.numbers, frame.size))
         for name, (low, high) in ranges.items():
-            if low == -math.inf or high == math.inf:
+            if low == -inf or high == inf:
                 raise frame.refuse(
                     np.isinf(frame.numbers[name]),
                     f"Column {name!r} is infinite",

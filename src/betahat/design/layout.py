@@ -9,7 +9,7 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, reduce
+from functools import cached_property, lru_cache, reduce
 from itertools import product
 from typing import Any
 
@@ -19,7 +19,7 @@ from betahat.design.factors import Factor, Level
 from betahat.design.specification import Specification
 from betahat.design.splines import spline_width
 from betahat.errors import FormulaError
-from betahat.formula.syntax import Call, Chain, Expr, number, unwrap
+from betahat.formula.syntax import Call, Chain, Expr, Name, number, unwrap
 from betahat.formula.terms import Term, Terms, term_label
 from betahat.linalg.arrays import Floats, Indices
 
@@ -73,6 +73,12 @@ class Layout:
     pieces: tuple[Piece, ...]
     crossings: Mapping[Codings, Crossing]
 
+    @cached_property
+    def origins(self) -> tuple[list[str], list[int]]:
+        """The data column that each atom is; and the atoms that are computed instead."""
+        names = [expr.name if isinstance(expr, Name) else "" for expr, _ in self.atoms]
+        return names, [at for at, (expr, _) in enumerate(self.atoms) if not isinstance(expr, Name)]
+
 
 def _powers(expr: Expr) -> Counter[Atom]:
     match unwrap(expr):
@@ -88,16 +94,18 @@ def _powers(expr: Expr) -> Counter[Atom]:
     return Counter({(unwrap(expr), 0): 1})
 
 
-def _numeric_columns(variable: Expr) -> list[Counter[Atom]]:
+def _numeric_columns(variable: Expr) -> Sequence[Mapping[Atom, int]]:
+    if isinstance(variable, Name):
+        return [{(variable, 0): 1}]
     if not isinstance(variable, Call) or variable.function not in ("poly", "ns"):
         return [_powers(variable)]
     degree = variable.options.get("degree", 1.0)
     assert isinstance(degree, float)
     if variable.options.get("raw"):
         atom = (unwrap(variable.operands[0]), 0)
-        return [Counter({atom: power + 1}) for power in range(int(degree))]
+        return [{atom: power + 1} for power in range(int(degree))]
     width = int(degree) if variable.function == "poly" else spline_width(variable.options)
-    return [Counter({(variable, index): 1}) for index in range(width)]
+    return [{(variable, index): 1} for index in range(width)]
 
 
 def _full_codings(terms: Terms, factors: Mapping[Expr, Factor]) -> list[dict[Expr, bool]]:
@@ -169,7 +177,7 @@ def lay_out(
     factor_of = {factor.variable: factor for factor in factors}
     factor_number = {variable: index for index, variable in enumerate(factor_of)}
     numeric = {each: _numeric_columns(each) for each in terms.variables if each not in factor_of}
-    fullness = _full_codings(terms, factor_of)
+    fullness = _full_codings(terms, factor_of) if factors else [{}] * len(terms.terms)
     widths = [
         [
             len(numeric[each])
@@ -187,6 +195,13 @@ def lay_out(
     atoms: dict[Atom, int] = {}
     for term, full, axes in zip(terms.terms, fullness, widths, strict=True):
         start = len(names)
+        if len(term) == 1 and not full and isinstance(term[0], Name):
+            # A shortcut for a column of the data, of which there may be thousands.
+            names.append(term[0].name)
+            unambiguous.append(term[0].text)
+            term_columns[term] = range(start, start + 1)
+            pieces.append(Piece(((atoms.setdefault((term[0], 0), len(atoms)), 1),), (), (start,)))
+            continue
         suffixes = [
             _suffixes(each, width, factor_of.get(each), full.get(each, False))
             for each, width in zip(term, axes, strict=True)

@@ -13,7 +13,7 @@ from betahat.design.queries import Learner, Query, Spread, quantiles
 from betahat.design.specification import Specification, is_learnt
 from betahat.design.splines import learn_knots
 from betahat.errors import DataError, counted, listing
-from betahat.formula.syntax import Call, Expr
+from betahat.formula.syntax import Call, Expr, Name
 from betahat.sources.batch import Batch
 from betahat.sources.source import Source
 
@@ -107,14 +107,20 @@ def learn(
     groupings: Sequence[Expr],
     outcomes: Sequence[Expr],
     most_levels: int,
+    folds: Name | None = None,
 ) -> Learnt:
-    """Learn what the formula needs, and the levels of binary `outcomes` and of `groupings`."""
+    """Learn what the formula needs, and the levels of binary `outcomes` and of `groupings`.
+
+    One of the groupings may be `folds`, whose levels need not all be in use.
+    """
     learnt = Learnt()
     waiting: dict[tuple[Expr, bool], Learner[Any]] = {
         **{(call, False): _learn_call(call) for call in specification.learnt},
         **{(each, True): learn_levels(each, None) for each in (*groupings, *outcomes)},
         **{(each, True): learn_levels(each, most_levels) for each in specification.factors},
     }
+    is_partial = folds is not None and list(waiting) == [(folds, True)]
+    needs = Needs({}, (folds.name,)) if folds and is_partial else needs
     asking: dict[tuple[Expr, bool], Query] = {}
     while waiting:
         for (expr, is_factor), learner in waiting.items():
@@ -135,4 +141,6 @@ def learn(
                 learnt.factors[expr], declared = finished.value
                 if declared:
                     learnt.declared.add(expr)
+    if is_partial:
+        learnt.tally = None
     return learnt

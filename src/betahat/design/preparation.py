@@ -1,6 +1,5 @@
 """From a formula and a source to a sample that a model can reduce."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -68,17 +67,20 @@ class Roles:
         return Needs(numbers, (*self.cluster, *self.groupings), self.weights, self.counts)
 
 
+_NO_ROLES = Roles()
+
+
 def _with_centres(design: Design, frame: Frame) -> Design:
     """Shift each atom by its median in the first rows: near the mean, and exact for constants."""
     if not frame.size:
         return design
-    values = np.array(design.atoms(frame), dtype=np.float64)
+    values = np.concatenate(design.atoms(frame), dtype=np.float64).reshape(-1, frame.size)
     values.sort(axis=1)
-    logs = [math.log10(size or 1.0) for size in np.maximum(-values[:, 0], values[:, -1]).tolist()]
-    for piece in design.shifting.pieces:
-        digits = 0.0
-        for atom, power in piece.monomial:
-            digits += power * logs[atom]
+    sizes = np.maximum(-values[:, 0], values[:, -1])
+    logs = np.log10(sizes + (sizes == 0))
+    is_near_limit = np.abs(logs).max() * design.shifting.degree > _MOST_DIGITS
+    for piece in design.shifting.pieces if is_near_limit else ():
+        digits = sum(power * logs[atom] for atom, power in piece.monomial)
         if abs(digits) > _MOST_DIGITS:
             name = (*design.names, "The response")[piece.columns[0]]
             raise DataError(
@@ -146,17 +148,20 @@ def learn_sample(
     source: Source,
     specification: Specification,
     needs: Needs,
-    groupings: Sequence[str] = (),
+    roles: Roles = _NO_ROLES,
     event: Level | None = None,
     max_columns: int = MAX_COLUMNS,
 ) -> Sample:
     """Learn a design over the rows that are complete in `needs`."""
-    grouped = [column(name) for name in groupings]
+    grouped = [column(name) for name in roles.groupings]
     response = specification.terms.response
     outcomes = [response] if specification.binary and response else []
     for variable in specification.factors:
         vet_numbers(source, variable)
-    learnt = learn(source, specification, needs, grouped, outcomes, min(max_columns, MAX_COLUMNS))
+    folds = None if roles.folds is None else column(roles.folds)
+    learnt = learn(
+        source, specification, needs, grouped, outcomes, min(max_columns, MAX_COLUMNS), folds
+    )
     if labels := _row_labels(specification, learnt):
         raise _RowLabelsError(labels)
     factors = tuple(learnt.factors[variable] for variable in specification.factors)
@@ -208,7 +213,7 @@ def prepare(
         needs = specification.needs | roles.needs(source) if reserved else specification.needs
         needs = needs if also is None else needs | also
         try:
-            sample = learn_sample(source, specification, needs, roles.groupings, event, max_columns)
+            sample = learn_sample(source, specification, needs, roles, event, max_columns)
         except _RowLabelsError as found:
             skipped += found.args[0]
             continue

@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import product
 
 import numpy as np
@@ -49,6 +49,11 @@ class Shifting:
     higher_order: tuple[_Expansion, ...]
     density: Floats
     """The share of rows in which each column is not zero, if levels are equally common."""
+
+    @cached_property
+    def degree(self) -> int:
+        """The most atoms that any column multiplies."""
+        return max(sum([power for _, power in piece.monomial]) for piece in self.pieces)
 
     def shifts(self, values: Floats) -> Shifts:
         """The exact change of basis for these shifts of the atoms."""
@@ -107,11 +112,21 @@ def plan_shifts(layout: Layout, shift_response: bool) -> Shifting:
     """Shift every atom whose lower-order columns all come earlier."""
     pieces = (*layout.pieces, Piece(((len(layout.atoms), 1),), (), (len(layout.names),)))
     earlier: dict[tuple[Monomial, Codings], Piece] = {}
-    factorisations, first_order, higher_order = [], list[tuple[int, ...]](), []
+    factorisations, first_order, higher_order = list[Factorisation](), list[tuple[int, ...]](), []
     rows: set[int] = set()
     density = np.ones(len(layout.names) + 1)
     for piece in pieces:
-        shifted = _shiftable(piece, earlier) if shift_response or piece is not pieces[-1] else set()
+        may_shift = shift_response or piece is not pieces[-1]
+        if not piece.codings and len(piece.monomial) == 1 == piece.monomial[0][1]:
+            # A shortcut for a column that is just an atom, of which there may be thousands.
+            atom, constant = piece.monomial[0][0], earlier.get(((), ())) if may_shift else None
+            factorisations.append(((atom, 1, constant is not None),))
+            if constant is not None:
+                rows.update(constant.columns)
+                first_order.append((*piece.columns, *constant.columns, atom, 1))
+            earlier.setdefault((piece.monomial, ()), piece)
+            continue
+        shifted = _shiftable(piece, earlier) if may_shift else set()
         factorisations.append(tuple((atom, k, atom in shifted) for atom, k in piece.monomial))
         if len(piece.columns) > 1:
             density[list(piece.columns)] = 1 / len(piece.columns)

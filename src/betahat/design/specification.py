@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import filterfalse
 
 from betahat.design.frame import Needs
 from betahat.errors import DataError, FormulaError, OptionError, suggestion
@@ -113,7 +114,10 @@ def _needs(
             visit(operand)
 
     for expr in numeric:
-        visit(expr)
+        if isinstance(expr, Name) and kinds[expr.name] != "text":
+            numbers[expr.name] = kinds[expr.name]
+        else:
+            visit(expr)
     for expr in map(factor_operand, factors):
         if isinstance(expr, Name):
             labels[expr.name] = None
@@ -160,11 +164,12 @@ def _specification(
     formula: Formula,
     dot: tuple[str, ...],
     terms: Terms,
-    known: tuple[tuple[str, Kind], ...],
+    used: tuple[str, ...],
+    known: tuple[Kind, ...],
     binary: bool,
 ) -> Specification:
-    kinds = dict(known)
-    for name, kind in known:
+    kinds = dict(zip(used, known, strict=True))
+    for name, kind in kinds.items():
         if kind == "other":
             raise DataError(
                 f"Column {name!r} holds neither numbers, text, booleans nor dates. "
@@ -172,7 +177,7 @@ def _specification(
             )
     variables = terms.variables
     factors = [variable for variable in variables if _is_factor(variable, kinds)]
-    numeric = [*(variable for variable in variables if not _is_factor(variable, kinds))]
+    numeric = list(filterfalse(set(factors).__contains__, variables))
     numeric += terms.offsets
     response = [terms.response] if terms.response else []
     return Specification(
@@ -186,6 +191,7 @@ def _specification(
             dict.fromkeys(
                 node
                 for expr in (*response, *variables, *terms.offsets)
+                if expr.operands
                 for node in expr.walk()
                 if isinstance(node, Call) and is_learnt(node)
             )
@@ -204,7 +210,7 @@ def restore(
     formula = parse(text)
     powered = tuple((name, kinds.get(name, "number")) for name in _mentioned(formula)[1])
     terms, used = _expand(formula, dot, powered)
-    return _specification(formula, dot, terms, tuple((name, kinds[name]) for name in used), binary)
+    return _specification(formula, dot, terms, used, tuple(kinds[name] for name in used), binary)
 
 
 def specify(text: str, source: Source, reserved: Collection[str], binary: bool) -> Specification:
@@ -225,10 +231,9 @@ def specify(text: str, source: Source, reserved: Collection[str], binary: bool) 
     dot: tuple[str, ...] = ()
     if has_dot:
         taken = {*reserved, *(formula.response.columns if formula.response else ())}
-        dot = tuple(name for name in source.names if name not in taken)
+        dot = tuple(filterfalse(taken.__contains__, source.names))
     terms, used = _expand(formula, dot, tuple((name, source.kind(name)) for name in powered))
-    kinds = tuple((name, source.kind(name)) for name in used)
-    return _specification(formula, dot, terms, kinds, binary)
+    return _specification(formula, dot, terms, used, source.kinds(used), binary)
 
 
 def require_column(source: Source, option: str, name: object) -> str:

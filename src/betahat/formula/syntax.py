@@ -9,6 +9,7 @@ from betahat.errors import FormulaError
 PLAIN_NAME = r"(?:[^\W\d]|\.(?!\d))[\w.]*"
 BOOLEANS = {"TRUE": True, "True": True, "FALSE": False, "False": False}
 _EXCERPT = 40
+_is_plain = re.compile(PLAIN_NAME).fullmatch
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,7 +103,7 @@ class Call(Expr):
 
 def quote(name: str) -> str:
     """Write a column name as a formula needs it."""
-    if re.fullmatch(PLAIN_NAME, name) and name != "." and name not in BOOLEANS:
+    if _is_plain(name) and name != "." and name not in BOOLEANS:
         return name
     return "`" + name.replace("\\", "\\\\").replace("`", "\\`") + "`"
 

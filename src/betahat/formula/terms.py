@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from betahat.errors import FormulaError
 from betahat.formula.functions import MAX_DEGREE, TERM_FUNCTIONS
@@ -39,7 +40,7 @@ class Terms:
     terms: tuple[Term, ...]
     offsets: tuple[Expr, ...]
 
-    @property
+    @cached_property
     def variables(self) -> tuple[Expr, ...]:
         """The distinct variables of the terms."""
         return tuple(dict.fromkeys(variable for term in self.terms for variable in term))
@@ -200,7 +201,7 @@ def expand(formula: Formula, dot: Sequence[str], is_number: Callable[[Expr], boo
 
     terms, offsets = [], []
     for numbers in sorted(found, key=len):
-        term = tuple(variables[index] for index in sorted(numbers))
+        term = tuple([variables[index] for index in sorted(numbers)])
         if term == (formula.response,):
             raise expansion.fail(term[0], "The response cannot also be a term. Remove it here.")
         if not any(map(_is_offset, term)):

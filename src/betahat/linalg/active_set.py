@@ -5,6 +5,7 @@ towards it stops where a coefficient reaches zero, so the objective only ever fa
 correlated columns cost no more than independent ones.
 """
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +15,7 @@ from betahat.linalg.arrays import Floats, Indices
 
 # Makes a singular system solvable; the next step removes the error that it leaves.
 _DAMPING = 1e-12
+_WIDEST_TOGETHER = 64
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,10 +23,6 @@ class GramCurvature:
     """The quadratic's matrix H, written out."""
 
     matrix: Floats
-
-    def within(self, columns: Indices) -> "GramCurvature":
-        """For only some coefficients."""
-        return GramCurvature(self.matrix.take(columns, 0).take(columns, 1))
 
     def times(self, values: Floats) -> Floats:
         """H v."""
@@ -64,6 +62,10 @@ class DataCurvature:
 
 
 Curvature = GramCurvature | DataCurvature
+Curvatures = Floats | Callable[[int], Curvature]
+"""Several fits' matrices: stacked, or made one at a time."""
+Spread = Callable[[Callable[[int], Floats], list[int]], Iterable[Floats]]
+"""Like `map`, perhaps over threads."""
 
 
 def violations(coef: Floats, descent: Floats, l1: Floats, l2: Floats) -> Floats:
@@ -74,13 +76,13 @@ def violations(coef: Floats, descent: Floats, l1: Floats, l2: Floats) -> Floats:
 
 def minimise(
     curvature: Curvature, start: Floats, descent: Floats, l1: Floats, l2: Floats, tolerance: float
-) -> tuple[Floats, Floats]:
-    """The optimum and its `descent`, from those of a start. Infinite `l1` holds a zero fixed."""
+) -> Floats:
+    """The optimum, from a start and its `descent`. Infinite `l1` holds a zero fixed."""
     coef = start
     for _ in range(100 + 20 * len(coef)):
         gaps = violations(coef, descent, l1, l2)
         if gaps.max(initial=0.0) <= tolerance:
-            return coef, descent
+            return coef
         held = coef != 0
         entering = np.flatnonzero((gaps > tolerance) & ~held)
         most = 10 + np.count_nonzero(held) // 4
@@ -107,3 +109,46 @@ def minimise(
                 break
             active = active[~leaving]
     raise FitError("The penalised fit did not converge. Raise the penalty.")
+
+
+def _step_together(
+    grams: Floats, starts: Floats, descents: Floats, l1: Floats, l2: Floats
+) -> tuple[Floats, Floats]:
+    """Every fit's optimum if all that want to enter do, and no sign changes; else its start."""
+    held = (starts != 0) | (np.abs(descents) > l1)
+    signs = np.sign(np.where(starts, starts, descents))
+    right = np.where(held, descents - l2 * starts - np.copysign(l1, signs), 0.0)
+    systems = grams * (held[:, None] & held[:, :, None])
+    diagonals = np.einsum("ijj->ij", systems)
+    diagonals += l2 + _DAMPING * diagonals + ~held
+    steps = np.linalg.solve(systems, right[..., None])[..., 0]
+    steps *= (((starts + steps) * signs >= 0) | (l1 == 0)).all(axis=1, keepdims=True)
+    return starts + steps, descents - (grams @ steps[..., None])[..., 0]
+
+
+def minimise_each(
+    curvatures: Curvatures,
+    starts: Floats,
+    descents: Floats,
+    l1: Floats,
+    l2: Floats,
+    tolerance: float,
+    spread: Spread = map,
+) -> Floats:
+    """`minimise` for each row. A stack of small matrices is mostly solved in one step for all."""
+    if isinstance(curvatures, np.ndarray) and starts.shape[1] <= _WIDEST_TOGETHER:
+        coefs, descents = _step_together(curvatures, starts, descents, l1, l2)
+    else:
+        coefs = starts.copy()
+
+    def finish(fit: int) -> Floats:
+        curvature = curvatures(fit) if callable(curvatures) else GramCurvature(curvatures[fit])
+        return minimise(curvature, coefs[fit], descents[fit], l1[fit], l2[fit], tolerance)
+
+    if (
+        unsolved := (violations(coefs, descents, l1, l2).max(axis=1) > tolerance)
+        .nonzero()[0]
+        .tolist()
+    ):
+        coefs[unsolved] = list(spread(finish, unsolved))
+    return coefs

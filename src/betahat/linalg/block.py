@@ -14,6 +14,7 @@ from betahat.linalg.arrays import Floats, Indices
 from betahat.linalg.extended import Extended, product
 
 _SPARSE_FROM = 400_000
+_FREES_GIL_FROM = 23
 
 
 @overload
@@ -25,6 +26,15 @@ def times(first: Floats | None, second: Floats | None) -> Floats | None:
     if first is None or second is None:
         return second if first is None else first
     return first * second
+
+
+def _square(matrix: Floats) -> Floats:
+    """A A'. Only matmul takes a slice of the columns as it is, and computes half of the result."""
+    if len(matrix) >= _FREES_GIL_FROM:
+        return matrix @ matrix.T
+    matrix = np.ascontiguousarray(matrix)
+    product: Floats = np.dot(matrix, matrix.T)
+    return product
 
 
 def sums_by(codes: Indices, values: Floats | None, size: int) -> Floats:
@@ -201,7 +211,7 @@ class Block:
     def gram(self, weights: Floats | None = None) -> Floats:
         """X'WX for non-negative weights."""
         scaled = self.dense if weights is None else self.dense * np.sqrt(weights)
-        dense: Floats = np.dot(scaled, scaled.T)
+        dense = _square(scaled)
         if not self.cells:
             return dense if self.order is None else self._ordered(self._ordered(dense).T)
         start = self._dense_start

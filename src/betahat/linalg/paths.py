@@ -2,10 +2,12 @@
 
 import numpy as np
 
-from betahat.linalg.active_set import GramCurvature, minimise
+from betahat.linalg.active_set import minimise_each, violations
 from betahat.linalg.arrays import Floats
+from betahat.linalg.homotopy import lasso_paths
 
 TOLERANCE = 1e-11
+_FEWEST_FOR_HOMOTOPY = 20
 
 
 def ridge_path(gram: Floats, cross: Floats, scales: Floats, penalties: Floats) -> Floats:
@@ -22,54 +24,34 @@ def ridge_path(gram: Floats, cross: Floats, scales: Floats, penalties: Floats) -
     return path
 
 
-def penalty_weights(scales: Floats, penalty: float, l1_ratio: float) -> tuple[Floats, Floats]:
+def penalty_weights(
+    scales: Floats, penalty: float | Floats, l1_ratio: float
+) -> tuple[Floats, Floats]:
     """Each coefficient's L1 and L2 penalty. An infinite L1 penalty holds a constant at zero."""
     l1 = np.where(scales > 0, penalty * l1_ratio * scales, np.inf)
     return l1, penalty * (1 - l1_ratio) * scales * scales
 
 
-def _lasso_stretch(
-    curvature: GramCurvature, coef: Floats, descent: Floats, scales: Floats, penalties: Floats
-) -> tuple[Floats, Floats]:
-    """The solutions and descents after `penalties[0]` until a coefficient enters or leaves.
-
-    Until then the lasso is linear in the penalty, so one solve gives them all.
-    """
-    active = coef.nonzero()[0]
-    direction = np.zeros(len(coef))
-    if len(active):
-        pull = np.copysign(scales[active], coef[active])
-        direction[active] = curvature.solve(active, np.zeros(len(active)), pull)
-    falls = (penalties[0] - penalties[1:])[:, None]
-    coefs, descents = coef + falls * direction, descent - falls * curvature.times(direction)
-    bounds = penalties[1:, None] * scales
-    broken = np.where(coef != 0, coefs * coef <= 0, (np.abs(descents) > bounds) & (scales > 0))
-    count = np.append(broken.any(axis=1), True).argmax()
-    return coefs[:count], descents[:count]
-
-
-def quadratic_path(
-    gram: Floats, cross: Floats, scales: Floats, penalties: Floats, l1_ratio: float
+def quadratic_paths(
+    grams: Floats, crosses: Floats, scales: Floats, penalties: Floats, l1_ratio: float
 ) -> Floats:
-    """The solution at each of some decreasing penalties, each started from the last."""
+    """Several fits' solutions at some decreasing penalties: fits x penalties x coefficients."""
     if not l1_ratio:
-        return ridge_path(gram, cross, scales, penalties)
-    curvature, tolerance = GramCurvature(gram), TOLERANCE * np.abs(cross).max(initial=0.0)
-    path = np.zeros((len(penalties), len(cross)))
-    coef, descent, at = np.zeros(len(cross)), cross, 0
-    l1, l2 = penalty_weights(scales, 1.0, l1_ratio)
-    fixed = np.where(scales > 0, 0.0, np.inf)
-    l1[scales == 0] = 0
-    while at < len(penalties):
-        before, penalty = coef, penalties[at]
-        coef, descent = minimise(
-            curvature, coef, descent, penalty * l1 + fixed, penalty * l2, tolerance
+        fits = zip(grams, crosses, scales, strict=True)
+        return np.array([ridge_path(*fit, penalties) for fit in fits])
+    tolerance = TOLERANCE * float(np.abs(crosses).max())
+    l1, l2 = penalty_weights(scales[:, None], penalties[:, None], l1_ratio)
+    if l1_ratio == 1 and len(penalties) * len(grams) >= _FEWEST_FOR_HOMOTOPY:
+        paths = lasso_paths(grams, crosses, scales, penalties)
+        gaps = violations(paths, crosses[:, None] - paths @ grams, l1, l2)
+        unsolved = ~(gaps.max(axis=2) <= tolerance)
+    else:
+        paths, unsolved = np.zeros(l1.shape), np.ones(l1.shape[:2], dtype=bool)
+    for at in unsolved.any(axis=0).nonzero()[0].tolist():
+        some = slice(None) if unsolved[:, at].all() else unsolved[:, at]
+        own, starts = grams[some], paths[some, at - 1] if at else np.zeros(crosses.shape)[some]
+        descents = crosses[some] - (own @ starts[..., None])[..., 0]
+        paths[some, at] = minimise_each(
+            own, starts, descents, l1[some, at], l2[some, at], tolerance
         )
-        path[at] = coef
-        at += 1
-        if l1_ratio == 1 and np.count_nonzero(coef) == np.count_nonzero(before):
-            coefs, descents = _lasso_stretch(curvature, coef, descent, scales, penalties[at - 1 :])
-            if len(coefs):
-                path[at : at + len(coefs)] = coefs
-                coef, descent, at = coefs[-1], descents[-1], at + len(coefs)
-    return path
+    return paths

@@ -1,6 +1,7 @@
 """Cross-validation folds, their moments, and the rules that choose from a curve of errors."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from betahat.design.frame import Frame
 from betahat.design.sample import Rows, Sample
 from betahat.errors import OptionError, require_choice
 from betahat.linalg.arrays import Floats, Indices
+from betahat.linalg.block import times
 from betahat.linalg.grouped import scramble
 
 _MOST_ENTRIES = 200_000_000
@@ -45,9 +47,18 @@ class Folds:
         """Every run of `count` rows is dealt out from a random fold on, so folds are balanced."""
         if self.column is not None:
             return self.column.codes(frame, {})
+        if self.count == 1:
+            return np.zeros(frame.size, dtype=np.intp)
         runs, places = np.divmod(frame.index, self.count)
         turns = scramble(runs, self.seed) % np.uint64(self.count)
         return np.asarray((places + turns.astype(np.intp)) % self.count)
+
+    def filled(self, totals: Floats) -> Indices:
+        """The folds that have rows."""
+        filled = totals.nonzero()[0]
+        if len(filled) < min(self.count, 2):
+            raise OptionError("Cross-validation needs rows in at least two folds. Use more rows.")
+        return filled
 
 
 def fold_moments(sample: Sample, folds: Folds) -> tuple[Floats, Floats, Floats, Sample]:
@@ -60,14 +71,20 @@ def fold_moments(sample: Sample, folds: Folds) -> tuple[Floats, Floats, Floats, 
 
     def work(rows: Rows) -> tuple[Floats, Floats, Floats]:
         grams, sums = np.zeros((folds.count, size, size)), np.zeros((folds.count, size))
-        totals, codes = np.zeros(folds.count), folds.codes(rows.frame)
-        for fold in np.flatnonzero(np.bincount(codes)):
-            inside = slice(None) if folds.count == 1 else np.flatnonzero(codes == fold)
-            block = rows.xy.take(inside)
-            weights = np.ones(block.rows) if rows.weights is None else rows.weights[inside]
-            grams[fold] = block.gram(None if rows.weights is None else weights)
-            sums[fold] = grams[fold, 0] if intercept else block.cross(weights)
-            totals[fold] = weights.sum()
+        totals, xy, weights = np.zeros(folds.count), rows.xy, rows.weights
+        ends = [0, xy.rows]
+        if folds.count > 1:
+            codes = folds.codes(rows.frame)
+            order = codes.astype(np.min_scalar_type(folds.count)).argsort(kind="stable")
+            xy, weights = xy.take(order), None if weights is None else weights[order]
+            ends = [0, *np.bincount(codes).cumsum().tolist()]
+        for fold, (start, stop) in enumerate(pairwise(ends)):
+            block = xy.take(slice(start, stop))
+            own = None if weights is None else weights[start:stop]
+            grams[fold], totals[fold] = block.gram(own), block.rows if own is None else own.sum()
+            sums[fold] = (
+                grams[fold, 0] if intercept else block.cross(times(np.ones(block.rows), own))
+            )
         return grams, sums, totals
 
     (grams, sums, totals), sample = sample.survey(work)
@@ -112,11 +129,3 @@ class CrossValidation:
     def chosen(self) -> int:
         """The candidate that the rule picks."""
         return self.best if self.rule == "min" else self.simplest
-
-
-def require_folds(totals: Floats) -> Indices:
-    """The folds that have rows."""
-    filled = np.flatnonzero(totals > 0)
-    if len(filled) < 2:
-        raise OptionError("Cross-validation needs rows in at least two folds. Use more rows.")
-    return filled

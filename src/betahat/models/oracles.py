@@ -1,56 +1,21 @@
 """Two views of the data for the proximal solver: passes over a sample, and a matrix in memory."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from betahat.design.sample import Rows, Sample
-from betahat.linalg.active_set import DataCurvature, GramCurvature
-from betahat.linalg.arrays import Floats, Indices
-from betahat.linalg.basis import Shifts
+from betahat.linalg.active_set import Curvature, DataCurvature, GramCurvature
+from betahat.linalg.arrays import Floats, Indices, Mask
 from betahat.linalg.paths import ridge_path
 from betahat.models.families import BINOMIAL, Family, predictor, total
 from betahat.models.folds import Folds
 from betahat.models.proximal import Assessment, Local, follow_path
+from betahat.models.standardising import Standardised, profiled
+from betahat.sources.threads import map_in_order
 
-
-@dataclass(frozen=True)
-class Standardised:
-    """The user's columns, moved by a constant and divided by `units`, after an intercept.
-
-    The penalty is on these, whereas blocks hold columns built from shifted variables.
-    """
-
-    to_block: Shifts
-    units: Floats
-    intercept: bool
-
-    def block_coef(self, coefs: Floats) -> Floats:
-        """Rows of coefficients on these columns as rows on a block's."""
-        plain = coefs / np.append(1.0, self.units)
-        padded = np.column_stack([plain[:, 1 - self.intercept :], np.zeros(len(coefs))])
-        return self.to_block.undo(padded.T).T[:, :-1]
-
-    def products(self, of_block: Floats) -> Floats:
-        """Products with a block's columns, on the first axis, as products with these."""
-        padded = np.concatenate([of_block, np.zeros((1, *of_block.shape[1:]))])
-        plain = self.to_block.pull(padded)[:-1]
-        if not self.intercept:
-            plain = np.concatenate([np.zeros((1, *plain.shape[1:])), plain])
-        result: Floats = (plain.T / np.append(1.0, self.units)).T
-        return result
-
-    def gram(self, of_block: Floats) -> Floats:
-        """A block's Gram matrix as that of these columns."""
-        return self.products(self.products(of_block).T)
-
-
-def profiled(gram: Floats) -> tuple[float, Floats, Floats]:
-    """The intercept's weight, the column means and the centred Gram matrix."""
-    weight = float(gram[0, 0]) or 1.0
-    means = gram[0, 1:] / weight
-    return weight, means, gram[1:, 1:] - weight * np.outer(means, means)
+_FEWEST_FOR_THREADS = 100
 
 
 def _training(codes: Indices, left_out: Indices, weights: Floats | None) -> Floats:
@@ -69,7 +34,7 @@ class PassOracle:
     left_out: Indices
     """The fold that each fit leaves out; -1 for the full fit."""
     totals: Floats
-    known: dict[int, tuple[float, Floats, Floats]] = field(default_factory=dict)
+    known: Floats | None = None
 
     def assess(self, fits: Indices, coefs: Floats) -> Assessment:
         design, folds, left_out = self.sample.design, self.folds, self.left_out[fits]
@@ -87,17 +52,16 @@ class PassOracle:
 
         trained, descents, held_out = self.sample.reduce(work, extra_width=6 * len(fits))
         totals = self.totals[fits]
-        descents = self.columns.products(descents.T).T / totals[:, None]
+        descents = self.columns.products(descents) / totals[:, None]
         return Assessment(trained / (2 * totals), descents, held_out)
 
-    def approximate(
-        self, fits: Indices, coefs: Floats, slow: Indices
-    ) -> Callable[[int, Indices], Local]:
-        stale = np.array(
-            [fit for fit in fits if fit in slow or fit not in self.known], dtype=np.intp
-        )
+    def approximate(self, fits: Indices, coefs: Floats, chosen: Indices, slow: Mask) -> Local:
+        if self.known is None:
+            self.known = np.full((len(self.totals), coefs.shape[1], coefs.shape[1]), np.nan)
+        is_stale = slow | np.isnan(self.known[fits, 0, 0])
+        stale = fits[is_stale]
         design, folds, left_out = self.sample.design, self.folds, self.left_out[stale]
-        block_coefs = self.columns.block_coef(coefs[stale])
+        block_coefs = self.columns.block_coef(coefs[is_stale])
 
         def work(rows: Rows) -> Floats:
             slopes = BINOMIAL.mean_and_slope(predictor(design, rows, block_coefs))[1]
@@ -106,14 +70,11 @@ class PassOracle:
 
         if len(stale):
             grams = self.sample.reduce(work, extra_width=design.dense_width + 4 * len(stale))
-            for fit, gram in zip(stale.tolist(), grams, strict=True):
-                self.known[fit] = profiled(self.columns.gram(gram) / self.totals[fit])
-
-        def local(fit: int, chosen: Indices) -> Local:
-            weight, means, gram = self.known[fit]
-            return Local(weight, means[chosen], GramCurvature(gram).within(chosen))
-
-        return local
+            self.known[stale] = self.columns.gram(grams) / self.totals[stale, None, None]
+        if chosen.shape[1] == coefs.shape[1] - 1:
+            return Local(*profiled(self.known[fits]))
+        at = np.column_stack([0 * fits, 1 + chosen])
+        return Local(*profiled(self.known[fits[:, None, None], at[:, :, None], at[:, None]]))
 
 
 @dataclass(frozen=True)
@@ -128,6 +89,7 @@ class MatrixOracle:
     training: Floats
     """Each fit's weight on each row, summing to 1."""
     testing: Floats
+    threads: int | None
 
     def only(self, fit: int, columns: Floats) -> "MatrixOracle":
         """One of the fits, on other columns."""
@@ -140,10 +102,8 @@ class MatrixOracle:
         """For a lone fit with equal penalties: its coefficients, losses and held-out deviance."""
         ones = np.ones(len(self.columns))
         if self.family is BINOMIAL:
-            _, coefs, losses, held_out = follow_path(
-                self, ones[None], 0.0, lambda _: penalties, False
-            )
-            return coefs, losses, held_out[0]
+            _, coefs, losses, _ = follow_path(self, ones[None], 0.0, lambda _: penalties, False)
+            return coefs, losses, self.assess(np.zeros(len(coefs), dtype=np.intp), coefs).held_out
         (weights,) = self.training
         means, mean = (self.intercept * (values @ weights) for values in (self.columns, self.y))
         centred = self.columns - means[:, None]
@@ -169,19 +129,19 @@ class MatrixOracle:
             (deviances * self.testing[fits]).sum(axis=1),
         )
 
-    def approximate(
-        self, fits: Indices, coefs: Floats, slow: Indices
-    ) -> Callable[[int, Indices], Local]:
+    def approximate(self, fits: Indices, coefs: Floats, chosen: Indices, slow: Mask) -> Local:
         slopes = self.family.mean_and_slope(self._linear(coefs))[1]
-        weights = self.training if slopes is None else self.training * np.maximum(slopes, 1e-12)
+        weights = self.training[fits] * (1.0 if slopes is None else np.maximum(slopes, 1e-12))
+        totals = weights.sum(axis=1)
+        sums = [self.columns[some] @ own for some, own in zip(chosen, weights, strict=True)]
+        means = np.array(sums) * (self.intercept / totals[:, None])
 
-        def local(fit: int, chosen: Indices) -> Local:
-            columns, weight = self.columns[chosen], float(weights[fit].sum())
-            means = columns @ weights[fit] * (self.intercept / weight)
-            rows = (columns - means[:, None]) * np.sqrt(weights[fit])
-            few = len(rows) <= 2.5 * rows.shape[1]
-            return Local(
-                weight, means, GramCurvature(rows @ rows.T) if few else DataCurvature(rows)
-            )
+        def curvature(at: int) -> Curvature:
+            rows = self.columns[chosen[at]]
+            rows -= means[at, :, None]
+            rows *= np.sqrt(weights[at])
+            is_few = len(rows) <= 2.5 * rows.shape[1]
+            return GramCurvature(rows @ rows.T) if is_few else DataCurvature(rows)
 
-        return local
+        threads = self.threads if chosen.shape[1] >= _FEWEST_FOR_THREADS else 1
+        return Local(totals, means, curvature, partial(map_in_order, threads=threads))

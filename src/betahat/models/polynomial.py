@@ -11,7 +11,7 @@ from betahat.errors import DataError, FormulaError, OptionError
 from betahat.formula.functions import MAX_DEGREE, TERM_FUNCTIONS
 from betahat.formula.syntax import Call, Expr, Name
 from betahat.linalg.elimination import eliminate
-from betahat.models.folds import CrossValidation, Folds, fold_moments, require_folds
+from betahat.models.folds import CrossValidation, Folds, fold_moments
 
 HIGHEST_TRIED = 10
 
@@ -62,8 +62,9 @@ def choose_degree(
         if not highest:
             raise DataError(f"{base.label} is constant, so no curve can be fitted.") from None
         sample = sample_for(_with_terms(specification, [f"poly({base.text}, {highest})"]))
-    grams, _, totals, sample = fold_moments(sample, Folds.of(sample, folds, seed))
-    filled, size = require_folds(totals), grams.shape[1]
+    split = Folds.of(sample, folds, seed)
+    grams, _, totals, sample = fold_moments(sample, split)
+    filled, size = split.filled(totals), grams.shape[1]
     # The first orthogonal polynomial repeats the predictor itself, which is column 1.
     order = np.r_[:2, highest + 2 : size - 1, 3 : highest + 2, size - 1]
     grams = grams[filled][:, order[:, None], order]

@@ -11,8 +11,8 @@ from typing import Protocol
 import numpy as np
 
 from betahat.errors import FitError
-from betahat.linalg.active_set import Curvature, minimise, violations
-from betahat.linalg.arrays import Floats, Indices
+from betahat.linalg.active_set import Curvatures, Spread, minimise_each, violations
+from betahat.linalg.arrays import Floats, Indices, Mask
 from betahat.linalg.paths import penalty_weights
 
 _TOLERANCE = 1e-9
@@ -22,11 +22,12 @@ _SATURATED = 0.999
 
 @dataclass(frozen=True, slots=True)
 class Local:
-    """One fit's quadratic approximation, with the intercept profiled out."""
+    """Some fits' quadratic approximations, with the intercept profiled out."""
 
-    weight: float
+    weights: Floats
     means: Floats
-    curvature: Curvature
+    curvatures: Curvatures
+    spread: Spread = map
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,36 +45,39 @@ class Oracle(Protocol):
     def assess(self, fits: Indices, coefs: Floats) -> Assessment:
         """Evaluate some of the fits at these coefficients."""
 
-    def approximate(
-        self, fits: Indices, coefs: Floats, slow: Indices
-    ) -> Callable[[int, Indices], Local]:
-        """A maker of each fit's approximation on some columns. The `slow` need a fresh one."""
+    def approximate(self, fits: Indices, coefs: Floats, chosen: Indices, slow: Mask) -> Local:
+        """Approximate some fits, each on its `chosen` columns. The `slow` need it done afresh."""
+
+
+def _keenest(slopes: Floats, gaps: Floats, is_sparse: bool) -> Indices:
+    """For each fit, the non-zero coefficients and the keenest of the others."""
+    held = slopes != 0
+    most = int(np.count_nonzero(held, axis=1).max())
+    size = most + max(most // 4, min(int(np.count_nonzero(gaps > 0, axis=1).max()), most)) + 30
+    if size >= slopes.shape[1] or not is_sparse:
+        return np.arange(slopes.shape[1])[None].repeat(len(slopes), axis=0)
+    return np.sort(np.argpartition(np.where(held, np.inf, gaps), -size)[:, -size:])
 
 
 def _step(
-    local: Callable[[Indices], Local],
-    coef: Floats,
-    descent: Floats,
-    weights: tuple[Floats, Floats],
-    gaps: Floats,
+    near: Local,
+    chosen: Indices,
+    coefs: Floats,
+    descents: Floats,
+    l1: Floats,
+    l2: Floats,
     tolerance: float,
 ) -> Floats:
-    """Solve the approximation on the non-zero coefficients and the keenest of the others."""
-    slopes, (l1, l2) = coef[1:], weights
-    keenness = np.where(slopes != 0, np.inf, gaps)
-    size = min(len(slopes), 2 * int(np.count_nonzero(slopes)) + 30) if l1.min() else len(slopes)
-    chosen = np.sort(np.argpartition(keenness, -size)[-size:])
-    near = local(chosen)
-    centred = descent[1:][chosen] - near.means * descent[0]
-    found, _ = minimise(near.curvature, slopes[chosen], centred, l1[chosen], l2[chosen], tolerance)
-    moved = coef.copy()
-    moved[1 + chosen] = found
-    moved[0] += descent[0] / near.weight - near.means @ (found - slopes[chosen])
-    return moved
+    """Move the `chosen` coefficients to the optimum of each approximation, in place."""
+    at = np.arange(len(coefs))[:, None], 1 + chosen
+    slopes, centred = coefs[at], descents[at] - near.means * descents[:, :1]
+    coefs[at] = minimise_each(near.curvatures, slopes, centred, l1, l2, tolerance, near.spread)
+    coefs[:, 0] += descents[:, 0] / near.weights - np.vecdot(near.means, coefs[at] - slopes)
+    return coefs
 
 
-def _objectives(losses: Floats, coefs: Floats, l1: Floats, l2: Floats) -> Floats:
-    slopes = np.abs(coefs[:, 1:])
+def _objectives(losses: Floats, coefs: Floats, chosen: Indices, l1: Floats, l2: Floats) -> Floats:
+    slopes = np.abs(coefs[np.arange(len(coefs))[:, None], 1 + chosen])
     result: Floats = losses + (slopes * (np.where(slopes > 0, l1, 0) + l2 * slopes / 2)).sum(axis=1)
     return result
 
@@ -89,34 +93,22 @@ def _solve(
         fits = np.flatnonzero(worst > tolerance)
         if not len(fits):
             return
-        local = oracle.approximate(fits, coefs, fits[worst[fits] > 0.03 * previous[fits]])
-        previous = worst
-        trials = np.array(
-            [
-                _step(
-                    lambda columns, fit=fit, local=local: local(fit, columns),  # type: ignore[misc]
-                    coefs[fit],
-                    state.descents[fit],
-                    (l1[fit], l2[fit]),
-                    gaps[fit],
-                    tolerance / 10,
-                )
-                for fit in fits
-            ]
-        )
+        chosen = _keenest(coefs[fits, 1:], gaps[fits], bool(l1.min()))
+        near = oracle.approximate(fits, coefs[fits], chosen, worst[fits] > 0.03 * previous[fits])
+        previous, own = worst, (l1[fits[:, None], chosen], l2[fits[:, None], chosen])
+        before = _objectives(state.losses[fits], coefs[fits], chosen, *own)
+        trials = _step(near, chosen, coefs[fits], state.descents[fits], *own, tolerance / 10)
         for _ in range(40):
-            before = _objectives(state.losses[fits], coefs[fits], l1[fits], l2[fits])
             found = oracle.assess(fits, trials)
-            better = _objectives(found.losses, trials, l1[fits], l2[fits]) <= before * (1 + 1e-12)
+            better = _objectives(found.losses, trials, chosen, *own) <= before * (1 + 1e-12)
             done = fits[better]
             coefs[done], state.losses[done] = trials[better], found.losses[better]
-            state.descents[done], state.held_out[done] = (
-                found.descents[better],
-                found.held_out[better],
-            )
+            state.descents[done] = found.descents[better]
+            state.held_out[done] = found.held_out[better]
             if better.all():
                 break
-            fits = fits[~better]
+            fits, chosen, before = fits[~better], chosen[~better], before[~better]
+            own = own[0][~better], own[1][~better]
             trials = (trials[~better] + coefs[fits]) / 2
     raise FitError("The penalised fit did not converge. Raise the penalty.")
 
@@ -128,7 +120,7 @@ def follow_path(
     penalties_for: Callable[[Floats], Floats],
     may_stop: bool,
 ) -> tuple[Floats, Floats, Floats, Floats]:
-    """The penalties; the first fit's coefficients and losses; and every fit's held-out deviance.
+    """The penalties; the first fit's coefficients and losses; and the others' held-out deviance.
 
     `scales` has a row for each fit. `penalties_for` gets the descent of the null model, whose
     loss comes first among the losses. With `may_stop`, the path ends once the fit is saturated.
@@ -147,4 +139,4 @@ def follow_path(
         held_out.append(state.held_out.copy())
         if may_stop and losses[-1] < (1 - _SATURATED) * losses[0]:
             break
-    return penalties[: len(path)], np.array(path), np.array(losses), np.array(held_out).T
+    return penalties[: len(path)], np.array(path), np.array(losses), np.array(held_out).T[1:]

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
+from itertools import filterfalse
 from typing import Any
 
 import numpy as np
@@ -22,21 +23,29 @@ from betahat.sources.source import (
 # Enough parts to balance threads, and few enough that handing them out costs nothing.
 _TARGET_PARTS = 16
 _MOST_BATCHES_PER_PART = 8
+# Copying a short table's numbers in one call costs less than wrapping each of many columns.
+_MANY_COLUMNS, _SHORT_ROWS = 6, 2_000
+
+_Floats = Callable[[], tuple[Sequence[int], Any]]
+"""Gives the positions of the float64 columns, and those columns as one matrix."""
 
 
 class MemorySource(Source):
     """Columns that are converted when first used, so that unused ones cannot fail a fit."""
 
-    def __init__(self, names: Sequence[str], fetch: Callable[[int], Any]) -> None:
+    def __init__(
+        self, names: Sequence[str], fetch: Callable[[int], Any], fetch_floats: _Floats | None = None
+    ) -> None:
         names = names if ROW_NAMES in names else with_row_names(names)
         self._names = tuple(names)
         if ROW_NAMES in names:
             self._names = tuple(name for name in names if name != ROW_NAMES)
-        self._positions = {name: index for index, name in enumerate(names)}
+        self._positions = dict(zip(names, range(len(names)), strict=True))
         self._repeated: set[str] = set()
         if len(self._positions) < len(names):
             self._repeated = {name for name, count in Counter(names).items() if count > 1}
-        self._fetch = fetch
+        self._fetch, self._fetch_floats = fetch, fetch_floats
+        self._in_order = names
         self._columns: dict[str, Column] = {}
 
     @property
@@ -62,9 +71,22 @@ class MemorySource(Source):
     def kind(self, name: str) -> Kind:
         return kind_of(self._column(name).dtype)
 
+    def kinds(self, names: Sequence[str]) -> tuple[Kind, ...]:
+        is_many = len(names) > max(_MANY_COLUMNS, len(self._names) // 2)
+        if not (is_many and self._fetch_floats) or self._repeated:
+            return super().kinds(names)
+        positions, matrix = self._fetch_floats()
+        floats = dict(zip(map(self._in_order.__getitem__, positions), matrix.T, strict=True))
+        floats.pop(ROW_NAMES, None)
+        self._columns.update(floats)
+        return tuple(["number" if name in floats else self.kind(name) for name in names])
+
     def whole(self, names: Sequence[str]) -> Batch:
         """All rows of some columns."""
-        columns = {name: self._column(name) for name in names or self._names[:1]}
+        names = names or self._names[:1]
+        for name in filterfalse(self._columns.__contains__, names):
+            self._column(name)
+        columns = dict(zip(names, map(self._columns.__getitem__, names), strict=True))
         sizes = set(map(len, columns.values()))
         if len(sizes) > 1:
             lengths = listing(f"{name!r} has {len(values):,}" for name, values in columns.items())
@@ -92,7 +114,19 @@ class MemorySource(Source):
 def from_polars(frame: pl.DataFrame) -> MemorySource:
     """A Polars frame, as it is now."""
     frame = frame.clone()
-    return MemorySource(frame.columns, frame.to_series)
+
+    def floats() -> tuple[Sequence[int], Any]:
+        positions = [at for at, dtype in enumerate(frame.dtypes) if type(dtype) is pl.Float64]
+        part = (
+            frame
+            if len(positions) == frame.width
+            else frame.select(pl.selectors.by_dtype(pl.Float64))
+        )
+        return positions, part.to_numpy()
+
+    return MemorySource(
+        frame.columns, frame.to_series, floats if frame.height <= _SHORT_ROWS else None
+    )
 
 
 def from_pandas(frame: Any) -> MemorySource:
@@ -109,7 +143,11 @@ def from_pandas(frame: Any) -> MemorySource:
             return frame[labels[position]]
         return index.to_numpy() if index.dtype.kind in "iu" else [*map(str, index.to_flat_index())]
 
-    return MemorySource(names, fetch)
+    def floats() -> tuple[Sequence[int], Any]:
+        positions = (frame.dtypes.to_numpy() == np.dtype(np.float64)).nonzero()[0]
+        return positions.tolist(), np.asfortranarray(frame.iloc[:, positions].to_numpy())
+
+    return MemorySource(names, fetch, floats if len(frame) <= _SHORT_ROWS else None)
 
 
 def from_arrow(table: Any) -> MemorySource:
@@ -125,7 +163,7 @@ def from_mapping(columns: Mapping[Any, Any]) -> MemorySource:
         return isinstance(value, str | bytes) or not isinstance(value, Iterable)
 
     def fetch(index: int) -> Any:
-        if not is_single(values[index]):
+        if type(values[index]) is np.ndarray or not is_single(values[index]):
             return values[index]
         return [values[index]] * next((len(other) for other in values if not is_single(other)), 1)
 
@@ -133,6 +171,8 @@ def from_mapping(columns: Mapping[Any, Any]) -> MemorySource:
 
 
 def _convert(name: str, values: Any) -> Column:
+    if type(values) is np.ndarray and values.ndim == 1 and values.dtype.kind in "fiu":
+        return values
     library = type(values).__module__.partition(".")[0]
     try:
         if isinstance(values, pl.Series):

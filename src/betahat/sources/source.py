@@ -61,6 +61,10 @@ class Source(ABC):
     def kind(self, name: str) -> Kind:
         """What a column holds."""
 
+    def kinds(self, names: Sequence[str]) -> tuple[Kind, ...]:
+        """What each of some columns holds."""
+        return tuple(map(self.kind, names))
+
     @abstractmethod
     def head(self, names: Sequence[str]) -> Batch:
         """The first `HEAD_ROWS` rows of some columns."""
