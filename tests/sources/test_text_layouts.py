@@ -7,7 +7,7 @@ import zipfile
 from contextlib import suppress
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 import betahat as bh
@@ -238,6 +238,7 @@ def test_what_the_csv_module_writes_is_read_back(save, rows):
 
 @FIXTURES
 @given(st.lists(st.sampled_from([*b'12.,;"\n\n\r \t\0-/aNA#\xe9{', 0xFF])).map(bytes))
+@example(content=b" ")
 def test_any_bytes_give_a_table_or_an_error_of_ours(save, content):
     with suppress(bh.DataError):
         assert read(save(content)).to_polars().height <= len(content.splitlines())

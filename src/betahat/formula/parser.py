@@ -2,6 +2,7 @@
 
 import math
 import re
+import sys
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import Any
@@ -146,7 +147,9 @@ class _Builder(Transformer[Token, Any]):
 
 @cache
 def _parser() -> Lark:
-    return Lark(_GRAMMAR, parser="lalr", lexer="basic", transformer=_Builder())
+    # Building the tables is a twentieth of a command's time, so they are kept beside the bytecode.
+    kept = __spec__.cached and not sys.dont_write_bytecode and f"{__spec__.cached}.lark"
+    return Lark(_GRAMMAR, parser="lalr", lexer="basic", transformer=_Builder(), cache=kept or False)
 
 
 def _explain(text: str, token: Token) -> FormulaError:

@@ -3,15 +3,19 @@
 import codecs
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from importlib import import_module
 from typing import IO, Any
+
+import numpy as np
+from zlib_ng import zlib_ng
 
 from betahat.errors import DataError
 from betahat.sources.files.finding import Found
 from betahat.sources.files.options import setting
-from betahat.sources.files.table import SMALL_BYTES, reading
+from betahat.sources.files.table import SMALL_BYTES, Span, reading
 
 BLOCK_BYTES = 1 << 22
 SPAN_BLOCKS = 32
@@ -21,7 +25,12 @@ _SERIAL_BYTES = 1 << 19
 _FOOTER_BYTES = 1 << 15
 _LONGEST_QUOTED_BYTES = 1 << 20
 _EXPANSION = 8
-_COMPRESSIONS = {b"\x1f\x8b": "gzip", b"BZh.1AY": "bz2", b"\xfd7zXZ": "lzma", b"PK\3\4": "zipfile"}
+_COMPRESSIONS = {
+    b"\x1f\x8b": "zlib_ng.gzip_ng",
+    b"BZh.1AY": "bz2",
+    b"\xfd7zXZ": "lzma",
+    b"PK\3\4": "zipfile",
+}
 # A few accents in a table of numbers pass for Cyrillic or Chinese if those may compete.
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 
@@ -40,9 +49,10 @@ def open_bytes(file: Found, compression: str | None) -> Iterator[tuple[IO[bytes]
         if compression is None:
             yield raw, raw
             return
-        module = __import__(compression)
-        own = getattr(module, "LZMAError", None) or getattr(module, "BadZipFile", OSError)
-        stack.enter_context(reading(file.title, own, NotImplementedError))
+        module = import_module(compression)
+        own: list[Any] = [getattr(module, name, OSError) for name in ("LZMAError", "BadZipFile")]
+        own.append(zlib_ng.error)
+        stack.enter_context(reading(file.title, *own, NotImplementedError))
         if compression != "zipfile":
             yield stack.enter_context(module.open(raw)), raw
             return
@@ -81,6 +91,18 @@ class Block:
     share: float
 
 
+def parsers(serial: bool, span: Span) -> int:
+    """Polars spreads a block over the processors; further blocks fill the gaps between."""
+    return 1 if serial or span else 3
+
+
+def numbered(lines: Sequence[int], first: int) -> Sequence[int]:
+    """Lines counted from 0 within a block, as lines of the file."""
+    if isinstance(lines, range):
+        return range(first, first + len(lines))
+    return [first + above for above in lines]
+
+
 def _finish_record(stream: IO[bytes], data: bytes, quote: bytes) -> bytes:
     """Read on to a line end that is not inside quotes."""
     pieces = [data, b"" if data.endswith(b"\n") else stream.readline()]
@@ -91,6 +113,12 @@ def _finish_record(stream: IO[bytes], data: bytes, quote: bytes) -> bytes:
             pieces.append(line)
             inside, extra = (inside + line.count(quote)) % 2, extra + len(line)
     return b"".join(pieces)
+
+
+def _from_first_telling_line(data: bytes) -> bytes:
+    """Without the opening lines of plain ASCII, which say nothing of the encoding."""
+    telling = np.frombuffer(data, np.int8) <= 0
+    return data[data.rfind(b"\n", 0, int(telling.argmax())) + 1 :] if telling.any() else b""
 
 
 class TextFile:
@@ -112,7 +140,8 @@ class TextFile:
     def _detect(self, start: bytes) -> str:
         import chardet
 
-        found = chardet.detect(start, max_bytes=len(start) + 1, include_encodings=_ENCODINGS)
+        sample = _from_first_telling_line(start)
+        found = chardet.detect(sample, max_bytes=len(sample) + 1, include_encodings=_ENCODINGS)
         return found["encoding"] or "utf-8"
 
     def _wrong_encoding(self) -> DataError:

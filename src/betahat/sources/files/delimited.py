@@ -10,7 +10,7 @@ import polars as pl
 
 from betahat.errors import DataError
 from betahat.sources.files import layout
-from betahat.sources.files.blocks import Block, TextFile
+from betahat.sources.files.blocks import Block, TextFile, numbered, parsers
 from betahat.sources.files.options import ReadOptions, setting
 from betahat.sources.files.records import (
     Dialect,
@@ -170,18 +170,15 @@ class DelimitedTable(Table):
     ) -> Iterator[Chunk]:
         start, stop, line = span or (self._offset, None, self._line)
         blocks = self._text.blocks(start, stop, self._dialect.quote.encode(), serial)
-        # Polars spreads a block over the processors; a second block fills the gaps between.
-        threads = 1 if serial or span else 2
         split = run_ahead(
-            lambda each: (self._split(each, names, plain), each.share), blocks, threads
+            lambda each: (self._split(each, names, plain), each.share),
+            blocks,
+            parsers(serial, span),
         )
         try:
             for ((columns, lines), length), share in split:
-                places: Sequence[int] = range(line, line + len(lines))
-                if not isinstance(lines, range):
-                    places = [line + above for above in lines]
                 named = {name: columns[self._positions[name]] for name in names}
-                yield Chunk(named, len(lines), places, share)
+                yield Chunk(named, len(lines), numbered(lines, line), share)
                 line += length
         except RecordError as error:
             raise self._malformed(error, line) from None

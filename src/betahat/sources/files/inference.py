@@ -1,5 +1,6 @@
 """Decide from a column's text whether it holds numbers, dates, truth values or categories."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -25,6 +26,8 @@ from betahat.sources.files.spelling import (
 
 _MARK_NAMES = {".": "point", ",": "comma"}
 _GLANCE_ROWS = 200
+# A mark that cannot be one for thousands.
+_PLAINLY_DECIMAL = re.compile(r"-?\d+[.,](?:\d{1,2}|\d{4,})")
 _LEAST_SHARE_OF_DATES = 0.8
 
 
@@ -110,6 +113,23 @@ def _whole_numbers(name: str, text: pl.Series, where: Setting) -> Spelling | Non
     return replace(_unmarked(where), is_integer=is_long, code_width=width)
 
 
+def _likewise(name: str, text: str, value: object) -> str:
+    return f"Read {text!r} in {name!r} as {value}, and the rest likewise."
+
+
+def _plain_decimals(name: str, text: pl.Series, is_bare: bool) -> Numbers | None:
+    """The usual column, which is quick to recognise: bare numbers that soon show their mark."""
+    example = next(filter(_PLAINLY_DECIMAL.fullmatch, text.head(9).to_list()), None)
+    if example is None or "." in example:
+        return Numbers() if example and is_bare else None
+    values = numerals.pointed(text, ",").cast(pl.Float64, strict=False)
+    if values.has_nulls() or values.is_nan().any():
+        return None
+    return Numbers(
+        decimal=",", note=_likewise(name, example, f"{float(example.replace(',', '.')):.15g}")
+    )
+
+
 def _numbers(name: str, text: pl.Series, where: Setting) -> Spelling | None:
     if not text.head(1).str.contains(r"\d|(?i)inf").all():
         return None
@@ -141,7 +161,7 @@ def _numbers(name: str, text: pl.Series, where: Setting) -> Spelling | None:
     note = None
     if len(odd) or (len(doubtful) and not where.options.decimal and "," in where.marks()):
         row = odd[0] if len(odd) else (point != comma).arg_true()[0]
-        note = f"Read {distinct[row]!r} in {name!r} as {values[row]:.15g}, and the rest likewise."
+        note = _likewise(name, distinct[row], f"{values[row]:.15g}")
     is_marked = is_settled or len(doubtful) or where.is_complete
     found = Numbers(decimal=decimal) if is_marked else _unmarked(where)
     return replace(found, is_plain=is_plain, ornament=ornament, note=note)
@@ -174,9 +194,7 @@ def _dates(name: str, text: pl.Series, where: Setting) -> Spelling | None:
     note = None
     if most and not is_iso and (not given or dates.has_short_years(distinct)):
         row = readings[order].is_not_null().arg_true()[0]
-        note = (
-            f"Read {distinct[row]!r} in {name!r} as {readings[order][row]}, and the rest likewise."
-        )
+        note = _likewise(name, distinct[row], readings[order][row])
     return Dates(order=order, clock=clock, note=note)
 
 
@@ -188,6 +206,8 @@ def infer(name: str, raw: pl.Series, where: Setting) -> Spelling | None:
     text = raw.drop_nulls()
     numbers = text.cast(pl.Float64, strict=False)
     is_bare = not numbers.has_nulls() and not missing and not numbers.is_nan().any()
+    if not missing and (plain := _plain_decimals(name, text, is_bare)):
+        return plain
     markers: list[str] = []
     if not is_bare:
         text = without(tidy(text), missing).drop_nulls()

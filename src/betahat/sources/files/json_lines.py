@@ -4,12 +4,14 @@ from codecs import BOM_UTF8
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
+import numpy as np
 import polars as pl
 
 from betahat.errors import DataError
-from betahat.sources.files.blocks import TextFile
+from betahat.sources.files.blocks import Block, TextFile, numbered, parsers
 from betahat.sources.files.options import ReadOptions
 from betahat.sources.files.table import Chunk, Plain, Span, Table, pick, reading
+from betahat.sources.threads import run_ahead
 
 
 class JsonLinesTable(Table):
@@ -48,20 +50,28 @@ class JsonLinesTable(Table):
         self, names: Sequence[str], plain: Plain, span: Span = None, serial: bool = False
     ) -> Iterator[Chunk]:
         start, stop, line = span or (self._offset, None, 1)
-        for block in self._text.blocks(start, stop, b"", serial):
-            count = block.data.count(b"\n") + (not block.data.endswith(b"\n"))
-            if block.data.strip():
-                frame = self._parse(block.data, names or list(self.dtypes)[:1], plain)
-                places: Sequence[int] = range(line, line + count)
-                if frame.height != count:
-                    lines = enumerate(block.data.split(b"\n"), line)
-                    places = [number for number, text in lines if text.strip()]
-                if frame.height != len(places):
-                    raise DataError(
-                        f"{self.file.title} does not have one complete object on each line. "
-                        "Save it as JSON Lines."
-                    )
-                yield Chunk(pick(frame, names), frame.height, places, block.share)
+
+        def parse(block: Block) -> tuple[pl.DataFrame, Sequence[int], int, float]:
+            data = block.data
+            count = np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n"))
+            count += not data.endswith(b"\n")
+            frame = pl.DataFrame()
+            if data and not data.isspace():
+                frame = self._parse(data, names or list(self.dtypes)[:1], plain).rechunk()
+            lines: Sequence[int] = range(count)
+            if frame.height != count:
+                lines = [at for at, text in enumerate(data.split(b"\n")) if text.strip()]
+            if frame.height != len(lines):
+                raise DataError(
+                    f"{self.file.title} does not have one complete object on each line. "
+                    "Save it as JSON Lines."
+                )
+            return frame, lines, int(count), block.share
+
+        blocks = self._text.blocks(start, stop, b"", serial)
+        for frame, lines, count, share in run_ahead(parse, blocks, parsers(serial, span)):
+            if frame.height:
+                yield Chunk(pick(frame, names), frame.height, numbered(lines, line), share)
             line += count
 
     def spans(self) -> Iterator[tuple[Span, int | None]]:

@@ -50,7 +50,7 @@ def usual_width(rows: Sequence[Row]) -> int:
 def is_one_column(rows: Sequence[Row]) -> bool:
     """Whether rows that were cut at blanks are better taken whole, as a name or as phrases."""
     has_numbers = any(_is_number(cell) for row in rows for cell in row)
-    return usual_width(rows) == 1 or (len(rows[0]) == 1 and not has_numbers)
+    return usual_width(rows) == 1 or (not has_numbers and [len(row) for row in rows[:1]] == [1])
 
 
 def _header_index(rows: Sequence[Row], width: int) -> int:

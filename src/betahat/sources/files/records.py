@@ -13,6 +13,7 @@ import polars as pl
 from betahat.errors import counted
 
 _LINE_END = ord("\n")
+_SAFE_STARTS = b"-0123456789"
 _WORD = re.compile(rb'(?:"[^"]*"|\S)+')
 Rows = tuple[dict[int, pl.Series], Sequence[int]]
 """Columns by position, and the line that each row starts on."""
@@ -110,10 +111,11 @@ def split_regular(
     if not dtypes and lines is not None:
         return {}, lines
     # Polars would take a block that starts with "x^" for a compressed one, so it gets a header.
-    names = [f"c{at}" for at in range(width)]
+    names, has_header = [f"column_{at}" for at in range(width)], data[:1] not in _SAFE_STARTS
     try:
         frame = pl.read_csv(
-            dialect.separator.join(names).encode() + b"\n" + data,
+            dialect.separator.join(names).encode() + b"\n" + data if has_header else data,
+            has_header=has_header,
             separator=dialect.separator,
             quote_char=dialect.quote if quoted else None,
             schema={name: dtypes.get(at, pl.Float64()) for at, name in enumerate(names)},
@@ -129,7 +131,7 @@ def split_regular(
         lines = _even_lines(data, dialect, width) if padded else range(frame.height)
     if lines is None or len(lines) != frame.height:
         return None
-    return {at: frame.get_column(names[at]) for at in dtypes}, lines
+    return {at: frame.get_column(names[at]).rechunk() for at in dtypes}, lines
 
 
 def split_irregular(data: bytes, dialect: Dialect, width: int, positions: Sequence[int]) -> Rows:

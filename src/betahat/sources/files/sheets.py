@@ -1,6 +1,7 @@
 """Excel and OpenDocument workbooks."""
 
 from collections.abc import Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from datetime import date, time
 from typing import Any
 
@@ -16,6 +17,7 @@ from betahat.sources.files.table import LoadedTable, reading
 # A cell that holds only a time of day falls on the day before Excel's calendar starts.
 _FIRST_DAY = date(1900, 1, 1)
 _CLOCK, _MIDNIGHT = r" \d\d:\d\d", " 00:00:00"
+_Guess = Future[tuple[str | None, pl.DataFrame]]
 
 
 def _rows(grid: pl.DataFrame) -> list[list[str]]:
@@ -36,6 +38,20 @@ def _as_shown(moments: pl.Series) -> pl.Series:
     return moments.dt.date() if (moments.dt.time() == time()).all() else moments
 
 
+def _below_first_row(content: bytes, wanted: str | int | None) -> tuple[str | None, pl.DataFrame]:
+    """A sheet's name and typed cells, on the guess that it is a plain table.
+
+    Each reading parses the whole sheet, so this one runs beside the first.
+    """
+    try:
+        book = fastexcel.read_excel(content)
+        name = wanted if wanted in book.sheet_names else 0
+        sheet = book.load_sheet(name, header_row=None, skip_rows=1, schema_sample_rows=None)
+        return sheet.name, sheet.to_polars()
+    except fastexcel.FastExcelError:
+        return None, pl.DataFrame()
+
+
 class SheetTable(LoadedTable):
     """One sheet. It is read as text to find the table, and then with its cells' own types."""
 
@@ -49,7 +65,10 @@ class SheetTable(LoadedTable):
     def load(self) -> Mapping[str, pl.Series]:
         with reading(self.file.title, fastexcel.FastExcelError):
             # From bytes, so that the content decides the format and the file's name does not.
-            return self._read(fastexcel.read_excel(self.file.path.read_bytes()))
+            content = self.file.path.read_bytes()
+            with ThreadPoolExecutor(1) as pool:
+                guess = pool.submit(_below_first_row, content, self._options.sheet)
+                return self._read(fastexcel.read_excel(content), guess)
 
     def _choose(self, book: Any) -> tuple[str, pl.DataFrame]:
         def load(name: str) -> Any:
@@ -82,7 +101,7 @@ class SheetTable(LoadedTable):
             )
         return name, grid
 
-    def _read(self, book: Any) -> Mapping[str, pl.Series]:
+    def _read(self, book: Any, guess: _Guess) -> Mapping[str, pl.Series]:
         name, grid = self._choose(book)
         skipped = self._options.skip_rows or 0
         if not skipped and self._options.skip_rows is None and grid.height:
@@ -107,7 +126,7 @@ class SheetTable(LoadedTable):
         for note in (*found.notes, *notes):
             self.note(note)
         self.repeated, self.first_place = found.repeated, start + 1
-        cells = self._cells(book, name, grid, start)
+        cells = self._cells(book, name, grid, start, guess)
         columns = {column: cells[at] for column, at in found.positions.items()}
         self.dtypes = {
             column: None if values.dtype == pl.String else values.dtype
@@ -115,7 +134,9 @@ class SheetTable(LoadedTable):
         }
         return columns
 
-    def _cells(self, book: Any, name: str, grid: pl.DataFrame, start: int) -> list[pl.Series]:
+    def _cells(
+        self, book: Any, name: str, grid: pl.DataFrame, start: int, guess: _Guess
+    ) -> list[pl.Series]:
         """Each column in its cells' type, or as text where those differ."""
         columns = grid.get_columns()
         if not grid.height:
@@ -134,9 +155,13 @@ class SheetTable(LoadedTable):
             if not text.count()
             or (is_number[at].sum() < text.count() and not self._is_uniform(text))
         ]
-        typed = load(dict.fromkeys(as_text, "string") or None).get_columns()
+        guessed, typed = guess.result()
+        is_right = (guessed, start, typed.shape) == (name, 1, grid.shape) and all(
+            typed[each].dtype == pl.String for each in as_text
+        )
+        typed = typed if is_right else load(dict.fromkeys(as_text, "string") or None)
         floats = None
-        for at, values in enumerate(typed):
+        for at, values in enumerate(typed.get_columns()):
             if isinstance(values.dtype, pl.Datetime):
                 columns[at] = _as_shown(values)
             elif values.dtype != pl.String:

@@ -197,7 +197,7 @@ class Numbers(Spelling):
 
     def convert(self, name: str, raw: pl.Series) -> pl.Series:
         if raw.dtype.is_numeric():
-            return without(raw.cast(self.dtype), self.missing)
+            return without(raw if raw.dtype == self.dtype else raw.cast(self.dtype), self.missing)
         text = without(raw.cast(pl.String), self.missing)
         values = numerals.pointed(text, self.decimal).cast(self.dtype, strict=False)
         if values.null_count() > text.null_count():

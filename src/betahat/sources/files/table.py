@@ -93,7 +93,7 @@ class Table(ABC):
     def sample(self) -> Mapping[str, pl.Series]:
         """Enough of each text column to tell how it is spelt."""
         names = [name for name, dtype in self.dtypes.items() if dtype is None]
-        first = next(self.chunks(names, {}), None) if names else None
+        first = next(self.chunks(names, {}, serial=True), None) if names else None
         return {} if first is None else first.columns
 
     def note(self, text: str) -> None:
