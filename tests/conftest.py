@@ -69,7 +69,7 @@ def supply(request, tmp_path, small_batches, monkeypatch):
         small_batches(max(3, frame.height // 5))
         monkeypatch.setattr("betahat.sources.files.collection.SMALL_BYTES", -1)
         path = tmp_path / f"{next(numbers)}.parquet"
-        frame.write_parquet(path)
+        frame.write_parquet(path, row_group_size=frame.height // 4 + 1)
         return path
 
     def dask(frame):

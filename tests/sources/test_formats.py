@@ -7,6 +7,8 @@ from datetime import date, datetime, time
 
 import pandas as pd
 import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pyreadstat
 import pytest
 import xlsxwriter
@@ -149,6 +151,26 @@ def test_value_labels_make_factors_in_the_order_of_their_codes(kind, tmp_path):
     assert bh.ols("y ~ age", read(path, missing="99")).nobs == 7
 
 
+@pytest.mark.usefixtures("either_way")
+@pytest.mark.parametrize("rows", [1, 3, 100])
+def test_parquet_keeps_the_order_of_categories_and_the_unit_of_dates(tmp_path, rows):
+    levels, path = ["low", "unused", "medium", "high"], tmp_path / "data.parquet"
+    labels = [None, "high", "low", "medium", "low", "medium", "high"]
+    y, expected = [0.0, 8, 1, 4, 3, 6, 10], {"(Intercept)": 2, "g[medium]": 3, "g[high]": 7}
+    frames = (
+        pd.DataFrame({"y": y, "g": pd.Categorical(labels, levels)}).to_parquet,
+        pl.DataFrame({"y": y, "g": pl.Series(labels, dtype=pl.Enum(levels))}).write_parquet,
+    )
+    for write in frames:
+        write(path, row_group_size=rows)
+        fit = bh.ols("y ~ g", path)
+        assert list(fit.coef) == list(expected)
+        close(fit.coef, list(expected.values()))
+    days = pa.array([86_400_000 * day for day in D["x"].cast(pl.Int64)], pa.date64())
+    pq.write_table(pa.table({"y": D["y"].to_numpy(), "x": days}), path, row_group_size=rows)
+    close(bh.ols("y ~ x", path).coef, BASELINE, 1e-8)
+
+
 def test_a_missing_reader_is_named(tmp_path, monkeypatch):
     path = written("dta", tmp_path)
     monkeypatch.setitem(sys.modules, "pyreadstat", None)
@@ -156,10 +178,11 @@ def test_a_missing_reader_is_named(tmp_path, monkeypatch):
         read(path)
 
 
-def test_text_and_workbooks_need_neither_pandas_nor_pyarrow(tmp_path):
+def test_no_format_needs_pandas(tmp_path):
     paths = [str(written(kind, tmp_path)) for kind in ("csv", "xlsx", "parquet", "dta")]
     script = (
-        "import sys; sys.modules.update(pandas=None, pyarrow=None); import betahat as bh;"
+        "import sys; import betahat as bh; bh.ols('y ~ x', sys.argv[3]);"
+        "assert 'pandas' not in sys.modules; sys.modules.update(pandas=None);"
         "print([bh.ols('y ~ x', path).nobs for path in sys.argv[1:]])"
     )
     run = subprocess.run([sys.executable, "-c", script, *paths], capture_output=True, text=True)

@@ -254,11 +254,18 @@ def _from_pandas_column(name: str, column: Any) -> Column:
     return _from_objects(name, column.to_numpy(dtype=object, na_value=None).tolist())
 
 
+def readable_type(stored: Any) -> Any:
+    """An Arrow type as Polars needs it: it takes date64 for a time, and lacks decimal256."""
+    import pyarrow
+
+    if pyarrow.types.is_date64(stored):
+        return pyarrow.date32()
+    return pyarrow.float64() if pyarrow.types.is_decimal256(stored) else stored
+
+
 def _from_arrow_column(name: str, column: Any) -> Column:
-    # Polars reads the first as a time of day too, and cannot read the second.
-    for stored, readable in (("date64", "date32"), ("decimal256", "float64")):
-        if str(column.type).startswith(stored):
-            column = column.cast(readable, safe=False)
+    if (readable := readable_type(column.type)) != column.type:
+        column = column.cast(readable, safe=False)
     if getattr(column.type, "ordered", False):
         whole = column.combine_chunks() if hasattr(column, "chunks") else column
         codes = whole.indices.cast("int64").fill_null(-1).to_numpy()

@@ -1,12 +1,12 @@
-"""Parquet and Arrow files, which carry their own types and row counts."""
+"""Files that carry their own types and row counts, and the Arrow formats among them."""
 
+from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 
 import polars as pl
 
 from betahat.errors import DataError
 from betahat.sources.files.finding import Found
-from betahat.sources.files.options import ReadOptions
 from betahat.sources.files.table import (
     Chunk,
     LoadedTable,
@@ -31,59 +31,46 @@ def _positions(names: Sequence[str]) -> dict[str, int]:
     return {name: at for at, name in enumerate(names) if not name.startswith(_PANDAS_INDEX)}
 
 
+def _scan(file: Found) -> pl.LazyFrame:
+    return pl.scan_ipc(file.path, glob=False, hive_partitioning=False)
+
+
 class ColumnarTable(Table):
-    """A Parquet file, or an Arrow IPC (Feather) file."""
+    """A file that states its types and its number of rows."""
 
-    def __init__(self, file: Found, is_parquet: bool, options: ReadOptions) -> None:
+    errors: tuple[type[Exception], ...] = ()
+    """What the reader raises for a damaged file, besides the usual."""
+
+    def __init__(self, file: Found, schema: pl.Schema, rows: int) -> None:
         super().__init__(file)
-        options.refuse_others(file.title)
-        self._is_parquet = is_parquet
-        with reading(file.title):
-            scan = self._scan()
-            schema = scan.collect_schema()
-            self._rows: int = scan.select(pl.len()).collect().item()
-        self._positions = _positions(schema.names())
-        dtypes = schema.dtypes()
-        self.dtypes = {name: dtypes[at] for name, at in self._positions.items()}
+        names = schema.names()
+        self.rows, self.stored = rows, {name: names[at] for name, at in _positions(names).items()}
+        self.dtypes = {name: schema[stored] for name, stored in self.stored.items()}
 
-    def _scan(self, serial: bool = False) -> pl.LazyFrame:
-        if not self._is_parquet:
-            return pl.scan_ipc(self.file.path, glob=False, hive_partitioning=False)
-        return pl.scan_parquet(
-            self.file.path,
-            glob=False,
-            hive_partitioning=False,
-            parallel="none" if serial else "auto",
-        )
+    @abstractmethod
+    def frames(
+        self, names: Sequence[str], start: int, stop: int, size: int, serial: bool
+    ) -> Iterator[pl.DataFrame]:
+        """Some columns of a span, about `size` rows at a time."""
 
     @property
     def weight(self) -> int:
-        return max(8 * self._rows * len(self.dtypes), self.file.size)
+        return max(8 * self.rows * len(self.dtypes), self.file.size)
 
     def chunks(
         self, names: Sequence[str], plain: Plain, span: Span = None, serial: bool = False
     ) -> Iterator[Chunk]:
-        start, stop = span or (0, self._rows)
+        start, stop = span or (0, self.rows)
         if not names:
             yield Chunk({}, stop - start, range(start + 1, stop + 1), 1.0)
             return
-        # Polars maps an Arrow file into memory, where its pages stay until the query ends.
-        step = max(_MAPPED_CELLS // len(self.dtypes), 1)
-        if not self._is_parquet and stop - start > step:
-            for offset in range(start, stop, step):
-                yield from self.chunks(names, plain, (offset, min(offset + step, stop)))
-            return
-        size = min(max(CHUNK_CELLS // len(names), 1), _MOST_CHUNK_ROWS)
-        with reading(self.file.title):
-            # By position, because Polars reads some names as patterns.
-            query = self._scan(serial).select(pl.nth([self._positions[name] for name in names]))
-            query = query.slice(start, stop - start) if span else query
-            few = stop - start <= size
-            for frame in [query.collect()] if few else query.collect_batches(chunk_size=size):
+        size = min(max(CHUNK_CELLS // len(names), 1), _MOST_CHUNK_ROWS, stop - start)
+        with reading(self.file.title, *self.errors):
+            for frame in self.frames(names, start, stop, size, serial) if size else ():
                 places = range(start + 1, start + frame.height + 1)
                 start += frame.height
                 columns = dict(zip(names, frame.get_columns(), strict=True))
-                yield Chunk(columns, frame.height, places, start / max(self._rows, 1))
+                yield Chunk(columns, frame.height, places, start / self.rows)
         if start != stop:
             self.file.require_unchanged()
             raise DataError(
@@ -91,11 +78,32 @@ class ColumnarTable(Table):
             )
 
     def opening(self, rows: int) -> Span:
-        return 0, min(rows, self._rows)
+        return 0, min(rows, self.rows)
+
+
+class ArrowTable(ColumnarTable):
+    """An Arrow IPC (Feather) file."""
+
+    def __init__(self, file: Found) -> None:
+        with reading(file.title):
+            scan = _scan(file)
+            super().__init__(file, scan.collect_schema(), scan.select(pl.len()).collect().item())
+
+    def frames(
+        self, names: Sequence[str], start: int, stop: int, size: int, serial: bool
+    ) -> Iterator[pl.DataFrame]:
+        # Polars maps the file into memory, where its pages stay until the query ends.
+        step = max(_MAPPED_CELLS // len(self.dtypes), 1)
+        for offset in range(start, stop, step):
+            scan, rows = _scan(self.file), min(step, stop - offset)
+            # By position, because Polars reads some names as patterns.
+            positions = _positions(scan.collect_schema().names())
+            query = scan.select(pl.nth([positions[name] for name in names])).slice(offset, rows)
+            yield from [query.collect()] if rows <= size else query.collect_batches(chunk_size=size)
 
     def spans(self) -> Iterator[tuple[Span, int | None]]:
-        for start in range(0, max(self._rows, 1), SPAN_ROWS):
-            stop = min(start + SPAN_ROWS, self._rows)
+        for start in range(0, max(self.rows, 1), SPAN_ROWS):
+            stop = min(start + SPAN_ROWS, self.rows)
             yield (start, stop), stop - start
 
 

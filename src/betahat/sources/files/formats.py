@@ -100,12 +100,14 @@ def open_table(file: Found, options: ReadOptions) -> Table:
 
         return SheetTable(file, options)
     if kind in ("parquet", "arrow", "arrow stream"):
-        from betahat.sources.files.columnar import ArrowStreamTable, ColumnarTable
+        from betahat.sources.files.columnar import ArrowStreamTable, ArrowTable
 
-        if kind != "arrow stream":
-            return ColumnarTable(file, kind == "parquet", options)
         options.refuse_others(file.title)
-        return ArrowStreamTable(file)
+        if kind != "parquet":
+            return ArrowTable(file) if kind == "arrow" else ArrowStreamTable(file)
+        from betahat.sources.files.parquet import ParquetTable
+
+        return ParquetTable(file)
     from betahat.sources.files.labelled import LabelledTable
 
     return LabelledTable(file, kind, options)
