@@ -1,4 +1,5 @@
 import os
+import pickle
 import socket
 import sys
 
@@ -34,6 +35,24 @@ def test_a_dask_frame_has_global_row_numbers_and_merges_in_order(scheduler):
 def test_a_dask_frame_fits_as_numpy_does(dtype, scheduler):
     frame = dd.from_pandas(TABLE.to_pandas(), npartitions=4).astype({"g": dtype})
     close(bh.ols("y ~ x + g", frame, scheduler=scheduler).coef, EXPECTED)
+
+
+def test_a_fit_brings_no_rows_to_the_client(client, monkeypatch):
+    from betahat.sources import cluster
+
+    received, compute = [], cluster._compute
+
+    def watched(*arguments):
+        received.append(compute(*arguments))
+        return received[-1]
+
+    monkeypatch.setattr(cluster, "_compute", watched)
+    x = np.random.default_rng(0).normal(size=101)
+    data = pd.DataFrame({"x": x, "y": x**3, "g": np.where(np.arange(101) % 3, "a", "b")})
+    bh.ols("y ~ x + g", dd.from_pandas(data, 3), vcov="HC3", scheduler=client)
+    sent = pickle.dumps(received)
+    # The least, the median and the greatest are summaries that the fit keeps.
+    assert sum(any(value.tobytes()[::way] in sent for way in (1, -1)) for value in x) == 3
 
 
 def test_a_dask_frame_keeps_declared_levels_and_missing_values():

@@ -21,6 +21,8 @@ from betahat.design.specification import (
 from betahat.design.text_levels import not_numeric, vet_levels, vet_numbers
 from betahat.errors import DataError, FormulaError, OptionError, listing
 from betahat.formula.syntax import Name, column
+from betahat.linalg.arrays import Floats
+from betahat.sources.batch import Batch
 from betahat.sources.memory import MemorySource
 from betahat.sources.source import HEAD_ROWS, Source
 
@@ -70,10 +72,10 @@ class Roles:
 _NO_ROLES = Roles()
 
 
-def _with_centres(design: Design, frame: Frame) -> Design:
+def _centres(design: Design, frame: Frame) -> Floats:
     """Shift each atom by its median in the first rows: near the mean, and exact for constants."""
     if not frame.size:
-        return design
+        return design.centres
     values = np.concatenate(design.atoms(frame), dtype=np.float64).reshape(-1, frame.size)
     values.sort(axis=1)
     sizes = np.maximum(-values[:, 0], values[:, -1])
@@ -87,7 +89,7 @@ def _with_centres(design: Design, frame: Frame) -> Design:
                 f"{name} has values near 1e{digits:.0f}, and sizes from 1e-{_MOST_DIGITS} to "
                 f"1e{_MOST_DIGITS} can be fitted. Change its units."
             )
-    return replace(design, centres=values[:, frame.size // 2].copy())
+    return values[:, frame.size // 2].copy()
 
 
 class _RowLabelsError(DataError):
@@ -180,17 +182,22 @@ def learn_sample(
         np.zeros(len(layout.atoms) + 1),
         _event(learnt.factors[outcomes[0]], event) if outcomes else None,
     )
+    in_memory = isinstance(source, MemorySource)
+
+    def centre(batch: Batch) -> tuple[Floats, Frame | None]:
+        head = read_frame(batch, needs)
+        return _centres(design, head), head if in_memory and batch.size < HEAD_ROWS else None
+
     with naming_rows(source):
-        head = read_frame(source.head(needs.names), needs)
-        design = _with_centres(design, head)
+        centres, whole = source.glimpse(needs.names, centre)
     return Sample(
         source,
-        design,
+        replace(design, centres=centres),
         needs,
         {variable.name: learnt.factors[variable] for variable in grouped},
         warnings=tuple(warnings),
         tally=learnt.tally,
-        whole=head if isinstance(source, MemorySource) and head.batch.size < HEAD_ROWS else None,
+        whole=whole,
     )
 
 

@@ -143,6 +143,11 @@ class Sample:
             block.dense[-1] += self.respond(frame)
         return Rows(block, precision, times(precision, frame.counts), frame)
 
+    def glimpse(self, kernel: Callable[[Rows], T]) -> T:
+        """`kernel` of the first few rows, before any change of basis."""
+        sample = self._detached()
+        return self.source.glimpse(self.needs.names, lambda batch: kernel(sample.rows_of(batch)))
+
     def _tallied(self, kernel: Callable[[Rows], T], data: Batch | Frame) -> tuple[T, Tally]:
         # Overflow shows in the sums, where the column can be named.
         with np.errstate(over="ignore", invalid="ignore"):

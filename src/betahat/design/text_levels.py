@@ -114,6 +114,17 @@ def _refuse_units(name: str, levels: Sequence[str]) -> None:
         )
 
 
+def _levels_like_numbers(batch: Batch) -> pl.Series | None:
+    """The distinct values of a lone column, unless it plainly holds words."""
+    (text,) = map(as_series, batch.columns.values())
+    if text.dtype != pl.String:
+        return None
+    opening = text.head(8).to_list()
+    if any(opening) and not any(value and _STARTS_AS_NUMBER.match(value) for value in opening):
+        return None
+    return text.drop_nulls().unique(maintain_order=True)
+
+
 def vet_numbers(source: Source, variable: Expr) -> None:
     """Refuse a bare text term that starts as many different numbers, and has a stray anywhere.
 
@@ -122,13 +133,9 @@ def vet_numbers(source: Source, variable: Expr) -> None:
     term = unwrap(variable)
     if not isinstance(term, Name) or source.kind(term.name) != "text":
         return
-    text = as_series(source.head([term.name]).columns[term.name])
-    if text.dtype != pl.String:
+    distinct = source.glimpse([term.name], _levels_like_numbers)
+    if distinct is None:
         return
-    opening = text.head(8).to_list()
-    if any(opening) and not any(value and _STARTS_AS_NUMBER.match(value) for value in opening):
-        return
-    distinct = text.drop_nulls().unique(maintain_order=True)
     seen = _best(_count(distinct))
     if seen.numbers > 2 * seen.strays and not _is_classes(distinct.to_list()):
         _refuse_strays(source, term.name, seen.numbers > _FEW_LEVELS)

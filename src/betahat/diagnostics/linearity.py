@@ -45,10 +45,13 @@ def reset(result: Result, sample: Sample) -> Checking:
     """The test, with the one further power of a predictor that would help most."""
     equation, design = result.equation, result.design
     candidates, width = _next_powers(design), regressor_count(equation)
-    head = sample.rows_of(sample.source.head(sample.needs.names)).frame
-    typical = equation.x(head).times(equation.coef) if head.size else np.ones(1)
-    centre = float(typical.mean()) * design.intercept
-    unit = float(np.abs(typical - centre).max()) or 1.0
+
+    def scale(head: Rows) -> tuple[float, float]:
+        typical = equation.x(head.frame).times(equation.coef) if head.frame.size else np.ones(1)
+        centre = float(typical.mean()) * design.intercept
+        return centre, float(np.abs(typical - centre).max()) or 1.0
+
+    centre, unit = sample.glimpse(scale)
 
     def work(rows: Rows) -> Floats:
         residuals, slopes = equation.residuals(rows)

@@ -23,9 +23,12 @@ def outcomes_by_score(result: Result, sample: Sample) -> tuple[Floats, Floats]:
     equation = result.equation
     step = 2.0**-40
     if sample.counted.used > _EXACT_UP_TO:
-        head = sample.rows_of(sample.source.head(sample.needs.names))
-        linear = equation.link(equation.x(head.frame), head.frame)
-        step = min(max(float(linear.std()) if len(linear) else 0.0, 1e-2), 1.0) * 2.0**-12
+
+        def spread(head: Rows) -> float:
+            linear = equation.link(equation.x(head.frame), head.frame)
+            return float(linear.std()) if len(linear) else 0.0
+
+        step = min(max(sample.glimpse(spread), 1e-2), 1.0) * 2.0**-12
 
     def work(rows: Rows) -> GroupSums:
         scaled = np.clip(equation.linear(rows) / step, -(2.0**61), 2.0**61)

@@ -63,6 +63,10 @@ def _batches(
     yield Batch(columns, start, size)
 
 
+def _dtype_of(name: str, rows: Any) -> pl.DataType:
+    return as_series(from_pandas(rows).whole([name]).columns[name]).dtype
+
+
 def _stretch(place: tuple[Mapping[str, pl.DataType], int, int], partition: Any) -> Any:
     return partial(_batches, partition, *place)
 
@@ -87,14 +91,18 @@ class DaskSource(ClusterSource):
             labels = [self._labels[name] for name in names or self.names[:1]]
             return list(self._frame[labels].to_delayed())
 
-    def _opening_rows(self, names: Sequence[str]) -> Any:
-        """The start of the first partition that has rows."""
+    def _on_opening_rows(self, names: Sequence[str], work: Callable[[Any], T]) -> T:
+        """`work` of the start of the first partition that has rows."""
+
+        def on_start(part: Any) -> tuple[bool, T]:
+            return len(part) > 0, work(part.head(HEAD_ROWS))
+
         for partition in self._partitions(names):
             with _computing():
-                rows = reduce_tree(self.client, lambda part: part.head(HEAD_ROWS), [partition], add)
-            if len(rows):
+                found: tuple[bool, T] = reduce_tree(self.client, on_start, [partition], add)
+            if found[0]:
                 break
-        return rows
+        return found[1]
 
     def _dtype(self, name: str) -> pl.DataType:
         if name not in self._dtypes:
@@ -106,19 +114,24 @@ class DaskSource(ClusterSource):
                 unknown = UNKNOWN_CATEGORIES in storage.categories
                 if unknown or not len(storage.categories):
                     return self._dtypes.setdefault(name, pl.String())
-            example = self._frame._meta_nonempty[[self._labels[name]]]
             if storage == np.dtype(object):
-                example = self._opening_rows([name])
-            dtype = as_series(from_pandas(example).whole([name]).columns[name]).dtype
+                dtype = self._on_opening_rows([name], partial(_dtype_of, name))
+            else:
+                dtype = _dtype_of(name, self._frame._meta_nonempty[[self._labels[name]]])
             self._dtypes[name] = pl.Float64() if dtype == pl.Null else dtype
         return self._dtypes[name]
 
     def kind(self, name: str) -> Kind:
         return kind_of(self._dtype(name))
 
+    def glimpse(self, names: Sequence[str], work: Callable[[Batch], T]) -> T:
+        dtypes = {name: self._dtype(name) for name in names}
+        return self._on_opening_rows(
+            names, lambda rows: work(*_batches(rows, dtypes, 0, len(rows)))
+        )
+
     def head(self, names: Sequence[str]) -> Batch:
-        rows = self._opening_rows(names)
-        return next(_batches(rows, {name: self._dtype(name) for name in names}, 0, len(rows)))
+        return self.glimpse(names, Batch.itself)
 
     def stretches(self, names: Sequence[str]) -> Sequence[Stretch]:
         partitions = self._partitions(names)

@@ -47,6 +47,11 @@ def fold(batch: Batch, work: Callable[[Batch], T], merge: Callable[[T, T], T], r
     return reduce(merge, map(work, batch.split(rows)))
 
 
+def _is_distinct(batch: Batch) -> bool:
+    (labels,) = map(as_series, batch.columns.values())
+    return labels.drop_nulls().n_unique() == len(labels) > 0
+
+
 class Source(ABC):
     """A table that can be read in batches, as often as needed."""
 
@@ -69,6 +74,10 @@ class Source(ABC):
     def head(self, names: Sequence[str]) -> Batch:
         """The first `HEAD_ROWS` rows of some columns."""
 
+    def glimpse(self, names: Sequence[str], work: Callable[[Batch], T]) -> T:
+        """`work` of the head, computed where the rows are."""
+        return work(self.head(names))
+
     @abstractmethod
     def parts(self, names: Sequence[str], rows: int) -> Iterable[Part]:
         """All rows in order, as at least one part. They will be used `rows` at a time."""
@@ -89,10 +98,9 @@ class Source(ABC):
         try:
             if not self.names or self.kind(first := self.names[0]) != "text":
                 return None
-            labels = as_series(self.head([first]).columns[first])
+            return first if self.glimpse([first], _is_distinct) else None
         except DataError:
             return None
-        return first if labels.drop_nulls().n_unique() == len(labels) > 0 else None
 
     def locate(self, row: int) -> str:
         """Name a row, counted from 0, as its user would look for it."""
