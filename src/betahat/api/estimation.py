@@ -48,6 +48,8 @@ def _refittable(fit: Callable[[Needs | None], Result]) -> Result:
     result = fit(None)
     # Set once here, before the result is shared; a copy would cost a tenth of a small fit.
     object.__setattr__(result, "refit", fit)
+    if result.sample is not None and result.sample.held:
+        object.__setattr__(result, "sample", result.sample.but(held=None))
     return result
 
 

@@ -1,12 +1,15 @@
 """Thin scikit-learn estimators. Each keeps the whole betahat fit as `fit_`."""
 
+import inspect
+import math
 import warnings
-from typing import Any, Self
+from functools import cache
+from typing import Any, Self, cast
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.model_selection import check_cv
-from sklearn.utils.multiclass import check_classification_targets, type_of_target
+from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from betahat.api import models
@@ -35,6 +38,21 @@ def _dense(x: Any) -> Floats:
             "Fit the categories themselves with a formula, which keeps them as codes."
         )
     return np.asarray(x.toarray(order="F"))
+
+
+def _are_plain(x: Any, y: Any) -> bool:
+    """Whether these are finite NumPy arrays of the right types and shapes."""
+    if type(x) is not np.ndarray or type(y) is not np.ndarray or x.dtype != np.float64:
+        return False
+    if x.ndim != 2 or y.shape != x.shape[:1] or not x.size or y.dtype.kind not in "fi":
+        return False
+    with np.errstate(over="ignore", invalid="ignore"):
+        return math.isfinite(x.sum() + y.sum())
+
+
+@cache
+def _parameters(estimator: type) -> tuple[str, ...]:
+    return tuple(inspect.signature(estimator).parameters)
 
 
 def _weights(sample_weight: Any, rows: int) -> Floats | None:
@@ -71,12 +89,22 @@ class _Linear(BaseEstimator):  # type: ignore[misc]
         tags.input_tags.sparse = True
         return tags
 
+    def _validated(self, x: Any, y: Any, **options: Any) -> tuple[Any, Any]:
+        """scikit-learn's checks cost more than a small fit, so plain arrays are spared them."""
+        if not _are_plain(x, y):
+            return validate_data(self, x, y, **options, **_ACCEPTED)  # type: ignore[no-any-return]
+        if hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
+        self.n_features_in_ = x.shape[1]
+        return x, y
+
     def _columns(self, x: Floats) -> dict[str, Any]:
         names = getattr(self, "feature_names_in_", [f"x{at}" for at in range(x.shape[1])])
         return dict(zip(names, x.T, strict=True))
 
     def _fit_columns(self, x: Floats, y: Any, weights: Floats | None) -> None:
-        data, options = self._columns(x), self.get_params(deep=False)
+        data = self._columns(x)
+        options = {name: getattr(self, name) for name in _parameters(cast(type, type(self)))}
 
         def added(name: str, values: Any) -> str:
             while name in data:
@@ -96,7 +124,8 @@ class _Linear(BaseEstimator):  # type: ignore[misc]
             self.fit_ = self._estimate(formula, data, **options)
         except BetahatError as error:
             raise _RefusedError(f"{error} (n_samples={len(y)})") from error
-        coefficients = np.nan_to_num(list(self.fit_.coef.values()))
+        coefficients = np.array([*self.fit_.coef.values()])
+        coefficients[np.isnan(coefficients)] = 0
         self.intercept_ = float(coefficients[0]) if self.fit_intercept else 0.0
         self.coef_ = coefficients[int(self.fit_intercept) :]
 
@@ -113,7 +142,7 @@ class _Linear(BaseEstimator):  # type: ignore[misc]
 class _Regressor(RegressorMixin, _Linear):  # type: ignore[misc]
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:  # noqa: N803
         """Fit to the rows of X."""
-        x, y = validate_data(self, X, y, y_numeric=True, **_ACCEPTED)
+        x, y = self._validated(X, y, y_numeric=True)
         self._fit_columns(_dense(x), y, _weights(sample_weight, len(y)))
         return self
 
@@ -234,11 +263,12 @@ class PolynomialRegression(_Regressor):
 class _Classifier(ClassifierMixin, _Linear):  # type: ignore[misc]
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:  # noqa: N803
         """Fit to the rows of X. The second of `classes_` is the event."""
-        x, y = validate_data(self, X, y, **_ACCEPTED)
-        check_classification_targets(y)
-        if type_of_target(y, input_name="y", raise_unknown=True) != "binary":
-            raise _RefusedError("Only binary classification is supported: y has over two classes.")
+        x, y = self._validated(X, y)
+        if y.dtype.kind not in "biu":
+            check_classification_targets(y)
         self.classes_ = np.unique(y)
+        if len(self.classes_) > 2:
+            raise _RefusedError("Only binary classification is supported: y has over two classes.")
         weights = _weights(sample_weight, len(y))
         if len(self.classes_ if weights is None else np.unique(y[weights != 0])) == 1:
             raise _RefusedError("y has only one class, and two are needed.")

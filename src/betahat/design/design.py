@@ -1,7 +1,7 @@
 """A learnt design, which turns the rows of any batch into a numeric block."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import groupby
 from typing import Any
@@ -77,9 +77,15 @@ class Design:
         """How many columns a block writes out."""
         return _storage(self.shifting, self.layout)[0]
 
+    def centred_at(self, centres: Floats) -> "Design":
+        """The same columns, with these shifts."""
+        return Design(
+            self.specification, self.constants, self.factors, self.layout, centres, self.event
+        )
+
     def unshifted(self) -> "Design":
         """The design whose blocks hold the user's own columns."""
-        return replace(self, centres=np.zeros(len(self.centres)))
+        return self.centred_at(np.zeros(len(self.centres)))
 
     def noise(self, norms: Floats) -> Floats:
         """The rounding error that the data carries into columns with these norms."""

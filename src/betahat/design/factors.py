@@ -123,7 +123,7 @@ class Factor:
         column = factor_values(self.variable, frame, constants)
         if self.levels.dtype == pl.String:
             series = as_series(column)
-            if series.dtype == pl.String and len(series) > FEW_ROWS and self._hashed is not None:
+            if series.dtype == pl.String and self._hashed is not None:
                 known, seed, mask, table = self._hashed
                 hashes = series.hash(seed).to_numpy().view(np.int64)
                 found: Indices = table.take(hashes & mask).astype(np.intp)
@@ -164,7 +164,12 @@ class Factor:
 
 
 def _distinct(variable: Expr, most: int | None, values: Any) -> pl.Series:
-    distinct = (values.alias("") if isinstance(values, pl.Series) else pl.Series(values)).unique()
+    if isinstance(values, pl.Series):
+        distinct = values.alias("").unique()
+    else:
+        distinct = (
+            pl.Series(np.unique(values)) if len(values) <= FEW_ROWS else pl.Series(values).unique()
+        )
     if most is not None and len(distinct) > most:
         raise too_many_levels(variable, f"over {most:,} levels")
     return distinct

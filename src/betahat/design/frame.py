@@ -2,8 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from math import inf
@@ -37,14 +36,19 @@ class RowError(DataError):
         super().__init__(before, row, after)
 
 
-@contextmanager
-def naming_rows(source: Source) -> Iterator[None]:
+class naming_rows:  # noqa: N801
     """Complete any `RowError` with the source's name for the row."""
-    try:
-        yield
-    except RowError as error:
-        before, row, after = error.args
-        raise DataError(f"{before} in {source.locate(row)}{after}") from None
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        if isinstance(error, RowError):
+            before, row, after = error.args
+            raise DataError(f"{before} in {self._source.locate(row)}{after}") from None
 
 
 @dataclass(frozen=True)
@@ -155,8 +159,10 @@ class Frame:
         """Put per-row results, on the last axis, back among all the batch's rows, with NaN."""
         if self.keep is None:
             return values
-        result = np.full((*values.shape[:-1], self.batch.size), np.nan)
-        result[..., self.keep.to_numpy()] = values
+        result, kept = np.full((*values.shape[:-1], self.batch.size), np.nan), self.keep.to_numpy()
+        # NumPy masks one axis several times faster than the last of two.
+        for at in np.ndindex(values.shape[:-1]):
+            result[at][kept] = values[at]
         return result
 
     def refuse(self, bad: Mask, before: str, after: str) -> RowError:

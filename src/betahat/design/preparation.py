@@ -1,14 +1,15 @@
 """From a formula and a source to a sample that a model can reduce."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
 from betahat.design.design import Design
 from betahat.design.factors import Factor, Level, level_label, too_many_levels
-from betahat.design.frame import Frame, Needs, naming_rows, read_frame
+from betahat.design.frame import FEW_ROWS, Frame, Needs, naming_rows, read_frame
 from betahat.design.layout import lay_out
 from betahat.design.learning import Learnt, learn
 from betahat.design.sample import Sample
@@ -22,7 +23,6 @@ from betahat.design.text_levels import not_numeric, vet_levels, vet_numbers
 from betahat.errors import DataError, FormulaError, OptionError, listing
 from betahat.formula.syntax import Name, column
 from betahat.linalg.arrays import Floats
-from betahat.sources.batch import Batch
 from betahat.sources.memory import MemorySource
 from betahat.sources.source import HEAD_ROWS, Source
 
@@ -77,10 +77,10 @@ def _centres(design: Design, frame: Frame) -> Floats:
     if not frame.size:
         return design.centres
     values = np.concatenate(design.atoms(frame), dtype=np.float64).reshape(-1, frame.size)
+    values = values[:, :HEAD_ROWS]
     values.sort(axis=1)
-    sizes = np.maximum(-values[:, 0], values[:, -1])
-    logs = np.log10(sizes + (sizes == 0))
-    is_near_limit = np.abs(logs).max() * design.shifting.degree > _MOST_DIGITS
+    logs = [math.log10(size or 1.0) for size in np.maximum(-values[:, 0], values[:, -1]).tolist()]
+    is_near_limit = max(map(abs, logs)) * design.shifting.degree > _MOST_DIGITS
     for piece in design.shifting.pieces if is_near_limit else ():
         digits = sum(power * logs[atom] for atom, power in piece.monomial)
         if abs(digits) > _MOST_DIGITS:
@@ -89,7 +89,7 @@ def _centres(design: Design, frame: Frame) -> Floats:
                 f"{name} has values near 1e{digits:.0f}, and sizes from 1e-{_MOST_DIGITS} to "
                 f"1e{_MOST_DIGITS} can be fitted. Change its units."
             )
-    return values[:, frame.size // 2].copy()
+    return values[:, values.shape[1] // 2].copy()
 
 
 class _RowLabelsError(DataError):
@@ -182,17 +182,21 @@ def learn_sample(
         np.zeros(len(layout.atoms) + 1),
         _event(learnt.factors[outcomes[0]], event) if outcomes else None,
     )
-    in_memory = isinstance(source, MemorySource)
-
-    def centre(batch: Batch) -> tuple[Floats, Frame | None]:
-        head = read_frame(batch, needs)
-        return _centres(design, head), head if in_memory and batch.size < HEAD_ROWS else None
-
+    whole = None
     with naming_rows(source):
-        centres, whole = source.glimpse(needs.names, centre)
+        if (
+            isinstance(source, MemorySource)
+            and (batch := source.whole(needs.names)).size <= FEW_ROWS
+        ):
+            whole = read_frame(batch, needs)
+            centres = _centres(design, whole)
+        else:
+            centres = source.glimpse(
+                needs.names, lambda head: _centres(design, read_frame(head, needs))
+            )
     return Sample(
         source,
-        replace(design, centres=centres),
+        design.centred_at(centres),
         needs,
         {variable.name: learnt.factors[variable] for variable in grouped},
         warnings=tuple(warnings),

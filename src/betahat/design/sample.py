@@ -17,6 +17,7 @@ from betahat.linalg.arrays import Floats, Indices
 from betahat.linalg.basis import Basis
 from betahat.linalg.block import Block, times
 from betahat.sources.batch import Batch
+from betahat.sources.memory import MemorySource
 from betahat.sources.source import Source, add
 
 T = TypeVar("T")
@@ -26,6 +27,7 @@ BLOCK_ENTRIES = 600_000
 _MOST_ROWS = 1 << 16
 # A wide block outgrows the cache anyway, and has fixed costs for each column to spread.
 _WIDE_ROWS, _WIDE_ENTRIES, _FEWEST_ROWS = 8_192, 2_500_000, 1_024
+_NOT_OF_ROWS = {"signature", "basis", "notes", "held"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,11 +107,15 @@ class Sample:
     """Computes a response in place of the formula's, such as a function of residuals."""
     whole: Frame | None = None
     """All of the rows, if they are so few that they were read already. For the first pass only."""
+    held: Rows | None = None
+    """The only batch, while a fit lasts: its data cannot change between its passes."""
 
     def but(self, **changes: Any) -> "Sample":
         """A copy with some fields changed. A small fit makes several, and `replace` is slow."""
         other = object.__new__(Sample)
         vars(other).update(vars(self), **changes)
+        if self.held is not None and not changes.keys() <= _NOT_OF_ROWS:
+            vars(other)["held"] = None
         return other
 
     @property
@@ -172,7 +178,18 @@ class Sample:
 
     def measured(self) -> tuple[Floats, "Sample"]:
         """The Gram matrix of the columns and the response, and the sample that remembers it."""
-        gram, sample = self.survey(lambda rows: rows.xy.gram(rows.weights))
+        first: list[Rows] = []
+        may_hold = isinstance(self.source, MemorySource)
+
+        def work(rows: Rows) -> Floats:
+            if may_hold and not rows.frame.batch.start:
+                first.append(rows)
+            return rows.xy.gram(rows.weights)
+
+        gram, sample = self.survey(work)
+        if first and first[0].frame.batch.size == sample.counted.total:
+            first[0].xy.dense.flags.writeable = False
+            sample = sample.but(held=first[0])
         return gram, sample.sealed(gram)
 
     def sealed(self, gram: Floats) -> "Sample":
@@ -190,6 +207,11 @@ class Sample:
         """Without the source, so that work sent to other machines carries no data."""
         return self.but(source=None, whole=None)
 
+    def _in_basis(self, rows: Rows) -> Rows:
+        if self.basis is None:
+            return rows
+        return Rows(self.basis.apply(rows.xy), rows.precision, rows.weights, rows.frame)
+
     def _checked(self, kernel: Callable[[Rows], T], precise: bool) -> Callable[[Batch], Any]:
         sample = self._detached()
 
@@ -197,9 +219,7 @@ class Sample:
             rows = sample.rows_of(batch, precise)
             signature = sample.signature
             seen = None if signature is None else signature.measure(rows.xy, rows.weights)
-            if sample.basis is not None:
-                rows = Rows(sample.basis.apply(rows.xy), rows.precision, rows.weights, rows.frame)
-            return kernel(rows), (rows.frame.size, seen)
+            return kernel(sample._in_basis(rows)), (rows.frame.size, seen)
 
         return work
 
@@ -224,11 +244,14 @@ class Sample:
         precise: bool = False,
     ) -> T:
         """Merge `kernel` over all rows, in row order. A batch may have no usable rows."""
+        size = batch_rows(self.design, extra_width)
         with naming_rows(self.source):
+            if self.held and not precise and self.held.xy.rows <= size and not self.source.threads:
+                return kernel(self._in_basis(self.held))
             result, seen = self.source.reduce(
                 self.needs.names,
                 self._checked(kernel, precise),
-                batch_rows(self.design, extra_width),
+                size,
                 lambda first, second: (merge(first[0], second[0]), add(first[1], second[1])),
             )
         self._verify(*seen)

@@ -12,7 +12,7 @@ from betahat.diagnostics.sharing import Checking
 from betahat.inference.distributions import t_two_sided
 from betahat.inference.result import Result
 from betahat.inference.sandwich import FULL_LEVERAGE
-from betahat.inference.tables import frame_of
+from betahat.inference.tables import float_columns
 from betahat.linalg.arrays import Floats, Indices
 from betahat.models.estimate import Estimate
 from betahat.models.penalised import PenalisedEstimate
@@ -70,7 +70,9 @@ def augment(result: Result) -> Iterator[pl.DataFrame]:
 
     def work(rows: Rows) -> pl.DataFrame:
         measures = row_measures(estimate, rows)
-        return frame_of({name: rows.frame.scatter(values) for name, values in measures.items()})
+        return pl.DataFrame(
+            float_columns(measures, rows.frame.scatter(np.array([*measures.values()])))
+        )
 
     return result.rows("A per-row result").stream(work)
 

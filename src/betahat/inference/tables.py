@@ -1,6 +1,6 @@
 """Result tables: Polars frames in which an undefined value is null."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -22,6 +22,12 @@ def _series(name: str, values: Any) -> pl.Series:
     if isinstance(values, list) and values and isinstance(values[0], float | np.number):
         values = np.array(values)
     return pl.Series(name, values, nan_to_null=True)
+
+
+def float_columns(names: Collection[str], values: Floats) -> list[pl.Series]:
+    """Equal stretches of an array, with NaN as null. A slice costs less than a new Series."""
+    joined, size = pl.Series("", values.ravel(), nan_to_null=True), values.size // len(names)
+    return [joined.slice(at * size, size).alias(name) for at, name in enumerate(names)]
 
 
 def one_row(values: Mapping[str, Any]) -> pl.DataFrame:
@@ -51,10 +57,7 @@ def _term_frame(terms: tuple[str, ...]) -> pl.DataFrame:
 
 def term_table(terms: Sequence[str], columns: Mapping[str, Any]) -> pl.DataFrame:
     """A table led by the names of its terms."""
-    names, size = _term_frame(tuple(terms)), len(terms)
+    names = _term_frame(tuple(terms))
     if not all(isinstance(values, np.ndarray) for values in columns.values()):
         return names.hstack(frame_of(columns))
-    # Making a Series costs more than slicing one, which shows in a fit of a few rows.
-    joined = pl.Series("", np.concatenate([*columns.values()]), nan_to_null=True)
-    sliced = [joined.slice(at * size, size).alias(name) for at, name in enumerate(columns)]
-    return names.hstack(sliced)
+    return names.hstack(float_columns(columns, np.concatenate([*columns.values()])))

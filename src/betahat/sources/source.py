@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import reduce
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeGuard, TypeVar
 
 import polars as pl
 
@@ -119,7 +119,7 @@ class Source(ABC):
         on the number of threads, so neither does the result.
         """
         parts = self.parts(names, rows)
-        if isinstance(parts, list) and len(parts) == 1 and self.threads != 1:
+        if self._is_lone(parts):
             return fold(parts[0](), work, merge, rows)
         folded = self._map(lambda part: fold(part(), work, merge, rows), parts)
         with serial_blas, closing(folded):
@@ -128,8 +128,15 @@ class Source(ABC):
     def stream(self, names: Sequence[str], work: Callable[[Batch], T], rows: int) -> Iterator[T]:
         """Yield `work` of each batch in row order, holding only a few at a time."""
         parts = self.parts(names, rows)
+        if self._is_lone(parts):
+            yield from map(work, parts[0]().split(rows))
+            return
         for results in self._map(lambda part: list(map(work, part().split(rows))), parts):
             yield from results
+
+    def _is_lone(self, parts: Iterable[Part]) -> TypeGuard[list[Part]]:
+        """Whether there is one part, which needs no threads and may use those of BLAS."""
+        return isinstance(parts, list) and len(parts) == 1 and self.threads != 1
 
     def _map(self, work: Callable[[Part], T], parts: Iterable[Part]) -> Generator[T, None, None]:
         with reporting() as report:
