@@ -41,3 +41,22 @@ def test_nearly_equal_columns_after_many_levels_are_separated():
     with pytest.warns(bh.BetahatWarning, match="exactly"):
         fit = bh.ols("y ~ factor(g) + a + b", data)
     np.testing.assert_allclose(list(fit.coef.values()), [7, *effects[1:], 3, -2], rtol=1e-9)
+
+
+@pytest.mark.parametrize("others", [0, 3])
+@pytest.mark.parametrize("aliased", [None, "full coding", "constant within levels"])
+def test_elimination_through_a_large_factor(others, aliased):
+    rng = np.random.default_rng(0)
+    codes = np.arange(2000) % 400
+    dummies = np.eye(400)[codes][:, aliased != "full coding" :]
+    numbers = rng.normal(size=(2000, 3))
+    if aliased == "constant within levels":
+        numbers[:, 1] = rng.normal(size=400)[codes]
+    x = np.column_stack([np.ones(2000), numbers, dummies, rng.normal(size=(2000, others))])
+    x /= np.linalg.norm(x, axis=0)
+    weights, pivots = eliminate(x.T @ x, np.full(x.shape[1], 1e-10))
+    usable = pivots > 1e-10
+    assert np.count_nonzero(~usable) == (aliased is not None)
+    residuals = x @ weights[:, usable]
+    np.testing.assert_allclose(residuals.T @ residuals, np.diag(pivots[usable]), atol=1e-9)
+    assert (np.tril(weights) == np.eye(len(weights))).all()

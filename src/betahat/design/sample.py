@@ -178,18 +178,20 @@ class Sample:
 
     def measured(self) -> tuple[Floats, "Sample"]:
         """The Gram matrix of the columns and the response, and the sample that remembers it."""
-        first: list[Rows] = []
-        may_hold = isinstance(self.source, MemorySource)
+        source, held = self.source, list[Rows]()
+        is_short = self.whole is not None or (
+            isinstance(source, MemorySource)
+            and source.whole(self.needs.names[:1]).size <= batch_rows(self.design)
+        )
 
         def work(rows: Rows) -> Floats:
-            if may_hold and not rows.frame.batch.start:
-                first.append(rows)
+            held.extend([rows] * is_short)
             return rows.xy.gram(rows.weights)
 
         gram, sample = self.survey(work)
-        if first and first[0].frame.batch.size == sample.counted.total:
-            first[0].xy.dense.flags.writeable = False
-            sample = sample.but(held=first[0])
+        if len(held) == 1:
+            held[0].xy.dense.flags.writeable = False
+            sample = sample.but(held=held[0])
         return gram, sample.sealed(gram)
 
     def sealed(self, gram: Floats) -> "Sample":

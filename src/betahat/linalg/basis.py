@@ -26,7 +26,12 @@ class Shifts:
     def undo(self, coefficients: Floats, overwrite: bool = False) -> Floats:
         """T times a matrix."""
         result = coefficients if overwrite else coefficients.copy()
-        result[self.rows] += self.entries.high @ coefficients
+        changes = np.dot(self.entries.high, coefficients)
+        # Usually only the intercept changes, and a plain index costs least.
+        if len(changes) == 1:
+            result[self.rows[0]] += changes[0]
+        else:
+            result[self.rows] += changes
         return result
 
     def pull(self, products: Floats) -> Floats:

@@ -6,6 +6,7 @@ from betahat.linalg.arrays import Floats
 from betahat.linalg.triangular import times_upper, upper_times
 
 _LEAF = 48
+_SHORTEST_RUN = 150
 
 
 def eliminate(gram: Floats, floors: Floats) -> tuple[Floats, Floats]:
@@ -26,11 +27,49 @@ def eliminate(gram: Floats, floors: Floats) -> tuple[Floats, Floats]:
         else:
             roots = lower.diagonal()
             pivots = roots * roots
-            if (pivots > floors)[:-1].all():
+            if np.count_nonzero((pivots > floors)[:-1]) == size - 1:
                 return np.linalg.inv((lower / roots).T).astype(np.float64, copy=False), pivots
 
+    if size > _SHORTEST_RUN and (known := _through_factor(gram, floors)) is not None:
+        return known if len(known[1]) == size else extend(*known, gram, floors)
     half = size // 2
     return extend(*eliminate(gram[:half, :half], floors[:half]), gram, floors)
+
+
+def _through_factor(gram: Floats, floors: Floats) -> tuple[Floats, Floats] | None:
+    """`eliminate` for a few columns and a long run of orthogonal ones, such as a factor's.
+
+    Each of the run needs only a small solve, with the few made orthogonal to the run so far.
+    None if the matrix does not start like that, or if any of those columns is not usable.
+    """
+    joints = np.append(np.flatnonzero(gram.diagonal(1)) + 1, len(gram))
+    longest = int(np.diff(joints, prepend=0).argmax())
+    start, stop = int(joints[longest - 1]) if longest else 0, int(joints[longest])
+    if not 0 < start <= _LEAF or stop - start < _SHORTEST_RUN:
+        return None
+    is_orthogonal = (gram[start:stop, start:stop] != 0).argmax(axis=1) == np.arange(stop - start)
+    stop = start + int(np.append(is_orthogonal, False).argmin())
+    run, sizes = slice(start, stop), gram.diagonal()[start:stop]
+    if len(sizes) < _SHORTEST_RUN or not sizes.all():
+        return None
+    first, first_pivots = eliminate(gram[:start, :start], floors[:start])
+    cross = gram[run, :start]
+    means = cross / sizes[:, None]
+    changes = np.concatenate([gram[None, :start, :start], -means[:-1, :, None] * cross[:-1, None]])
+    try:
+        slopes = np.linalg.solve(changes.cumsum(axis=0), cross[..., None])[..., 0]
+    except np.linalg.LinAlgError:
+        return None
+    pivots = np.concatenate([first_pivots, sizes - np.vecdot(slopes, cross)])
+    if not (pivots > floors[:stop]).all():
+        return None
+    weights = np.zeros((stop, stop))
+    weights[:start, :start], weights[:start, run] = first, -slopes.T
+    for at in range(0, len(sizes), _SHORTEST_RUN):
+        rows = slice(start + at, min(start + at + _SHORTEST_RUN, stop))
+        weights[rows, rows.start :] = np.triu(means[at : at + _SHORTEST_RUN] @ slopes[at:].T)
+    np.fill_diagonal(weights, 1.0)
+    return weights, pivots
 
 
 def extend(first: Floats, pivots: Floats, gram: Floats, floors: Floats) -> tuple[Floats, Floats]:

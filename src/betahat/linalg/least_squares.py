@@ -15,8 +15,7 @@ import numpy as np
 from betahat.errors import FitError
 from betahat.linalg.arrays import EPSILON, Floats, Indices, Mask
 from betahat.linalg.basis import Basis, Shifts
-from betahat.linalg.elimination import eliminate, extend
-from betahat.linalg.triangular import upper_square
+from betahat.linalg.stages import Factored, Stage
 
 # The bound allowed on the relative error of every coefficient and standard error. Small problems
 # are held to more digits because another pass over them costs under a millisecond.
@@ -25,13 +24,9 @@ _SMALL_TOLERANCE = 5e-14
 _SMALL_ENTRIES = 4_000
 # A coefficient far below its standard error is judged against this share of that error.
 _NEGLIGIBLE_T = 1e-5
-_SMALLEST_PIVOT = 1e-10
 _EXTENDED_EPSILON = 1e-29
 _PERFECT_FIT = 1e-21
 _MAX_STAGES = 16
-
-_Known = tuple[Floats, Floats, Floats]
-"""The weights, pivots and floors of an earlier stage."""
 
 Remeasure = Callable[[Floats, Floats, bool], Floats]
 """Sums `mixed_moments(block, weights, mix, sizes)` over the data, in double-double if asked."""
@@ -73,111 +68,23 @@ class Solution:
 
 
 @dataclass(frozen=True, slots=True)
-class _Stage:
-    """The Gram matrix after the columns `replaced` were re-formed with the rows of `mix`."""
-
-    gram: Floats
-    response_cross: Floats
-    shifts: Shifts
-    replaced: Indices
-    mix: Floats
-    term_mix: Floats
-    precise: bool = False
-
-    def on_columns(self, weights: Floats) -> Floats:
-        """Restate weights on this stage's columns as weights on the first stage's."""
-        if not len(self.mix):
-            return weights
-        result: Floats = self.mix.T @ weights[self.replaced]
-        among = result[self.replaced]
-        result += weights
-        result[self.replaced] = among
-        return result
-
-    def on_terms(self, weights: Floats) -> Floats:
-        """Restate weights on this stage's columns as weights on the user's, in place."""
-        if not len(self.mix):
-            return self.shifts.undo(weights, overwrite=True)
-        replaced = weights[self.replaced]
-        weights[self.replaced] = 0
-        self.shifts.undo(weights, overwrite=True)
-        weights += self.term_mix @ replaced
-        return weights
-
-    def carried(self, sizes: Floats) -> Floats:
-        """Independent errors of these sizes in the first columns, as sizes in this stage's."""
-        if not len(self.mix):
-            return sizes
-        result = sizes.copy()
-        result[self.replaced] = np.linalg.norm(self.mix * sizes, axis=1)
-        return result
-
-
-class _Factored:
-    """A stage's factorisation, on columns scaled to unit length."""
-
-    def __init__(
-        self, stage: _Stage, noise: Floats, aliased: Mask, unit: float, earlier: _Known | None
-    ) -> None:
-        self.stage = stage
-        norms = np.sqrt(stage.gram.diagonal())
-        norms[norms == 0] = 1.0
-        self.norms = norms
-        self.scaled = norms[:, None] * norms
-        np.divide(stage.gram, self.scaled, out=self.scaled)
-        floors = np.maximum(np.square(stage.carried(noise) / norms), _SMALLEST_PIVOT)
-        floors[aliased] = np.inf
-        self.floors = floors
-        while True:
-            self.weights, self.pivots = self._eliminated(earlier)
-            unscaled = self.weights / norms[:, None]
-            # One array serves several steps: with thousands of columns, fresh ones cost most.
-            scratch = np.square(self.weights)
-            self.spread = self.scaled.diagonal() @ scratch
-            self.noise = np.square(noise) @ np.square(stage.on_columns(unscaled), out=scratch)
-            self.usable = self.pivots > floors
-            self.usable[-1] = False
-            # A pivot within reach of rounding would spoil the columns after it.
-            doubtful = self.usable & (self.pivots <= self.noise + 1e4 * unit * self.spread)
-            if not doubtful.any():
-                break
-            floors[doubtful] = np.inf
-        self.roots = np.sqrt(np.where(self.usable, self.pivots, np.inf))
-        self.orthonormal = np.divide(self.weights, self.roots, out=scratch)
-        self.inverse = upper_square(self.orthonormal)
-        self.on_terms = stage.on_terms(unscaled)
-
-    def _eliminated(self, earlier: _Known | None) -> tuple[Floats, Floats]:
-        """Columns before the first that changed keep their factorisation."""
-        if earlier is not None:
-            weights, pivots, floors = earlier
-            changed = floors != self.floors
-            changed[self.stage.replaced] = True
-            if same := int(changed.argmax()):
-                return extend(weights[:same, :same], pivots[:same], self.scaled, self.floors)
-        return eliminate(self.scaled, self.floors)
-
-
-@dataclass(frozen=True, slots=True)
 class _Verdict:
     accurate: bool
     estimates: Floats
-    variances: Floats
     rss: float
 
 
 def _judge(
-    fit: _Factored, problem: Problem, sizes: Floats, unit: float, tolerance: float
+    fit: Factored, problem: Problem, sizes: Floats, unit: float, tolerance: float
 ) -> _Verdict:
-    """Propagate first-order rounding errors to the coefficients, their variances and the RSS."""
+    """Propagate first-order rounding errors to the coefficients and the RSS."""
     stage, norm, rows = fit.stage, fit.norms[-1], problem.rows
     residual = np.abs(fit.weights[:, -1])
     rss, spread = max(float(fit.pivots[-1]), 0.0), float(fit.spread[-1])
     rss_error = unit * spread
-    exposed = float(np.linalg.norm(residual[:-1])) if stage.precise else math.sqrt(spread)
+    exposed = math.sqrt(residual[:-1] @ residual[:-1]) if stage.precise else math.sqrt(spread)
     # A sum errs in proportion to its size, and also to the partial sums that cancelled in it.
-    scratch = np.abs(fit.scaled)
-    equation_errors = unit * (scratch @ residual)
+    equation_errors = unit * (fit.magnitudes @ residual)
     equation_errors += EPSILON / 2 * exposed * (1.0 if len(stage.mix) else np.sqrt(problem.density))
     formed_from = stage.carried(sizes) / fit.norms
     formed_well = True
@@ -196,24 +103,19 @@ def _judge(
 
     perfect = rss + 16 * rss_error <= (_PERFECT_FIT * formed_from[-1]) ** 2
     estimates = -norm * fit.on_terms[:, -1]
-    variances = np.square(np.divide(fit.on_terms, fit.roots, out=scratch), out=scratch).sum(axis=1)
-    stage.on_terms(np.divide(fit.inverse, fit.norms[:, None], out=scratch))
-    sensitivity = np.square(scratch, out=scratch)
-    estimate_errors = norm * np.sqrt(sensitivity @ np.square(equation_errors))
+    estimate_errors = norm * np.sqrt(fit.sensitivity @ np.square(equation_errors))
     negligible = norm * (_NEGLIGIBLE_T * math.sqrt(rss / rows) + 1e-12 * formed_from[-1])
-    allowed = tolerance * (np.abs(estimates) + negligible * np.sqrt(variances))
-    imprecise = (estimate_errors > allowed) | (unit * sensitivity.sum(1) > tolerance * variances)
-    accurate = formed_well and not imprecise.any() and (perfect or rss_error <= tolerance * rss)
+    allowed = tolerance * (np.abs(estimates) + negligible * np.sqrt(fit.variances))
+    imprecise = np.count_nonzero(estimate_errors > allowed)
+    accurate = formed_well and not imprecise and (perfect or rss_error <= tolerance * rss)
     if stage.precise:
         estimates[np.abs(estimates) <= 8 * estimate_errors] = 0.0
-    return _Verdict(
-        bool(accurate), estimates + 0.0, variances, 0.0 if perfect else float(rss * norm**2)
-    )
+    return _Verdict(bool(accurate), estimates + 0.0, 0.0 if perfect else float(rss * norm**2))
 
 
 def _next_stage(
-    first: _Stage, fit: _Factored, troublesome: Mask, precise: bool, remeasure: Remeasure
-) -> _Stage:
+    first: Stage, fit: Factored, troublesome: Mask, precise: bool, remeasure: Remeasure
+) -> Stage:
     """Measure again with each troublesome column replaced by its residual."""
     stage, size = fit.stage, len(troublesome)
     sizes = np.sqrt(first.gram.diagonal())
@@ -232,11 +134,11 @@ def _next_stage(
     response_cross = first.response_cross.copy()
     response_cross[replaced] = moments[:, size - 1]
     term_mix = first.shifts.undo_extended(mix.T, sizes)
-    return _Stage(gram, response_cross, first.shifts, replaced, mix, term_mix, precise)
+    return Stage(gram, response_cross, first.shifts, replaced, mix, term_mix, precise)
 
 
 def _without_aliased(
-    fit: _Factored, sizes: Floats, aliased: Mask, to_terms: Floats, estimates: Floats
+    fit: Factored, sizes: Floats, aliased: Mask, to_terms: Floats, estimates: Floats
 ) -> tuple[Floats, Floats]:
     """What each aliased column equals, and the variances of the others.
 
@@ -263,10 +165,14 @@ def _without_aliased(
     return aliases[:, fit.usable], np.square(orthonormal).sum(axis=1)
 
 
-def _solution(fit: _Factored, verdict: _Verdict, sizes: Floats, aliased: Mask) -> Solution:
+def _solution(fit: Factored, verdict: _Verdict, sizes: Floats, aliased: Mask) -> Solution:
     stage, norms, size = fit.stage, fit.norms, len(sizes)
-    kept, to_terms = fit.usable.nonzero()[0], stage.on_terms(np.eye(size))
-    estimates, variances, aliases = verdict.estimates, verdict.variances, np.empty((0, len(kept)))
+    kept, to_terms = fit.usable.nonzero()[0], np.eye(size)
+    if stage.replaces_terms:
+        stage.on_terms(to_terms)
+    else:
+        stage.shifts.undo(to_terms, overwrite=True)
+    estimates, variances, aliases = verdict.estimates, fit.variances, np.empty((0, len(kept)))
     inside: Any = (slice(-1), slice(-1))
     if len(kept) < size - 1:
         aliases, variances = _without_aliased(fit, sizes, aliased, to_terms, estimates)
@@ -277,13 +183,13 @@ def _solution(fit: _Factored, verdict: _Verdict, sizes: Floats, aliased: Mask) -
         in_use = fit.usable[stage.replaced]
         mix = mix[in_use]
         columns[np.searchsorted(kept, stage.replaced[in_use])] = size + np.arange(len(mix))
-    effects = (stage.response_cross / norms) @ fit.orthonormal
+    effects = (stage.response_cross / norms) @ fit.weights / fit.roots
     return Solution(
         basis=Basis(columns, mix),
         kept=kept,
         aliases=aliases,
-        inverse=(fit.inverse / (norms[:, None] * norms))[inside],
-        coef=(fit.orthonormal @ effects / norms)[kept],
+        inverse=fit.inverse[inside],
+        coef=(fit.weights @ (effects / fit.roots) / norms)[kept],
         effects=effects[kept],
         rss=verdict.rss,
         to_terms=to_terms[inside],
@@ -302,30 +208,42 @@ def solve(problem: Problem, remeasure: Remeasure) -> Solution:
     unit = EPSILON * (1 + math.sqrt(min(rows, 2**14)) / 8)
     sizes = np.sqrt(gram.diagonal())
     nothing = np.empty((0, size))
-    first = stage = _Stage(gram, gram[-1], shifts, np.empty(0, np.intp), nothing, nothing.T)
+    first = stage = Stage(gram, gram[-1], shifts, np.empty(0, np.intp), nothing, nothing.T)
     aliased = np.zeros(size, dtype=bool)
 
-    known = None
+    known, inverse_holds = None, False
     for attempt in range(_MAX_STAGES):
-        fit = _Factored(stage, noise, aliased, unit, known)
+        if not inverse_holds:
+            fit = Factored(stage, noise, aliased, unit, known)
         undecided = ~(fit.usable | aliased)
         undecided[-1] = False
-        if undecided.any():
+        if is_undecided := bool(np.count_nonzero(undecided)):
             aliased |= undecided & (fit.pivots + 16 * unit * fit.spread <= 1.01 * fit.noise)
             undecided &= ~aliased
-        if not undecided.any():
+            is_undecided = bool(undecided.any())
+        if not is_undecided:
+            if not inverse_holds:
+                fit.invert()
+                errors = unit * np.add.reduce(fit.sensitivity, axis=1)
+                inverse_holds = not np.count_nonzero(errors > tolerance * fit.variances)
             verdict = _judge(fit, problem, sizes, unit, tolerance)
-            if verdict.accurate:
+            if inverse_holds and verdict.accurate:
                 return _solution(fit, verdict, sizes, aliased)
 
         troublesome = fit.usable & (100 * unit * fit.spread > tolerance * fit.pivots) | undecided
         if stage.precise and not troublesome.any() and attempt > 3:
             return _solution(fit, verdict, sizes, aliased)
-        precise = small or stage.precise or attempt > 1 or (attempt == 1 and not undecided.any())
+        precise = small or stage.precise or attempt > 1 or (attempt == 1 and not is_undecided)
+        # While the inverse is accurate, refining the response alone saves factoring again.
+        inverse_holds &= not small and not stage.precise and not stage.replaces_terms
+        troublesome &= not inverse_holds
         troublesome[-1] = True
         stage = _next_stage(first, fit, troublesome, precise, remeasure)
-        known = fit.weights, fit.pivots, fit.floors
-        del fit
+        if inverse_holds:
+            fit.with_response_of(stage)
+        else:
+            known = fit.weights, fit.pivots, fit.floors
+            del fit
     raise FitError(
         "The terms are so close to collinear that even 30-digit arithmetic cannot separate them. "
         "Remove some, or use an orthogonal basis such as poly() or ns()."

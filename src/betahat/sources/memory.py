@@ -26,6 +26,8 @@ _MOST_BATCHES_PER_PART = 8
 # Copying a short table's numbers in one call costs less than wrapping each of many columns.
 _MANY_COLUMNS, _SHORT_ROWS = 6, 2_000
 
+_SHARED_TYPES = frozenset([pl.Float64, pl.Int64])
+
 _Floats = Callable[[], tuple[Sequence[int], Any]]
 """Gives the positions of the float64 columns, and those columns as one matrix."""
 
@@ -173,10 +175,10 @@ def from_mapping(columns: Mapping[Any, Any]) -> MemorySource:
 def _convert(name: str, values: Any) -> Column:
     if type(values) is np.ndarray and values.ndim == 1 and values.dtype.kind in "fiu":
         return values
-    library = type(values).__module__.partition(".")[0]
     try:
         if isinstance(values, pl.Series):
             return _from_series(name, values)
+        library = type(values).__module__.partition(".")[0]
         if library == "pandas":
             return _from_pandas_column(name, values)
         if library == "pyarrow":
@@ -193,14 +195,14 @@ def _convert(name: str, values: Any) -> Column:
 
 
 def _from_series(name: str, series: pl.Series) -> Column:
-    if isinstance(series.dtype, pl.Object):
-        return _from_objects(name, series.to_list())
-    return unwrapped(series)
+    values = unwrapped(series)
+    is_objects = values is series and isinstance(series.dtype, pl.Object)
+    return _from_objects(name, series.to_list()) if is_objects else values
 
 
 def unwrapped(series: pl.Series) -> Column:
     """As a NumPy array where that takes no copy."""
-    if isinstance(series.dtype, pl.Float64 | pl.Int64) and series.n_chunks() == 1:
+    if type(series.dtype) in _SHARED_TYPES and series.n_chunks() == 1:
         return series if series.has_nulls() else series.to_numpy()
     return series
 
