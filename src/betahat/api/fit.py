@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from betahat.api import saving
-from betahat.api.check import Check
 from betahat.api.options import strict, warn
 from betahat.api.output import PathLike, replacing
 from betahat.api.predicting import Predictor, deliver
@@ -34,14 +33,14 @@ from betahat.inference.tables import one_row
 from betahat.inference.turning_points import turning_points
 from betahat.linalg.arrays import Floats
 from betahat.present.document import Document
-from betahat.present.explanation import explanation
-from betahat.present.steps import steps
 from betahat.present.summary import summary
 from betahat.sources.source import Source
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+
+    from betahat.api.check import Check
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -173,20 +172,26 @@ class Fit(Predictor):
         return summaries.cross_validation(self._result)
 
     @strict
-    def check(self, *, shell: tuple[str, ...] | None = None) -> Check:
+    def check(self, *, shell: tuple[str, ...] | None = None) -> "Check":
         """Whether the assumptions hold, and what to do if not.
 
         Remedies are Python calls; or commands, if `shell` gives the words that name the data.
         """
+        from betahat.api.check import Check
+
         return Check(self._result, shell)
 
     @strict
     def explain(self, level: float = 0.95) -> Document:
         """What the numbers mean, in plain language."""
+        from betahat.present.explanation import explanation
+
         return explanation(self._result, level)
 
     def steps(self) -> Document:
         """The least-squares calculation by hand, with this data's numbers."""
+        from betahat.present.steps import steps
+
         return steps(self._result)
 
     @strict

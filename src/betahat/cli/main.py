@@ -5,7 +5,8 @@ import io
 import os
 import sys
 import warnings
-from importlib import util
+from importlib import import_module, util
+from types import ModuleType
 
 from betahat.errors import BetahatError, BetahatWarning
 
@@ -14,22 +15,32 @@ def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
     print(f"Warning: {message}", file=sys.stderr)
 
 
+def _import_scipy() -> None:
+    """SciPy touches every NumPy submodule. Stand-ins spare loading those that it never uses."""
+    import numpy as np
+
+    stand_ins = {}
+    for name in ("f2py", "testing", "random", "polynomial", "ctypeslib"):
+        spec = util.find_spec(f"numpy.{name}")
+        if spec and spec.loader and spec.name not in sys.modules:
+            spec.loader = util.LazyLoader(spec.loader)
+            module = stand_ins[name] = sys.modules[spec.name] = util.module_from_spec(spec)
+            spec.loader.exec_module(module)
+            setattr(np, name, module)
+    import_module("scipy.special")
+    # A stand-in is not safe to load from several threads, as a real import is.
+    for name, module in stand_ins.items():
+        if type(module) is not ModuleType:
+            del sys.modules[f"numpy.{name}"], vars(np)[name]
+
+
 def _start_quickly() -> None:
     """Skip start-up work that a short-lived process never profits from."""
     # Importing makes many objects and no garbage, so early collections would find nothing.
     gc.set_threshold(200_000)
     # Idle OpenBLAS threads would otherwise spin beside the imports and the passes.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
-    import numpy as np
-
-    # SciPy's import touches every NumPy submodule, and these two are slow to load.
-    for name in ("f2py", "testing"):
-        spec = util.find_spec(f"numpy.{name}")
-        if spec and spec.loader and spec.name not in sys.modules:
-            spec.loader = util.LazyLoader(spec.loader)
-            module = sys.modules[spec.name] = util.module_from_spec(spec)
-            spec.loader.exec_module(module)
-            setattr(np, name, module)
+    _import_scipy()
 
 
 def main() -> None:

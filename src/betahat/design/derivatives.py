@@ -33,7 +33,7 @@ _DERIVATIVES: dict[str, Callable[[Floats], Any]] = {
 _IMAGINARY_STEP = 1e-150
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, eq=False, slots=True)
 class _Dual:
     """A value and its slope, which multiply by the product rule."""
 

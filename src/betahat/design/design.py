@@ -174,7 +174,7 @@ class Design:
         return Block(dense, tuple(parts), order, low)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, eq=False, slots=True)
 class _Run:
     """Neighbouring columns, each of which is just an atom."""
 

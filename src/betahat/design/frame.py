@@ -51,7 +51,7 @@ class naming_rows:  # noqa: N801
             raise DataError(f"{before} in {self._source.locate(row)}{after}") from None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Needs:
     """The columns to read: `numbers` for arithmetic, by kind, and `labels` as they are."""
 
@@ -106,7 +106,7 @@ class Tally:
         )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, eq=False, slots=True)
 class Frame:
     """The `size` rows of `batch` that `keep` marks (all, for None), with no missing values."""
 

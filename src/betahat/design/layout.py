@@ -35,7 +35,7 @@ Codings = tuple[tuple[int, bool], ...]
 """Pairs of a factor's number and whether every level has a column."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, eq=False, slots=True)
 class Crossing:
     """How the cells of some crossed factors map to columns. The first factor varies fastest."""
 

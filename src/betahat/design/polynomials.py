@@ -47,7 +47,7 @@ def _recurrence(nodes: Floats, weights: Floats, size: int) -> tuple[list[float],
     return centres, scales
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Rule:
     size: int
     origin: float

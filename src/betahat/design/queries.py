@@ -20,7 +20,7 @@ MOST_HELD = 1 << 20
 _BINS = 1 << 16
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Query:
     """A mergeable summary of a variable's values and their counts."""
 

@@ -30,7 +30,7 @@ _WIDE_ROWS, _WIDE_ENTRIES, _FEWEST_ROWS = 8_192, 2_500_000, 1_024
 _NOT_OF_ROWS = {"signature", "basis", "notes", "held"}
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, eq=False, slots=True)
 class Rows:
     """One batch of a sample: the design's columns and the response, with their weights."""
 
@@ -56,7 +56,7 @@ class Rows:
         return grouping.codes(self.frame, {})
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, eq=False, slots=True)
 class _Signature:
     """Z'W(y + lift): it changes with any value, and the first Gram matrix gives it for free."""
 
@@ -88,7 +88,7 @@ def batch_rows(design: Design, extra_width: int = 0) -> int:
     return max(rows, min(4 * len(design.names) ** 2 // dense, 16 * BLOCK_ENTRIES // dense))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Sample:
     """A source seen through a design."""
 

@@ -22,7 +22,7 @@ _NAMED = 3
 _AVERAGED_OVER = 500
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Points:
     """Rows with their measures. `typical` marks those that were not kept only for being extreme."""
 

@@ -32,7 +32,7 @@ AUTOCORRELATION = 0.7
 _MOST_ROWS = 20_000_000
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Sampled:
     """One estimator's slope and standard error in every sample of one scenario."""
 

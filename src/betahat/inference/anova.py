@@ -69,7 +69,7 @@ def _marginal(result: Result, term: Term) -> Floats:
     return orthonormal(np.vstack([*map(rows_for, pieces)]) @ result.equation.term_rows)[0]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Step:
     """From a model under the restrictions `wider` to one under `narrower`, a subset of them."""
 

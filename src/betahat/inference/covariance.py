@@ -22,7 +22,7 @@ class JointTest:
     p_value: float
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Covariance:
     """A covariance matrix in the equation's basis, with its reference distribution."""
 

@@ -24,7 +24,7 @@ from betahat.models.grouped import GroupedEstimate, mixed
 from betahat.sources.source import Source
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class GroupedResult:
     """The fits of all groups, with a robust meat for each if one was asked for."""
 

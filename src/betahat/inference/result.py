@@ -25,7 +25,7 @@ WHY_NO_ERRORS = (
 )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Result:
     """An estimate with its covariance, and the way back to its rows."""
 

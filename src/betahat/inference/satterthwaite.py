@@ -35,7 +35,7 @@ def adjustment(moments: Floats, coupling: Floats) -> Floats:
     return result
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ClusterMoments:
     """Enough about each cluster to find the spread of any CR2 variance."""
 

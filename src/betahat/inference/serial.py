@@ -22,7 +22,7 @@ Statistic = Callable[[Floats], Any]
 """Sums over every complete window of lags + 1 consecutive columns of its argument."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Run:
     """A stretch of time: its sum, and the rows at each end that later windows need."""
 

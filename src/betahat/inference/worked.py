@@ -16,7 +16,7 @@ FIRST_ROWS = 10
 SHOWN_COLUMNS = 6
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Working:
     """Sums of the first kept columns, unshifted, with the response last."""
 

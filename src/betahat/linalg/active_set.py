@@ -18,7 +18,7 @@ _DAMPING = 1e-12
 _WIDEST_TOGETHER = 64
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, eq=False, slots=True)
 class GramCurvature:
     """The quadratic's matrix H, written out."""
 
@@ -37,7 +37,7 @@ class GramCurvature:
         return np.asarray(np.linalg.solve(block, right))
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, eq=False, slots=True)
 class DataCurvature:
     """H = A A', where A has a row for each coefficient and is never squared if it is tall."""
 

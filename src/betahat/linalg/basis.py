@@ -13,7 +13,7 @@ from betahat.linalg.block import Block
 from betahat.linalg.extended import Extended, product
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, eq=False, slots=True)
 class Shifts:
     """The exact matrix T in Z = XT, where Z is X built from shifted variables.
 
@@ -51,7 +51,7 @@ class Shifts:
         return result
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, eq=False, slots=True)
 class Basis:
     """Independent, well-conditioned columns that span a block's columns, then its response.
 

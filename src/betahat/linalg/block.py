@@ -45,7 +45,7 @@ def sums_by(codes: Indices, values: Floats | None, size: int) -> Floats:
     return np.array(sums, dtype=np.float64).reshape(len(values), size)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, eq=False, slots=True)
 class Cells:
     """The columns of a factor term, as one cell number a row.
 
@@ -85,7 +85,7 @@ class Cells:
         return self.collect(table.reshape(count, self.size))
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, eq=False, slots=True)
 class Block:
     """Rows of a matrix X. `dense` holds one column of X in each of its rows.
 

@@ -10,7 +10,7 @@ from betahat.linalg.arrays import Floats
 _SPLITTER = 2.0**27 + 1
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, eq=False, slots=True)
 class Extended:
     """The unevaluated sum `high + low`, where `high` is that sum rounded to float64."""
 

@@ -33,7 +33,7 @@ def number_keys(keys: Keys) -> tuple[Keys, Indices]:
     return distinct, codes
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class GroupSums:
     """Sums with one row for each key, held as runs that are pooled once they pile up."""
 

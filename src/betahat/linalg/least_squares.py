@@ -32,7 +32,7 @@ Remeasure = Callable[[Floats, Floats, bool], Floats]
 """Sums `mixed_moments(block, weights, mix, sizes)` over the data, in double-double if asked."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, eq=False, slots=True)
 class Problem:
     """Regress the last column on the others, given their Gram matrix over `rows` rows."""
 
@@ -46,7 +46,7 @@ class Problem:
     """Roughly the share of rows in which each column is not zero."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Solution:
     """A least-squares solution, in a well-conditioned basis and in the user's columns."""
 
@@ -67,7 +67,7 @@ class Solution:
     """The diagonal of the inverse Gram matrix of the user's columns."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, eq=False, slots=True)
 class _Verdict:
     accurate: bool
     estimates: Floats

@@ -15,7 +15,7 @@ Known = tuple[Floats, Floats, Floats]
 """The weights, pivots and floors of an earlier stage."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, eq=False, slots=True)
 class Stage:
     """The Gram matrix after the columns `replaced` were re-formed with the rows of `mix`."""
 

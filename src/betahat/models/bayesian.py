@@ -26,7 +26,7 @@ _FORM = (
 )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Prior:
     """Means and standard deviations of the kept terms, and the guess at sigma."""
 
@@ -40,7 +40,7 @@ class Prior:
     sigma_df: float
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class BayesEstimate:
     """A posterior: the coefficients are Student's t about the equation's."""
 

@@ -15,7 +15,7 @@ from betahat.linalg.least_squares import Solution
 from betahat.models.families import Family, family_of, predictor
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Equation:
     """Coefficients, both in a well-conditioned basis and on the user's terms.
 
@@ -139,7 +139,7 @@ class Equation:
         ]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Unpenalised:
     """What least-squares and logistic estimates share. Matrices are in the equation's basis."""
 

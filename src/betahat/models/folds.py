@@ -91,7 +91,7 @@ def fold_moments(sample: Sample, folds: Folds) -> tuple[Floats, Floats, Floats, 
     return grams, sums, totals, sample.sealed(grams.sum(axis=0))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class CrossValidation:
     """Held-out error for candidates that run from the simplest model to the most flexible."""
 

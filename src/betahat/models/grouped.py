@@ -20,7 +20,7 @@ _TOLERANCE = 1e-10
 _MAX_STAGES = 4
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class GroupedEstimate:
     """Coefficients on the design's shifted columns. NaN marks a group without a fit."""
 

@@ -15,7 +15,7 @@ from betahat.models.equation import Equation, Unpenalised
 from betahat.sources.threads import blas_for
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class LinearEstimate(Unpenalised):
     """A least-squares fit."""
 

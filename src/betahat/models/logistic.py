@@ -17,7 +17,7 @@ from betahat.models.newton import Point, Watch, evaluate, maximise
 from betahat.models.separation import watch_for_separation
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class LogitEstimate(Unpenalised):
     """A logistic fit."""
 

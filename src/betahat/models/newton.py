@@ -19,7 +19,7 @@ _TOLERANCE = 2e-8
 _LONGEST_STEP = 10.0
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, eq=False, slots=True)
 class Point:
     """The likelihood at some coefficients. `objective` is the deviance, with Firth's penalty."""
 

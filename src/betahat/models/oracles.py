@@ -77,7 +77,7 @@ class PassOracle:
         return Local(*profiled(self.known[fits[:, None, None], at[:, :, None], at[:, None]]))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class MatrixOracle:
     """Either loss, on columns held in memory because there are more of them than rows."""
 

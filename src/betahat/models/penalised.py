@@ -18,15 +18,13 @@ from betahat.linalg.basis import Basis
 from betahat.models.equation import Equation
 from betahat.models.folds import CrossValidation, Folds
 from betahat.models.penalties import Settings
-from betahat.models.tall_paths import solve_tall
-from betahat.models.wide_paths import solve_wide
 from betahat.sources.threads import blas_for
 
 MAX_WIDE_COLUMNS = 100_000
 _MOST_HELD = 500_000_000
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Path:
     """The estimates of every term, and the share of deviance explained, at each penalty."""
 
@@ -37,7 +35,7 @@ class Path:
     """The standard deviation of each column but the intercept."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class PenalisedEstimate:
     """The fit at the chosen penalty."""
 
@@ -74,6 +72,10 @@ def fit_penalised(
     sample: Sample, settings: Settings
 ) -> tuple[PenalisedEstimate, Sample, CrossValidation | None]:
     """Follow the path, and keep the fit that cross-validation chooses, or else the last."""
+    # Every command needs this module's types, and few need its solvers.
+    from betahat.models.tall_paths import solve_tall
+    from betahat.models.wide_paths import solve_wide
+
     design, width = sample.design, len(sample.design.names)
     if width == design.intercept:
         raise FormulaError("A penalised model needs a term besides the intercept.")

@@ -47,7 +47,7 @@ class Settings:
         return np.concatenate([steps[steps > 1.3 * self.penalties[0]], self.penalties])
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Solved:
     """The full fit along a path, and each fold's held-out deviance there."""
 

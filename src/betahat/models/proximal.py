@@ -20,7 +20,7 @@ _MAX_STEPS = 200
 _SATURATED = 0.999
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, eq=False, slots=True)
 class Local:
     """Some fits' quadratic approximations, with the intercept profiled out."""
 
@@ -30,7 +30,7 @@ class Local:
     spread: Spread = map
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, eq=False, slots=True)
 class Assessment:
     """For each fit: mean half-deviance and descent on its own rows, and deviance on the others."""
 

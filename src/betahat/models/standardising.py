@@ -9,7 +9,7 @@ from betahat.linalg.arrays import Floats
 from betahat.linalg.basis import Shifts
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Standardised:
     """The user's columns, moved by a constant and divided by `units`, after an intercept.
 

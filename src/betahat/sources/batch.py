@@ -42,7 +42,7 @@ def as_series(values: Column, name: str = "") -> pl.Series:
     return pl.Series(name, values, nan_to_null=True)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, eq=False, slots=True)
 class Batch:
     """`size` consecutive rows, of which the first is row `start` of the data, counted from 0."""
 

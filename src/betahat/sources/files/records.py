@@ -122,7 +122,7 @@ def split_regular(
             columns=[names[at] for at in sorted(dtypes)],
             null_values={names[at]: marker for at, marker in numbers.items() if marker} or None,
             decimal_comma=decimal == ",",
-            encoding="utf8" if data.isascii() else "utf8-lossy",
+            encoding="utf8" if len(numbers) == width or data.isascii() else "utf8-lossy",
         )
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
         return None

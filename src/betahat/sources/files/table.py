@@ -39,7 +39,7 @@ def pick(frame: pl.DataFrame, names: Sequence[str]) -> dict[str, pl.Series]:
     return {name: frame.get_column(name) for name in names}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Chunk:
     """Consecutive rows of one file, as the file holds them."""
 
