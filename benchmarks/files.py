@@ -12,8 +12,10 @@ from benchmarks.data import formula, numeric
 from benchmarks.harness import Contest, workload
 from benchmarks.least_squares import ours, polars_ds
 
+USED = numeric(1, 10).columns
 
-def file_workload(name, suffix, rows, write, readers):
+
+def file_workload(name, suffix, rows, write, readers, unused=0):
     """The peers read with the options that the file needs; betahat is told nothing."""
 
     @workload(f"file: {name}, {rows:,} x 10")
@@ -21,7 +23,8 @@ def file_workload(name, suffix, rows, write, readers):
         folder = tempfile.mkdtemp()
         atexit.register(shutil.rmtree, folder)
         frame = numeric(rows, 10).select(pl.all().round(7))
-        write(frame, path := Path(folder) / f"data.{suffix}")
+        others = [pl.col("y").alias(f"other{at}") for at in range(unused)]
+        write(frame.with_columns(others), path := Path(folder) / f"data.{suffix}")
         peers = {
             f"{reader} + polars-ds": lambda read=read: polars_ds(read(path))()
             for reader, read in readers.items()
@@ -41,14 +44,16 @@ def write_stata(frame, path):
 def pandas_stata(path):
     import pandas as pd
 
-    return pl.from_pandas(pd.read_stata(path))
+    return pl.from_pandas(pd.read_stata(path, columns=USED))
 
 
 def readstat(kind):
     def read(path):
         import pyreadstat
 
-        return getattr(pyreadstat, f"read_{kind}")(str(path), output_format="polars")[0]
+        return getattr(pyreadstat, f"read_{kind}")(str(path), output_format="polars", usecols=USED)[
+            0
+        ]
 
     return read
 
@@ -76,7 +81,7 @@ file_workload("Parquet", "parquet", 2_000_000, Frame.write_parquet, {"Polars": p
 file_workload("Arrow", "arrow", 2_000_000, Frame.write_ipc, {"Polars": pl.read_ipc})
 file_workload("JSON Lines", "jsonl", 500_000, Frame.write_ndjson, {"Polars": pl.read_ndjson})
 file_workload("Excel", "xlsx", 50_000, Frame.write_excel, {"Polars": pl.read_excel})
-file_workload(
-    "Stata", "dta", 200_000, write_stata, {"pandas": pandas_stata, "pyreadstat": readstat("dta")}
-)
+STATA = {"pandas": pandas_stata, "pyreadstat": readstat("dta")}
+file_workload("Stata", "dta", 200_000, write_stata, STATA)
+file_workload("Stata with 300 more columns", "dta", 100_000, write_stata, STATA, 300)
 file_workload("SPSS", "sav", 200_000, write_spss, {"pyreadstat": readstat("sav")})

@@ -137,6 +137,7 @@ def test_an_unlabelled_row_of_sums_is_left_out(tmp_path, save):
         assert "sum or mean of the others" in " ".join(str(fit).split())
 
 
+@pytest.mark.usefixtures("either_way")
 @pytest.mark.parametrize("kind", ["dta", "sav"])
 def test_value_labels_make_factors_in_the_order_of_their_codes(kind, tmp_path):
     frame = pd.DataFrame({"y": [1.0, 3, 2, 5, 4, 7, 9, 8], "g": [1, 1, 2, 2, 2, 3, 3, 3]})
@@ -169,6 +170,19 @@ def test_parquet_keeps_the_order_of_categories_and_the_unit_of_dates(tmp_path, r
     days = pa.array([86_400_000 * day for day in D["x"].cast(pl.Int64)], pa.date64())
     pq.write_table(pa.table({"y": D["y"].to_numpy(), "x": days}), path, row_group_size=rows)
     close(bh.ols("y ~ x", path).coef, BASELINE, 1e-8)
+
+
+def test_a_long_survey_is_read_once_and_on_the_columns_used(tmp_path, streaming, monkeypatch):
+    monkeypatch.setattr("betahat.sources.files.labelled._CHUNK_ROWS", 3)
+    asked, read_dta = [], pyreadstat.read_dta
+
+    def watched(path, **options):
+        asked.append(options.get("usecols"))
+        return read_dta(path, **options)
+
+    monkeypatch.setattr(pyreadstat, "read_dta", watched)
+    close(bh.ols("y ~ x", written("dta", tmp_path), vcov="HC3").coef, BASELINE, 1e-8)
+    assert asked == [None, ["y", "x"]]
 
 
 def test_a_missing_reader_is_named(tmp_path, monkeypatch):

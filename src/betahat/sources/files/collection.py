@@ -149,9 +149,15 @@ class Collection:
         columns = self._samples[0].values() if self._samples else ()
         return {mark for each in columns if each.dtype == pl.String for mark in proven_marks(each)}
 
+    def expect(self, names: Sequence[str]) -> None:
+        """Say which columns are wanted next, for formats that read several as fast as one."""
+        for table in self.tables if any(name not in self._spellings for name in names) else ():
+            table.expect(names)
+
     def spelling(self, name: str) -> Spelling:
         """How to convert a column. It is worked out on first use, so others cannot fail a fit."""
         if name not in self._spellings:
+            self.expect([name])
             self._spellings[name] = self._find_spelling(name)
         return self._spellings[name]
 

@@ -1,7 +1,7 @@
 """Stata, SPSS and SAS files, whose value labels make factors."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import polars as pl
@@ -9,7 +9,9 @@ import polars as pl
 from betahat.errors import DataError, listing
 from betahat.sources.files.finding import Found
 from betahat.sources.files.options import ReadOptions
-from betahat.sources.files.table import LoadedTable, reading
+from betahat.sources.files.table import Chunk, Plain, Span, Table, reading
+
+_CHUNK_ROWS = 1 << 18
 
 
 def _factor(codes: pl.Series, labels: Mapping[Any, str]) -> pl.Series:
@@ -24,15 +26,30 @@ def _factor(codes: pl.Series, labels: Mapping[Any, str]) -> pl.Series:
     return codes.replace_strict(used, levels, default=None, return_dtype=pl.Enum(levels))
 
 
-class LabelledTable(LoadedTable):
-    """A file that ReadStat reads. `kind` is dta, sav, por, sas7bdat or xport."""
+class LabelledTable(Table):
+    """A file that ReadStat reads. `kind` is dta, sav, por, sas7bdat or xport.
+
+    Reading costs far more for each value than for each byte, and a model uses few of a survey's
+    columns. So columns are read when they are first wanted, and then kept.
+    """
 
     def __init__(self, file: Found, kind: str, options: ReadOptions) -> None:
+        super().__init__(file)
         options.refuse_others(file.title, "encoding")
         self._kind, self._encoding = kind, options.encoding
-        super().__init__(file)
+        self._columns: dict[str, pl.Series] = {}
+        about = self._read(metadataonly=True)[1]
+        self._cells: int = (about.number_rows or 0) * len(about.column_names)
+        self.dtypes = dict.fromkeys(about.column_names, pl.Null())
 
-    def _read(self) -> tuple[pl.DataFrame, Any]:
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_columns": {}}
+
+    @property
+    def weight(self) -> int:
+        return max(8 * self._cells, self.file.size)
+
+    def _read(self, **extra: Any) -> tuple[pl.DataFrame, Any]:
         try:
             import pyreadstat
         except ImportError:
@@ -40,7 +57,7 @@ class LabelledTable(LoadedTable):
                 f"Reading {self.file.title} needs the reader for Stata, SPSS and SAS: "
                 'pip install "betahat[stats-files]".'
             ) from None
-        extra = {"encoding": self._encoding} if self._encoding else {}
+        extra |= {"encoding": self._encoding} if self._encoding else {}
         catalog = self.file.path.with_suffix(".sas7bcat")
         if self._kind == "sas7bdat" and catalog.exists():
             extra["catalog_file"] = str(catalog)
@@ -50,10 +67,13 @@ class LabelledTable(LoadedTable):
             frame, about = read(str(self.file.path), output_format="polars", **extra)
         return frame, about
 
-    def load(self) -> Mapping[str, pl.Series]:
-        frame, about = self._read()
-        columns = frame.to_dict()
-        for name, values in columns.items():
+    def expect(self, names: Iterable[str]) -> None:
+        wanted = [name for name in names if name in self.dtypes and name not in self._columns]
+        if not wanted:
+            return
+        self.file.require_unchanged()
+        frame, about = self._read(usecols=wanted)
+        for name, values in frame.to_dict().items():
             if values.dtype == pl.String:
                 values = values.replace("", None)
             elif values.dtype == pl.Categorical:
@@ -70,6 +90,14 @@ class LabelledTable(LoadedTable):
                 )
             if about.readstat_variable_types.get(name) == "float" and values.dtype.is_float():
                 values = values.cast(pl.Float32)
-            columns[name] = values
-        self.dtypes = {name: values.dtype for name, values in columns.items()}
-        return columns
+            self.dtypes[name], self._columns[name] = values.dtype, values
+
+    def chunks(
+        self, names: Sequence[str], plain: Plain, span: Span = None, serial: bool = False
+    ) -> Iterator[Chunk]:
+        self.expect(names or list(self._columns or self.dtypes)[:1])
+        rows = max(map(len, self._columns.values()), default=0)
+        for start in range(0, rows, _CHUNK_ROWS):
+            places = range(start + 1, min(start + _CHUNK_ROWS, rows) + 1)
+            columns = {name: self._columns[name].slice(start, len(places)) for name in names}
+            yield Chunk(columns, len(places), places, places[-1] / rows)

@@ -78,6 +78,7 @@ class FileSource(Source):
                 return f"{name} (unclear)"
 
         shown = self._names[:30]
+        self.files.expect(shown)
         more = [f"and {len(self._names) - len(shown):,} more"] * (len(self._names) > len(shown))
         columns = ", ".join([*map(describe, shown), *more])
         clear = [name for name in shown if not describe(name).endswith("(unclear)")]
@@ -108,8 +109,13 @@ class FileSource(Source):
     def kind(self, name: str) -> Kind:
         return kind_of(self.files.spelling(name).dtype)
 
+    def kinds(self, names: Sequence[str]) -> tuple[Kind, ...]:
+        self.files.expect(names)
+        return super().kinds(names)
+
     def spellings(self, names: Sequence[str]) -> dict[str, Spelling]:
         """The rules for columns that are about to be read, whose notes then apply."""
+        self.files.expect(names)
         spellings = {name: self.files.spelling(name) for name in names}
         self._used = tuple(dict.fromkeys([*self._used, *names]))
         return spellings

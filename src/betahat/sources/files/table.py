@@ -2,7 +2,7 @@
 
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -81,6 +81,9 @@ class Table(ABC):
         self, names: Sequence[str], plain: Plain, span: Span = None, serial: bool = False
     ) -> Iterator[Chunk]:
         """Read some columns. `plain` ones may come as Float64. `serial` asks for one thread."""
+
+    def expect(self, names: Iterable[str]) -> None:  # noqa: B027
+        """Settle these columns' `dtypes`, in a format that must read them to know."""
 
     def spans(self) -> Iterator[tuple[Span, int | None]]:
         """Stretches that cover the file in order, each with its row count if that is known."""
