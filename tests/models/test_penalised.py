@@ -147,3 +147,10 @@ def test_a_fold_with_no_usable_rows_does_not_count():
     )
     assert found.nobs == expected.nobs
     close(found.cross_validation()["std_error"], expected.cross_validation()["std_error"])
+
+
+def test_one_column_in_two_units_keeps_both_and_their_sum(supply):
+    data = SURVEY.with_columns(inches=pl.col("x") / 2.54)
+    fit, single = (bh.lasso(f"y ~ z + {terms}", supply(data)) for terms in ("x + inches", "x"))
+    assert fit.coef["x"] * fit.coef["inches"] > 0
+    close(fit.coef["x"] + fit.coef["inches"] / 2.54, single.coef["x"], 1e-8)

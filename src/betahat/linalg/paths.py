@@ -44,7 +44,8 @@ def quadratic_paths(
     if l1_ratio == 1 and len(penalties) * len(grams) >= _FEWEST_FOR_HOMOTOPY:
         paths = lasso_paths(grams, crosses, scales, penalties)
         gaps = violations(paths, crosses[:, None] - paths @ grams, l1, l2)
-        unsolved = ~(gaps.max(axis=2) <= tolerance)
+        # A zero on its bound is tied with another column. Rounding must not choose between them.
+        unsolved = ~(gaps <= np.where(paths, tolerance, -tolerance)).all(axis=2)
     else:
         paths, unsolved = np.zeros(l1.shape), np.ones(l1.shape[:2], dtype=bool)
     for at in unsolved.any(axis=0).nonzero()[0].tolist():
