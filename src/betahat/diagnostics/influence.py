@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
@@ -87,6 +88,17 @@ def largest(values: Floats, count: int) -> Indices:
     return places[np.lexsort((places, -values[places]))]
 
 
+@dataclass(frozen=True, eq=False)
+class _Leaders:
+    """The few largest values so far, each with its row, largest first."""
+
+    pairs: list[tuple[float, int]]
+
+    def __add__(self, other: "_Leaders") -> "_Leaders":
+        pairs = sorted(self.pairs + other.pairs, key=lambda pair: (-pair[0], pair[1]))
+        return _Leaders(pairs[:_MOST_NAMED])
+
+
 def row_names(source: Source, indices: Sequence[int]) -> dict[int, str]:
     """Rows by their label if the data has labels, and otherwise by number."""
     names = {index: f"row {index + 1:,}" for index in indices}
@@ -107,19 +119,17 @@ def outliers_and_influence(result: Result, sample: Sample) -> Checking:
     """Bonferroni's test of the largest studentised residual, and the largest Cook's distance."""
     estimate, nobs = result.estimate, sample.counted.nobs
 
-    def work(rows: Rows) -> tuple[list[tuple[float, int]], ...]:
+    def work(rows: Rows) -> tuple[_Leaders, ...]:
         measures, index = row_measures(estimate, rows), rows.frame.index
         exact = np.where(measures["leverage"] >= FULL_LEVERAGE, 1.0, np.nan)
         ranked = (np.abs(measures["student_residual"]), measures["cooks_d"], exact)
         return tuple(
-            [(float(values[at]), int(index[at])) for at in largest(values, _MOST_NAMED)]
+            _Leaders([(float(values[at]), int(index[at])) for at in largest(values, _MOST_NAMED)])
             for values in ranked
         )
 
     candidates = yield work, result.design.dense_width + 12
-    residuals, distances, exact = (
-        sorted(found, key=lambda pair: (-pair[0], pair[1]))[:_MOST_NAMED] for found in candidates
-    )
+    residuals, distances, exact = (found.pairs for found in candidates)
     if not residuals or not distances:
         return [Finding("outliers and influence", None, "skipped")]
     df = math.inf if result.binary else nobs - result.equation.rank - 1

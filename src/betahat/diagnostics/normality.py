@@ -44,7 +44,7 @@ def normality_tests(result: Result, sample: Sample) -> Checking:
         powers = np.array([residuals, squares, squares * residuals, squares * squares])
         chosen = sampled(rows.frame, SHAPIRO_LIMIT, tally.used)
         repeats = np.ones(len(chosen)) if counts is None else counts[chosen]
-        return total(powers, counts), [np.array([residuals[chosen], repeats])]
+        return total(powers, counts), [np.array([residuals[chosen], repeats])] * bool(len(chosen))
 
     sums, held = yield work, 4
     mean, second, third, fourth = sums / tally.nobs

@@ -91,7 +91,8 @@ def points_of(result: Result) -> Points:
         if np.count_nonzero(~keep) < 50 * _EXTREMES:
             return both
         keep[_extremes({key: both[key].to_numpy() for key in ranked})] = True
-        return both.filter(keep)
+        # Thousands of small chunks would each hold on to memory.
+        return both.filter(keep).rechunk()
 
     ranked = ("weighted_residual", "fitted", "cooks_d", "leverage")
     table = sample.reduce(gather, merge, extra_width=sample.design.dense_width + 12)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from betahat.linalg.active_set import minimise_each, violations
-from betahat.linalg.arrays import Floats
+from betahat.linalg.arrays import Floats, Mask
 from betahat.linalg.homotopy import lasso_paths
 
 TOLERANCE = 1e-11
@@ -45,7 +45,7 @@ def quadratic_paths(
         paths = lasso_paths(grams, crosses, scales, penalties)
         gaps = violations(paths, crosses[:, None] - paths @ grams, l1, l2)
         # A zero on its bound is tied with another column. Rounding must not choose between them.
-        unsolved = ~(gaps <= np.where(paths, tolerance, -tolerance)).all(axis=2)
+        unsolved: Mask = np.any(~(gaps <= np.where(paths, tolerance, -tolerance)), axis=2)
     else:
         paths, unsolved = np.zeros(l1.shape), np.ones(l1.shape[:2], dtype=bool)
     for at in unsolved.any(axis=0).nonzero()[0].tolist():
