@@ -48,7 +48,7 @@ def quadratic_paths(
         unsolved: Mask = np.any(~(gaps <= np.where(paths, tolerance, -tolerance)), axis=2)
     else:
         paths, unsolved = np.zeros(l1.shape), np.ones(l1.shape[:2], dtype=bool)
-    for at in unsolved.any(axis=0).nonzero()[0].tolist():
+    for at in np.flatnonzero(unsolved.any(axis=0)).tolist():
         some = slice(None) if unsolved[:, at].all() else unsolved[:, at]
         own, starts = grams[some], paths[some, at - 1] if at else np.zeros(crosses.shape)[some]
         descents = crosses[some] - (own @ starts[..., None])[..., 0]

@@ -20,7 +20,7 @@ from betahat.sources.source import ROW_NAMES, with_row_names
 CHUNK_CELLS = 1 << 20
 SPAN_ROWS = 1 << 21
 _MAPPED_CELLS = 1 << 23
-_MOST_CHUNK_ROWS = 1 << 18
+_MOST_CHUNK_ROWS = 1 << 16
 _PANDAS_INDEX = "__index_level_"
 
 
