@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 import pyreadstat
 import pytest
 import xlsxwriter
+from polars.testing import assert_frame_equal
 
 import betahat as bh
 from betahat.api.reading import read
@@ -183,6 +184,31 @@ def test_a_long_survey_is_read_once_and_on_the_columns_used(tmp_path, streaming,
     monkeypatch.setattr(pyreadstat, "read_dta", watched)
     close(bh.ols("y ~ x", written("dta", tmp_path), vcov="HC3").coef, BASELINE, 1e-8)
     assert asked == [None, ["y", "x"]]
+
+
+@pytest.mark.parametrize("version", [114, 118])
+def test_both_stata_readers_give_the_same_table(tmp_path, monkeypatch, version):
+    path = tmp_path / "data.dta"
+    frame = pd.DataFrame(
+        {
+            "count": pd.array([1, 2, None, -127, 100], "Int8"),
+            "single": pd.array([0.1, None, 3, 4, 5], "Float32"),
+            "exact": [1e-300, 2, 3, None, -1e300],
+            "text": ["a", "", "c", "d", "e"],
+            "level": pd.Categorical(["lo", "hi", "lo", "hi", None], ["lo", "hi"]),
+            "day": pd.to_datetime(["2024-01-31"] * 5),
+        }
+    )
+    frame.to_stata(path, write_index=False, version=version, convert_dates={"day": "td"})
+    expected = read(path).to_polars()
+    assert expected["count"].to_list() == [1, 2, None, -127, 100]
+    monkeypatch.setattr("betahat.sources.files.labelled._FEWEST_FOR_PANDAS", 0)
+    monkeypatch.setattr("betahat.sources.files.labelled._PANDAS_CELLS", 12)
+    assert_frame_equal(read(path).to_polars(), expected, check_exact=True)
+    D.to_pandas().to_stata(path, write_index=False, version=version)
+    path.write_bytes(path.read_bytes()[:-150])
+    with pytest.raises(bh.DataError, match=path.name):
+        bh.ols("y ~ x", path)
 
 
 def test_a_missing_reader_is_named(tmp_path, monkeypatch):

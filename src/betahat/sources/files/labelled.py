@@ -1,9 +1,11 @@
 """Stata, SPSS and SAS files, whose value labels make factors."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from betahat.errors import DataError, listing
@@ -12,6 +14,10 @@ from betahat.sources.files.options import ReadOptions
 from betahat.sources.files.table import Chunk, Plain, Span, Table, reading
 
 _CHUNK_ROWS = 1 << 18
+# Below this many cells, ReadStat has finished before pandas would be imported.
+_FEWEST_FOR_PANDAS = 1_000_000
+_PANDAS_CELLS = 1 << 20
+_NUMBER_FORMAT = re.compile(r"%-?\d+[.,]\d+[efg]c?")
 
 
 def _factor(codes: pl.Series, labels: Mapping[Any, str]) -> pl.Series:
@@ -26,6 +32,32 @@ def _factor(codes: pl.Series, labels: Mapping[Any, str]) -> pl.Series:
     return codes.replace_strict(used, levels, default=None, return_dtype=pl.Enum(levels))
 
 
+def _stata_numbers(
+    file: Found, dtypes: Mapping[str, pl.DataType], width: int
+) -> dict[str, pl.Series]:
+    """Plain numeric columns, which pandas reads many times faster than ReadStat."""
+    import pandas
+
+    with (
+        reading(file.title, ValueError),
+        pandas.read_stata(
+            file.path,
+            columns=list(dtypes),
+            chunksize=max(_PANDAS_CELLS // width, 1),
+            convert_dates=False,
+            convert_categoricals=False,
+            compression=None,
+        ) as chunks,
+    ):
+        parts = [{name: chunk[name].to_numpy(copy=True) for name in dtypes} for chunk in chunks]
+    return {
+        name: pl.Series(
+            name, np.concatenate([part[name] for part in parts]), nan_to_null=True
+        ).cast(dtype)
+        for name, dtype in dtypes.items()
+    }
+
+
 class LabelledTable(Table):
     """A file that ReadStat reads. `kind` is dta, sav, por, sas7bdat or xport.
 
@@ -38,7 +70,13 @@ class LabelledTable(Table):
         options.refuse_others(file.title, "encoding")
         self._kind, self._encoding = kind, options.encoding
         self._columns: dict[str, pl.Series] = {}
-        about = self._read(metadataonly=True)[1]
+        self._about = about = self._read(metadataonly=True)[1]
+        self._plain = {
+            name: pl.Int64() if stored.startswith("int") else pl.Float64()
+            for name, stored in about.readstat_variable_types.items()
+            if name.isascii()
+            and _NUMBER_FORMAT.fullmatch(about.original_variable_types[name] or "")
+        }
         self._cells: int = (about.number_rows or 0) * len(about.column_names)
         self.dtypes = dict.fromkeys(about.column_names, pl.Null())
 
@@ -72,8 +110,13 @@ class LabelledTable(Table):
         if not wanted:
             return
         self.file.require_unchanged()
-        frame, about = self._read(usecols=wanted)
-        for name, values in frame.to_dict().items():
+        is_long = self._kind == "dta" and self._cells >= _FEWEST_FOR_PANDAS
+        numbers = {name: self._plain[name] for name in wanted if is_long and name in self._plain}
+        columns = _stata_numbers(self.file, numbers, len(self.dtypes)) if numbers else {}
+        if others := [name for name in wanted if name not in columns]:
+            columns |= self._read(usecols=others)[0].to_dict()
+        about = self._about
+        for name, values in columns.items():
             if values.dtype == pl.String:
                 values = values.replace("", None)
             elif values.dtype == pl.Categorical:
