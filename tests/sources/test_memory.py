@@ -1,3 +1,11 @@
+import numpy as np
+import polars as pl
+import pytest
+
+import betahat as bh
+from tests.support import close
+
+
 @pytest.mark.parametrize("convert", [pl.DataFrame.clone, pl.DataFrame.to_pandas])
 def test_many_columns_of_mixed_kinds_stay_under_their_names(convert):
     values = np.random.default_rng(0).normal(size=(60, 12))

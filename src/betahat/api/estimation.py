@@ -61,9 +61,11 @@ def _inferred(
     model: str, options: Options, estimate: Likelihood, sample: Sample, choice: Choice, **more: Any
 ) -> Result:
     # A refit serves prediction alone, and its fold might lack a cluster.
-    covariance, about_errors = (
-        (classical(estimate), []) if sample.needs.keep else covariance_of(estimate, sample, choice)
-    )
+    if sample.needs.keep or choice.kind == "classical":
+        covariance, about_errors = classical(estimate), list[str]()
+    else:
+        with sample.between_passes():
+            covariance, about_errors = covariance_of(estimate, sample, choice)
     warnings = [*sample.warnings, *estimate.equation.alias_warnings(), *about_errors]
     if isinstance(estimate, LinearEstimate):
         warnings += linear_warnings(estimate)
@@ -198,7 +200,8 @@ def bayes(formula: str, source: Source, options: Options) -> Result:
 
     def fit(subset: Needs | None) -> Result:
         least_squares, used = fit_linear(sample.restricted(subset))
-        estimate = fit_bayes(least_squares, options.get("prior"))
+        with used.between_passes():
+            estimate = fit_bayes(least_squares, options.get("prior"))
         covariance: Covariance = replace(
             classical(estimate), kind="posterior", description="posterior"
         )

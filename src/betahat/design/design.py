@@ -10,7 +10,7 @@ import numpy as np
 
 from betahat.design.expressions import Constants, evaluate, evaluate_columns
 from betahat.design.factors import Factor
-from betahat.design.frame import FEW_ROWS, Frame
+from betahat.design.frame import STACKED_ROWS, Frame
 from betahat.design.layout import Crossing, Layout, Piece
 from betahat.design.shifting import Factorisation, Shifting, plan_shifts
 from betahat.design.specification import Specification
@@ -184,7 +184,7 @@ class _Run:
 
     def write(self, atoms: Sequence[Any], centres: Floats, out: Floats) -> None:
         own, shifts = map(atoms.__getitem__, self.atoms), centres[self.places] * self.shifted
-        if out.shape[1] <= FEW_ROWS:
+        if out.shape[1] <= STACKED_ROWS:
             np.concatenate([*own], out=out.reshape(-1))
             out -= shifts[:, None]
             return

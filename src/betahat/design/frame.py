@@ -26,6 +26,9 @@ TIME_UNITS: Mapping[str, str] = {
 _TICKS_PER_SECOND = {"ms": 1e3, "us": 1e6, "ns": 1e9}
 _SECONDS_PER_DAY = 86_400
 FEW_ROWS = 2_000
+# Up to this length, a call for each column costs more than copying them all into one matrix.
+STACKED_ROWS = 20_000
+_FEW_WITH_NULLS = 3
 _COMPLETE = pl.all_horizontal(pl.all().is_not_null())
 
 
@@ -121,9 +124,14 @@ class Frame:
     ranges: Mapping[str, tuple[float, float]]
 
     @property
+    def marks(self) -> Mask | None:
+        """`keep`, in which null stands for false, as an array."""
+        return None if self.keep is None else _as_mask(self.keep)
+
+    @property
     def index(self) -> Indices:
         """Where each row is in the data, counted from 0."""
-        within = np.arange(self.size) if self.keep is None else self.keep.to_numpy().nonzero()[0]
+        within = np.arange(self.size) if (marks := self.marks) is None else marks.nonzero()[0]
         return self.batch.start + within
 
     @property
@@ -143,23 +151,35 @@ class Frame:
     def where(self, wanted: Mask | pl.Series) -> "Frame":
         """Only the wanted rows."""
         keep = mask = wanted if isinstance(wanted, pl.Series) else pl.Series(wanted)
-        if self.keep is not None:
-            marks = self.keep.to_numpy().copy()
-            marks[marks] = mask.to_numpy()
+        if (marks := self.marks) is not None:
+            marks = marks.copy()
+            marks[marks] = _as_mask(mask)
             keep = pl.Series(marks)
+        places = None if isinstance(wanted, pl.Series) else wanted.nonzero()[0]
+
+        def picked(values: Column) -> Column:
+            if isinstance(values, pl.Series):
+                return values.filter(mask)
+            # Neither conversion copies.
+            return (
+                pl.Series(values).filter(mask).to_numpy()
+                if places is None
+                else values.take(places, mode="wrap")
+            )
+
         return replace(
             self,
             keep=keep,
             size=int(mask.sum()),
-            numbers={name: _filter(values, mask) for name, values in self.numbers.items()},
-            labels={name: _filter(values, mask) for name, values in self.labels.items()},
+            numbers={name: picked(values) for name, values in self.numbers.items()},
+            labels={name: picked(values) for name, values in self.labels.items()},
         )
 
     def scatter(self, values: Floats) -> Floats:
         """Put per-row results, on the last axis, back among all the batch's rows, with NaN."""
-        if self.keep is None:
+        if (kept := self.marks) is None:
             return values
-        result, kept = np.full((*values.shape[:-1], self.batch.size), np.nan), self.keep.to_numpy()
+        result = np.full((*values.shape[:-1], self.batch.size), np.nan)
         # NumPy masks one axis several times faster than the last of two.
         for at in np.ndindex(values.shape[:-1]):
             result[at][kept] = values[at]
@@ -203,11 +223,8 @@ def as_numbers(values: Column, kind: Kind) -> Any:
     return values.cast(pl.Float64).to_numpy()
 
 
-def _filter(values: Column, mask: pl.Series) -> Column:
-    # Polars compresses several times faster than NumPy, and neither conversion copies.
-    if isinstance(values, pl.Series):
-        return values.filter(mask)
-    return pl.Series(values).filter(mask).to_numpy()
+def _as_mask(truths: pl.Series) -> Mask:
+    return (truths.fill_null(False) if truths.has_nulls() else truths).to_numpy()
 
 
 def _nulls(columns: Mapping[str, Column]) -> dict[str, pl.Series]:
@@ -218,13 +235,13 @@ def _nulls(columns: Mapping[str, Column]) -> dict[str, pl.Series]:
     }
 
 
-def _not_nan(values: Column) -> pl.Series | None:
+def _not_nan(values: Column) -> Mask | None:
     """Where a column without nulls is not NaN, or None if that is everywhere."""
     if isinstance(values, pl.Series):
         return _not_nan(values.to_numpy()) if values.dtype.is_float() else None
     if values.dtype.kind != "f" or not math.isnan(np.minimum.reduce(values, initial=0.0)):
         return None
-    return pl.Series(values == values)
+    return values == values  # type: ignore[no-any-return]
 
 
 def _drop_missing(frame: Frame, nulls: Mapping[str, pl.Series], search: Iterable[str]) -> Frame:
@@ -233,12 +250,15 @@ def _drop_missing(frame: Frame, nulls: Mapping[str, pl.Series], search: Iterable
     masks = {name: mask for name in search if (mask := _not_nan(columns[name])) is not None}
     if not masks and not nulls:
         return frame
-    missing = {name: frame.size - int(mask.sum()) for name, mask in masks.items()}
+    missing = {name: frame.size - int(np.count_nonzero(mask)) for name, mask in masks.items()}
     missing |= {name: values.null_count() for name, values in nulls.items()}
-    present = list(masks.values())
-    if nulls:
+    present: list[Any] = [reduce(operator.and_, masks.values())] if masks else []
+    if len(nulls) > _FEW_WITH_NULLS:
         table = pl.DataFrame([values.alias(str(at)) for at, values in enumerate(nulls.values())])
-        present.append(table.select(_COMPLETE).to_series())
+        present = [table.select(_COMPLETE).to_series(), *map(pl.Series, present)]
+    elif nulls:
+        # Unlike a test for null, a comparison starts no query.
+        present = [*(values == values for values in nulls.values()), *map(pl.Series, present)]
     return replace(frame.where(reduce(operator.and_, present)), missing=add(frame.missing, missing))
 
 
@@ -250,9 +270,8 @@ def _span(values: Any) -> tuple[float, float]:
 
 
 def _spans(numbers: Mapping[str, Any], size: int) -> dict[str, tuple[float, float]]:
-    if not 0 < size <= FEW_ROWS or len(numbers) < 4:
+    if not 0 < size <= STACKED_ROWS or len(numbers) < 4:
         return {name: _span(values) for name, values in numbers.items()}
-    # With few rows the calls cost more than the copy.
     stacked = np.concatenate([*numbers.values()], dtype=np.float64).reshape(-1, size)
     ends = zip(stacked.min(axis=1).tolist(), stacked.max(axis=1).tolist(), strict=True)
     return dict(zip(numbers, ends, strict=True))

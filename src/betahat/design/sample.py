@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
@@ -19,6 +20,7 @@ from betahat.linalg.block import Block, times
 from betahat.sources.batch import Batch
 from betahat.sources.memory import MemorySource
 from betahat.sources.source import Source, add
+from betahat.sources.threads import blas_for
 
 T = TypeVar("T")
 
@@ -128,6 +130,10 @@ class Sample:
     def weighted(self) -> bool:
         """Whether rows have precision weights."""
         return self.needs.weights is not None or self.reweight is not None
+
+    def between_passes(self) -> AbstractContextManager[None]:
+        """Keep algebra from waking BLAS threads, whose spinning would slow the next pass."""
+        return nullcontext() if self.held else blas_for(len(self.design.names), self.source.threads)
 
     def restricted(self, subset: Needs | None) -> "Sample":
         """The same design on only the rows that `subset` keeps, ready to be fitted afresh."""

@@ -91,7 +91,7 @@ def score(
 def new_weights(frame: Frame, name: str) -> Floats:
     """The rows' own precision weights; NaN where missing or not positive."""
     values = np.asarray(as_numbers(frame.batch.columns[name], "number"), dtype=np.float64)
-    values = values if frame.keep is None else values[frame.keep.to_numpy()]
+    values = values if (marks := frame.marks) is None else values[marks]
     return np.where(values > 0, values, np.nan)
 
 

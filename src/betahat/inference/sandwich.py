@@ -104,9 +104,7 @@ def classical(estimate: Likelihood | BayesEstimate) -> Covariance:
 def covariance_of(
     estimate: Likelihood, sample: Sample, choice: Choice
 ) -> tuple[Covariance, list[str]]:
-    """The chosen covariance, and any warnings about it."""
-    if choice.kind == "classical":
-        return classical(estimate), []
+    """The chosen robust covariance, and any warnings about it."""
     if choice.cluster:
         return clustered(estimate, sample, choice)
     if choice.kind == "HAC":

@@ -81,6 +81,11 @@ def _firth(sample: Sample, null: Point, spread: Floats, watch: Watch) -> tuple[P
 def fit_logistic(sample: Sample, firth: bool) -> tuple[LogitEstimate, Sample]:
     """Maximise the likelihood. Least squares first settles the rank and the basis."""
     solution, sample = least_squares(sample)
+    with sample.between_passes():
+        return _from_least_squares(solution, sample, firth), sample
+
+
+def _from_least_squares(solution: Solution, sample: Sample, firth: bool) -> LogitEstimate:
     design, linear = sample.design, Equation.of(sample.design, solution)
     gram = np.linalg.inv(solution.inverse)
     null = np.zeros(linear.rank)
@@ -114,7 +119,7 @@ def fit_logistic(sample: Sample, firth: bool) -> tuple[LogitEstimate, Sample]:
     coef, rows = point.coef + step, linear.term_rows
     scales = np.outer(*[np.sqrt(point.information.diagonal())] * 2)
     bread = np.linalg.inv(point.information / scales) / scales
-    estimate = LogitEstimate(
+    return LogitEstimate(
         replace(linear, coef=coef, estimates=rows @ coef),
         sample.counted,
         bread,
@@ -127,7 +132,6 @@ def fit_logistic(sample: Sample, firth: bool) -> tuple[LogitEstimate, Sample]:
         float(share),
         firth,
     )
-    return estimate, sample
 
 
 def restricted(estimate: LogitEstimate, sample: Sample, rows: Floats, targets: Floats) -> Point:
