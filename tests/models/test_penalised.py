@@ -154,3 +154,9 @@ def test_one_column_in_two_units_keeps_both_and_their_sum(supply):
     fit, single = (bh.lasso(f"y ~ z + {terms}", supply(data)) for terms in ("x + inches", "x"))
     assert fit.coef["x"] * fit.coef["inches"] > 0
     close(fit.coef["x"] + fit.coef["inches"] / 2.54, single.coef["x"], 1e-8)
+
+
+def test_the_fold_column_may_also_be_the_only_factor():
+    data = SURVEY.with_columns(copy="g")
+    found, expected = (bh.lasso("y ~ x + g", data, folds=name) for name in ("g", "copy"))
+    close(found.cross_validation()["cv_error"], expected.cross_validation()["cv_error"])

@@ -13,7 +13,7 @@ from betahat.design.queries import Learner, Query, Spread, quantiles
 from betahat.design.specification import Specification, is_learnt
 from betahat.design.splines import learn_knots
 from betahat.errors import DataError, counted, listing
-from betahat.formula.syntax import Call, Expr, Name
+from betahat.formula.syntax import Call, Expr
 from betahat.sources.batch import Batch
 from betahat.sources.source import Source
 
@@ -107,11 +107,11 @@ def learn(
     groupings: Sequence[Expr],
     outcomes: Sequence[Expr],
     most_levels: int,
-    folds: Name | None = None,
+    are_folds: bool = False,
 ) -> Learnt:
     """Learn what the formula needs, and the levels of binary `outcomes` and of `groupings`.
 
-    One of the groupings may be `folds`, whose levels need not all be in use.
+    Groupings that `are_folds` may have levels that no usable row has.
     """
     learnt = Learnt()
     waiting: dict[tuple[Expr, bool], Learner[Any]] = {
@@ -119,8 +119,10 @@ def learn(
         **{(each, True): learn_levels(each, None) for each in (*groupings, *outcomes)},
         **{(each, True): learn_levels(each, most_levels) for each in specification.factors},
     }
-    is_partial = folds is not None and list(waiting) == [(folds, True)]
-    needs = Needs({}, (folds.name,)) if folds and is_partial else needs
+    # With nothing else to learn, the other columns need not be read.
+    is_partial = are_folds and not (specification.learnt or specification.factors or outcomes)
+    if is_partial:
+        needs = Needs({}, tuple(each.label for each in groupings))
     asking: dict[tuple[Expr, bool], Query] = {}
     while waiting:
         for (expr, is_factor), learner in waiting.items():

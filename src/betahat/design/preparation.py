@@ -69,9 +69,6 @@ class Roles:
         return Needs(numbers, (*self.cluster, *self.groupings), self.weights, self.counts)
 
 
-_NO_ROLES = Roles()
-
-
 def _centres(design: Design, frame: Frame) -> Floats:
     """Shift each atom by its median in the first rows: near the mean, and exact for constants."""
     if not frame.size:
@@ -150,19 +147,19 @@ def learn_sample(
     source: Source,
     specification: Specification,
     needs: Needs,
-    roles: Roles = _NO_ROLES,
+    groupings: Sequence[str] = (),
     event: Level | None = None,
     max_columns: int = MAX_COLUMNS,
+    are_folds: bool = False,
 ) -> Sample:
     """Learn a design over the rows that are complete in `needs`."""
-    grouped = [column(name) for name in roles.groupings]
+    grouped = [column(name) for name in groupings]
     response = specification.terms.response
     outcomes = [response] if specification.binary and response else []
     for variable in specification.factors:
         vet_numbers(source, variable)
-    folds = None if roles.folds is None else column(roles.folds)
     learnt = learn(
-        source, specification, needs, grouped, outcomes, min(max_columns, MAX_COLUMNS), folds
+        source, specification, needs, grouped, outcomes, min(max_columns, MAX_COLUMNS), are_folds
     )
     if labels := _row_labels(specification, learnt):
         raise _RowLabelsError(labels)
@@ -217,6 +214,7 @@ def prepare(
 ) -> Sample:
     """Learn a formula's design over the usable rows, which must be complete in `also` too."""
     reserved, skipped = roles.named(source), list[str]()
+    are_folds = roles.groupings == [roles.folds]
     while True:
         specification = bind(formula, source, reserved + skipped, binary)
         if specification.terms.response is None:
@@ -224,7 +222,9 @@ def prepare(
         needs = specification.needs | roles.needs(source) if reserved else specification.needs
         needs = needs if also is None else needs | also
         try:
-            sample = learn_sample(source, specification, needs, roles, event, max_columns)
+            sample = learn_sample(
+                source, specification, needs, roles.groupings, event, max_columns, are_folds
+            )
         except _RowLabelsError as found:
             skipped += found.args[0]
             continue

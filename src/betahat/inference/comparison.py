@@ -11,7 +11,7 @@ import polars as pl
 from betahat.design.design import Design
 from betahat.design.expressions import evaluate
 from betahat.design.frame import Frame, Needs
-from betahat.design.preparation import Roles, learn_sample
+from betahat.design.preparation import learn_sample
 from betahat.design.sample import Rows, Sample
 from betahat.design.specification import require_column
 from betahat.errors import BetahatError, FitError, OptionError, listing
@@ -76,7 +76,7 @@ def _shared_folds(sample: Sample, folds: int | str, seed: int) -> tuple[Folds, S
     if not isinstance(folds, str):
         return replace(Folds.of(sample, folds, seed), seed=seed + _OUTER_SEED), sample
     needs = sample.needs | Needs({}, (require_column(sample.source, "folds", folds),))
-    learnt = learn_sample(sample.source, sample.design.specification, needs, Roles(by=folds))
+    learnt = learn_sample(sample.source, sample.design.specification, needs, [folds])
     if learnt.counted.used != sample.counted.used:
         raise OptionError(f"folds={folds!r} is missing in rows that the fits use. Fill it in.")
     return Folds.of(learnt, folds, seed), sample.but(needs=needs)
