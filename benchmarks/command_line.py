@@ -6,10 +6,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-import polars as pl
-
 import betahat as bh
-from benchmarks.data import numeric
+from benchmarks.data import for_files
 from benchmarks.harness import Contest, workload
 
 STATSMODELS = """
@@ -48,7 +46,5 @@ workload("command line: mtcars.csv", 2.5)(
     lambda: process_contest(bh.dataset("mtcars"), "mpg ~ wt", "statsmodels script", STATSMODELS)
 )
 workload("command line: 2M x 10 CSV")(
-    lambda: process_contest(
-        numeric(2_000_000, 10).select(pl.all().round(7)), "y ~ .", "polars-ds script", POLARS_DS
-    )
+    lambda: process_contest(for_files(2_000_000), "y ~ .", "polars-ds script", POLARS_DS)
 )

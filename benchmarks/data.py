@@ -15,6 +15,11 @@ def numeric(rows, columns, seed=0):
     return pl.DataFrame({"y": y, **data})
 
 
+def for_files(rows):
+    """Ten regressors, with as many decimals as a file would keep."""
+    return numeric(rows, 10).select(pl.all().round(7))
+
+
 def labels(rows, levels, seed):
     names = pl.Series([f"level{index:05}" for index in range(levels)])
     return names.gather(np.random.default_rng(seed).integers(0, levels, rows))

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import polars as pl
 
-from benchmarks.data import formula, numeric
+from benchmarks.data import for_files, formula
 from benchmarks.harness import Contest, workload
 from benchmarks.least_squares import ours, polars_ds
 
-USED = numeric(1, 10).columns
+USED = for_files(1).columns
 
 
 def file_workload(name, suffix, rows, write, readers, unused=0):
@@ -22,7 +22,7 @@ def file_workload(name, suffix, rows, write, readers, unused=0):
     def build():
         folder = tempfile.mkdtemp()
         atexit.register(shutil.rmtree, folder)
-        frame = numeric(rows, 10).select(pl.all().round(7))
+        frame = for_files(rows)
         others = [pl.col("y").alias(f"other{at}") for at in range(unused)]
         write(frame.with_columns(others), path := Path(folder) / f"data.{suffix}")
         peers = {
@@ -51,9 +51,8 @@ def readstat(kind):
     def read(path):
         import pyreadstat
 
-        return getattr(pyreadstat, f"read_{kind}")(str(path), output_format="polars", usecols=USED)[
-            0
-        ]
+        reader = getattr(pyreadstat, f"read_{kind}")
+        return reader(str(path), output_format="polars", usecols=USED)[0]
 
     return read
 

@@ -11,13 +11,13 @@ from pathlib import Path
 
 import polars as pl
 
-from benchmarks.data import numeric
+from benchmarks.data import for_files
 
 UNIT_ROWS = 2_000_000
 
 
 def write(path, repeats):
-    frame = numeric(UNIT_ROWS, 10).select(pl.all().round(7))
+    frame = for_files(UNIT_ROWS)
     if path.suffix == ".parquet":
         pl.concat([frame.lazy()] * repeats).sink_parquet(path)
         return

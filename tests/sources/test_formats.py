@@ -218,7 +218,7 @@ def test_a_missing_reader_is_named(tmp_path, monkeypatch):
         read(path)
 
 
-def test_no_format_needs_pandas(tmp_path):
+def test_small_files_need_no_pandas(tmp_path):
     paths = [str(written(kind, tmp_path)) for kind in ("csv", "xlsx", "parquet", "dta")]
     script = (
         "import sys; import betahat as bh; bh.ols('y ~ x', sys.argv[3]);"

@@ -61,11 +61,9 @@ def _inferred(
     model: str, options: Options, estimate: Likelihood, sample: Sample, choice: Choice, **more: Any
 ) -> Result:
     # A refit serves prediction alone, and its fold might lack a cluster.
-    if sample.needs.keep or choice.kind == "classical":
-        covariance, about_errors = classical(estimate), list[str]()
-    else:
-        with sample.between_passes():
-            covariance, about_errors = covariance_of(estimate, sample, choice)
+    covariance, about_errors = (
+        (classical(estimate), []) if sample.needs.keep else covariance_of(estimate, sample, choice)
+    )
     warnings = [*sample.warnings, *estimate.equation.alias_warnings(), *about_errors]
     if isinstance(estimate, LinearEstimate):
         warnings += linear_warnings(estimate)

@@ -178,12 +178,14 @@ class Design:
 class _Run:
     """Neighbouring columns, each of which is just an atom."""
 
-    atoms: list[int]
-    places: Indices
+    atoms: Indices
     shifted: Mask
 
     def write(self, atoms: Sequence[Any], centres: Floats, out: Floats) -> None:
-        own, shifts = map(atoms.__getitem__, self.atoms), centres[self.places] * self.shifted
+        own, shifts = (
+            map(atoms.__getitem__, self.atoms.tolist()),
+            centres[self.atoms] * self.shifted,
+        )
         if out.shape[1] <= STACKED_ROWS:
             np.concatenate([*own], out=out.reshape(-1))
             out -= shifts[:, None]
@@ -205,7 +207,7 @@ def _steps(shifting: Shifting, in_runs: bool) -> list[_Run | tuple[Piece, Factor
     ):
         if joined:
             atoms, _, shifted = np.array([factorisation[0] for _, factorisation in some]).T
-            steps.append(_Run(atoms.tolist(), atoms, shifted > 0))
+            steps.append(_Run(atoms, shifted > 0))
         else:
             steps += some
     return steps

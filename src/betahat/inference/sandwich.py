@@ -104,10 +104,13 @@ def classical(estimate: Likelihood | BayesEstimate) -> Covariance:
 def covariance_of(
     estimate: Likelihood, sample: Sample, choice: Choice
 ) -> tuple[Covariance, list[str]]:
-    """The chosen robust covariance, and any warnings about it."""
-    if choice.cluster:
-        return clustered(estimate, sample, choice)
-    if choice.kind == "HAC":
-        return _newey_west(estimate, sample, choice), []
-    assert choice.kind is not None
-    return _heteroscedastic(estimate, sample, choice.kind)
+    """The chosen covariance, and any warnings about it."""
+    if choice.kind == "classical":
+        return classical(estimate), []
+    with sample.between_passes():
+        if choice.cluster:
+            return clustered(estimate, sample, choice)
+        if choice.kind == "HAC":
+            return _newey_west(estimate, sample, choice), []
+        assert choice.kind is not None
+        return _heteroscedastic(estimate, sample, choice.kind)

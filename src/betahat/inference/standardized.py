@@ -9,17 +9,17 @@ from betahat.inference.effects import delta_table
 from betahat.inference.result import Result
 from betahat.linalg.arrays import Floats
 from betahat.models.families import total
+from betahat.models.standardising import Standardised
 
 
 def standardized(result: Result, level: float = 0.95) -> pl.DataFrame:
     """Coefficients for columns, and a numeric response, of standard deviation 1."""
     equation, design = result.equation, result.design
-    to_raw = design.shifts.inverse()
-    # A constant does not change a spread, and leaving it out avoids cancellation.
-    to_raw.entries.high[(to_raw.rows == 0) & design.intercept] = 0
+    # These columns keep their shifts, which change no spread and avoid cancellation.
+    plain = Standardised.of(design)
 
     def work(rows: Rows) -> Floats:
-        columns = to_raw.pull(rows.xy.transposed())
+        columns = np.vstack([plain.unshifted(rows.x.transposed().T).T, rows.y])
         ones = np.ones((1, rows.frame.size))
         sums: Floats = total(np.vstack([ones, columns, columns * columns]), rows.weights)
         return sums

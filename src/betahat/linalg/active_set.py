@@ -145,10 +145,7 @@ def minimise_each(
         curvature = curvatures(fit) if callable(curvatures) else GramCurvature(curvatures[fit])
         return minimise(curvature, coefs[fit], descents[fit], l1[fit], l2[fit], tolerance)
 
-    if (
-        unsolved := (violations(coefs, descents, l1, l2).max(axis=1) > tolerance)
-        .nonzero()[0]
-        .tolist()
-    ):
+    worst = violations(coefs, descents, l1, l2).max(axis=1)
+    if unsolved := (worst > tolerance).nonzero()[0].tolist():
         coefs[unsolved] = list(spread(finish, unsolved))
     return coefs

@@ -34,10 +34,6 @@ class Shifts:
             result[self.rows] += changes
         return result
 
-    def pull(self, products: Floats) -> Floats:
-        """T' times a matrix, which turns products with X into products with Z."""
-        return products + self.entries.high.T @ products[self.rows]
-
     def inverse(self) -> "Shifts":
         """The matrix that turns coefficients on X into those on Z."""
         among = np.eye(len(self.rows)) + self.entries.high[:, self.rows]

@@ -60,6 +60,10 @@ class Folds:
             raise OptionError("Cross-validation needs rows in at least two folds. Use more rows.")
         return filled
 
+    def left_out(self, filled: Indices) -> Indices:
+        """The fold that each fit leaves out: -1 for the full fit, which comes first."""
+        return np.append(-1, filled if self.count > 1 else filled[:0])
+
 
 def fold_moments(sample: Sample, folds: Folds) -> tuple[Floats, Floats, Floats, Sample]:
     """In one pass, each fold's Gram matrix, column sums and weight. Folds may be empty."""

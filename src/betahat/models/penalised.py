@@ -101,10 +101,7 @@ def fit_penalised(
         chosen = validation.chosen
 
     block_coefs = solved.columns.block_coef(coefs)
-    estimates = block_coefs
-    if solved.columns.to_block is not None:
-        estimates = (coefs / solved.columns.units)[:, 1 - design.intercept :]
-    block_coef = block_coefs[chosen].copy()
+    estimates = (coefs / solved.columns.units)[:, 1 - design.intercept :]
     if design.intercept and 0 in design.shifting.rows:
         constants = design.shifts.entries.high[0]
         estimates[:, 0] = block_coefs[:, 0] + block_coefs @ constants[:-1] - constants[-1]
@@ -112,7 +109,7 @@ def fit_penalised(
     equation = Equation(
         design,
         Basis(np.arange(width + 1), np.empty((0, width + 1))),
-        block_coef,
+        block_coefs[chosen].copy(),
         np.arange(width),
         estimates[chosen] + 0.0,
         None,

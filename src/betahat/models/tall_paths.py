@@ -47,7 +47,7 @@ def solve_tall(sample: Sample, settings: Settings, folds: Folds) -> Solved:
     solved = partial(Solved, sample, columns, spreads[0], totals)
 
     if sample.design.specification.binary:
-        oracle = PassOracle(sample, columns, folds, np.append(-1, filled)[: len(weights)], weights)
+        oracle = PassOracle(sample, columns, folds, folds.left_out(filled), weights)
         return solved(
             *follow_path(oracle, scales, settings.l1_ratio, grid, settings.penalties is None)
         )

@@ -85,7 +85,7 @@ def solve_wide(sample: Sample, settings: Settings, folds: Folds) -> Solved:
 
     totals = sums_by(codes.astype(np.intp), weights, folds.count)
     filled = folds.filled(totals)
-    testing = (codes == np.append(-1, filled if len(filled) > 1 else [])[:, None]) * weights
+    testing = (codes == folds.left_out(filled)[:, None]) * weights
     training = (weights - testing) / (weights - testing).sum(axis=1, keepdims=True)
     spreads = np.hstack(
         [

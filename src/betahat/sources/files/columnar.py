@@ -92,13 +92,15 @@ class ArrowTable(ColumnarTable):
     def frames(
         self, names: Sequence[str], start: int, stop: int, size: int, serial: bool
     ) -> Iterator[pl.DataFrame]:
+        scan = _scan(self.file)
+        # By position, because Polars reads some names as patterns.
+        positions = _positions(scan.collect_schema().names())
+        columns = scan.select(pl.nth([positions[name] for name in names]))
         # Polars maps the file into memory, where its pages stay until the query ends.
         step = max(_MAPPED_CELLS // len(self.dtypes), 1)
         for offset in range(start, stop, step):
-            scan, rows = _scan(self.file), min(step, stop - offset)
-            # By position, because Polars reads some names as patterns.
-            positions = _positions(scan.collect_schema().names())
-            query = scan.select(pl.nth([positions[name] for name in names])).slice(offset, rows)
+            rows = min(step, stop - offset)
+            query = columns.slice(offset, rows)
             yield from [query.collect()] if rows <= size else query.collect_batches(chunk_size=size)
 
     def spans(self) -> Iterator[tuple[Span, int | None]]:

@@ -32,10 +32,15 @@ def _factor(codes: pl.Series, labels: Mapping[Any, str]) -> pl.Series:
     return codes.replace_strict(used, levels, default=None, return_dtype=pl.Enum(levels))
 
 
-def _stata_numbers(
-    file: Found, dtypes: Mapping[str, pl.DataType], width: int
-) -> dict[str, pl.Series]:
-    """Plain numeric columns, which pandas reads many times faster than ReadStat."""
+def _stata_numbers(file: Found, about: Any, names: Sequence[str]) -> dict[str, pl.Series]:
+    """The plain numbers among some columns, which pandas reads many times faster than ReadStat."""
+    dtypes = {
+        name: pl.Int64() if about.readstat_variable_types[name].startswith("int") else pl.Float64()
+        for name in names
+        if name.isascii() and _NUMBER_FORMAT.fullmatch(about.original_variable_types[name] or "")
+    }
+    if not dtypes:
+        return {}
     import pandas
 
     with (
@@ -43,7 +48,7 @@ def _stata_numbers(
         pandas.read_stata(
             file.path,
             columns=list(dtypes),
-            chunksize=max(_PANDAS_CELLS // width, 1),
+            chunksize=max(_PANDAS_CELLS // len(about.column_names), 1),
             convert_dates=False,
             convert_categoricals=False,
             compression=None,
@@ -71,12 +76,6 @@ class LabelledTable(Table):
         self._kind, self._encoding = kind, options.encoding
         self._columns: dict[str, pl.Series] = {}
         self._about = about = self._read(metadataonly=True)[1]
-        self._plain = {
-            name: pl.Int64() if stored.startswith("int") else pl.Float64()
-            for name, stored in about.readstat_variable_types.items()
-            if name.isascii()
-            and _NUMBER_FORMAT.fullmatch(about.original_variable_types[name] or "")
-        }
         self._cells: int = (about.number_rows or 0) * len(about.column_names)
         self.dtypes = dict.fromkeys(about.column_names, pl.Null())
 
@@ -110,12 +109,10 @@ class LabelledTable(Table):
         if not wanted:
             return
         self.file.require_unchanged()
-        is_long = self._kind == "dta" and self._cells >= _FEWEST_FOR_PANDAS
-        numbers = {name: self._plain[name] for name in wanted if is_long and name in self._plain}
-        columns = _stata_numbers(self.file, numbers, len(self.dtypes)) if numbers else {}
+        about, is_long = self._about, self._kind == "dta" and self._cells >= _FEWEST_FOR_PANDAS
+        columns = _stata_numbers(self.file, about, wanted) if is_long else {}
         if others := [name for name in wanted if name not in columns]:
             columns |= self._read(usecols=others)[0].to_dict()
-        about = self._about
         for name, values in columns.items():
             if values.dtype == pl.String:
                 values = values.replace("", None)
