@@ -73,7 +73,9 @@ def supply(request, tmp_path, small_batches, monkeypatch):
         return path
 
     def dask(frame):
-        monkeypatch.setattr("betahat.sources.files.columnar.SPAN_ROWS", frame.height // 2 + 1)
+        monkeypatch.setattr(
+            "betahat.sources.files.formats.columnar.SPAN_ROWS", frame.height // 2 + 1
+        )
         return open_source(stream(frame), scheduler=request.getfixturevalue("client"))
 
     return {"memory": lambda frame: frame, "stream": stream, "dask": dask}[request.param]

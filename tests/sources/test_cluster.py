@@ -38,7 +38,7 @@ def test_a_dask_frame_fits_as_numpy_does(dtype, scheduler):
 
 
 def test_a_fit_brings_no_rows_to_the_client(client, monkeypatch):
-    from betahat.sources import cluster
+    from betahat.sources.dask import cluster
 
     received, compute = [], cluster._compute
 
@@ -134,7 +134,7 @@ def test_a_worker_killed_in_mid_fit_changes_nothing(tmp_path, private_client, mo
 
 
 def test_an_unreachable_scheduler_is_named(tmp_path, monkeypatch):
-    monkeypatch.setattr("betahat.sources.cluster.CONNECT_SECONDS", 0.3)
+    monkeypatch.setattr("betahat.sources.dask.cluster.CONNECT_SECONDS", 0.3)
     TABLE.write_csv(path := tmp_path / "data.csv")
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
@@ -146,7 +146,7 @@ def test_an_unreachable_scheduler_is_named(tmp_path, monkeypatch):
 def test_a_scheduler_without_workers_is_named(tmp_path, monkeypatch):
     from distributed import LocalCluster
 
-    monkeypatch.setattr("betahat.sources.cluster.WORKER_SECONDS", 0.2)
+    monkeypatch.setattr("betahat.sources.dask.cluster.WORKER_SECONDS", 0.2)
     TABLE.write_csv(path := tmp_path / "data.csv")
     with (
         LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address="127.0.0.1:0") as cluster,

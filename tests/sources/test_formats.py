@@ -174,7 +174,7 @@ def test_parquet_keeps_the_order_of_categories_and_the_unit_of_dates(tmp_path, r
 
 
 def test_a_long_survey_is_read_once_and_on_the_columns_used(tmp_path, streaming, monkeypatch):
-    monkeypatch.setattr("betahat.sources.files.labelled._CHUNK_ROWS", 3)
+    monkeypatch.setattr("betahat.sources.files.formats.labelled._CHUNK_ROWS", 3)
     asked, read_dta = [], pyreadstat.read_dta
 
     def watched(path, **options):
@@ -202,8 +202,8 @@ def test_both_stata_readers_give_the_same_table(tmp_path, monkeypatch, version):
     frame.to_stata(path, write_index=False, version=version, convert_dates={"day": "td"})
     expected = read(path).to_polars()
     assert expected["count"].to_list() == [1, 2, None, -127, 100]
-    monkeypatch.setattr("betahat.sources.files.labelled._FEWEST_FOR_PANDAS", 0)
-    monkeypatch.setattr("betahat.sources.files.labelled._PANDAS_CELLS", 12)
+    monkeypatch.setattr("betahat.sources.files.formats.labelled._FEWEST_FOR_PANDAS", 0)
+    monkeypatch.setattr("betahat.sources.files.formats.labelled._PANDAS_CELLS", 12)
     assert_frame_equal(read(path).to_polars(), expected, check_exact=True)
     D.to_pandas().to_stata(path, write_index=False, version=version)
     path.write_bytes(path.read_bytes()[:-150])

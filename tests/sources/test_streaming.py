@@ -194,8 +194,8 @@ def test_an_index_that_another_reader_kept_is_no_regressor(wrap, name):
 @pytest.mark.usefixtures("streaming")
 @pytest.mark.parametrize("kind", ["parquet", "ipc", "ndjson"])
 def test_a_file_is_read_in_many_chunks(kind, tmp_path, monkeypatch):
-    monkeypatch.setattr("betahat.sources.files.columnar.CHUNK_CELLS", 200)
-    monkeypatch.setattr("betahat.sources.files.columnar._MAPPED_CELLS", 1000)
+    monkeypatch.setattr("betahat.sources.files.formats.columnar.CHUNK_CELLS", 200)
+    monkeypatch.setattr("betahat.sources.files.formats.columnar._MAPPED_CELLS", 1000)
     getattr(TABLE, f"write_{kind}")(path := tmp_path / "data")
     assert len(list(read(path).parts(TABLE.columns, ROWS))) > 10
     assert read(path).to_polars().rows() == TABLE.rows()

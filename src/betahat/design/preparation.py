@@ -23,8 +23,8 @@ from betahat.design.text_levels import not_numeric, vet_levels, vet_numbers
 from betahat.errors import DataError, FormulaError, OptionError, listing
 from betahat.formula.syntax import Name, column
 from betahat.linalg.arrays import Floats
-from betahat.sources.memory import MemorySource
 from betahat.sources.source import HEAD_ROWS, Source
+from betahat.sources.tables.memory import MemorySource
 
 MAX_COLUMNS = 10_000
 # Squares of design values must stay well inside float64's range.

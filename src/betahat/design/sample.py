@@ -18,8 +18,8 @@ from betahat.linalg.arrays import Floats, Indices
 from betahat.linalg.basis import Basis
 from betahat.linalg.block import Block, times
 from betahat.sources.batch import Batch
-from betahat.sources.memory import MemorySource
 from betahat.sources.source import Source, add
+from betahat.sources.tables.memory import MemorySource
 from betahat.sources.threads import blas_for
 
 T = TypeVar("T")

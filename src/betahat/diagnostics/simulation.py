@@ -18,7 +18,7 @@ from betahat.inference.sandwich import default_lags
 from betahat.linalg.arrays import Floats
 from betahat.models.folds import require_seed
 from betahat.models.grouped import fit_grouped
-from betahat.sources.memory import from_mapping
+from betahat.sources.tables.memory import from_mapping
 
 SCENARIOS = (
     "classical",

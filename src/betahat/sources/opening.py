@@ -9,8 +9,8 @@ import numpy as np
 import polars as pl
 
 from betahat.errors import DataError, OptionError
-from betahat.sources import memory
 from betahat.sources.source import Source
+from betahat.sources.tables import memory
 
 
 def _open(data: Any) -> Source:
@@ -28,11 +28,11 @@ def _open(data: Any) -> Source:
     if isinstance(data, np.ndarray) and data.dtype.names:
         return memory.from_mapping({name: data[name] for name in data.dtype.names})
     if isinstance(data, pl.LazyFrame):
-        from betahat.sources.lazy import LazySource
+        from betahat.sources.tables.lazy import LazySource
 
         return LazySource(data)
     if library == "dask" and hasattr(data, "to_delayed") and hasattr(data, "columns"):
-        from betahat.sources.dask_frame import DaskSource
+        from betahat.sources.dask.dask_frame import DaskSource
 
         return DaskSource(data)
     paths = data if isinstance(data, list | tuple) and data else [data]
@@ -48,7 +48,7 @@ def _open(data: Any) -> Source:
 
 
 def _on_cluster(source: Source, scheduler: Any) -> Source:
-    from betahat.sources.cluster import ClusterSource, connect
+    from betahat.sources.dask.cluster import ClusterSource, connect
     from betahat.sources.files.on_cluster import ClusterFiles
     from betahat.sources.files.source import FileSource
 

@@ -11,7 +11,7 @@ from betahat.errors import DataError, OptionError, listing, suggestion
 from betahat.sources.batch import kind_of
 from betahat.sources.files import layout
 from betahat.sources.files.finding import Found
-from betahat.sources.files.formats import open_table
+from betahat.sources.files.formats.registry import open_table
 from betahat.sources.files.inference import AmbiguityError, Setting, infer, proven_marks
 from betahat.sources.files.options import ReadOptions
 from betahat.sources.files.spelling import Numbers, Spelling, StrayError, Text, Typed

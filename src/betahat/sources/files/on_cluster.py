@@ -7,7 +7,7 @@ from typing import Any
 
 from betahat.errors import DataError, OptionError
 from betahat.sources.batch import Batch
-from betahat.sources.cluster import ClusterSource, Stretch, reduce_tree
+from betahat.sources.dask.cluster import ClusterSource, Stretch, reduce_tree
 from betahat.sources.files.collection import Collection, typed_chunks
 from betahat.sources.files.source import (
     Counted,

@@ -22,8 +22,8 @@ from betahat.sources.files.finding import find_files
 from betahat.sources.files.options import ReadOptions
 from betahat.sources.files.spelling import Spelling
 from betahat.sources.files.table import Span, Table
-from betahat.sources.memory import MemorySource, unwrapped
 from betahat.sources.source import HEAD_ROWS, ROW_NAMES, Part, Source
+from betahat.sources.tables.memory import MemorySource, unwrapped
 
 
 def batch_of(columns: Mapping[str, pl.Series], start: int, size: int) -> Batch:

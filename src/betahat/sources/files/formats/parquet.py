@@ -13,10 +13,10 @@ import polars as pl
 import pyarrow
 from pyarrow.parquet import ParquetFile
 
-from betahat.sources.files import columnar
 from betahat.sources.files.finding import Found
+from betahat.sources.files.formats import columnar
 from betahat.sources.files.table import Span, reading
-from betahat.sources.memory import readable_type
+from betahat.sources.tables.memory import readable_type
 
 _BUFFER_BYTES = 1 << 16
 _MOST_CATEGORIES = 10_000

@@ -100,14 +100,14 @@ def open_table(file: Found, options: ReadOptions) -> Table:
 
         return SheetTable(file, options)
     if kind in ("parquet", "arrow", "arrow stream"):
-        from betahat.sources.files.columnar import ArrowStreamTable, ArrowTable
+        from betahat.sources.files.formats.columnar import ArrowStreamTable, ArrowTable
 
         options.refuse_others(file.title)
         if kind != "parquet":
             return ArrowTable(file) if kind == "arrow" else ArrowStreamTable(file)
-        from betahat.sources.files.parquet import ParquetTable
+        from betahat.sources.files.formats.parquet import ParquetTable
 
         return ParquetTable(file)
-    from betahat.sources.files.labelled import LabelledTable
+    from betahat.sources.files.formats.labelled import LabelledTable
 
     return LabelledTable(file, kind, options)

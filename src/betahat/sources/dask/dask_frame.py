@@ -11,9 +11,9 @@ import polars as pl
 
 from betahat.errors import BetahatError, DataError
 from betahat.sources.batch import Batch, Column, Kind, as_series, kind_of
-from betahat.sources.cluster import ClusterSource, Stretch, default_client, reduce_tree, task
-from betahat.sources.memory import from_pandas
+from betahat.sources.dask.cluster import ClusterSource, Stretch, default_client, reduce_tree, task
 from betahat.sources.source import HEAD_ROWS, Part, add
+from betahat.sources.tables.memory import from_pandas
 
 T = TypeVar("T")
 

@@ -1,0 +1,1 @@
+"""Passes that run on the workers of a Dask cluster."""

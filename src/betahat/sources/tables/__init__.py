@@ -1,0 +1,1 @@
+"""Tables that the caller already holds: frames, arrays and queries."""
