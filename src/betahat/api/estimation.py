@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from betahat.design.frame import Needs
+from betahat.design.frame import RequiredColumns
 from betahat.design.preparation import Roles, bind, learn_sample, prepare
 from betahat.design.sample import Sample
 from betahat.errors import FormulaError, OptionError, counted, require_choice
@@ -43,7 +43,7 @@ def _roles(options: Options) -> tuple[Roles, Choice]:
     ), choice
 
 
-def _refittable(fit: Callable[[Needs | None], Result]) -> Result:
+def _refittable(fit: Callable[[RequiredColumns | None], Result]) -> Result:
     """Fit all rows, and keep the means to fit only some."""
     result = fit(None)
     # Set once here, before the result is shared; a copy would cost a tenth of a small fit.
@@ -113,7 +113,7 @@ def fwls(formula: str, source: Source, options: Options) -> Result:
         of_variance = bind(text, source, (), False)
     variance = learn_sample(source, of_variance, sample.needs)
 
-    def fit(subset: Needs | None) -> Result:
+    def fit(subset: RequiredColumns | None) -> Result:
         estimate, used, model = fit_feasible(sample.restricted(subset), variance.restricted(subset))
         return _inferred("fwls", options, estimate, used, choice, variance_model=model)
 
@@ -126,7 +126,7 @@ def polynomial(formula: str, source: Source, options: Options) -> Result:
     specification = prepare(formula, source, roles).design.specification
     folds, seed = options.get("folds", _DEFAULT_FOLDS), options.get("seed", 0)
 
-    def fit(subset: Needs | None) -> Result:
+    def fit(subset: RequiredColumns | None) -> Result:
         def sample_for(text: str) -> Sample:
             return prepare(text, source, roles).restricted(subset)
 
@@ -182,7 +182,7 @@ def penalised(model: str, formula: str, source: Source, options: Options) -> Res
         max_columns=MAX_WIDE_COLUMNS,
     )
 
-    def fit(subset: Needs | None) -> Result:
+    def fit(subset: RequiredColumns | None) -> Result:
         estimate, used, curve = fit_penalised(sample.restricted(subset), settings)
         notes = _notes(used)
         return Result(
@@ -196,7 +196,7 @@ def bayes(formula: str, source: Source, options: Options) -> Result:
     """The conjugate posterior."""
     sample = prepare(formula, source, _roles(options)[0])
 
-    def fit(subset: Needs | None) -> Result:
+    def fit(subset: RequiredColumns | None) -> Result:
         least_squares, used = fit_linear(sample.restricted(subset))
         with used.between_passes():
             estimate = fit_bayes(least_squares, options.get("prior"))

@@ -55,7 +55,7 @@ class naming_rows:  # noqa: N801
 
 
 @dataclass(frozen=True, eq=False)
-class Needs:
+class RequiredColumns:
     """The columns to read: `numbers` for arithmetic, by kind, and `labels` as they are."""
 
     numbers: Mapping[str, Kind]
@@ -65,10 +65,10 @@ class Needs:
     keep: Callable[["Frame"], Mask] | None = None
     """Picks rows, as cross-validation does."""
 
-    def __or__(self, other: "Needs") -> "Needs":
+    def __or__(self, other: "RequiredColumns") -> "RequiredColumns":
         labels = tuple(dict.fromkeys(self.labels + other.labels))
         weights, counts = self.weights or other.weights, self.counts or other.counts
-        return Needs(
+        return RequiredColumns(
             {**self.numbers, **other.numbers}, labels, weights, counts, self.keep or other.keep
         )
 
@@ -114,7 +114,7 @@ class Frame:
     """The `size` rows of `batch` that `keep` marks (all, for None), with no missing values."""
 
     batch: Batch
-    needs: Needs
+    needs: RequiredColumns
     keep: pl.Series | None
     size: int
     numbers: Mapping[str, Any]
@@ -289,7 +289,9 @@ def _require_weights(frame: Frame, option: str, name: str) -> Mask:
     return values > 0
 
 
-def read_frame(batch: Batch, needs: Needs, incomplete: Collection[str] | None = None) -> Frame:
+def read_frame(
+    batch: Batch, needs: RequiredColumns, incomplete: Collection[str] | None = None
+) -> Frame:
     """Drop rows with a missing value or zero weight, and refuse infinite values.
 
     Once a pass has found which columns are `incomplete`, later passes need only search those.

@@ -7,7 +7,7 @@ from typing import Any
 
 from betahat.design.expressions import evaluate
 from betahat.design.factors import Factor, factor_values, learn_levels
-from betahat.design.frame import Needs, Tally, naming_rows, read_frame
+from betahat.design.frame import RequiredColumns, Tally, naming_rows, read_frame
 from betahat.design.polynomials import learn_orthogonal
 from betahat.design.queries import Learner, Query, Spread, quantiles
 from betahat.design.specification import Specification, is_learnt
@@ -69,7 +69,10 @@ def _learn_call(call: Call) -> Learner[tuple[float, ...]]:
 
 
 def _answer(
-    source: Source, needs: Needs, learnt: Learnt, queries: Sequence[tuple[Expr, bool, Query]]
+    source: Source,
+    needs: RequiredColumns,
+    learnt: Learnt,
+    queries: Sequence[tuple[Expr, bool, Query]],
 ) -> tuple[Any, ...]:
     """One pass, for queries on variables that are factors or else calls on a number."""
     constants = dict(learnt.constants)
@@ -103,7 +106,7 @@ def _answer(
 def learn(
     source: Source,
     specification: Specification,
-    needs: Needs,
+    needs: RequiredColumns,
     groupings: Sequence[Expr],
     outcomes: Sequence[Expr],
     most_levels: int,
@@ -122,7 +125,7 @@ def learn(
     # With nothing else to learn, the other columns need not be read.
     is_partial = are_folds and not (specification.learnt or specification.factors or outcomes)
     if is_partial:
-        needs = Needs({}, tuple(each.label for each in groupings))
+        needs = RequiredColumns({}, tuple(each.label for each in groupings))
     asking: dict[tuple[Expr, bool], Query] = {}
     while waiting:
         for (expr, is_factor), learner in waiting.items():

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import reduce
 
 from betahat.design.design import Design
-from betahat.design.frame import Needs
+from betahat.design.frame import RequiredColumns
 from betahat.design.text_levels import not_numeric
 from betahat.errors import DataError, suggestion
 from betahat.sources.batch import Kind, as_series
@@ -34,7 +34,7 @@ def require_new_column(source: Source, name: str, kind: Kind) -> None:
     )
 
 
-def match_columns(source: Source, designs: Sequence[Design]) -> Needs:
+def match_columns(source: Source, designs: Sequence[Design]) -> RequiredColumns:
     """The columns to read for prediction, checked against those of the fit."""
     for specification in (design.specification for design in designs):
         for name in specification.predictors.names:

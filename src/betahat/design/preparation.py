@@ -9,7 +9,7 @@ import polars as pl
 
 from betahat.design.design import Design
 from betahat.design.factors import Factor, Level, level_label, too_many_levels
-from betahat.design.frame import FEW_ROWS, Frame, Needs, naming_rows, read_frame
+from betahat.design.frame import FEW_ROWS, Frame, RequiredColumns, naming_rows, read_frame
 from betahat.design.layout import lay_out
 from betahat.design.learning import Learnt, learn
 from betahat.design.sample import Sample
@@ -56,7 +56,7 @@ class Roles:
         """The columns whose levels must be learnt."""
         return [name for name in (self.by, self.folds) if name is not None]
 
-    def needs(self, source: Source) -> Needs:
+    def needs(self, source: Source) -> RequiredColumns:
         """How to read the columns."""
         named = (self.weights, self.counts, self.order)
         numbers = {name: source.kind(name) for name in named if name is not None}
@@ -66,7 +66,7 @@ class Roles:
         for name in self.named(source):
             if source.kind(name) == "other":
                 raise DataError(f"Column {name!r} holds neither numbers, text nor dates.")
-        return Needs(numbers, (*self.cluster, *self.groupings), self.weights, self.counts)
+        return RequiredColumns(numbers, (*self.cluster, *self.groupings), self.weights, self.counts)
 
 
 def _centres(design: Design, frame: Frame) -> Floats:
@@ -146,7 +146,7 @@ def _event(outcome: Factor, event: Level | None) -> Factor:
 def learn_sample(
     source: Source,
     specification: Specification,
-    needs: Needs,
+    needs: RequiredColumns,
     groupings: Sequence[str] = (),
     event: Level | None = None,
     max_columns: int = MAX_COLUMNS,
@@ -188,7 +188,7 @@ def learn_sample(
             whole = read_frame(batch, needs)
             centres = _centres(design, whole)
         else:
-            centres = source.glimpse(
+            centres = source.on_head(
                 needs.names, lambda head: _centres(design, read_frame(head, needs))
             )
     return Sample(
@@ -209,7 +209,7 @@ def prepare(
     *,
     binary: bool = False,
     event: Level | None = None,
-    also: Needs | None = None,
+    also: RequiredColumns | None = None,
     max_columns: int = MAX_COLUMNS,
 ) -> Sample:
     """Learn a formula's design over the usable rows, which must be complete in `also` too."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from betahat.design.design import Design
 from betahat.design.factors import Factor
-from betahat.design.frame import Frame, Needs, Tally, naming_rows, read_frame
+from betahat.design.frame import Frame, RequiredColumns, Tally, naming_rows, read_frame
 from betahat.design.learning import require_rows
 from betahat.errors import DataError
 from betahat.linalg.arrays import Floats, Indices
@@ -96,7 +96,7 @@ class Sample:
 
     source: Source
     design: Design
-    needs: Needs
+    needs: RequiredColumns
     groupings: Mapping[str, Factor]
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
@@ -135,7 +135,7 @@ class Sample:
         """Keep algebra from waking BLAS threads, whose spinning would slow the next pass."""
         return nullcontext() if self.held else blas_for(len(self.design.names), self.source.threads)
 
-    def restricted(self, subset: Needs | None) -> "Sample":
+    def restricted(self, subset: RequiredColumns | None) -> "Sample":
         """The same design on only the rows that `subset` keeps, ready to be fitted afresh."""
         return (
             self if subset is None else self.but(needs=self.needs | subset, tally=None, whole=None)
@@ -155,10 +155,10 @@ class Sample:
             block.dense[-1] += self.respond(frame)
         return Rows(block, precision, times(precision, frame.counts), frame)
 
-    def glimpse(self, kernel: Callable[[Rows], T]) -> T:
+    def on_head(self, kernel: Callable[[Rows], T]) -> T:
         """`kernel` of the first few rows, before any change of basis."""
         sample = self._detached()
-        return self.source.glimpse(self.needs.names, lambda batch: kernel(sample.rows_of(batch)))
+        return self.source.on_head(self.needs.names, lambda batch: kernel(sample.rows_of(batch)))
 
     def _tallied(self, kernel: Callable[[Rows], T], data: Batch | Frame) -> tuple[T, Tally]:
         # Overflow shows in the sums, where the column can be named.
@@ -166,7 +166,7 @@ class Sample:
             rows = self.rows_of(data) if isinstance(data, Batch) else self._rows_in(data)
             return kernel(rows), rows.frame.tally(rows.precision)
 
-    def survey(self, kernel: Callable[[Rows], T], extra_width: int = 0) -> tuple[T, "Sample"]:
+    def first_pass(self, kernel: Callable[[Rows], T], extra_width: int = 0) -> tuple[T, "Sample"]:
         """The first pass: sum `kernel` over the rows, and count them."""
         size = batch_rows(self.design, extra_width)
         with naming_rows(self.source):
@@ -194,7 +194,7 @@ class Sample:
             held.extend([rows] * is_short)
             return rows.xy.gram(rows.weights)
 
-        gram, sample = self.survey(work)
+        gram, sample = self.first_pass(work)
         if len(held) == 1:
             held[0].xy.dense.flags.writeable = False
             sample = sample.but(held=held[0])

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import filterfalse
 
-from betahat.design.frame import Needs
+from betahat.design.frame import RequiredColumns
 from betahat.errors import DataError, FormulaError, OptionError, suggestion
 from betahat.formula.parser import Formula, parse
 from betahat.formula.syntax import (
@@ -42,8 +42,8 @@ class Specification:
     factors: tuple[Expr, ...]
     learnt: tuple[Call, ...]
     """The calls whose constants come from the data, inner ones first."""
-    predictors: Needs
-    needs: Needs
+    predictors: RequiredColumns
+    needs: RequiredColumns
 
 
 def is_logical(expr: Expr) -> bool:
@@ -89,7 +89,7 @@ def text_comparison(expr: Expr) -> tuple[Name, str, bool] | None:
 
 def _needs(
     formula: Formula, kinds: Mapping[str, Kind], numeric: Iterable[Expr], factors: Iterable[Expr]
-) -> Needs:
+) -> RequiredColumns:
     numbers: dict[str, Kind] = {}
     labels: dict[str, None] = {}
 
@@ -123,7 +123,7 @@ def _needs(
             labels[expr.name] = None
         else:
             visit(expr)
-    return Needs(numbers, tuple(labels))
+    return RequiredColumns(numbers, tuple(labels))
 
 
 class TextAsNumberError(DataError):

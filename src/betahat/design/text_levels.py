@@ -133,7 +133,7 @@ def vet_numbers(source: Source, variable: Expr) -> None:
     term = unwrap(variable)
     if not isinstance(term, Name) or source.kind(term.name) != "text":
         return
-    distinct = source.glimpse([term.name], _levels_like_numbers)
+    distinct = source.on_head([term.name], _levels_like_numbers)
     if distinct is None:
         return
     seen = _best(_count(distinct))

@@ -51,7 +51,7 @@ def reset(result: Result, sample: Sample) -> Checking:
         centre = float(typical.mean()) * design.intercept
         return centre, float(np.abs(typical - centre).max()) or 1.0
 
-    centre, unit = sample.glimpse(scale)
+    centre, unit = sample.on_head(scale)
 
     def work(rows: Rows) -> Floats:
         residuals, slopes = equation.residuals(rows)

@@ -10,7 +10,7 @@ import polars as pl
 
 from betahat.design.design import Design
 from betahat.design.expressions import evaluate
-from betahat.design.frame import Frame, Needs
+from betahat.design.frame import Frame, RequiredColumns
 from betahat.design.preparation import learn_sample
 from betahat.design.sample import Rows, Sample
 from betahat.design.specification import require_column
@@ -75,7 +75,7 @@ def _training(folds: Folds, fold: int, frame: Frame) -> Mask:
 def _shared_folds(sample: Sample, folds: int | str, seed: int) -> tuple[Folds, Sample]:
     if not isinstance(folds, str):
         return replace(Folds.of(sample, folds, seed), seed=seed + _OUTER_SEED), sample
-    needs = sample.needs | Needs({}, (require_column(sample.source, "folds", folds),))
+    needs = sample.needs | RequiredColumns({}, (require_column(sample.source, "folds", folds),))
     learnt = learn_sample(sample.source, sample.design.specification, needs, [folds])
     if learnt.counted.used != sample.counted.used:
         raise OptionError(f"folds={folds!r} is missing in rows that the fits use. Fill it in.")
@@ -131,7 +131,9 @@ def compare(named: Mapping[str, Result], folds: int | str, seed: int) -> Compari
         for (name, result), log in zip(named.items(), logs, strict=True):
             assert result.refit is not None
             try:
-                again = result.refit(Needs({}, fold_column, keep=partial(_training, shared, fold)))
+                again = result.refit(
+                    RequiredColumns({}, fold_column, keep=partial(_training, shared, fold))
+                )
             except BetahatError as error:
                 raise FitError(
                     f"{name} cannot be fitted without fold {fold + 1}. {error}"

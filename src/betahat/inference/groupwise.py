@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from betahat.design.frame import Frame, Needs
+from betahat.design.frame import Frame, RequiredColumns
 from betahat.design.new_data import match_columns, require_new_column
 from betahat.design.sample import Rows, Sample, batch_rows
 from betahat.errors import OptionError
@@ -131,7 +131,7 @@ def predict(result: GroupedResult, source: Source, request: Request) -> Iterator
     """Yield predictions from each row's own group."""
     estimate, design, by = result.estimate, result.estimate.design, result.options["by"]
     require_new_column(source, by, "text")
-    needs = match_columns(source, [design]) | Needs({}, (by,))
+    needs = match_columns(source, [design]) | RequiredColumns({}, (by,))
     weights = [result.options["weights"]] if "weights" in result.options else []
     weights *= request.interval == "prediction"
     for name in weights:

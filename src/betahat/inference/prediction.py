@@ -10,7 +10,7 @@ import polars as pl
 from betahat.design.design import Design
 from betahat.design.expressions import Constants
 from betahat.design.factors import Factor
-from betahat.design.frame import Frame, Needs, as_numbers, naming_rows, read_frame
+from betahat.design.frame import Frame, RequiredColumns, as_numbers, naming_rows, read_frame
 from betahat.design.new_data import match_columns, require_new_column
 from betahat.design.sample import Rows, batch_rows
 from betahat.design.specification import require_column
@@ -55,7 +55,7 @@ def outside(frame: Frame, design: Design, ranges: Mapping[str, tuple[float, floa
 
 def score(
     source: Source,
-    needs: Needs,
+    needs: RequiredColumns,
     also: Sequence[str],
     request: Request,
     factors: Sequence[tuple[Factor, Constants]],

@@ -28,7 +28,7 @@ def outcomes_by_score(result: Result, sample: Sample) -> tuple[Floats, Floats]:
             linear = equation.link(equation.x(head.frame), head.frame)
             return float(linear.std()) if len(linear) else 0.0
 
-        step = min(max(sample.glimpse(spread), 1e-2), 1.0) * 2.0**-12
+        step = min(max(sample.on_head(spread), 1e-2), 1.0) * 2.0**-12
 
     def work(rows: Rows) -> GroupSums:
         scaled = np.clip(equation.linear(rows) / step, -(2.0**61), 2.0**61)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from betahat.design.design import Design
-from betahat.design.frame import Needs
+from betahat.design.frame import RequiredColumns
 from betahat.design.sample import Sample
 from betahat.errors import DataError, OptionError
 from betahat.inference.covariance import Covariance
@@ -16,7 +16,7 @@ from betahat.models.estimate import Estimate, Likelihood
 from betahat.models.folds import CrossValidation
 from betahat.models.penalised import PenalisedEstimate
 
-Refit = Callable[[Needs], "Result"]
+Refit = Callable[[RequiredColumns], "Result"]
 """Fits the same model, with any tuning, to only the rows that its argument keeps."""
 
 WHY_NO_ERRORS = (

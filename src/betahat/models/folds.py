@@ -91,7 +91,7 @@ def fold_moments(sample: Sample, folds: Folds) -> tuple[Floats, Floats, Floats, 
             )
         return grams, sums, totals
 
-    (grams, sums, totals), sample = sample.survey(work)
+    (grams, sums, totals), sample = sample.first_pass(work)
     return grams, sums, totals, sample.sealed(grams.sum(axis=0))
 
 

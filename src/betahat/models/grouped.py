@@ -154,7 +154,7 @@ def fit_grouped(sample: Sample, by: str) -> tuple[GroupedEstimate, Sample]:
             None if logs is None else sums_by(codes, logs, count),
         )
 
-    (grams, nobs, log_weights), sample = sample.survey(work, size - design.dense_width)
+    (grams, nobs, log_weights), sample = sample.first_pass(work, size - design.dense_width)
     sample = sample.sealed(total := grams.sum(axis=-1))
     norms = np.sqrt(grams[np.arange(size), np.arange(size)])
     shared = design.noise(np.sqrt(total.diagonal()))[:, None]

@@ -73,7 +73,7 @@ def solve_wide(sample: Sample, settings: Settings, folds: Folds) -> Solved:
         weights = ones if rows.weights is None else rows.weights
         return [rows.xy.transposed()], [np.array([weights, offset, folds.codes(rows.frame)])]
 
-    pieces, sample = sample.survey(gather)
+    pieces, sample = sample.first_pass(gather)
     block, (weights, offset, codes) = (
         each[0] if len(each) == 1 else np.hstack(each) for each in pieces
     )

@@ -55,10 +55,6 @@ class Batch:
         """The rows of a frame."""
         return Batch(frame.to_dict(), start, frame.height)
 
-    def itself(self) -> "Batch":
-        """As a bound method, the part that holds just this batch."""
-        return self
-
     def slice(self, offset: int, most: int) -> "Batch":
         """Up to `most` rows from `offset`, without copying."""
         if offset == 0 and most >= self.size:

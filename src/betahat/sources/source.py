@@ -15,8 +15,8 @@ from betahat.sources.progress import reporting, tracked
 from betahat.sources.threads import map_in_order, serial_blas
 
 T = TypeVar("T")
-# A stretch of rows that one thread loads and works through.
-Part = Callable[[], Batch]
+BatchLoader = Callable[[], Batch]
+"""Loads a run of rows, on the thread that will work through them."""
 
 HEAD_ROWS = 255
 ROW_NAMES = "(row names)"
@@ -42,7 +42,14 @@ def add(first: Any, second: Any) -> Any:
     return first if second is None else first + second
 
 
-def fold(batch: Batch, work: Callable[[Batch], T], merge: Callable[[T, T], T], rows: int) -> T:
+def loaded(batch: Batch) -> BatchLoader:
+    """The loader for rows that are in memory already."""
+    return lambda: batch
+
+
+def reduce_batch(
+    batch: Batch, work: Callable[[Batch], T], merge: Callable[[T, T], T], rows: int
+) -> T:
     """Work through a batch, up to `rows` rows at a time."""
     return reduce(merge, map(work, batch.split(rows)))
 
@@ -74,13 +81,13 @@ class Source(ABC):
     def head(self, names: Sequence[str]) -> Batch:
         """The first `HEAD_ROWS` rows of some columns."""
 
-    def glimpse(self, names: Sequence[str], work: Callable[[Batch], T]) -> T:
+    def on_head(self, names: Sequence[str], work: Callable[[Batch], T]) -> T:
         """`work` of the head, computed where the rows are."""
         return work(self.head(names))
 
     @abstractmethod
-    def parts(self, names: Sequence[str], rows: int) -> Iterable[Part]:
-        """All rows in order, as at least one part. They will be used `rows` at a time."""
+    def loaders(self, names: Sequence[str], rows: int) -> Iterable[BatchLoader]:
+        """All rows in order, from at least one loader. They will be used `rows` at a time."""
 
     @property
     def notes(self) -> Sequence[str]:
@@ -98,7 +105,7 @@ class Source(ABC):
         try:
             if not self.names or self.kind(first := self.names[0]) != "text":
                 return None
-            return first if self.glimpse([first], _is_distinct) else None
+            return first if self.on_head([first], _is_distinct) else None
         except DataError:
             return None
 
@@ -118,29 +125,31 @@ class Source(ABC):
         `merge` must be associative, and always gets earlier rows first. Batches do not depend
         on the number of threads, so neither does the result.
         """
-        parts = self.parts(names, rows)
-        if self._is_lone(parts):
-            return fold(parts[0](), work, merge, rows)
-        folded = self._map(lambda part: fold(part(), work, merge, rows), parts)
-        with serial_blas, closing(folded):
-            return reduce(merge, folded)
+        loaders = self.loaders(names, rows)
+        if self._is_single(loaders):
+            return reduce_batch(loaders[0](), work, merge, rows)
+        results = self._map(lambda load: reduce_batch(load(), work, merge, rows), loaders)
+        with serial_blas, closing(results):
+            return reduce(merge, results)
 
     def stream(self, names: Sequence[str], work: Callable[[Batch], T], rows: int) -> Iterator[T]:
         """Yield `work` of each batch in row order, holding only a few at a time."""
-        parts = self.parts(names, rows)
-        if self._is_lone(parts):
-            yield from map(work, parts[0]().split(rows))
+        loaders = self.loaders(names, rows)
+        if self._is_single(loaders):
+            yield from map(work, loaders[0]().split(rows))
             return
-        for results in self._map(lambda part: list(map(work, part().split(rows))), parts):
+        for results in self._map(lambda load: list(map(work, load().split(rows))), loaders):
             yield from results
 
-    def _is_lone(self, parts: Iterable[Part]) -> TypeGuard[list[Part]]:
-        """Whether there is one part, which needs no threads and may use those of BLAS."""
-        return isinstance(parts, list) and len(parts) == 1 and self.threads != 1
+    def _is_single(self, loaders: Iterable[BatchLoader]) -> TypeGuard[list[BatchLoader]]:
+        """Whether there is one loader, which needs no threads and may use those of BLAS."""
+        return isinstance(loaders, list) and len(loaders) == 1 and self.threads != 1
 
-    def _map(self, work: Callable[[Part], T], parts: Iterable[Part]) -> Generator[T, None, None]:
+    def _map(
+        self, work: Callable[[BatchLoader], T], loaders: Iterable[BatchLoader]
+    ) -> Generator[T, None, None]:
         with reporting() as report:
-            yield from map_in_order(work, tracked(parts, report), self.threads)
+            yield from map_in_order(work, tracked(loaders, report), self.threads)
 
     def to_polars(self, names: Sequence[str] | None = None) -> pl.DataFrame:
         """All rows of some columns, or of all, in memory."""

@@ -12,7 +12,7 @@ import polars as pl
 from betahat.errors import BetahatError, DataError
 from betahat.sources.batch import Batch, Column, Kind, as_series, kind_of
 from betahat.sources.dask.cluster import ClusterSource, Stretch, default_client, reduce_tree, task
-from betahat.sources.source import HEAD_ROWS, Part, add
+from betahat.sources.source import HEAD_ROWS, BatchLoader, add, loaded
 from betahat.sources.tables.memory import from_pandas
 
 T = TypeVar("T")
@@ -124,14 +124,14 @@ class DaskSource(ClusterSource):
     def kind(self, name: str) -> Kind:
         return kind_of(self._dtype(name))
 
-    def glimpse(self, names: Sequence[str], work: Callable[[Batch], T]) -> T:
+    def on_head(self, names: Sequence[str], work: Callable[[Batch], T]) -> T:
         dtypes = {name: self._dtype(name) for name in names}
         return self._on_opening_rows(
             names, lambda rows: work(*_batches(rows, dtypes, 0, len(rows)))
         )
 
     def head(self, names: Sequence[str]) -> Batch:
-        return self.glimpse(names, Batch.itself)
+        return self.on_head(names, lambda batch: batch)
 
     def stretches(self, names: Sequence[str]) -> Sequence[Stretch]:
         partitions = self._partitions(names)
@@ -165,5 +165,5 @@ class DaskSource(ClusterSource):
         with _computing():
             yield from super().stream(names, work, rows)
 
-    def parts(self, names: Sequence[str], rows: int) -> Iterable[Part]:
-        return (batch.itself for batch in self.stream(names, Batch.itself, rows))
+    def loaders(self, names: Sequence[str], rows: int) -> Iterable[BatchLoader]:
+        return map(loaded, self.stream(names, lambda batch: batch, rows))

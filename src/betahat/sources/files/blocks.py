@@ -13,7 +13,7 @@ import numpy as np
 from zlib_ng import zlib_ng
 
 from betahat.errors import DataError
-from betahat.sources.files.finding import Found
+from betahat.sources.files.finding import DataFile
 from betahat.sources.files.options import setting
 from betahat.sources.files.table import SMALL_BYTES, Span, reading
 
@@ -41,7 +41,7 @@ def compression_of(start: bytes) -> str | None:
 
 
 @contextmanager
-def open_bytes(file: Found, compression: str | None) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
+def open_bytes(file: DataFile, compression: str | None) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
     """The file's content, and the file itself."""
     with ExitStack() as stack:
         stack.enter_context(reading(file.title))
@@ -124,7 +124,7 @@ def _from_first_telling_line(data: bytes) -> bytes:
 class TextFile:
     """How to get at a file's text."""
 
-    def __init__(self, file: Found, compression: str | None, encoding: str | None) -> None:
+    def __init__(self, file: DataFile, compression: str | None, encoding: str | None) -> None:
         self.file, self._compression = file, compression
         self.weight = file.size * (_EXPANSION if compression else 1)
         # All of a file that will be held in memory, and the start of a longer one.

@@ -10,18 +10,18 @@ import polars as pl
 from betahat.errors import DataError, OptionError, listing, suggestion
 from betahat.sources.batch import kind_of
 from betahat.sources.files import layout
-from betahat.sources.files.finding import Found
+from betahat.sources.files.finding import DataFile
 from betahat.sources.files.formats.registry import open_table
 from betahat.sources.files.inference import AmbiguityError, Setting, infer, proven_marks
 from betahat.sources.files.options import ReadOptions
 from betahat.sources.files.spelling import Numbers, Spelling, StrayError, Text, Typed
-from betahat.sources.files.table import SMALL_BYTES, Chunk, Plain, Span, Table, reading
+from betahat.sources.files.table import SMALL_BYTES, Chunk, FileTable, Plain, Span, reading
 from betahat.sources.source import ROW_NAMES, ROW_NAMES_NOTE
 
 _SAMPLED_FILES = 8
 
 
-def place_in(table: Table, place: int) -> str:
+def place_in(table: FileTable, place: int) -> str:
     """A row as its user would look for it."""
     return f"{table.place} {place:,} of {table.file.title}"
 
@@ -31,13 +31,13 @@ def _first_rows(chunk: Chunk, size: int) -> Chunk:
     return replace(chunk, columns=columns, size=min(size, chunk.size))
 
 
-def _ends_with_sums(table: Table, chunks: Sequence[Chunk]) -> bool:
+def _ends_with_sums(table: FileTable, chunks: Sequence[Chunk]) -> bool:
     columns = [pl.concat([chunk.columns[name] for chunk in chunks]) for name in table.dtypes]
     return layout.ends_with_sums(columns)
 
 
 def raw_chunks(
-    table: Table, names: Sequence[str], plain: Plain, span: Span = None, serial: bool = False
+    table: FileTable, names: Sequence[str], plain: Plain, span: Span = None, serial: bool = False
 ) -> Iterator[Chunk]:
     """Read from a file that must stay as it was, and add the values that its folders give."""
     own = [name for name in names if name in table.dtypes]
@@ -63,7 +63,9 @@ def raw_chunks(
     table.file.require_unchanged()
 
 
-def convert(table: Table, chunk: Chunk, spellings: Mapping[str, Spelling]) -> dict[str, pl.Series]:
+def convert(
+    table: FileTable, chunk: Chunk, spellings: Mapping[str, Spelling]
+) -> dict[str, pl.Series]:
     """A chunk's columns in their types."""
     try:
         with reading(table.file.title):
@@ -74,7 +76,7 @@ def convert(table: Table, chunk: Chunk, spellings: Mapping[str, Spelling]) -> di
 
 
 def typed_chunks(
-    table: Table, spellings: Mapping[str, Spelling], span: Span = None, serial: bool = False
+    table: FileTable, spellings: Mapping[str, Spelling], span: Span = None, serial: bool = False
 ) -> Iterator[Chunk]:
     """Read and convert some columns."""
     plain = {name: each.plain for name, each in spellings.items() if each.plain}
@@ -82,7 +84,7 @@ def typed_chunks(
         yield replace(chunk, columns=convert(table, chunk, spellings))
 
 
-def _shared_dtype(name: str, holders: Mapping[pl.DataType, Table]) -> pl.DataType:
+def _shared_dtype(name: str, holders: Mapping[pl.DataType, FileTable]) -> pl.DataType:
     dtypes = [dtype for dtype in holders if dtype != pl.Null] or [pl.Float64()]
     if len(dtypes) == 1:
         return dtypes[0]
@@ -105,7 +107,7 @@ def _shared_dtype(name: str, holders: Mapping[pl.DataType, Table]) -> pl.DataTyp
 class Collection:
     """The files of one source, and what has been learnt of their columns so far."""
 
-    def __init__(self, files: Sequence[Found], options: ReadOptions) -> None:
+    def __init__(self, files: Sequence[DataFile], options: ReadOptions) -> None:
         self.options = options
         self.tables = [open_table(file, options) for file in files]
         others = f" and {len(files) - 1:,} more" if len(files) > 1 else ""
@@ -124,7 +126,7 @@ class Collection:
         self._spellings: dict[str, Spelling] = {}
 
     @cached_property
-    def held(self) -> list[tuple[Table, Chunk]]:
+    def held(self) -> list[tuple[FileTable, Chunk]]:
         """All the rows of small files, unconverted."""
         held = []
         for table in self.tables:
@@ -167,7 +169,7 @@ class Collection:
                 f"Several columns of {self.title} are named {name!r}. Refer to them as "
                 f"{listing(map(repr, self.repeated[name]))}, and after a dot subtract {name!r}."
             )
-        holders: dict[pl.DataType | None, Table] = {}
+        holders: dict[pl.DataType | None, FileTable] = {}
         for table in self.tables:
             if name not in table.dtypes and name not in table.file.partition and name != ROW_NAMES:
                 raise DataError(

@@ -19,7 +19,7 @@ from betahat.sources.files.records import (
     split_irregular,
     split_regular,
 )
-from betahat.sources.files.table import Chunk, Plain, Span, Table
+from betahat.sources.files.table import Chunk, FileTable, Plain, Span
 from betahat.sources.threads import run_ahead
 
 _TOP_BYTES = 1 << 17
@@ -51,7 +51,7 @@ def _line_offset(data: bytes, lines: int, start: int = 0) -> int:
     return start
 
 
-class DelimitedTable(Table):
+class DelimitedTable(FileTable):
     """A text file with a record on each line."""
 
     place = "line"

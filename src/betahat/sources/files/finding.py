@@ -18,7 +18,7 @@ _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
 @dataclass(frozen=True)
-class Found:
+class DataFile:
     """A file, with the name that its user knows it by and its state when it was found."""
 
     path: Path
@@ -31,10 +31,10 @@ class Found:
     """The values that folders such as year=2024 give to all its rows."""
 
     @staticmethod
-    def at(path: str, title: str | None = None) -> "Found":
+    def at(path: str, title: str | None = None) -> "DataFile":
         """The file as it is now."""
         status = os.stat(path)
-        return Found(Path(path).absolute(), title or path, status.st_size, status.st_mtime_ns)
+        return DataFile(Path(path).absolute(), title or path, status.st_size, status.st_mtime_ns)
 
     def require_unchanged(self) -> None:
         """Refuse a file that is no longer what earlier passes read."""
@@ -52,7 +52,7 @@ class Found:
             )
 
 
-def _copy_of(pipe: IO[bytes], title: str) -> Found:
+def _copy_of(pipe: IO[bytes], title: str) -> DataFile:
     """A pipe can be read only once, and most models need several passes."""
     import shutil
     import tempfile
@@ -61,11 +61,11 @@ def _copy_of(pipe: IO[bytes], title: str) -> Found:
     atexit.register(Path(path).unlink, missing_ok=True)
     with os.fdopen(descriptor, "wb") as copy:
         shutil.copyfileobj(pipe, copy)
-    return replace(Found.at(path, title), is_copy=True)
+    return replace(DataFile.at(path, title), is_copy=True)
 
 
 @cache
-def _standard_input(stream: Any) -> Found:
+def _standard_input(stream: Any) -> DataFile:
     if not hasattr(stream, "buffer") or stream.isatty():
         raise DataError("'-' means standard input, but nothing is piped in. Name a file instead.")
     return _copy_of(stream.buffer, "standard input")
@@ -109,12 +109,12 @@ def _absent(given: str) -> DataError:
     return DataError(f"There is no file {given!r}. {hint}")
 
 
-def _expand(given: str) -> list[Found]:
+def _expand(given: str) -> list[DataFile]:
     if given == "-":
         return [_standard_input(sys.stdin)]
     given = os.path.expanduser(given)
     if os.path.isfile(given):
-        return [Found.at(given)]
+        return [DataFile.at(given)]
     if os.path.isdir(given):
         root, paths = given, _under(given)
     elif os.path.exists(given):
@@ -134,17 +134,17 @@ def _expand(given: str) -> list[Found]:
     if not paths:
         raise DataError(f"There is no data file in {given!r}. Check the path.")
     return [
-        replace(Found.at(path), partition=_partition(path, root))
+        replace(DataFile.at(path), partition=_partition(path, root))
         for path in sorted(set(map(os.path.normpath, paths)), key=_natural)
     ]
 
 
-def find_files(paths: Any) -> list[Found]:
+def find_files(paths: Any) -> list[DataFile]:
     """Every file that one path or several stand for."""
     given = [paths] if isinstance(paths, str | os.PathLike) else paths
     if not isinstance(given, Sequence) or not given:
         raise DataError(f"Expected a path or a list of paths, not {paths!r:.60}.")
-    files: dict[str, Found] = {}
+    files: dict[str, DataFile] = {}
     for each in given:
         if not isinstance(each, str | os.PathLike):
             raise DataError(f"Expected a path or a list of paths, not {each!r:.60}.")

@@ -10,11 +10,11 @@ import polars as pl
 from betahat.errors import DataError
 from betahat.sources.files.blocks import Block, TextFile, numbered, parsers
 from betahat.sources.files.options import ReadOptions
-from betahat.sources.files.table import Chunk, Plain, Span, Table, pick, reading
+from betahat.sources.files.table import Chunk, FileTable, Plain, Span, pick, reading
 from betahat.sources.threads import run_ahead
 
 
-class JsonLinesTable(Table):
+class JsonLinesTable(FileTable):
     """Values are read as text, because one key may hold 1, 1.5 and "NA" on different lines."""
 
     place = "line"

@@ -17,7 +17,7 @@ from betahat.sources.files.source import (
     empty_batch,
 )
 from betahat.sources.files.spelling import Spelling
-from betahat.sources.files.table import Span, Table
+from betahat.sources.files.table import FileTable, Span
 from betahat.sources.source import add
 
 
@@ -33,12 +33,12 @@ def _batches(counted: Counted, spellings: Mapping[str, Spelling]) -> Iterator[Ba
         yield empty_batch(spellings, start)
 
 
-def _spans(table: Table) -> list[list[tuple[Span, int | None]]]:
+def _spans(table: FileTable) -> list[list[tuple[Span, int | None]]]:
     table.file.require_unchanged()
     return [list(table.spans())]
 
 
-def _count(pair: tuple[Table, Span]) -> list[int]:
+def _count(pair: tuple[FileTable, Span]) -> list[int]:
     return [count_rows(*pair)]
 
 

@@ -10,7 +10,7 @@ import polars as pl
 
 from betahat.errors import DataError, OptionError, listing, suggestion
 from betahat.sources.files import layout
-from betahat.sources.files.finding import Found
+from betahat.sources.files.finding import DataFile
 from betahat.sources.files.options import ReadOptions, setting
 from betahat.sources.files.table import LoadedTable, reading
 
@@ -57,7 +57,7 @@ class SheetTable(LoadedTable):
 
     is_for_people = True
 
-    def __init__(self, file: Found, options: ReadOptions) -> None:
+    def __init__(self, file: DataFile, options: ReadOptions) -> None:
         options.refuse_others(file.title, "sheet", "decimal", "skip_rows", "dates")
         self._options = options
         super().__init__(file)

@@ -21,8 +21,8 @@ from betahat.sources.files.collection import (
 from betahat.sources.files.finding import find_files
 from betahat.sources.files.options import ReadOptions
 from betahat.sources.files.spelling import Spelling
-from betahat.sources.files.table import Span, Table
-from betahat.sources.source import HEAD_ROWS, ROW_NAMES, Part, Source
+from betahat.sources.files.table import FileTable, Span
+from betahat.sources.source import HEAD_ROWS, ROW_NAMES, BatchLoader, Source, loaded
 from betahat.sources.tables.memory import MemorySource, unwrapped
 
 
@@ -38,7 +38,7 @@ def empty_batch(spellings: Mapping[str, Spelling], start: int = 0) -> Batch:
 
 @dataclass(frozen=True)
 class _Loaded:
-    """A part that knows how far through the files it is."""
+    """A loader that knows how far through the files it is."""
 
     batch: Batch
     share: float
@@ -51,13 +51,13 @@ class _Loaded:
 class Counted:
     """A span of a file, whose `size` rows start at row `start` of the data."""
 
-    table: Table
+    table: FileTable
     span: Span
     start: int
     size: int
 
 
-def count_rows(table: Table, span: Span) -> int:
+def count_rows(table: FileTable, span: Span) -> int:
     """The number of rows in a span."""
     return sum(chunk.size for chunk in raw_chunks(table, [], {}, span))
 
@@ -147,9 +147,9 @@ class HeldFiles(FileSource):
         self.spellings(names)
         return self._memory.head(names) if names else Batch({}, 0, min(self._size, HEAD_ROWS))
 
-    def parts(self, names: Sequence[str], rows: int) -> Iterable[Part]:
+    def loaders(self, names: Sequence[str], rows: int) -> Iterable[BatchLoader]:
         self.spellings(names)
-        return self._memory.parts(names, rows) if names else [Batch({}, 0, self._size).itself]
+        return self._memory.loaders(names, rows) if names else [loaded(Batch({}, 0, self._size))]
 
     def locate(self, row: int) -> str:
         within = row
@@ -166,7 +166,7 @@ class StreamedFiles(FileSource):
     def __init__(self, files: Collection) -> None:
         super().__init__(files)
         self._counted: list[Counted] = []
-        self._uncounted: Iterator[tuple[Table, Span, int | None]] | None = None
+        self._uncounted: Iterator[tuple[FileTable, Span, int | None]] | None = None
 
     def head(self, names: Sequence[str]) -> Batch:
         spellings = self.spellings(names)
@@ -184,7 +184,7 @@ class StreamedFiles(FileSource):
         columns = {name: pl.concat([chunk.columns[name] for chunk in chunks]) for name in names}
         return batch_of(columns, 0, size).slice(0, HEAD_ROWS)
 
-    def parts(self, names: Sequence[str], rows: int) -> Iterator[Part]:
+    def loaders(self, names: Sequence[str], rows: int) -> Iterator[BatchLoader]:
         spellings = self.spellings(names)
         total = sum(table.file.size for table in self.files.tables)
         start = done = 0
@@ -196,7 +196,7 @@ class StreamedFiles(FileSource):
                     start += chunk.size
             done += table.file.size
         if not start:
-            yield empty_batch(spellings).itself
+            yield loaded(empty_batch(spellings))
 
     def _count_to(self, row: int) -> Sequence[Counted]:
         """Spans as far as a row. They are counted only when a message needs one."""

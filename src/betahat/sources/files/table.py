@@ -10,7 +10,7 @@ from typing import Any
 import polars as pl
 
 from betahat.errors import DataError
-from betahat.sources.files.finding import Found
+from betahat.sources.files.finding import DataFile
 
 # Files that take less memory than this are read once and kept.
 SMALL_BYTES = 1 << 24
@@ -51,7 +51,7 @@ class Chunk:
     """How much of the file has been read."""
 
 
-class Table(ABC):
+class FileTable(ABC):
     """One file. It is small to pickle, so that a worker can read the file for itself."""
 
     place = "row"
@@ -60,7 +60,7 @@ class Table(ABC):
     is_for_people = False
     """Whether the format is one in which people add a row of sums."""
 
-    def __init__(self, file: Found) -> None:
+    def __init__(self, file: DataFile) -> None:
         self.file = file
         self.dtypes: dict[str, pl.DataType | None] = {}
         """The columns, with None for text that may spell numbers or dates."""
@@ -105,12 +105,12 @@ class Table(ABC):
             self.notes.append(text)
 
 
-class LoadedTable(Table):
+class LoadedTable(FileTable):
     """A format that can only be read whole."""
 
     first_place = 1
 
-    def __init__(self, file: Found) -> None:
+    def __init__(self, file: DataFile) -> None:
         super().__init__(file)
         self._columns: Mapping[str, pl.Series] | None = self.load()
 

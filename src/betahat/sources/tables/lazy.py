@@ -12,7 +12,7 @@ from betahat.sources.source import (
     HEAD_ROWS,
     ROW_NAMES,
     ROW_NAMES_NOTE,
-    Part,
+    BatchLoader,
     Source,
     with_row_names,
 )
@@ -66,7 +66,7 @@ class LazySource(Source):
         with self._reading():
             return Batch.of(self._select(names).head(HEAD_ROWS).collect(), 0)
 
-    def parts(self, names: Sequence[str], rows: int) -> Iterator[Part]:
+    def loaders(self, names: Sequence[str], rows: int) -> Iterator[BatchLoader]:
         start = 0
         with self._reading():
             for frame in self._select(names).collect_batches(chunk_size=rows):

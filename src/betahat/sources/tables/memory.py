@@ -15,8 +15,9 @@ from betahat.sources.source import (
     HEAD_ROWS,
     ROW_NAMES,
     ROW_NAMES_NOTE,
-    Part,
+    BatchLoader,
     Source,
+    loaded,
     with_row_names,
 )
 
@@ -98,10 +99,10 @@ class MemorySource(Source):
     def head(self, names: Sequence[str]) -> Batch:
         return self.whole(names).slice(0, HEAD_ROWS)
 
-    def parts(self, names: Sequence[str], rows: int) -> Iterable[Part]:
+    def loaders(self, names: Sequence[str], rows: int) -> Iterable[BatchLoader]:
         whole = self.whole(names)
         if whole.size <= rows:
-            return [whole.itself]
+            return [loaded(whole)]
         if any(isinstance(each, pl.Series) and each.has_nulls() for each in whole.columns.values()):
             # Polars will drop the incomplete rows, and slicing a Series costs less than making one.
             whole = Batch(

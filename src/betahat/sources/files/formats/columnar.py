@@ -6,13 +6,13 @@ from collections.abc import Iterator, Mapping, Sequence
 import polars as pl
 
 from betahat.errors import DataError
-from betahat.sources.files.finding import Found
+from betahat.sources.files.finding import DataFile
 from betahat.sources.files.table import (
     Chunk,
+    FileTable,
     LoadedTable,
     Plain,
     Span,
-    Table,
     reading,
 )
 from betahat.sources.source import ROW_NAMES, with_row_names
@@ -31,17 +31,17 @@ def _positions(names: Sequence[str]) -> dict[str, int]:
     return {name: at for at, name in enumerate(names) if not name.startswith(_PANDAS_INDEX)}
 
 
-def _scan(file: Found) -> pl.LazyFrame:
+def _scan(file: DataFile) -> pl.LazyFrame:
     return pl.scan_ipc(file.path, glob=False, hive_partitioning=False)
 
 
-class ColumnarTable(Table):
+class ColumnarTable(FileTable):
     """A file that states its types and its number of rows."""
 
     errors: tuple[type[Exception], ...] = ()
     """What the reader raises for a damaged file, besides the usual."""
 
-    def __init__(self, file: Found, schema: pl.Schema, rows: int) -> None:
+    def __init__(self, file: DataFile, schema: pl.Schema, rows: int) -> None:
         super().__init__(file)
         names = schema.names()
         self.rows, self.stored = rows, {name: names[at] for name, at in _positions(names).items()}
@@ -84,7 +84,7 @@ class ColumnarTable(Table):
 class ArrowTable(ColumnarTable):
     """An Arrow IPC (Feather) file."""
 
-    def __init__(self, file: Found) -> None:
+    def __init__(self, file: DataFile) -> None:
         with reading(file.title):
             scan = _scan(file)
             super().__init__(file, scan.collect_schema(), scan.select(pl.len()).collect().item())

@@ -9,9 +9,9 @@ import numpy as np
 import polars as pl
 
 from betahat.errors import DataError, listing
-from betahat.sources.files.finding import Found
+from betahat.sources.files.finding import DataFile
 from betahat.sources.files.options import ReadOptions
-from betahat.sources.files.table import Chunk, Plain, Span, Table, reading
+from betahat.sources.files.table import Chunk, FileTable, Plain, Span, reading
 
 _CHUNK_ROWS = 1 << 18
 # Below this many cells, ReadStat has finished before pandas would be imported.
@@ -32,7 +32,7 @@ def _factor(codes: pl.Series, labels: Mapping[Any, str]) -> pl.Series:
     return codes.replace_strict(used, levels, default=None, return_dtype=pl.Enum(levels))
 
 
-def _stata_numbers(file: Found, about: Any, names: Sequence[str]) -> dict[str, pl.Series]:
+def _stata_numbers(file: DataFile, about: Any, names: Sequence[str]) -> dict[str, pl.Series]:
     """The plain numbers among some columns, which pandas reads many times faster than ReadStat."""
     dtypes = {
         name: pl.Int64() if about.readstat_variable_types[name].startswith("int") else pl.Float64()
@@ -63,14 +63,14 @@ def _stata_numbers(file: Found, about: Any, names: Sequence[str]) -> dict[str, p
     }
 
 
-class LabelledTable(Table):
+class LabelledTable(FileTable):
     """A file that ReadStat reads. `kind` is dta, sav, por, sas7bdat or xport.
 
     Reading costs far more for each value than for each byte, and a model uses few of a survey's
     columns. So columns are read when they are first wanted, and then kept.
     """
 
-    def __init__(self, file: Found, kind: str, options: ReadOptions) -> None:
+    def __init__(self, file: DataFile, kind: str, options: ReadOptions) -> None:
         super().__init__(file)
         options.refuse_others(file.title, "encoding")
         self._kind, self._encoding = kind, options.encoding

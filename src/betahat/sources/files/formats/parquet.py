@@ -13,7 +13,7 @@ import polars as pl
 import pyarrow
 from pyarrow.parquet import ParquetFile
 
-from betahat.sources.files.finding import Found
+from betahat.sources.files.finding import DataFile
 from betahat.sources.files.formats import columnar
 from betahat.sources.files.table import Span, reading
 from betahat.sources.tables.memory import readable_type
@@ -23,7 +23,7 @@ _MOST_CATEGORIES = 10_000
 _TEXT_DICTIONARIES = ("dictionary<values=string", "dictionary<values=large_string")
 
 
-def _open(file: Found) -> Any:
+def _open(file: DataFile) -> Any:
     return ParquetFile(file.path, pre_buffer=False, buffer_size=_BUFFER_BYTES)
 
 
@@ -58,7 +58,7 @@ class ParquetTable(columnar.ColumnarTable):
 
     errors = (pyarrow.ArrowException,)
 
-    def __init__(self, file: Found) -> None:
+    def __init__(self, file: DataFile) -> None:
         with reading(file.title, *self.errors), _open(file) as parquet:
             groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
             self._edges = list(accumulate((group.num_rows for group in groups), initial=0))

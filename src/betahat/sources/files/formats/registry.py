@@ -4,9 +4,9 @@ from codecs import BOM_UTF8
 
 from betahat.errors import DataError
 from betahat.sources.files.blocks import TextFile, compression_of, open_bytes
-from betahat.sources.files.finding import Found
+from betahat.sources.files.finding import DataFile
 from betahat.sources.files.options import ReadOptions
-from betahat.sources.files.table import Table
+from betahat.sources.files.table import FileTable
 
 _SIGNATURES = {
     b"PAR1": "parquet",
@@ -50,7 +50,7 @@ _UNREAD = {
 }
 
 
-def _is_workbook(file: Found) -> bool:
+def _is_workbook(file: DataFile) -> bool:
     import zipfile
 
     if not zipfile.is_zipfile(file.path):
@@ -59,7 +59,7 @@ def _is_workbook(file: Found) -> bool:
         return any(name.startswith(("xl/", "content.xml")) for name in archive.namelist())
 
 
-def _kind_of(file: Found) -> tuple[str, str | None]:
+def _kind_of(file: DataFile) -> tuple[str, str | None]:
     """The format and the compression."""
     with open_bytes(file, None) as (content, _):
         start = content.read(64)
@@ -82,7 +82,7 @@ def _kind_of(file: Found) -> tuple[str, str | None]:
     return "json lines" if start.lstrip().startswith(b"{") else "delimited", compression
 
 
-def open_table(file: Found, options: ReadOptions) -> Table:
+def open_table(file: DataFile, options: ReadOptions) -> FileTable:
     """Look at a file, without reading more of it than its format demands."""
     if not file.size:
         raise DataError(f"{file.title} is empty.")
