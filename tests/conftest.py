@@ -27,7 +27,7 @@ def small_batches(monkeypatch):
 def streaming(monkeypatch):
     """Stream files however small they are, with text in blocks of a few lines."""
     monkeypatch.setattr("betahat.sources.files.collection.SMALL_BYTES", -1)
-    monkeypatch.setattr("betahat.sources.files.blocks.BLOCK_BYTES", 1024)
+    monkeypatch.setattr("betahat.sources.files.text.blocks.BLOCK_BYTES", 1024)
 
 
 @pytest.fixture(scope="session")

@@ -87,7 +87,7 @@ def test_work_runs_on_the_workers_at_an_address(tmp_path, client):
 
 @pytest.mark.usefixtures("streaming")
 def test_one_text_file_is_shared_out_between_records(tmp_path, client, monkeypatch):
-    monkeypatch.setattr("betahat.sources.files.blocks.SPAN_BLOCKS", 3)
+    monkeypatch.setattr("betahat.sources.files.text.blocks.SPAN_BLOCKS", 3)
     table = TABLE.with_columns(remark=pl.lit('two, "quoted"\nlines'))
     table.write_csv(path := tmp_path / "one.csv")
     source = open_source(path, scheduler=client)

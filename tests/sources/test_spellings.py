@@ -130,7 +130,7 @@ def long_file(save):
 
 @pytest.fixture
 def _long_blocks(either_way, monkeypatch):
-    monkeypatch.setattr("betahat.sources.files.blocks.BLOCK_BYTES", 100_000)
+    monkeypatch.setattr("betahat.sources.files.text.blocks.BLOCK_BYTES", 100_000)
 
 
 @pytest.mark.usefixtures("_long_blocks")

@@ -143,7 +143,7 @@ def test_a_small_file_is_read_once(tmp_path):
 
 @pytest.mark.usefixtures("streaming")
 def test_a_pass_reads_only_a_few_blocks_ahead(tmp_path, monkeypatch):
-    from betahat.sources.files.delimited import DelimitedTable
+    from betahat.sources.files.text.delimited import DelimitedTable
 
     pl.concat([TABLE] * 5).write_csv(path := tmp_path / "long.csv")
     source, split, parsed = open_source(path, threads=2), DelimitedTable._split, []

@@ -11,9 +11,9 @@ from betahat.design.factors import Factor
 from betahat.design.specification import factor_operand
 from betahat.errors import DataError, listing
 from betahat.formula.syntax import Expr, Name, quote, unwrap
-from betahat.sources import numerals
 from betahat.sources.batch import Batch, as_series
 from betahat.sources.files.options import setting
+from betahat.sources.files.values import numerals
 from betahat.sources.source import Source, add
 
 _BATCH_ROWS = 1 << 17

@@ -9,13 +9,13 @@ import polars as pl
 
 from betahat.errors import DataError, OptionError, listing, suggestion
 from betahat.sources.batch import kind_of
-from betahat.sources.files import layout
 from betahat.sources.files.finding import DataFile
 from betahat.sources.files.formats.registry import open_table
-from betahat.sources.files.inference import AmbiguityError, Setting, infer, proven_marks
 from betahat.sources.files.options import ReadOptions
-from betahat.sources.files.spelling import Numbers, Spelling, StrayError, Text, Typed
 from betahat.sources.files.table import SMALL_BYTES, Chunk, FileTable, Plain, Span, reading
+from betahat.sources.files.text import layout
+from betahat.sources.files.values.inference import AmbiguityError, Setting, infer, proven_marks
+from betahat.sources.files.values.spelling import Numbers, Spelling, StrayError, Text, Typed
 from betahat.sources.source import ROW_NAMES, ROW_NAMES_NOTE
 
 _SAMPLED_FILES = 8

@@ -16,8 +16,8 @@ from betahat.sources.files.source import (
     count_rows,
     empty_batch,
 )
-from betahat.sources.files.spelling import Spelling
 from betahat.sources.files.table import FileTable, Span
+from betahat.sources.files.values.spelling import Spelling
 from betahat.sources.source import add
 
 

@@ -20,8 +20,8 @@ from betahat.sources.files.collection import (
 )
 from betahat.sources.files.finding import find_files
 from betahat.sources.files.options import ReadOptions
-from betahat.sources.files.spelling import Spelling
 from betahat.sources.files.table import FileTable, Span
+from betahat.sources.files.values.spelling import Spelling
 from betahat.sources.source import HEAD_ROWS, ROW_NAMES, BatchLoader, Source, loaded
 from betahat.sources.tables.memory import MemorySource, unwrapped
 

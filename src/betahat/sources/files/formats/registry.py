@@ -3,10 +3,10 @@
 from codecs import BOM_UTF8
 
 from betahat.errors import DataError
-from betahat.sources.files.blocks import TextFile, compression_of, open_bytes
 from betahat.sources.files.finding import DataFile
 from betahat.sources.files.options import ReadOptions
 from betahat.sources.files.table import FileTable
+from betahat.sources.files.text.blocks import TextFile, compression_of, open_bytes
 
 _SIGNATURES = {
     b"PAR1": "parquet",
@@ -88,15 +88,15 @@ def open_table(file: DataFile, options: ReadOptions) -> FileTable:
         raise DataError(f"{file.title} is empty.")
     kind, compression = _kind_of(file)
     if kind == "delimited":
-        from betahat.sources.files.delimited import DelimitedTable
+        from betahat.sources.files.text.delimited import DelimitedTable
 
         return DelimitedTable(TextFile(file, compression, options.encoding), options)
     if kind == "json lines":
-        from betahat.sources.files.json_lines import JsonLinesTable
+        from betahat.sources.files.text.json_lines import JsonLinesTable
 
         return JsonLinesTable(TextFile(file, compression, options.encoding), options)
     if kind == "workbook":
-        from betahat.sources.files.sheets import SheetTable
+        from betahat.sources.files.formats.sheets import SheetTable
 
         return SheetTable(file, options)
     if kind in ("parquet", "arrow", "arrow stream"):

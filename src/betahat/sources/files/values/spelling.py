@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from betahat.sources import numerals
 from betahat.sources.batch import kind_of
-from betahat.sources.files.dates import parse_clocks, parse_dates
 from betahat.sources.files.options import setting
+from betahat.sources.files.values import numerals
+from betahat.sources.files.values.dates import parse_clocks, parse_dates
 
 LARGEST_EXACT = 2**53
 TRUTHS = {"true": True, "false": False}

@@ -7,10 +7,9 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from betahat.errors import DataError, listing
-from betahat.sources import numerals
-from betahat.sources.files import dates
 from betahat.sources.files.options import ReadOptions, setting
-from betahat.sources.files.spelling import (
+from betahat.sources.files.values import dates, numerals
+from betahat.sources.files.values.spelling import (
     LARGEST_EXACT,
     TRUTHS,
     Clocks,

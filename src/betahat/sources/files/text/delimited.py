@@ -9,17 +9,17 @@ from itertools import islice
 import polars as pl
 
 from betahat.errors import DataError
-from betahat.sources.files import layout
-from betahat.sources.files.blocks import Block, TextFile, numbered, parsers
 from betahat.sources.files.options import ReadOptions, setting
-from betahat.sources.files.records import (
+from betahat.sources.files.table import Chunk, FileTable, Plain, Span
+from betahat.sources.files.text import layout
+from betahat.sources.files.text.blocks import Block, TextFile, numbered, parsers
+from betahat.sources.files.text.records import (
     Dialect,
     RecordError,
     Rows,
     split_irregular,
     split_regular,
 )
-from betahat.sources.files.table import Chunk, FileTable, Plain, Span
 from betahat.sources.threads import run_ahead
 
 _TOP_BYTES = 1 << 17

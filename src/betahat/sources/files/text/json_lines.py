@@ -8,9 +8,9 @@ import numpy as np
 import polars as pl
 
 from betahat.errors import DataError
-from betahat.sources.files.blocks import Block, TextFile, numbered, parsers
 from betahat.sources.files.options import ReadOptions
 from betahat.sources.files.table import Chunk, FileTable, Plain, Span, pick, reading
+from betahat.sources.files.text.blocks import Block, TextFile, numbered, parsers
 from betahat.sources.threads import run_ahead
 
 

@@ -9,10 +9,10 @@ import fastexcel
 import polars as pl
 
 from betahat.errors import DataError, OptionError, listing, suggestion
-from betahat.sources.files import layout
 from betahat.sources.files.finding import DataFile
 from betahat.sources.files.options import ReadOptions, setting
 from betahat.sources.files.table import LoadedTable, reading
+from betahat.sources.files.text import layout
 
 # A cell that holds only a time of day falls on the day before Excel's calendar starts.
 _FIRST_DAY = date(1900, 1, 1)

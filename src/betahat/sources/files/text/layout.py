@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from betahat.errors import counted, listing
-from betahat.sources.numerals import MISSING_MARKERS
+from betahat.sources.files.values.numerals import MISSING_MARKERS
 from betahat.sources.source import ROW_NAMES, UNNAMED
 
 Row = Sequence[str]

@@ -1,0 +1,1 @@
+"""From the text of a column to numbers, dates, truth values or categories."""
