@@ -18,7 +18,7 @@ def small_batches(monkeypatch):
     def use(rows):
         monkeypatch.setattr("betahat.design.sample._MOST_ROWS", rows)
         monkeypatch.setattr("betahat.design.sample.BLOCK_ENTRIES", 1)
-        monkeypatch.setattr("betahat.design.learning._BATCH_ROWS", rows)
+        monkeypatch.setattr("betahat.design.variables.learning._BATCH_ROWS", rows)
 
     return use
 

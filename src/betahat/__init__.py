@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from betahat.api.reading import read
     from betahat.api.several import Comparison, ModelTable, anova, bayes_factor, compare, table
     from betahat.api.simulation import Simulation, simulate
-    from betahat.present.document import Document
+    from betahat.present.document.document import Document
 
 __version__ = "0.1.0"
 __all__ = [
@@ -68,7 +68,7 @@ _HOMES = {
     "api.reading": "read",
     "api.several": "Comparison ModelTable anova bayes_factor compare table",
     "api.simulation": "Simulation simulate",
-    "present.document": "Document",
+    "present.document.document": "Document",
 }
 
 

@@ -2,8 +2,8 @@ import polars as pl
 import pytest
 
 import betahat as bh
-from betahat.design.factors import Factor
-from betahat.design.text_levels import vet_levels, vet_numbers
+from betahat.design.variables.factors import Factor
+from betahat.design.variables.text_levels import vet_levels, vet_numbers
 from betahat.formula.syntax import column
 from betahat.sources.opening import open_source
 from tests.support import D, close

@@ -54,7 +54,7 @@ def test_cr2_with_a_dummy_for_each_cluster():
 
 @pytest.mark.parametrize("data", [SURVEY.sort("t"), SURVEY.sort("t", descending=True), SURVEY])
 def test_newey_west_in_any_stored_order(data, monkeypatch, small_batches):
-    monkeypatch.setattr("betahat.inference.serial.MOST_HELD", 500)
+    monkeypatch.setattr("betahat.inference.covariance.serial.MOST_HELD", 500)
     small_batches(4)
     close(bh.ols(FORMULA, data, **ERRORS["HAC"]).se, R["plain"]["errors"]["HAC"]["se"])
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from betahat.linalg.homotopy import lasso_paths
-from betahat.linalg.paths import quadratic_paths
+from betahat.linalg.paths.homotopy import lasso_paths
+from betahat.linalg.paths.quadratic import quadratic_paths
 
 
 def problems(width, correlation, seed=0, alter=lambda x: x):

@@ -6,7 +6,7 @@ import pytest
 
 import betahat as bh
 from betahat.linalg.elimination import eliminate, extend
-from betahat.linalg.triangular import times_upper, upper_square, upper_times
+from betahat.linalg.least_squares.triangular import times_upper, upper_square, upper_times
 
 
 @pytest.mark.parametrize("size", [5, 192, 193, 500])

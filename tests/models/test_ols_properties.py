@@ -55,6 +55,6 @@ def test_residuals_are_orthogonal_to_the_columns(seed, n, p):
 
 
 def test_quantile_knots_need_not_hold_the_column(monkeypatch, small_batches):
-    monkeypatch.setattr("betahat.design.queries.MOST_HELD", 4)
+    monkeypatch.setattr("betahat.design.variables.queries.MOST_HELD", 4)
     small_batches(50)
     close(bh.ols(FORMULA, SURVEY).coef, BASE.coef)

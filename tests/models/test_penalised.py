@@ -41,7 +41,7 @@ def test_against_glmnet(case):
 
 @pytest.mark.parametrize("case", R["penalised"])
 def test_the_solver_for_wide_data_against_glmnet(case, monkeypatch):
-    monkeypatch.setattr("betahat.models.penalised._is_wide", lambda _: True)
+    monkeypatch.setattr("betahat.models.penalised.elastic_net._is_wide", lambda _: True)
     against_glmnet(case, SURVEY)
 
 
@@ -131,7 +131,7 @@ def test_bad_options(options):
 @pytest.mark.parametrize("terms", ["g", "g + x:g", "0 + g + x:g", "0 + x + I(x^2)", "x * z"])
 @pytest.mark.parametrize("wide", [False, True])
 def test_no_penalty_is_the_plain_fit_however_columns_are_shifted(terms, wide, monkeypatch):
-    monkeypatch.setattr("betahat.models.penalised._is_wide", lambda _: wide)
+    monkeypatch.setattr("betahat.models.penalised.elastic_net._is_wide", lambda _: wide)
     for response, family, plain in (("y", "gaussian", bh.ols), ("b", "binomial", bh.logit)):
         formula = f"{response} ~ {terms}"
         for model in (bh.ridge, bh.lasso):

@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 
 import betahat as bh
-from betahat.present.numbers import number, p_value, share
+from betahat.present.document.numbers import number, p_value, share
 from tests.support import SURVEY, D
 
 CARS, WAGES = bh.dataset("mtcars"), bh.dataset("wages")

@@ -6,9 +6,9 @@ from betahat.api.printable import Printable
 from betahat.diagnostics.checks import run_checks
 from betahat.diagnostics.collinearity import vif_table
 from betahat.inference.result import Result
-from betahat.present.calls import Calls
-from betahat.present.checks import check_document, check_frame
-from betahat.present.document import Document
+from betahat.present.document.document import Document
+from betahat.present.prose.calls import Calls
+from betahat.present.prose.checks import check_document, check_frame
 
 
 class Check(Printable):

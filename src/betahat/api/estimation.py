@@ -5,36 +5,36 @@ from dataclasses import replace
 from typing import Any
 
 from betahat.design.frame import RequiredColumns
-from betahat.design.preparation import Roles, bind, learn_sample, prepare
+from betahat.design.preparation import Roles, learn_sample, prepare, specification_for
 from betahat.design.sample import Sample
 from betahat.errors import FormulaError, OptionError, counted, require_choice
 from betahat.formula.parser import parse
-from betahat.inference.choice import Choice, choose
-from betahat.inference.covariance import Covariance
+from betahat.inference.covariance.matrix import Covariance
+from betahat.inference.covariance.options import CovarianceOptions, covariance_options
+from betahat.inference.covariance.sandwich import classical, covariance_of
 from betahat.inference.groupwise import GroupedResult, robust_meat
 from betahat.inference.result import Result
-from betahat.inference.sandwich import classical, covariance_of
-from betahat.models import polynomial as powers
-from betahat.models.bayesian import fit_bayes
+from betahat.models.bayes.conjugate import fit_bayes
 from betahat.models.estimate import Likelihood
-from betahat.models.feasible import fit_feasible
-from betahat.models.grouped import fit_grouped
-from betahat.models.linear import LinearEstimate, fit_linear, linear_warnings
-from betahat.models.logistic import fit_logistic
-from betahat.models.penalised import MAX_WIDE_COLUMNS, fit_penalised
-from betahat.models.penalties import Settings, read_penalties
+from betahat.models.glm.logistic import fit_logistic
+from betahat.models.linear import polynomial as powers
+from betahat.models.linear.feasible import fit_feasible
+from betahat.models.linear.grouped import fit_grouped
+from betahat.models.linear.least_squares import LinearEstimate, fit_linear, linear_warnings
+from betahat.models.penalised.elastic_net import MAX_WIDE_COLUMNS, fit_penalised
+from betahat.models.penalised.penalties import Settings, read_penalties
 from betahat.sources.source import Source
 
 Options = Mapping[str, Any]
 _DEFAULT_FOLDS = 10
-_PLAIN = Roles(), choose(None, None, None, None)
+_PLAIN = Roles(), covariance_options(None, None, None, None)
 
 
-def _roles(options: Options) -> tuple[Roles, Choice]:
+def _roles(options: Options) -> tuple[Roles, CovarianceOptions]:
     if not options:
         return _PLAIN
     get = options.get
-    choice = choose(get("vcov"), get("cluster"), get("order"), get("lags"))
+    choice = covariance_options(get("vcov"), get("cluster"), get("order"), get("lags"))
     if "counts" in options and "order" in options:
         raise OptionError("order= needs one row for each time, so it cannot go with counts=.")
     folds = get("folds") if isinstance(get("folds"), str) else None
@@ -58,11 +58,18 @@ def _notes(sample: Sample) -> tuple[str, ...]:
 
 
 def _inferred(
-    model: str, options: Options, estimate: Likelihood, sample: Sample, choice: Choice, **more: Any
+    model: str,
+    options: Options,
+    estimate: Likelihood,
+    sample: Sample,
+    choice: CovarianceOptions,
+    **more: Any,
 ) -> Result:
     # A refit serves prediction alone, and its fold might lack a cluster.
     covariance, about_errors = (
-        (classical(estimate), []) if sample.needs.keep else covariance_of(estimate, sample, choice)
+        (classical(estimate), [])
+        if sample.used_columns.keep
+        else covariance_of(estimate, sample, choice)
     )
     warnings = [*sample.warnings, *estimate.equation.alias_warnings(), *about_errors]
     if isinstance(estimate, LinearEstimate):
@@ -99,19 +106,23 @@ def grouped(formula: str, source: Source, options: Options) -> GroupedResult:
 def fwls(formula: str, source: Source, options: Options) -> Result:
     """Feasible weighted least squares."""
     roles, choice = _roles(options)
-    main = bind(formula, source, roles.named(source), False)
+    main = specification_for(formula, source, roles.named(source), False)
     stated = options.get("variance")
     if stated is not None:
         if not isinstance(stated, str) or parse(stated if "~" in stated else "~" + stated).response:
             raise FormulaError('variance takes a one-sided formula, as in variance="~ x + z".')
         responses = main.terms.response.columns if main.terms.response else ()
-        of_variance = bind(stated if "~" in stated else "~" + stated, source, responses, False)
-    sample = prepare(formula, source, roles, also=None if stated is None else of_variance.needs)
+        of_variance = specification_for(
+            stated if "~" in stated else "~" + stated, source, responses, False
+        )
+    sample = prepare(
+        formula, source, roles, also=None if stated is None else of_variance.used_columns
+    )
     if stated is None:
         terms = sample.design.specification.terms.terms
         text = "~ " + (" + ".join(":".join(each.text for each in term) for term in terms) or "1")
-        of_variance = bind(text, source, (), False)
-    variance = learn_sample(source, of_variance, sample.needs)
+        of_variance = specification_for(text, source, (), False)
+    variance = learn_sample(source, of_variance, sample.used_columns)
 
     def fit(subset: RequiredColumns | None) -> Result:
         estimate, used, model = fit_feasible(sample.restricted(subset), variance.restricted(subset))

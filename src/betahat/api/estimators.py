@@ -18,7 +18,7 @@ from betahat.errors import BetahatError, BetahatWarning
 from betahat.formula.syntax import quote
 from betahat.linalg.arrays import Floats
 from betahat.models.families import BINOMIAL
-from betahat.models.separation import SeparationError
+from betahat.models.glm.separation import SeparationError
 
 _ACCEPTED: dict[str, Any] = {"dtype": [np.float64, np.float32], "accept_sparse": "csr"}
 _MOST_DENSE_CELLS = 250_000_000

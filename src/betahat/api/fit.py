@@ -16,24 +16,21 @@ from betahat.api.output import PathLike, replacing
 from betahat.api.predicting import Predictor, deliver
 from betahat.diagnostics import influence
 from betahat.errors import DataError
-from betahat.inference import (
-    anova,
-    bootstrap,
-    effects,
-    hypotheses,
-    posterior,
-    prediction,
-    summaries,
-)
-from betahat.inference.log_response import logarithm, smearing_factor
+from betahat.inference import posterior, summaries
+from betahat.inference.hypotheses import anova
+from betahat.inference.hypotheses import restrictions as hypotheses
+from betahat.inference.margins import effects
+from betahat.inference.margins.standardized import standardized
+from betahat.inference.margins.turning_points import turning_points
 from betahat.inference.penalty_path import path_table
+from betahat.inference.prediction import new_rows as prediction
+from betahat.inference.prediction.log_response import logarithm, smearing_factor
+from betahat.inference.resampling import bootstrap
 from betahat.inference.result import Result
-from betahat.inference.standardized import standardized
 from betahat.inference.tables import one_row
-from betahat.inference.turning_points import turning_points
 from betahat.linalg.arrays import Floats
-from betahat.present.document import Document
-from betahat.present.summary import summary
+from betahat.present.document.document import Document
+from betahat.present.tables.summary import summary
 from betahat.sources.source import Source
 
 if TYPE_CHECKING:
@@ -184,13 +181,13 @@ class Fit(Predictor):
     @strict
     def explain(self, level: float = 0.95) -> Document:
         """What the numbers mean, in plain language."""
-        from betahat.present.explanation import explanation
+        from betahat.present.prose.explanation import explanation
 
         return explanation(self._result, level)
 
     def steps(self) -> Document:
         """The least-squares calculation by hand, with this data's numbers."""
-        from betahat.present.steps import steps
+        from betahat.present.prose.steps import steps
 
         return steps(self._result)
 
@@ -212,7 +209,7 @@ class Fit(Predictor):
     @strict
     def report(self, path: PathLike, *, shell: tuple[str, ...] | None = None) -> None:
         """Write one self-contained HTML file: summary, explanation, checks, plots and steps."""
-        from betahat.present.report import report
+        from betahat.present.report.page import report
 
         with replacing(path, self._inputs) as file:
             file.write(report(self._result, shell).encode())

@@ -13,9 +13,9 @@ from betahat.api.output import PathLike
 from betahat.api.predicting import Predictor
 from betahat.errors import OptionError
 from betahat.inference import groupwise
-from betahat.inference.prediction import Request
-from betahat.present.document import Document
-from betahat.present.summary import grouped_summary
+from betahat.inference.prediction.new_rows import Request
+from betahat.present.document.document import Document
+from betahat.present.tables.summary import grouped_summary
 from betahat.sources.source import Source
 
 

@@ -10,7 +10,7 @@ from typing import BinaryIO
 import polars as pl
 
 from betahat.errors import OptionError
-from betahat.present.escaping import spreadsheet
+from betahat.present.document.escaping import spreadsheet
 
 PathLike = str | os.PathLike[str]
 

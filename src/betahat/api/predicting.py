@@ -10,7 +10,7 @@ import polars as pl
 from betahat.api.options import strict, warn
 from betahat.api.output import PathLike, write_tables
 from betahat.errors import counted
-from betahat.inference.prediction import Request
+from betahat.inference.prediction.new_rows import Request
 from betahat.sources.opening import open_source
 from betahat.sources.source import Source
 

@@ -8,7 +8,7 @@ import polars as pl
 
 from betahat.api.output import PathLike, replacing, write_csv
 from betahat.errors import OptionError, require_choice
-from betahat.present.document import FORMATS, Document, Renderable
+from betahat.present.document.document import FORMATS, Document, Renderable
 
 SUFFIXES = {".txt": "text", ".md": "markdown", ".html": "html", ".tex": "latex", ".csv": "csv"}
 

@@ -18,15 +18,15 @@ import numpy as np
 import polars as pl
 
 from betahat.api.output import PathLike, replacing
-from betahat.design.design import Design
-from betahat.design.factors import Factor
-from betahat.design.layout import lay_out
-from betahat.design.specification import restore
+from betahat.design.matrix.design import Design
+from betahat.design.matrix.layout import lay_out
+from betahat.design.variables.factors import Factor
+from betahat.design.variables.specification import restore
 from betahat.errors import BetahatError, DataError
 from betahat.formula.syntax import column
 from betahat.inference.groupwise import GroupedResult
 from betahat.inference.result import Result
-from betahat.models.penalised import MAX_WIDE_COLUMNS
+from betahat.models.penalised.elastic_net import MAX_WIDE_COLUMNS
 
 FORMAT = "betahat model"
 VERSION = 1

@@ -12,14 +12,15 @@ from betahat.api.options import strict
 from betahat.api.printable import Printable
 from betahat.api.saving import inputs_of
 from betahat.errors import OptionError
-from betahat.inference import comparison, posterior
-from betahat.inference.nested import nested_anova
+from betahat.inference import posterior
+from betahat.inference.hypotheses.nested import nested_anova
+from betahat.inference.resampling import comparison
 from betahat.inference.result import Result
 from betahat.inference.tables import one_row
-from betahat.present import naming
-from betahat.present.document import Document
-from betahat.present.frames import comparison_document
-from betahat.present.side_by_side import SideBySide
+from betahat.present.document.document import Document
+from betahat.present.prose import naming
+from betahat.present.tables.frames import comparison_document
+from betahat.present.tables.side_by_side import SideBySide
 
 Fits = Fit | Sequence[Fit | GroupedFit] | Mapping[str, Fit]
 

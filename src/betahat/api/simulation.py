@@ -7,8 +7,8 @@ import polars as pl
 from betahat.api.options import strict
 from betahat.api.printable import Printable
 from betahat.diagnostics import simulation
-from betahat.present.document import Document
-from betahat.present.simulation import simulation_document
+from betahat.present.document.document import Document
+from betahat.present.prose.simulation import simulation_document
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

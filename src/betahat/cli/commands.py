@@ -16,7 +16,7 @@ from betahat.cli import parsing
 from betahat.cli.emitting import Destination, records
 from betahat.cli.options import PANELS, Data, Format, Formula, Given, Level, Output
 from betahat.errors import OptionError, require_choice, suggestion
-from betahat.present.document import FORMATS
+from betahat.present.document.document import FORMATS
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

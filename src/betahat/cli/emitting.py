@@ -14,8 +14,8 @@ import polars as pl
 from betahat.api.output import replacing, require_new, write_csv, write_tables
 from betahat.api.printable import SUFFIXES, Printable
 from betahat.errors import OptionError, require_choice
-from betahat.present.document import FORMATS, Document
-from betahat.present.frames import frame_table
+from betahat.present.document.document import FORMATS, Document
+from betahat.present.tables.frames import frame_table
 
 _ALL = (*FORMATS, "json", "csv")
 

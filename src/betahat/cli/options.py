@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import betahat as bh
 from betahat.cli.parsing import Panels
 from betahat.errors import OptionError, require_choice
-from betahat.present.calls import flags
+from betahat.present.prose.calls import flags
 
 MODELS = ("ols", "fwls", "polynomial", "logit", "ridge", "lasso", "elastic_net", "bayes")
 

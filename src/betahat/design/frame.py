@@ -114,7 +114,7 @@ class Frame:
     """The `size` rows of `batch` that `keep` marks (all, for None), with no missing values."""
 
     batch: Batch
-    needs: RequiredColumns
+    used_columns: RequiredColumns
     keep: pl.Series | None
     size: int
     numbers: Mapping[str, Any]
@@ -137,12 +137,12 @@ class Frame:
     @property
     def precision(self) -> Floats | None:
         """The precision weights."""
-        return None if self.needs.weights is None else self.floats(self.needs.weights)
+        return None if self.used_columns.weights is None else self.floats(self.used_columns.weights)
 
     @property
     def counts(self) -> Floats | None:
         """How many observations each row stands for."""
-        return None if self.needs.counts is None else self.floats(self.needs.counts)
+        return None if self.used_columns.counts is None else self.floats(self.used_columns.counts)
 
     def floats(self, name: str) -> Floats:
         """A column as float64."""
@@ -290,39 +290,43 @@ def _require_weights(frame: Frame, option: str, name: str) -> Mask:
 
 
 def read_frame(
-    batch: Batch, needs: RequiredColumns, incomplete: Collection[str] | None = None
+    batch: Batch, used_columns: RequiredColumns, incomplete: Collection[str] | None = None
 ) -> Frame:
     """Drop rows with a missing value or zero weight, and refuse infinite values.
 
     Once a pass has found which columns are `incomplete`, later passes need only search those.
     """
-    numbers = dict(zip(needs.numbers, map(batch.columns.__getitem__, needs.numbers), strict=True))
-    labels = {name: batch.columns[name] for name in needs.labels}
+    numbers = dict(
+        zip(used_columns.numbers, map(batch.columns.__getitem__, used_columns.numbers), strict=True)
+    )
+    labels = {name: batch.columns[name] for name in used_columns.labels}
     nulls: dict[str, pl.Series] = {}
     if labels or set(map(type, numbers.values())) != {np.ndarray}:
         nulls = _nulls(numbers | labels)
         if not nulls:
             numbers = {
-                name: as_numbers(numbers[name], kind) for name, kind in needs.numbers.items()
+                name: as_numbers(numbers[name], kind) for name, kind in used_columns.numbers.items()
             }
     ranges: dict[str, tuple[float, float]] = {}
-    search = needs.names if incomplete is None else incomplete
+    search = used_columns.names if incomplete is None else incomplete
     if incomplete is None and not nulls:
         # The range is needed anyway, and shows any NaN.
         ranges = _spans(numbers, batch.size)
         search = [name for name, (low, _) in ranges.items() if low != low] + [*labels]
 
-    frame = Frame(batch, needs, None, batch.size, numbers, labels, {}, 0, ranges)
+    frame = Frame(batch, used_columns, None, batch.size, numbers, labels, {}, 0, ranges)
     frame = _drop_missing(frame, nulls, [name for name in search if name not in nulls])
     if nulls:
-        converted = {name: as_numbers(frame.numbers[name], needs.numbers[name]) for name in numbers}
+        converted = {
+            name: as_numbers(frame.numbers[name], used_columns.numbers[name]) for name in numbers
+        }
         frame = _drop_missing(replace(frame, numbers=converted), {}, nulls)
-    for option, column in (("weights", needs.weights), ("counts", needs.counts)):
+    for option, column in (("weights", used_columns.weights), ("counts", used_columns.counts)):
         if column is not None and not (positive := _require_weights(frame, option, column)).all():
             zeros = frame.zero_weight + frame.size - int(np.count_nonzero(positive))
             frame = replace(frame.where(positive), zero_weight=zeros)
-    if needs.keep is not None:
-        frame = frame.where(needs.keep(frame))
+    if used_columns.keep is not None:
+        frame = frame.where(used_columns.keep(frame))
     if incomplete is None:
         if frame.keep is not None:
             ranges.update(_spans(frame.numbers, frame.size))

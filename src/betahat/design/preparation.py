@@ -7,19 +7,19 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from betahat.design.design import Design
-from betahat.design.factors import Factor, Level, level_label, too_many_levels
 from betahat.design.frame import FEW_ROWS, Frame, RequiredColumns, naming_rows, read_frame
-from betahat.design.layout import lay_out
-from betahat.design.learning import Learnt, learn
+from betahat.design.matrix.design import Design
+from betahat.design.matrix.layout import lay_out
 from betahat.design.sample import Sample
-from betahat.design.specification import (
+from betahat.design.variables.factors import Factor, Level, level_label, too_many_levels
+from betahat.design.variables.learning import Learnt, learn
+from betahat.design.variables.specification import (
     Specification,
     TextAsNumberError,
     require_column,
     specify,
 )
-from betahat.design.text_levels import not_numeric, vet_levels, vet_numbers
+from betahat.design.variables.text_levels import not_numeric, vet_levels, vet_numbers
 from betahat.errors import DataError, FormulaError, OptionError, listing
 from betahat.formula.syntax import Name, column
 from betahat.linalg.arrays import Floats
@@ -56,7 +56,7 @@ class Roles:
         """The columns whose levels must be learnt."""
         return [name for name in (self.by, self.folds) if name is not None]
 
-    def needs(self, source: Source) -> RequiredColumns:
+    def used_columns(self, source: Source) -> RequiredColumns:
         """How to read the columns."""
         named = (self.weights, self.counts, self.order)
         numbers = {name: source.kind(name) for name in named if name is not None}
@@ -111,7 +111,9 @@ def _row_labels(specification: Specification, learnt: Learnt) -> list[str]:
     return labels
 
 
-def bind(formula: str, source: Source, reserved: Sequence[str], binary: bool) -> Specification:
+def specification_for(
+    formula: str, source: Source, reserved: Sequence[str], binary: bool
+) -> Specification:
     """Check a formula against the columns of a source."""
     try:
         return specify(formula, source, reserved, binary)
@@ -146,7 +148,7 @@ def _event(outcome: Factor, event: Level | None) -> Factor:
 def learn_sample(
     source: Source,
     specification: Specification,
-    needs: RequiredColumns,
+    used_columns: RequiredColumns,
     groupings: Sequence[str] = (),
     event: Level | None = None,
     max_columns: int = MAX_COLUMNS,
@@ -159,7 +161,13 @@ def learn_sample(
     for variable in specification.factors:
         vet_numbers(source, variable)
     learnt = learn(
-        source, specification, needs, grouped, outcomes, min(max_columns, MAX_COLUMNS), are_folds
+        source,
+        specification,
+        used_columns,
+        grouped,
+        outcomes,
+        min(max_columns, MAX_COLUMNS),
+        are_folds,
     )
     if labels := _row_labels(specification, learnt):
         raise _RowLabelsError(labels)
@@ -183,18 +191,18 @@ def learn_sample(
     with naming_rows(source):
         if (
             isinstance(source, MemorySource)
-            and (batch := source.whole(needs.names)).size <= FEW_ROWS
+            and (batch := source.whole(used_columns.names)).size <= FEW_ROWS
         ):
-            whole = read_frame(batch, needs)
+            whole = read_frame(batch, used_columns)
             centres = _centres(design, whole)
         else:
             centres = source.on_head(
-                needs.names, lambda head: _centres(design, read_frame(head, needs))
+                used_columns.names, lambda head: _centres(design, read_frame(head, used_columns))
             )
     return Sample(
         source,
         design.centred_at(centres),
-        needs,
+        used_columns,
         {variable.name: learnt.factors[variable] for variable in grouped},
         warnings=tuple(warnings),
         tally=learnt.tally,
@@ -216,14 +224,18 @@ def prepare(
     reserved, skipped = roles.named(source), list[str]()
     are_folds = roles.groupings == [roles.folds]
     while True:
-        specification = bind(formula, source, reserved + skipped, binary)
+        specification = specification_for(formula, source, reserved + skipped, binary)
         if specification.terms.response is None:
             raise FormulaError('The formula needs a response before the ~, as in "y ~ x".')
-        needs = specification.needs | roles.needs(source) if reserved else specification.needs
-        needs = needs if also is None else needs | also
+        used_columns = (
+            specification.used_columns | roles.used_columns(source)
+            if reserved
+            else specification.used_columns
+        )
+        used_columns = used_columns if also is None else used_columns | also
         try:
             sample = learn_sample(
-                source, specification, needs, roles.groupings, event, max_columns, are_folds
+                source, specification, used_columns, roles.groupings, event, max_columns, are_folds
             )
         except _RowLabelsError as found:
             skipped += found.args[0]

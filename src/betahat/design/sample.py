@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from betahat.design.design import Design
-from betahat.design.factors import Factor
 from betahat.design.frame import Frame, RequiredColumns, Tally, naming_rows, read_frame
-from betahat.design.learning import require_rows
+from betahat.design.matrix.design import Design
+from betahat.design.variables.factors import Factor
+from betahat.design.variables.learning import require_rows
 from betahat.errors import DataError
 from betahat.linalg.arrays import Floats, Indices
 from betahat.linalg.basis import Basis
@@ -96,7 +96,7 @@ class Sample:
 
     source: Source
     design: Design
-    needs: RequiredColumns
+    used_columns: RequiredColumns
     groupings: Mapping[str, Factor]
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
@@ -129,7 +129,7 @@ class Sample:
     @property
     def weighted(self) -> bool:
         """Whether rows have precision weights."""
-        return self.needs.weights is not None or self.reweight is not None
+        return self.used_columns.weights is not None or self.reweight is not None
 
     def between_passes(self) -> AbstractContextManager[None]:
         """Keep algebra from waking BLAS threads, whose spinning would slow the next pass."""
@@ -138,13 +138,15 @@ class Sample:
     def restricted(self, subset: RequiredColumns | None) -> "Sample":
         """The same design on only the rows that `subset` keeps, ready to be fitted afresh."""
         return (
-            self if subset is None else self.but(needs=self.needs | subset, tally=None, whole=None)
+            self
+            if subset is None
+            else self.but(used_columns=self.used_columns | subset, tally=None, whole=None)
         )
 
     def rows_of(self, batch: Batch, precise: bool = False) -> Rows:
         """The usable rows of a batch, before any change of basis."""
         incomplete = None if self.tally is None else self.tally.missing
-        return self._rows_in(read_frame(batch, self.needs, incomplete), precise)
+        return self._rows_in(read_frame(batch, self.used_columns, incomplete), precise)
 
     def _rows_in(self, frame: Frame, precise: bool = False) -> Rows:
         precision = frame.precision
@@ -158,7 +160,9 @@ class Sample:
     def on_head(self, kernel: Callable[[Rows], T]) -> T:
         """`kernel` of the first few rows, before any change of basis."""
         sample = self._detached()
-        return self.source.on_head(self.needs.names, lambda batch: kernel(sample.rows_of(batch)))
+        return self.source.on_head(
+            self.used_columns.names, lambda batch: kernel(sample.rows_of(batch))
+        )
 
     def _tallied(self, kernel: Callable[[Rows], T], data: Batch | Frame) -> tuple[T, Tally]:
         # Overflow shows in the sums, where the column can be named.
@@ -174,7 +178,7 @@ class Sample:
                 result, tally = self._tallied(kernel, self.whole)
             else:
                 work = partial(self._detached()._tallied, kernel)
-                result, tally = self.source.reduce(self.needs.names, work, size)
+                result, tally = self.source.reduce(self.used_columns.names, work, size)
         if self.tally is not None:
             self._require_same(tally.used == self.tally.used)
             same = tally.log_weights == self.tally.log_weights
@@ -187,7 +191,7 @@ class Sample:
         source, held = self.source, list[Rows]()
         is_short = self.whole is not None or (
             isinstance(source, MemorySource)
-            and source.whole(self.needs.names[:1]).size <= batch_rows(self.design)
+            and source.whole(self.used_columns.names[:1]).size <= batch_rows(self.design)
         )
 
         def work(rows: Rows) -> Floats:
@@ -257,7 +261,7 @@ class Sample:
             if self.held and not precise and self.held.xy.rows <= size and not self.source.threads:
                 return kernel(self._in_basis(self.held))
             result, seen = self.source.reduce(
-                self.needs.names,
+                self.used_columns.names,
                 self._checked(kernel, precise),
                 size,
                 lambda first, second: (merge(first[0], second[0]), add(first[1], second[1])),
@@ -270,7 +274,7 @@ class Sample:
         total: Any = None
         work, size = self._checked(kernel, False), batch_rows(self.design)
         with naming_rows(self.source):
-            for result, seen in self.source.stream(self.needs.names, work, size):
+            for result, seen in self.source.stream(self.used_columns.names, work, size):
                 total = add(total, seen)
                 yield result
         self._verify(*total)

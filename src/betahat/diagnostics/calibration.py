@@ -5,7 +5,7 @@ import numpy as np
 from betahat.design.sample import Sample
 from betahat.diagnostics.findings import Finding, judge
 from betahat.inference.distributions import chi_squared_upper_tail
-from betahat.inference.ranking import outcomes_by_score
+from betahat.inference.prediction.ranking import outcomes_by_score
 from betahat.inference.result import Result
 from betahat.linalg.arrays import Floats
 from betahat.linalg.block import sums_by

@@ -12,9 +12,9 @@ from betahat.diagnostics.normality import normality_tests
 from betahat.diagnostics.sharing import together
 from betahat.diagnostics.variance import breusch_pagan_and_white
 from betahat.inference.result import Result
-from betahat.models.bayesian import BayesEstimate
-from betahat.models.linear import LinearEstimate
-from betahat.models.penalised import PenalisedEstimate
+from betahat.models.bayes.conjugate import BayesEstimate
+from betahat.models.linear.least_squares import LinearEstimate
+from betahat.models.penalised.elastic_net import PenalisedEstimate
 from betahat.sources.threads import blas_for
 
 _SURPRISING = 3.0

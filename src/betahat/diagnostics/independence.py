@@ -8,9 +8,9 @@ import numpy as np
 from betahat.design.sample import Rows, Sample
 from betahat.diagnostics.auxiliary import regressor_count, regressors, sequential
 from betahat.diagnostics.findings import Finding, judge
+from betahat.inference.covariance.serial import Run, in_time_order
 from betahat.inference.distributions import chi_squared_upper_tail, t_upper_tail
 from betahat.inference.result import Result
-from betahat.inference.serial import Run, in_time_order
 from betahat.linalg.arrays import Floats
 
 # The autocorrelation from which standard errors are noticeably off.

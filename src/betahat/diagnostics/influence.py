@@ -10,13 +10,13 @@ import polars as pl
 from betahat.design.sample import Rows, Sample
 from betahat.diagnostics.findings import Finding, Verdict
 from betahat.diagnostics.sharing import Checking
+from betahat.inference.covariance.sandwich import FULL_LEVERAGE
 from betahat.inference.distributions import t_two_sided
 from betahat.inference.result import Result
-from betahat.inference.sandwich import FULL_LEVERAGE
 from betahat.inference.tables import float_columns
 from betahat.linalg.arrays import Floats, Indices
 from betahat.models.estimate import Estimate
-from betahat.models.penalised import PenalisedEstimate
+from betahat.models.penalised.elastic_net import PenalisedEstimate
 from betahat.sources.batch import Batch, as_series
 from betahat.sources.source import Source
 

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from betahat.design.design import Design
+from betahat.design.matrix.design import Design
 from betahat.design.sample import Rows, Sample
 from betahat.diagnostics.auxiliary import extended, regressor_count, regressors, sequential
 from betahat.diagnostics.findings import Finding, judge

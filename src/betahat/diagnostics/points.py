@@ -10,7 +10,7 @@ from betahat.design.frame import Frame
 from betahat.design.sample import Rows
 from betahat.diagnostics.influence import largest, row_measures, row_names
 from betahat.diagnostics.thinning import sampled
-from betahat.inference.effects import mean_response, response_at_level, with_value
+from betahat.inference.margins.effects import mean_response, response_at_level, with_value
 from betahat.inference.result import Result
 from betahat.linalg.arrays import Floats, Indices, Mask
 from betahat.sources.batch import Batch, Column, as_series
@@ -65,7 +65,7 @@ def points_of(result: Result) -> Points:
         min(_MOST_SAMPLED, _MOST_ENTRIES // sample.design.dense_width),
         sample.counted.used,
     )
-    names = sample.needs.names
+    names = sample.used_columns.names
 
     def gather(rows: Rows) -> pl.DataFrame:
         frame, measures = rows.frame, row_measures(estimate, rows)

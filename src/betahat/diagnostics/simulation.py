@@ -12,12 +12,12 @@ import polars as pl
 from betahat.design.preparation import Roles, prepare
 from betahat.errors import OptionError, require_choice
 from betahat.inference import groupwise
-from betahat.inference.choice import choose
+from betahat.inference.covariance.options import covariance_options
+from betahat.inference.covariance.sandwich import default_lags
 from betahat.inference.distributions import t_critical
-from betahat.inference.sandwich import default_lags
 from betahat.linalg.arrays import Floats
-from betahat.models.folds import require_seed
-from betahat.models.grouped import fit_grouped
+from betahat.models.linear.grouped import fit_grouped
+from betahat.models.tuning.folds import require_seed
 from betahat.sources.tables.memory import from_mapping
 
 SCENARIOS = (
@@ -69,7 +69,7 @@ def _fit(formula: str, columns: dict[str, Floats], *kinds: str) -> list[tuple[Fl
     estimate, sample = fit_grouped(prepare(formula, source, roles), "sample")
     found = []
     for kind in kinds:
-        meat = groupwise.robust_meat(estimate, sample, choose(kind, None, None, None))
+        meat = groupwise.robust_meat(estimate, sample, covariance_options(kind, None, None, None))
         table = groupwise.tidy(groupwise.GroupedResult({}, estimate, kind, meat, (), ()), 0.95)
         found.append((table["estimate"].to_numpy()[1::2], table["std_error"].to_numpy()[1::2]))
     return found

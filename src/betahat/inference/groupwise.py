@@ -8,19 +8,19 @@ import numpy as np
 import polars as pl
 
 from betahat.design.frame import Frame, RequiredColumns
-from betahat.design.new_data import match_columns, require_new_column
 from betahat.design.sample import Rows, Sample, batch_rows
+from betahat.design.variables.new_data import match_columns, require_new_column
 from betahat.errors import OptionError
-from betahat.inference.choice import Choice
+from betahat.inference.covariance.options import CovarianceOptions
+from betahat.inference.covariance.sandwich import FULL_LEVERAGE, hc_factor
 from betahat.inference.distributions import f_upper_tail, t_critical
-from betahat.inference.prediction import Request, new_weights, outside, score
-from betahat.inference.sandwich import FULL_LEVERAGE, hc_factor
+from betahat.inference.prediction.new_rows import Request, new_weights, outside, predicted_tables
 from betahat.inference.summaries import linear_measures
 from betahat.inference.tables import frame_of, t_columns
 from betahat.linalg.arrays import Floats, Mask
 from betahat.linalg.block import times
 from betahat.linalg.grouped import eliminate_within, grams_within
-from betahat.models.grouped import GroupedEstimate, mixed
+from betahat.models.linear.grouped import GroupedEstimate, mixed
 from betahat.sources.source import Source
 
 
@@ -38,13 +38,15 @@ class GroupedResult:
     sample: Sample | None = field(default=None, metadata={"saved": False})
 
 
-def robust_meat(estimate: GroupedEstimate, sample: Sample, choice: Choice) -> Floats | None:
+def robust_meat(
+    estimate: GroupedEstimate, sample: Sample, options: CovarianceOptions
+) -> Floats | None:
     """Each group's heteroscedasticity-robust meat; NaN if one of its rows has leverage 1."""
-    if choice.kind == "classical":
+    if options.kind == "classical":
         return None
-    if choice.kind is None or not choice.kind.startswith("HC"):
+    if options.kind is None or not options.kind.startswith("HC"):
         raise OptionError("With by=, vcov is 'classical' or 'HC0' to 'HC3'.")
-    kind, groups, coef, root = choice.kind, estimate.groups, estimate.coef, estimate.root
+    kind, groups, coef, root = options.kind, estimate.groups, estimate.coef, estimate.root
 
     def work(rows: Rows) -> Floats:
         codes, columns = rows.codes(groups), rows.x.transposed()
@@ -131,7 +133,7 @@ def predict(result: GroupedResult, source: Source, request: Request) -> Iterator
     """Yield predictions from each row's own group."""
     estimate, design, by = result.estimate, result.estimate.design, result.options["by"]
     require_new_column(source, by, "text")
-    needs = match_columns(source, [design]) | RequiredColumns({}, (by,))
+    used_columns = match_columns(source, [design]) | RequiredColumns({}, (by,))
     weights = [result.options["weights"]] if "weights" in result.options else []
     weights *= request.interval == "prediction"
     for name in weights:
@@ -161,4 +163,4 @@ def predict(result: GroupedResult, source: Source, request: Request) -> Iterator
 
     factors = [(factor, design.constants) for factor in (estimate.groups, *design.factors)]
     rows = batch_rows(design, 3 * len(design.names))
-    return score(source, needs, weights, request, factors, compute, rows)
+    return predicted_tables(source, used_columns, weights, request, factors, compute, rows)

@@ -6,8 +6,8 @@ import polars as pl
 from betahat.errors import OptionError
 from betahat.inference.result import Result
 from betahat.inference.tables import frame_of
-from betahat.models.penalised import Path, PenalisedEstimate, fit_penalised
-from betahat.models.penalties import Settings
+from betahat.models.penalised.elastic_net import Path, PenalisedEstimate, fit_penalised
+from betahat.models.penalised.penalties import Settings
 
 
 def penalty_path(result: Result) -> Path:

@@ -8,12 +8,12 @@ import polars as pl
 
 from betahat.design.sample import Rows
 from betahat.errors import OptionError
-from betahat.inference.nested import different_data, shared_sample
+from betahat.inference.hypotheses.nested import different_data, shared_sample
 from betahat.inference.result import Result
 from betahat.inference.tables import frame_of
-from betahat.models.bayesian import BayesEstimate
+from betahat.models.bayes.conjugate import BayesEstimate
 from betahat.models.families import total
-from betahat.models.folds import require_seed
+from betahat.models.tuning.folds import require_seed
 
 _MOST_DRAWN = 200_000_000
 

@@ -4,17 +4,17 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from betahat.design.design import Design
 from betahat.design.frame import RequiredColumns
+from betahat.design.matrix.design import Design
 from betahat.design.sample import Sample
 from betahat.errors import DataError, OptionError
-from betahat.inference.covariance import Covariance
+from betahat.inference.covariance.matrix import Covariance
 from betahat.linalg.arrays import Floats
-from betahat.models.bayesian import BayesEstimate
+from betahat.models.bayes.conjugate import BayesEstimate
 from betahat.models.equation import Equation
 from betahat.models.estimate import Estimate, Likelihood
-from betahat.models.folds import CrossValidation
-from betahat.models.penalised import PenalisedEstimate
+from betahat.models.penalised.elastic_net import PenalisedEstimate
+from betahat.models.tuning.folds import CrossValidation
 
 Refit = Callable[[RequiredColumns], "Result"]
 """Fits the same model, with any tuning, to only the rows that its argument keeps."""

@@ -7,17 +7,17 @@ import numpy as np
 import polars as pl
 
 from betahat.errors import OptionError, require_choice
-from betahat.inference.covariance import JointTest
+from betahat.inference.covariance.matrix import JointTest
 from betahat.inference.distributions import chi_squared_upper_tail, f_upper_tail, t_upper_tail
-from betahat.inference.profile import profile_limits
-from betahat.inference.ranking import area_under_curve
+from betahat.inference.hypotheses.profile import profile_limits
+from betahat.inference.prediction.ranking import area_under_curve
 from betahat.inference.result import Result
 from betahat.inference.tables import t_columns, term_table
 from betahat.linalg.arrays import Floats
-from betahat.models.bayesian import BayesEstimate
-from betahat.models.linear import LinearEstimate, gaussian_log_lik
-from betahat.models.logistic import LogitEstimate
-from betahat.models.penalised import PenalisedEstimate
+from betahat.models.bayes.conjugate import BayesEstimate
+from betahat.models.glm.logistic import LogitEstimate
+from betahat.models.linear.least_squares import LinearEstimate, gaussian_log_lik
+from betahat.models.penalised.elastic_net import PenalisedEstimate
 
 
 def term_errors(result: Result) -> Floats:

@@ -9,7 +9,7 @@ from betahat.errors import OptionError
 from betahat.inference.result import Result
 from betahat.linalg.arrays import Floats
 from betahat.models.families import total
-from betahat.models.linear import LinearEstimate
+from betahat.models.linear.least_squares import LinearEstimate
 
 ALL_ROWS_UP_TO = 40
 FIRST_ROWS = 10

@@ -3,7 +3,7 @@
 import numpy as np
 
 from betahat.linalg.arrays import Floats
-from betahat.linalg.triangular import times_upper, upper_times
+from betahat.linalg.least_squares.triangular import times_upper, upper_times
 
 _LEAF = 48
 _SHORTEST_RUN = 150

@@ -4,14 +4,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from betahat.design.design import Design
 from betahat.design.frame import Frame, Tally
+from betahat.design.matrix.design import Design
 from betahat.design.sample import Rows
 from betahat.errors import listing
 from betahat.linalg.arrays import Floats, Indices
 from betahat.linalg.basis import Basis
 from betahat.linalg.block import Block
-from betahat.linalg.least_squares import Solution
+from betahat.linalg.least_squares.solver import Solution
 from betahat.models.families import Family, family_of, predictor
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from betahat.design.design import Design
+from betahat.design.matrix.design import Design
 from betahat.design.sample import Rows
 from betahat.linalg.arrays import Floats
 

@@ -4,27 +4,27 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from betahat.diagnostics.calibration import binned
-from betahat.inference.ranking import area_under_curve
-from betahat.present.numbers import share
+from betahat.inference.prediction.ranking import area_under_curve
+from betahat.present.document.numbers import share
 from betahat.present.plots.canvas import BLUE, GREY, finish, legend
-from betahat.present.plots.subject import Subject
+from betahat.present.plots.data import PlotData
 
 
-def roc(ax: Axes, subject: Subject) -> None:
+def roc(ax: Axes, data: PlotData) -> None:
     """The trade between events found and false alarms, over all thresholds."""
-    running = np.vstack([[0, 0], subject.outcomes[1][::-1].cumsum(axis=0)])
+    running = np.vstack([[0, 0], data.outcomes[1][::-1].cumsum(axis=0)])
     kept = np.unique(np.linspace(0, len(running) - 1, 1500).astype(int))
     false, true = (running[kept] / running[-1]).T
     ax.plot([0, 1], [0, 1], "--", color=GREY, linewidth=0.8)
     ax.plot(false, true, color=BLUE)
-    title = f"ROC curve (AUC {share(area_under_curve(subject.result), 3)})"
+    title = f"ROC curve (AUC {share(area_under_curve(data.result), 3)})"
     finish(ax, title, "False positive rate", "True positive rate")
 
 
-def calibration(ax: Axes, subject: Subject) -> None:
+def calibration(ax: Axes, data: PlotData) -> None:
     """Observed against predicted shares in tenths of risk, with Wilson's 95% intervals."""
-    weights, expected, events = binned(*subject.outcomes, 10)
-    sizes = weights * subject.result.estimate.tally.nobs / weights.sum()
+    weights, expected, events = binned(*data.outcomes, 10)
+    sizes = weights * data.result.estimate.tally.nobs / weights.sum()
     observed, pull = events / weights, 1.96**2 / sizes
     centres = (observed + pull / 2) / (1 + pull)
     margins = np.sqrt(pull * observed * (1 - observed) + pull * pull / 4) / (1 + pull)
@@ -33,13 +33,13 @@ def calibration(ax: Axes, subject: Subject) -> None:
     ax.axline(
         (observed.mean(), observed.mean()), slope=1, color=GREY, linestyle="--", linewidth=0.8
     )
-    finish(ax, "Calibration", f"Predicted {subject.outcome}", "Observed share")
+    finish(ax, "Calibration", f"Predicted {data.outcome}", "Observed share")
 
 
-def binned_residuals(ax: Axes, subject: Subject) -> None:
+def binned_residuals(ax: Axes, data: PlotData) -> None:
     """Mean residuals by risk. About 95% should lie in the band, with no pattern."""
-    nobs = subject.result.estimate.tally.nobs
-    weights, expected, events = binned(*subject.outcomes, int(np.clip(nobs**0.5, 3, 100)))
+    nobs = data.result.estimate.tally.nobs
+    weights, expected, events = binned(*data.outcomes, int(np.clip(nobs**0.5, 3, 100)))
     risks = expected / weights
     bounds = 1.96 * np.sqrt(risks * (1 - risks) * weights.sum() / (weights * nobs))
     ax.fill_between(risks, -bounds, bounds, color=GREY, alpha=0.2, linewidth=0, label="95% band")
@@ -47,4 +47,4 @@ def binned_residuals(ax: Axes, subject: Subject) -> None:
     ax.plot(risks, events / weights - risks, "o", color=BLUE, markersize=4)
     ax.margins(y=0.2)
     legend(ax)
-    finish(ax, "Binned residuals", f"Predicted {subject.outcome}", "Mean residual")
+    finish(ax, "Binned residuals", f"Predicted {data.outcome}", "Mean residual")

@@ -15,7 +15,7 @@ from matplotlib.ticker import MaxNLocator
 from betahat.diagnostics.points import Points
 from betahat.linalg.arrays import Floats
 from betahat.linalg.block import sums_by
-from betahat.present.escaping import printable
+from betahat.present.document.escaping import printable
 
 # Okabe and Ito's colours, which stay distinct with any common colour blindness.
 BLUE, ORANGE, GREEN, PINK, SKY, AMBER = (

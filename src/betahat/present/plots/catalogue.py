@@ -10,10 +10,10 @@ from betahat.errors import OptionError, listing, suggestion
 from betahat.inference.result import Result
 from betahat.present.plots import binary, fitted, residuals, tuning
 from betahat.present.plots.canvas import new_axes
-from betahat.present.plots.subject import Subject
+from betahat.present.plots.data import PlotData
 
 _MOST_PANELS = 12
-_SINGLE: dict[str, Callable[[Axes, Subject], None]] = {
+_SINGLE: dict[str, Callable[[Axes, PlotData], None]] = {
     "fit": fitted.data_and_fit,
     "residuals": residuals.against_fitted,
     "qq": residuals.quantiles,
@@ -26,7 +26,7 @@ _SINGLE: dict[str, Callable[[Axes, Subject], None]] = {
     "path": tuning.path,
     "cv": tuning.validation,
 }
-_BY_VARIABLE: dict[str, Callable[[Axes, Subject, str], None]] = {
+_BY_VARIABLE: dict[str, Callable[[Axes, PlotData, str], None]] = {
     "predictors": residuals.against_predictor,
     "effects": fitted.effect,
     "added_variable": residuals.added,
@@ -67,12 +67,12 @@ def _panel_kinds(result: Result) -> list[str]:
     ]
 
 
-def variables_for(subject: Subject, kind: str) -> Sequence[str]:
+def variables_for(data: PlotData, kind: str) -> Sequence[str]:
     """What a kind has one panel for."""
     if kind in ("predictors", "effects"):
-        return subject.variables
-    design = subject.result.design
-    names = subject.result.equation.names
+        return data.variables
+    design = data.result.design
+    names = data.result.equation.names
     return names if kind == "posterior" and len(names) == 1 else names[int(design.intercept) :]
 
 
@@ -84,15 +84,15 @@ def figure_of(ax: Axes) -> Figure:
 
 
 def _panels(
-    subject: Subject, kind: str, variable: str | None
+    data: PlotData, kind: str, variable: str | None
 ) -> tuple[list[Callable[[Axes], None]], int]:
     """A drawer for each panel, and how many panels were left out."""
     if kind not in _BY_VARIABLE:
         if variable is not None:
             raise OptionError(f"variable= goes with the kinds {listing(map(repr, _BY_VARIABLE))}.")
-        kinds = _panel_kinds(subject.result) if kind == "diagnostics" else [kind]
-        return [partial(_SINGLE[each], subject=subject) for each in kinds], 0  # type: ignore[call-arg]
-    names = variables_for(subject, kind)
+        kinds = _panel_kinds(data.result) if kind == "diagnostics" else [kind]
+        return [partial(_SINGLE[each], data=data) for each in kinds], 0  # type: ignore[call-arg]
+    names = variables_for(data, kind)
     if variable is not None and variable not in names:
         raise OptionError(
             f"The {kind!r} plot has no {variable!r}. {suggestion(str(variable), names, 'choices')}"
@@ -100,24 +100,22 @@ def _panels(
     if not names:
         raise OptionError(f"The {kind!r} plot needs a predictor, and the model has none.")
     shown = names[:_MOST_PANELS] if variable is None else [variable]
-    drawers = [partial(_BY_VARIABLE[kind], subject=subject, name=name) for name in shown]  # type: ignore[call-arg]
+    drawers = [partial(_BY_VARIABLE[kind], data=data, name=name) for name in shown]  # type: ignore[call-arg]
     return [*drawers], len(names) - len(shown) if variable is None else 0
 
 
 def compose(
-    subject: Subject,
+    data: PlotData,
     kind: str,
     variable: str | None,
     ax: Axes | Sequence[Axes] | None,
     managed: bool,
 ) -> Figure:
     """Draw one kind on the given axes, or on a new figure."""
-    panels, left_out = _panels(subject, kind, variable)
+    panels, left_out = _panels(data, kind, variable)
     if ax is None:
         size = (
-            (6.6, 1.3 + 0.26 * fitted.coefficient_count(subject))
-            if kind == "coefficients"
-            else None
+            (6.6, 1.3 + 0.26 * fitted.coefficient_count(data)) if kind == "coefficients" else None
         )
         axes = new_axes(len(panels), size, managed)
         if left_out:
@@ -150,4 +148,4 @@ def draw(result: Result, kind: str | None, variable: str | None, ax: Axes | None
         raise OptionError(
             f"There is no {kind!r} plot for this fit. Its kinds are {', '.join(kinds)}."
         )
-    return compose(Subject(result), name, variable, ax, managed=True)
+    return compose(PlotData(result), name, variable, ax, managed=True)

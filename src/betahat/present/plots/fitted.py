@@ -7,12 +7,12 @@ from matplotlib.axes import Axes
 
 from betahat.diagnostics.points import average_by_level, average_response
 from betahat.inference.distributions import t_critical
-from betahat.inference.effects import with_value
-from betahat.inference.prediction import Request, predictions_for
+from betahat.inference.margins.effects import with_value
+from betahat.inference.prediction.new_rows import Request, predictions_for
 from betahat.inference.summaries import tidy
 from betahat.linalg.arrays import Floats
 from betahat.linalg.block import Block
-from betahat.models.feasible import precision_by
+from betahat.models.linear.feasible import precision_by
 from betahat.present.plots.canvas import (
     BLUE,
     GREY,
@@ -25,34 +25,34 @@ from betahat.present.plots.canvas import (
     literal,
     scatter,
 )
-from betahat.present.plots.subject import Subject
+from betahat.present.plots.data import PlotData
 
 _MOST_COEFFICIENTS = 30
 _MOST_LEVELS = 40
 
 
-def _observed(subject: Subject) -> Floats:
-    measures = subject.points.measures
+def _observed(data: PlotData) -> Floats:
+    measures = data.points.measures
     return measures["fitted"] + measures["residual"]
 
 
-def _band_label(subject: Subject) -> str:
-    return "95% credible band" if subject.result.model == "bayes" else "95% confidence band"
+def _band_label(data: PlotData) -> str:
+    return "95% credible band" if data.result.model == "bayes" else "95% confidence band"
 
 
-def data_and_fit(ax: Axes, subject: Subject) -> None:
+def data_and_fit(ax: Axes, data: PlotData) -> None:
     """With one numeric predictor, its curve and bands; otherwise observed against fitted."""
-    result, points = subject.result, subject.points
+    result, points = data.result, data.points
     names = result.design.specification.predictors.names
-    if len(names) != 1 or subject.factors:
+    if len(names) != 1 or data.factors:
         if len(names) == 1 or result.model == "polynomial":
-            effect(ax, subject, subject.variables[0], with_data=True)
+            effect(ax, data, data.variables[0], with_data=True)
             return
-        scatter(ax, points.measures["fitted"], _observed(subject), points)
+        scatter(ax, points.measures["fitted"], _observed(data), points)
         middle = float(points.measures["fitted"].mean())
         ax.axline((middle, middle), slope=1, color=ORANGE, linewidth=1.5)
         finish(
-            ax, "Observed against fitted", f"Fitted {subject.outcome}", result.design.response.label
+            ax, "Observed against fitted", f"Fitted {data.outcome}", result.design.response.label
         )
         return
     (name,) = names
@@ -60,7 +60,7 @@ def data_and_fit(ax: Axes, subject: Subject) -> None:
     frame = replace(
         with_value(points.rows.frame, name, 0), size=len(grid), keep=None, numbers={name: grid}
     )
-    scatter(ax, subject.positions(ax, name), _observed(subject), points)
+    scatter(ax, data.positions(ax, name), _observed(data), points)
     precision: Floats | float | None = None if result.weighted or result.binary else 1.0
     if result.variance_model and result.variance_model.design.specification.predictors.names in (
         [],
@@ -82,7 +82,7 @@ def data_and_fit(ax: Axes, subject: Subject) -> None:
             color=ORANGE,
             alpha=0.2,
             linewidth=0,
-            label=_band_label(subject),
+            label=_band_label(data),
         )
         if precision is not None:
             band = predictions_for(result, frame, Request("prediction"), precision)
@@ -91,12 +91,12 @@ def data_and_fit(ax: Axes, subject: Subject) -> None:
             )
             ax.plot(grid, band["upper"], "--", color=ORANGE, linewidth=0.9)
         legend(ax, 3, below=True)
-    finish(ax, f"{subject.outcome} against {name}", name, subject.outcome)
+    finish(ax, f"{data.outcome} against {name}", name, data.outcome)
 
 
-def _band(subject: Subject, averages: Floats) -> tuple[Floats, Floats, Floats]:
+def _band(data: PlotData, averages: Floats) -> tuple[Floats, Floats, Floats]:
     """Mean predictions with their 95% limits."""
-    result, means = subject.result, averages[:, 0]
+    result, means = data.result, averages[:, 0]
     margins, known = np.full(len(means), np.nan), np.isfinite(means)
     if result.covariance is not None:
         errors, df = result.covariance.errors(Block(averages[known, 1:].T))
@@ -108,10 +108,10 @@ def _band(subject: Subject, averages: Floats) -> tuple[Floats, Floats, Floats]:
     return means, low, high
 
 
-def _partner(subject: Subject, name: str) -> str | None:
+def _partner(data: PlotData, name: str) -> str | None:
     """A factor with few levels that a numeric column interacts with."""
-    design = subject.result.design
-    for label, number in subject.factors.items():
+    design = data.result.design
+    for label, number in data.factors.items():
         factor = design.factors[number]
         shared = (term for term in design.specification.terms.terms if factor.variable in term)
         if len(factor.levels) <= len(PALETTE) and any(
@@ -121,15 +121,15 @@ def _partner(subject: Subject, name: str) -> str | None:
     return None
 
 
-def effect(ax: Axes, subject: Subject, name: str, with_data: bool = False) -> None:
+def effect(ax: Axes, data: PlotData, name: str, with_data: bool = False) -> None:
     """The mean prediction as one variable moves, with the others as they are in the data."""
-    result, points = subject.result, subject.points
+    result, points = data.result, data.points
     if with_data:
-        scatter(ax, subject.positions(ax, name), _observed(subject), points)
-    if name in subject.factors:
-        labels = result.design.factors[subject.factors[name]].labels[:_MOST_LEVELS]
-        averages = average_by_level(result, points, subject.factors[name], range(len(labels)))
-        means, low, high = _band(subject, averages)
+        scatter(ax, data.positions(ax, name), _observed(data), points)
+    if name in data.factors:
+        labels = result.design.factors[data.factors[name]].labels[:_MOST_LEVELS]
+        averages = average_by_level(result, points, data.factors[name], range(len(labels)))
+        means, low, high = _band(data, averages)
         ax.errorbar(
             range(len(labels)), means, [means - low, high - means], fmt="o", color=ORANGE, capsize=3
         )
@@ -137,38 +137,36 @@ def effect(ax: Axes, subject: Subject, name: str, with_data: bool = False) -> No
     else:
         grid, partner = (
             np.linspace(*result.estimate.tally.ranges[name], 40),
-            _partner(subject, name),
+            _partner(data, name),
         )
         curves: list[tuple[str, str, tuple[int, int] | None]] = [("", ORANGE, None)]
         if partner is not None:
-            number = subject.factors[partner]
+            number = data.factors[partner]
             labels = result.design.factors[number].labels
             curves = [
                 (f" {literal(label, 16)}", PALETTE[at], (number, at))
                 for at, label in enumerate(labels)
             ]
         for label, colour, level in curves:
-            means, low, high = _band(subject, average_response(result, points, name, grid, level))
+            means, low, high = _band(data, average_response(result, points, name, grid, level))
             ax.plot(grid, means, color=colour, label=label)
             ax.fill_between(grid, low, high, color=colour, alpha=0.18, linewidth=0)
         if partner is not None:
             ax.legend(
                 title=literal(partner, 20), fontsize=SMALL, title_fontsize=SMALL, frameon=False
             )
-        subject.mark_times(ax, name)
-    finish(ax, f"Mean prediction by {name}", name, subject.outcome)
+        data.mark_times(ax, name)
+    finish(ax, f"Mean prediction by {name}", name, data.outcome)
 
 
-def coefficient_count(subject: Subject) -> int:
+def coefficient_count(data: PlotData) -> int:
     """How many rows the plot of coefficients has."""
-    return min(
-        max(subject.result.equation.rank - subject.result.design.intercept, 1), _MOST_COEFFICIENTS
-    )
+    return min(max(data.result.equation.rank - data.result.design.intercept, 1), _MOST_COEFFICIENTS)
 
 
-def coefficients(ax: Axes, subject: Subject) -> None:
+def coefficients(ax: Axes, data: PlotData) -> None:
     """Estimates with their intervals, without the intercept unless it is alone."""
-    result = subject.result
+    result = data.result
     table = tidy(result).drop_nulls("estimate")
     table = table.slice(int(result.design.intercept and table.height > 1))
     title = "Coefficients" + " with 95% intervals" * (result.covariance is not None)

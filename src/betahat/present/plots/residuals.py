@@ -6,7 +6,7 @@ from scipy.special import ndtri
 
 from betahat.diagnostics.influence import largest
 from betahat.diagnostics.points import added_variable
-from betahat.inference.sandwich import FULL_LEVERAGE
+from betahat.inference.covariance.sandwich import FULL_LEVERAGE
 from betahat.linalg.arrays import Floats
 from betahat.present.plots.canvas import (
     BLUE,
@@ -18,49 +18,47 @@ from betahat.present.plots.canvas import (
     scatter,
     trend,
 )
-from betahat.present.plots.subject import Subject
+from betahat.present.plots.data import PlotData
 
 
-def _worst(subject: Subject, measure: Floats) -> dict[int, str]:
-    names = subject.points.names
+def _worst(data: PlotData, measure: Floats) -> dict[int, str]:
+    names = data.points.names
     return {at: names[at] for at in largest(measure, 3).tolist() if at in names}
 
 
-def _standardised(subject: Subject) -> Floats:
-    measures = subject.points.measures
-    if subject.result.covariance is not None:
+def _standardised(data: PlotData) -> Floats:
+    measures = data.points.measures
+    if data.result.covariance is not None:
         return measures["std_residual"]
     return measures["weighted_residual"] / (
-        measures["weighted_residual"][subject.points.typical].std() or 1.0
+        measures["weighted_residual"][data.points.typical].std() or 1.0
     )
 
 
-def _against(ax: Axes, subject: Subject, x: Floats, smooth: bool) -> None:
-    residuals = subject.points.measures["weighted_residual"]
+def _against(ax: Axes, data: PlotData, x: Floats, smooth: bool) -> None:
+    residuals = data.points.measures["weighted_residual"]
     ax.axhline(0, color=GREY, linewidth=0.8, linestyle="--")
-    scatter(ax, x, residuals, subject.points)
+    scatter(ax, x, residuals, data.points)
     if smooth:
-        trend(ax, x, residuals, subject.points)
-    name_points(ax, x, residuals, _worst(subject, np.abs(residuals)))
+        trend(ax, x, residuals, data.points)
+    name_points(ax, x, residuals, _worst(data, np.abs(residuals)))
 
 
-def against_fitted(ax: Axes, subject: Subject) -> None:
+def against_fitted(ax: Axes, data: PlotData) -> None:
     """A bend shows a missing term; a fan, unequal variance."""
-    _against(ax, subject, subject.points.measures["fitted"], True)
-    finish(
-        ax, "Residuals against fitted values", f"Fitted {subject.outcome}", subject.residual_label
-    )
+    _against(ax, data, data.points.measures["fitted"], True)
+    finish(ax, "Residuals against fitted values", f"Fitted {data.outcome}", data.residual_label)
 
 
-def against_predictor(ax: Axes, subject: Subject, name: str) -> None:
+def against_predictor(ax: Axes, data: PlotData, name: str) -> None:
     """Shows which predictor a bend or a fan belongs to."""
-    _against(ax, subject, subject.positions(ax, name), name not in subject.factors)
-    finish(ax, f"Residuals against {name}", name, subject.residual_label)
+    _against(ax, data, data.positions(ax, name), name not in data.factors)
+    finish(ax, f"Residuals against {name}", name, data.residual_label)
 
 
-def quantiles(ax: Axes, subject: Subject) -> None:
+def quantiles(ax: Axes, data: PlotData) -> None:
     """Normal errors put the points on the line through the quartiles."""
-    points, values = subject.points, _standardised(subject)
+    points, values = data.points, _standardised(data)
     usable = np.flatnonzero(np.isfinite(values) & points.typical)
     order = usable[values[usable].argsort()]
     expected = np.full(len(values), np.nan)
@@ -88,28 +86,28 @@ def quantiles(ax: Axes, subject: Subject) -> None:
             color=ORANGE,
             linewidth=1.2,
         )
-    name_points(ax, expected, values, _worst(subject, np.abs(points.measures["weighted_residual"])))
+    name_points(ax, expected, values, _worst(data, np.abs(points.measures["weighted_residual"])))
     title = "Normal Q-Q" + " (seeded sample, exact tails)" * bool(sampled)
     finish(ax, title, "Normal quantile", "Standardised residual")
 
 
-def scale_location(ax: Axes, subject: Subject) -> None:
+def scale_location(ax: Axes, data: PlotData) -> None:
     """Constant variance keeps the trend level."""
-    points, roots = subject.points, np.sqrt(np.abs(_standardised(subject)))
+    points, roots = data.points, np.sqrt(np.abs(_standardised(data)))
     scatter(ax, points.measures["fitted"], roots, points)
     trend(ax, points.measures["fitted"], roots, points)
     name_points(
         ax,
         points.measures["fitted"],
         roots,
-        _worst(subject, np.abs(points.measures["weighted_residual"])),
+        _worst(data, np.abs(points.measures["weighted_residual"])),
     )
-    finish(ax, "Scale-location", f"Fitted {subject.outcome}", "√|standardised residual|")
+    finish(ax, "Scale-location", f"Fitted {data.outcome}", "√|standardised residual|")
 
 
-def leverage(ax: Axes, subject: Subject) -> None:
+def leverage(ax: Axes, data: PlotData) -> None:
     """Rows beyond a contour of Cook's distance steer the fit."""
-    measures, rank = subject.points.measures, subject.result.equation.rank
+    measures, rank = data.points.measures, data.result.equation.rank
     hats, cooks = measures["leverage"], measures["cooks_d"]
     # For a logistic model, Cook's distance is built on Pearson's residual.
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -118,7 +116,7 @@ def leverage(ax: Axes, subject: Subject) -> None:
     exact = hats >= FULL_LEVERAGE
     residuals[exact], cooks = 0.0, np.where(exact, np.inf, cooks)
     ax.axhline(0, color=GREY, linewidth=0.8, linestyle="--")
-    scatter(ax, hats, residuals, subject.points)
+    scatter(ax, hats, residuals, data.points)
     right = min(
         1.04, 1.18 * float(np.nanmax(np.where(np.isfinite(residuals), hats, 0), initial=1e-12))
     )
@@ -145,18 +143,18 @@ def leverage(ax: Axes, subject: Subject) -> None:
         handlelength=1.6,
         columnspacing=1,
     )
-    name_points(ax, hats, residuals, _worst(subject, cooks))
+    name_points(ax, hats, residuals, _worst(data, cooks))
     finish(ax, "Leverage and Cook's D", "Leverage", "Standardised residual")
 
 
-def added(ax: Axes, subject: Subject, name: str) -> None:
+def added(ax: Axes, data: PlotData, name: str) -> None:
     """The slope of this scatter is the term's coefficient."""
-    result, points = subject.result, subject.points
+    result, points = data.result, data.points
     place = result.equation.names.index(name)
     x, y = added_variable(result, points, place)
     scatter(ax, x, y, points)
     ends = np.array([x.min(), x.max()])
     ax.plot(ends, ends * result.equation.estimates[place], color=ORANGE, linewidth=1.5)
-    name_points(ax, x, y, _worst(subject, points.measures["cooks_d"]))
-    outcome = "Working response" if result.binary else subject.outcome
+    name_points(ax, x, y, _worst(data, points.measures["cooks_d"]))
+    outcome = "Working response" if result.binary else data.outcome
     finish(ax, f"Added variable: {name}", f"{name} | others", f"{outcome} | others")

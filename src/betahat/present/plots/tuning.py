@@ -8,7 +8,7 @@ from betahat.inference.penalty_path import penalty_path
 from betahat.inference.posterior import posterior_of
 from betahat.inference.summaries import cross_validation, term_errors
 from betahat.linalg.arrays import Floats
-from betahat.models.penalised import PenalisedEstimate
+from betahat.models.penalised.elastic_net import PenalisedEstimate
 from betahat.present.plots.canvas import (
     BLUE,
     GREY,
@@ -20,14 +20,14 @@ from betahat.present.plots.canvas import (
     legend,
     literal,
 )
-from betahat.present.plots.subject import Subject
+from betahat.present.plots.data import PlotData
 
 _MOST_LINES = 200
 
 
-def path(ax: Axes, subject: Subject) -> None:
+def path(ax: Axes, data: PlotData) -> None:
     """Each coefficient as the penalty eases, with the largest named."""
-    result, found = subject.result, penalty_path(subject.result)
+    result, found = data.result, penalty_path(data.result)
     assert isinstance(result.estimate, PenalisedEstimate)
     first = int(result.design.intercept)
     scaled = found.estimates[:, first:] * found.spreads
@@ -56,10 +56,10 @@ def path(ax: Axes, subject: Subject) -> None:
     finish(ax, "Coefficient path", "Penalty", "Coefficient per standard deviation")
 
 
-def validation(ax: Axes, subject: Subject) -> None:
+def validation(ax: Axes, data: PlotData) -> None:
     """Held-out error with one standard error each way."""
-    cross_validation(subject.result)
-    curve = subject.result.validation
+    cross_validation(data.result)
+    curve = data.result.validation
     assert curve is not None
     values, errors, spreads = curve.candidates, curve.errors, curve.standard_errors
     ax.fill_between(
@@ -89,7 +89,7 @@ def validation(ax: Axes, subject: Subject) -> None:
     if errors.max() > 30 * errors.min() > 0:
         ax.set_yscale("log")
     legend(ax, 2, below=True)
-    loss = "deviance" if subject.result.binary else "squared error"
+    loss = "deviance" if data.result.binary else "squared error"
     finish(
         ax, f"{curve.folds}-fold cross-validation", curve.parameter.title(), f"Held-out mean {loss}"
     )
@@ -103,9 +103,9 @@ def _t_density(grid: Floats, centre: float, scale: float, df: float) -> Floats:
     return density
 
 
-def prior_and_posterior(ax: Axes, subject: Subject, name: str) -> None:
+def prior_and_posterior(ax: Axes, data: PlotData, name: str) -> None:
     """The marginal densities of one coefficient."""
-    result, posterior = subject.result, posterior_of(subject.result)
+    result, posterior = data.result, posterior_of(data.result)
     place, prior = (
         result.equation.names.index(name),
         posterior.prior,

@@ -1,0 +1,1 @@
+"""The design matrix: its columns, their shifts and their derivatives."""

@@ -1,0 +1,152 @@
+"""Which atoms of each column may be shifted, and how to undo that exactly.
+
+(x - c)^2 may stand in for x^2 only if the intercept and x come earlier, because then the model
+is unchanged. The response is the last atom and the last column.
+"""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property, lru_cache
+from itertools import product
+
+import numpy as np
+
+from betahat.design.matrix.layout import Codings, Layout, Monomial, Piece
+from betahat.linalg.arrays import EPSILON, Floats, Indices
+from betahat.linalg.basis import Shifts
+from betahat.linalg.extended import Extended
+
+# Data that went through a few operations, or a file with 15 digits, is this many roundings off.
+_ROUNDINGS = 32
+_FLOAT32_EPSILON = 2.0**-23
+
+Factorisation = tuple[tuple[int, int, bool], ...]
+"""Triples of an atom's number, its power and whether it is shifted."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Expansion:
+    """`columns` contain `lower` times `multiple` times the product of (-shift)^power."""
+
+    lower: tuple[int, ...]
+    columns: tuple[int, ...]
+    multiple: int
+    powers: Monomial
+
+
+@dataclass(frozen=True, eq=False)
+class Shifting:
+    """The plan for shifting a layout's atoms."""
+
+    pieces: tuple[Piece, ...]
+    factorisations: tuple[Factorisation, ...]
+    rows: Indices
+    """The columns that shifts put weight on."""
+    first_order: Indices
+    """Rows of column, lower column, atom and power: the derivative of a column by an atom."""
+    higher_order: tuple[_Expansion, ...]
+    density: Floats
+    """The share of rows in which each column is not zero, if levels are equally common."""
+
+    @cached_property
+    def degree(self) -> int:
+        """The most atoms that any column multiplies."""
+        return max(sum([power for _, power in piece.monomial]) for piece in self.pieces)
+
+    def shifts(self, values: Floats) -> Shifts:
+        """The exact change of basis for these shifts of the atoms."""
+        entries = Extended.of(np.zeros((len(self.rows), self.pieces[-1].columns[0] + 1)))
+        columns, lower, atoms, _ = self.first_order
+        entries.high[self.rows.searchsorted(lower), columns] = -values[atoms]
+        for term in self.higher_order:
+            exact = Fraction(term.multiple)
+            for atom, power in term.powers:
+                exact *= Fraction(-values[atom]) ** power
+            at = self.rows.searchsorted(term.lower), term.columns
+            entries.high[at] = float(exact)
+            entries.low[at] = float(exact - Fraction(float(exact)))
+        return Shifts(self.rows, entries)
+
+    def noise(self, values: Floats, coarse: frozenset[int], norms: Floats) -> Floats:
+        """The norm of the error that each column inherits from the rounding of its atoms.
+
+        `coarse` are the atoms stored as float32.
+        """
+        columns, lower, atoms, powers = self.first_order
+        inherited = powers * np.abs(values[atoms]) * norms[lower]
+        magnitudes = norms + np.bincount(columns, inherited, len(norms))
+        one_rounding, several = EPSILON * magnitudes, _ROUNDINGS * EPSILON * magnitudes
+        for piece in self.pieces if coarse else ():
+            if any(atom in coarse for atom, _ in piece.monomial):
+                at = list(piece.columns)
+                one_rounding[at] = several[at] = _FLOAT32_EPSILON * magnitudes[at]
+        # Variation of more than one rounding is real, however large the offset.
+        return np.maximum(np.minimum(several, 1e-3 * norms), one_rounding)
+
+
+def _lowerings(monomial: Monomial, shifted: set[int]) -> Iterator[tuple[Monomial, Monomial]]:
+    """Each lower monomial in the expansion, with the powers that its atoms lost."""
+    choices = [range(power + 1) if atom in shifted else (0,) for atom, power in monomial]
+    for losses in product(*choices):
+        if any(losses):
+            pairs = list(zip(monomial, losses, strict=True))
+            yield (
+                tuple((atom, power - loss) for (atom, power), loss in pairs if loss < power),
+                tuple((atom, loss) for (atom, _), loss in pairs if loss),
+            )
+
+
+def _shiftable(piece: Piece, earlier: Mapping[tuple[Monomial, Codings], Piece]) -> set[int]:
+    shifted: set[int] = set()
+    for atom, _ in piece.monomial:
+        lowerings = _lowerings(piece.monomial, shifted | {atom})
+        if all((lower, piece.codings) in earlier for lower, _ in lowerings):
+            shifted.add(atom)
+    return shifted
+
+
+@lru_cache(maxsize=16)
+def plan_shifts(layout: Layout, shift_response: bool) -> Shifting:
+    """Shift every atom whose lower-order columns all come earlier."""
+    pieces = (*layout.pieces, Piece(((len(layout.atoms), 1),), (), (len(layout.names),)))
+    earlier: dict[tuple[Monomial, Codings], Piece] = {}
+    factorisations, first_order, higher_order = list[Factorisation](), list[tuple[int, ...]](), []
+    rows: set[int] = set()
+    density = np.ones(len(layout.names) + 1)
+    for piece in pieces:
+        may_shift = shift_response or piece is not pieces[-1]
+        if not piece.codings and len(piece.monomial) == 1 == piece.monomial[0][1]:
+            # A shortcut for a column that is just an atom, of which there may be thousands.
+            atom, constant = piece.monomial[0][0], earlier.get(((), ())) if may_shift else None
+            factorisations.append(((atom, 1, constant is not None),))
+            if constant is not None:
+                rows.update(constant.columns)
+                first_order.append((*piece.columns, *constant.columns, atom, 1))
+            earlier.setdefault((piece.monomial, ()), piece)
+            continue
+        shifted = _shiftable(piece, earlier) if may_shift else set()
+        factorisations.append(tuple((atom, k, atom in shifted) for atom, k in piece.monomial))
+        if len(piece.columns) > 1:
+            density[list(piece.columns)] = 1 / len(piece.columns)
+        powers = dict(piece.monomial)
+        for monomial, losses in _lowerings(piece.monomial, shifted):
+            lower = earlier[monomial, piece.codings].columns
+            rows.update(lower)
+            multiple = math.prod(math.comb(powers[atom], loss) for atom, loss in losses)
+            linear = sum(loss for _, loss in losses) == 1
+            if linear:
+                pairs = zip(piece.columns, lower, strict=True)
+                first_order += [(*pair, losses[0][0], multiple) for pair in pairs]
+            if multiple > 1 or not linear:
+                higher_order.append(_Expansion(lower, piece.columns, multiple, losses))
+        earlier.setdefault((piece.monomial, piece.codings), piece)
+    return Shifting(
+        pieces,
+        tuple(factorisations),
+        np.array(sorted(rows), dtype=np.intp),
+        np.array(first_order, dtype=np.intp).reshape(-1, 4).T,
+        tuple(higher_order),
+        density,
+    )

@@ -1,0 +1,127 @@
+"""The values of formula expressions on a batch, in float64."""
+
+import operator
+from collections.abc import Callable, Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from betahat.design.frame import Frame
+from betahat.design.variables.polynomials import orthogonal_columns
+from betahat.design.variables.specification import COMPARISONS, text_comparison
+from betahat.design.variables.splines import spline_columns
+from betahat.errors import FormulaError, listing
+from betahat.formula.functions import SUMMARIES
+from betahat.formula.syntax import Call, Chain, Constant, Expr, Name, Unary
+from betahat.linalg.arrays import Floats
+
+Constants = Mapping[str, tuple[float, ...]]
+"""What was learnt from the data, by the text of the call that needs it."""
+
+_OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
+    "+": np.add,
+    "-": np.subtract,
+    "*": np.multiply,
+    "/": np.divide,
+    "^": operator.pow,
+    "&": np.logical_and,
+    "|": np.logical_or,
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
+_UNARY: dict[str, Callable[[Any], Any]] = {"+": np.positive, "-": np.negative, "!": np.logical_not}
+_LOG_REMEDY = "A log needs positive values: drop those rows, or use log1p() if they are zeros."
+_REMEDIES = {
+    "log": _LOG_REMEDY,
+    "log2": _LOG_REMEDY,
+    "log10": _LOG_REMEDY,
+    "log1p": "log1p() needs values above -1: drop those rows.",
+    "sqrt": "A square root needs values of zero or more: drop those rows.",
+}
+
+
+def evaluate(expr: Expr, frame: Frame, constants: Constants) -> Floats:
+    """One value a row, with truth values as 0 and 1. An undefined value is an error."""
+    with np.errstate(all="ignore"):
+        values = _value(expr, frame, constants)
+    return values if values.ndim else np.full(frame.size, values)
+
+
+def evaluate_columns(expr: Expr, frame: Frame, constants: Constants) -> list[Floats]:
+    """The columns of a numeric variable: several for `poly` and `ns`, otherwise one."""
+    if isinstance(expr, Call) and expr.function in ("poly", "ns"):
+        columns = orthogonal_columns if expr.function == "poly" else spline_columns
+        return columns(evaluate(expr.operands[0], frame, constants), constants[expr.text])
+    return [evaluate(expr, frame, constants)]
+
+
+def _value(expr: Expr, frame: Frame, constants: Constants) -> Floats:
+    if isinstance(expr, Name):
+        return frame.floats(expr.name)
+    if isinstance(expr, Constant):
+        return np.asarray(expr.value, dtype=np.float64)
+    if isinstance(expr, Call) and expr.function in SUMMARIES:
+        return np.asarray(constants[expr.text][0])
+    if compared := text_comparison(expr):
+        assert isinstance(expr, Chain)
+        return _compare_with_text(frame, expr.operators[0], *compared)
+
+    values, *others = (_value(operand, frame, constants) for operand in expr.operands)
+    match expr:
+        case Unary(operator=sign):
+            return np.asarray(_UNARY[sign](values), dtype=np.float64)
+        case Chain(operators=operators):
+            for symbol, other in zip(operators, others, strict=True):
+                values = np.asarray(_OPERATORS[symbol](values, other), dtype=np.float64)
+            if operators[0] in (*COMPARISONS, "&", "|"):
+                return values
+        case Call(function="center" | "scale"):
+            centre, scale = constants[expr.text]
+            values = (values - centre) / scale
+        case Call(function="log", options={"base": float(base)}):
+            values = np.log(values) / np.log(base)
+        case Call(function=function) if function != "I":
+            values = getattr(np, function)(values)
+        case _:
+            return values
+    return _require_finite(expr, np.asarray(values), frame)
+
+
+def _require_finite(expr: Expr, values: Floats, frame: Frame) -> Floats:
+    finite = np.isfinite(values)
+    if finite.all() or not frame.size:
+        return values
+    bad = np.broadcast_to(~finite, frame.size)
+    inputs = listing(
+        f"{name!r} is {frame.numbers[name][bad.argmax()]:g}"
+        for name in expr.columns
+        if name in frame.numbers
+    )
+    remedy = _REMEDIES.get(getattr(expr, "function", ""), "Drop those rows, or change the term.")
+    where = f", where {inputs}" if inputs else ""
+    raise frame.refuse(bad, f"{expr.text} is undefined or infinite", f"{where}. {remedy}")
+
+
+def _compare_with_text(frame: Frame, symbol: str, name: Name, text: str, second: bool) -> Floats:
+    values: Any
+    constant: str | float = text
+    if name.name in frame.numbers:
+        try:
+            moment = datetime.fromisoformat(text)
+        except ValueError:
+            raise FormulaError(f'{text!r} is not a date. Write it as in "2024-12-31".') from None
+        values = frame.floats(name.name)
+        constant = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+        constant /= 86_400 if frame.used_columns.numbers[name.name] == "date" else 1
+    else:
+        values = pl.Series(frame.labels[name.name])
+        ordered = isinstance(values.dtype, pl.Enum) and text in values.dtype.categories
+        values = values if ordered else values.cast(pl.String)
+    pair = (values, constant) if second else (constant, values)
+    return np.asarray(_OPERATORS[symbol](*pair), dtype=np.float64)

@@ -1,0 +1,202 @@
+"""Factors: their levels, and each row's level as an integer code."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from betahat.design.frame import FEW_ROWS, Frame
+from betahat.design.variables.expressions import Constants, evaluate
+from betahat.design.variables.queries import Learner, Query
+from betahat.design.variables.specification import factor_operand, is_logical
+from betahat.errors import DataError, FormulaError, listing, suggestion
+from betahat.formula.syntax import Call, Expr, Name, quote
+from betahat.linalg.arrays import Floats, Indices
+from betahat.sources.batch import Column, as_series
+
+Level = str | float | bool
+_LONGEST_TABLE = 1 << 22
+
+
+def level_label(level: Level) -> str:
+    """A level as it appears in a term's name."""
+    if isinstance(level, float) and level.is_integer() and abs(level) < 1e15:
+        return str(int(level))
+    return str(level)
+
+
+def factor_values(variable: Expr, frame: Frame, constants: Constants) -> Column:
+    """The values that a factor groups by. Dates and times group by their text."""
+    operand = factor_operand(variable)
+    if not isinstance(operand, Name):
+        values = evaluate(operand, frame, constants)
+        return values.astype(np.bool_) if is_logical(operand) else values
+    column = frame.labels[operand.name]
+    if isinstance(column, pl.Series) and (column.dtype.is_temporal() or column.dtype.is_decimal()):
+        if column.dtype.is_decimal():
+            return column.cast(pl.Float64)
+        return column.dt.to_string("iso")
+    return column
+
+
+@dataclass(frozen=True, eq=False)
+class Factor:
+    """A variable with its levels in order."""
+
+    variable: Expr
+    levels: pl.Series
+
+    @staticmethod
+    def of(variable: Expr, levels: Iterable[Level]) -> "Factor":
+        """A factor from plain values."""
+        return Factor(variable, pl.Series(list(levels)))
+
+    @cached_property
+    def values(self) -> tuple[Level, ...]:
+        """The levels as Python values."""
+        return tuple(self.levels.to_list())
+
+    @property
+    def labels(self) -> list[str]:
+        """The levels as text."""
+        return [level_label(level) for level in self.values]
+
+    @property
+    def sum_coded(self) -> bool:
+        """Whether effects sum to zero, rather than compare with a reference level."""
+        return isinstance(self.variable, Call) and self.variable.options.get("coding") == "sum"
+
+    @property
+    def reference(self) -> int:
+        """The level without a column of its own: `ref`, else the first (the last for sums)."""
+        wanted = self.variable.options.get("ref") if isinstance(self.variable, Call) else None
+        if wanted is None or isinstance(wanted, tuple):
+            return len(self.levels) - 1 if self.sum_coded else 0
+        if level_label(wanted) not in self.labels:
+            raise FormulaError(
+                f"{self.variable.text}: {level_label(wanted)!r} is not a level in the rows used. "
+                + suggestion(level_label(wanted), self.labels, "levels")
+            )
+        return self.labels.index(level_label(wanted))
+
+    def coding(self, full: bool) -> Floats:
+        """Each level's row of columns: one for every level, or for all but the reference."""
+        matrix = np.eye(len(self.levels))
+        if full:
+            return matrix
+        matrix[self.reference] = -1 if self.sum_coded else 0
+        return np.delete(matrix, self.reference, axis=1)
+
+    @cached_property
+    def _enum(self) -> pl.Enum:
+        return pl.Enum(self.levels)
+
+    @cached_property
+    def _hashed(self) -> tuple[Any, int, int, Any] | None:
+        """For text: the levels' 64-bit hashes, and a seed and mask that give each its own slot."""
+        mask = (1 << (len(self.levels) ** 2).bit_length()) - 1
+        for seed in range(16 if mask < _LONGEST_TABLE else 0):
+            known = self.levels.hash(seed).to_numpy().view(np.int64)
+            if len(set((known & mask).tolist())) == len(known):
+                table = np.zeros(mask + 1, dtype=np.int16)
+                table[known & mask] = np.arange(len(known))
+                return known, seed, mask, table
+        return None
+
+    @cached_property
+    def _table(self) -> tuple[int, Indices] | None:
+        """For whole-number levels in a short range: codes by value, with -1 at either end."""
+        levels = self.levels.to_numpy()
+        low, high = float(levels.min()), float(levels.max())
+        longest = min(_LONGEST_TABLE, 1000 * len(levels))
+        if not (high - low < longest and max(-low, high) < 2**52) or (levels % 1).any():
+            return None
+        table = np.full(int(high - low) + 3, -1)
+        table[levels.astype(np.intp) - (int(low) - 1)] = np.arange(len(levels))
+        return int(low) - 1, table
+
+    def find(self, frame: Frame, constants: Constants) -> Indices:
+        """Each row's code, or -1 where its level is not known."""
+        column = factor_values(self.variable, frame, constants)
+        if self.levels.dtype == pl.String:
+            series = as_series(column)
+            if series.dtype == pl.String and self._hashed is not None:
+                known, seed, mask, table = self._hashed
+                hashes = series.hash(seed).to_numpy().view(np.int64)
+                found: Indices = table.take(hashes & mask).astype(np.intp)
+                if (known.take(found) == hashes).all():
+                    return found
+            if series.dtype.is_float():
+                series = series.cast(pl.String).str.strip_suffix(".0")
+            elif not isinstance(series.dtype, pl.String | pl.Categorical | pl.Enum):
+                series = series.cast(pl.String)
+            codes = series.cast(self._enum, strict=False).to_physical()
+            if codes.has_nulls():
+                codes = codes.cast(pl.Int64).fill_null(-1)
+            return codes.to_numpy().astype(np.intp)
+        values = column.to_numpy() if isinstance(column, pl.Series) else column
+        if self._table is not None:
+            origin, table = self._table
+            with np.errstate(invalid="ignore"):
+                whole = values.astype(np.intp, copy=False)
+            if values.dtype.kind != "f" or (whole == values).all():
+                return table.take(whole - origin, mode="clip")
+        levels = self.levels.to_numpy()
+        order = levels.argsort()
+        found = order.take(levels.searchsorted(values, sorter=order), mode="clip")
+        return np.where(levels[found] == values, found, -1)
+
+    def codes(self, frame: Frame, constants: Constants) -> Indices:
+        """Each row's code. A level that the fit never saw is an error."""
+        codes = self.find(frame, constants)
+        if codes.min(initial=0) < 0:
+            column = as_series(factor_values(self.variable, frame, constants))
+            raise frame.refuse(
+                codes < 0,
+                f"{self.variable.label} is {level_label(column[int(codes.argmin())])!r}",
+                f", a level that the fit never saw. It knows {listing(map(repr, self.labels))}. "
+                'Correct the value, or pass unseen="null" to leave such predictions empty.',
+            )
+        return codes
+
+
+def _distinct(variable: Expr, most: int | None, values: Any) -> pl.Series:
+    if isinstance(values, pl.Series):
+        distinct = values.alias("").unique()
+    else:
+        distinct = (
+            pl.Series(np.unique(values)) if len(values) <= FEW_ROWS else pl.Series(values).unique()
+        )
+    if most is not None and len(distinct) > most:
+        raise too_many_levels(variable, f"over {most:,} levels")
+    return distinct
+
+
+def too_many_levels(variable: Expr, amount: str) -> DataError:
+    """The error for an identifier used as a factor."""
+    return DataError(
+        f"{variable.label} has {amount}, so it looks like an identifier rather than a category. "
+        f"Leave it out (after a dot, write - {quote(variable.columns[0])}), or group its levels."
+    )
+
+
+def learn_levels(variable: Expr, most: int | None) -> Learner[tuple[Factor, bool]]:
+    """The levels in use, in their declared order or else sorted; and whether it was declared."""
+
+    def pooled(runs: list[pl.Series]) -> pl.Series:
+        return runs[0] if len(runs) == 1 else _distinct(variable, most, pl.concat(runs))
+
+    def merge(first: list[pl.Series], second: list[pl.Series]) -> list[pl.Series]:
+        # Pooling only once runs pile up keeps the work linear when nearly every value is new.
+        runs = first + second
+        return [pooled(runs)] if sum(map(len, runs)) > 4 * len(runs[0]) else runs
+
+    found = pooled((yield Query(lambda values, _: [_distinct(variable, most, values)], merge)))
+    if isinstance(found.dtype, pl.Enum):
+        return Factor(variable, found.sort().cast(pl.String)), True
+    if isinstance(found.dtype, pl.Categorical):
+        found = found.cast(pl.String)
+    return Factor(variable, found.sort()), False

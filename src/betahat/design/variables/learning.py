@@ -1,0 +1,153 @@
+"""Learn levels, centres and knots over all usable rows, in as few passes as nesting allows."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from betahat.design.frame import RequiredColumns, Tally, naming_rows, read_frame
+from betahat.design.variables.expressions import evaluate
+from betahat.design.variables.factors import Factor, factor_values, learn_levels
+from betahat.design.variables.polynomials import learn_orthogonal
+from betahat.design.variables.queries import Learner, Query, Spread, quantiles
+from betahat.design.variables.specification import Specification, is_learnt
+from betahat.design.variables.splines import learn_knots
+from betahat.errors import DataError, counted, listing
+from betahat.formula.syntax import Call, Expr
+from betahat.sources.batch import Batch
+from betahat.sources.source import Source
+
+_BATCH_ROWS = 1 << 17
+
+
+@dataclass
+class Learnt:
+    """The constants of each call, the levels of each factor, and the rows that were seen."""
+
+    constants: dict[str, tuple[float, ...]] = field(default_factory=dict)
+    factors: dict[Expr, Factor] = field(default_factory=dict)
+    declared: set[Expr] = field(default_factory=set)
+    """The factors whose order of levels came with the data."""
+    tally: Tally | None = None
+
+
+def require_rows(tally: Tally) -> None:
+    """Refuse data in which no row can be used."""
+    if tally.used:
+        return
+    reasons = [f"{name!r} is missing in {counted(n, 'row')}" for name, n in tally.missing.items()]
+    reasons += [f"the weight is zero in {counted(tally.zero_weight, 'row')}"] * bool(
+        tally.zero_weight
+    )
+    if not reasons:
+        raise DataError("There are no usable rows: the data is empty.")
+    raise DataError(
+        f"There are no usable rows: of {tally.total:,}, {listing(reasons)}. "
+        "Fill those values, or leave the columns out of the model."
+    )
+
+
+def _learn_call(call: Call) -> Learner[tuple[float, ...]]:
+    options: Any = call.options
+    if call.function == "poly":
+        return (yield from learn_orthogonal(call.text, int(options.get("degree", 1))))
+    if call.function == "ns":
+        return (yield from learn_knots(call.text, options))
+    spread: Spread = yield Query(Spread.of)
+    if call.function == "median":
+        return tuple((yield from quantiles(spread, [0.5])))
+    if call.function == "center":
+        return spread.mean, 1.0
+    if call.function == "scale":
+        centre = spread.mean if options.get("center", True) else 0.0
+        squares = spread.squares + spread.count * (spread.mean - centre) ** 2
+        scale = math.sqrt(squares / max(spread.count - 1, 1)) if options.get("scale", True) else 1
+        # A constant becomes a column of zeros, which is then reported as aliased.
+        return centre, float(scale or 1)
+    summaries = {"mean": spread.mean, "sd": spread.sd, "min": spread.low, "max": spread.high}
+    return (summaries[call.function],)
+
+
+def _answer(
+    source: Source,
+    used_columns: RequiredColumns,
+    learnt: Learnt,
+    queries: Sequence[tuple[Expr, bool, Query]],
+) -> tuple[Any, ...]:
+    """One pass, for queries on variables that are factors or else calls on a number."""
+    constants = dict(learnt.constants)
+    incomplete = None if learnt.tally is None else learnt.tally.missing
+
+    def summarise(batch: Batch) -> tuple[Any, ...]:
+        frame = read_frame(batch, used_columns, incomplete)
+        answers = [
+            query.summarise(
+                factor_values(expr, frame, constants)
+                if is_factor
+                else evaluate(expr.operands[0], frame, constants),
+                frame.counts,
+            )
+            for expr, is_factor, query in queries
+        ]
+        return frame.tally(), *answers
+
+    def merge(first: tuple[Any, ...], second: tuple[Any, ...]) -> tuple[Any, ...]:
+        pairs = zip(queries, first[1:], second[1:], strict=True)
+        return first[0] + second[0], *(query.merge(a, b) for (_, _, query), a, b in pairs)
+
+    rows = min(_BATCH_ROWS, max(2048, 16 * _BATCH_ROWS // len(used_columns.names)))
+    with naming_rows(source):
+        tally, *answers = source.reduce(used_columns.names, summarise, rows, merge)
+    require_rows(tally)
+    learnt.tally = learnt.tally or tally
+    return tuple(answers)
+
+
+def learn(
+    source: Source,
+    specification: Specification,
+    used_columns: RequiredColumns,
+    groupings: Sequence[Expr],
+    outcomes: Sequence[Expr],
+    most_levels: int,
+    are_folds: bool = False,
+) -> Learnt:
+    """Learn what the formula needs, and the levels of binary `outcomes` and of `groupings`.
+
+    Groupings that `are_folds` may have levels that no usable row has.
+    """
+    learnt = Learnt()
+    waiting: dict[tuple[Expr, bool], Learner[Any]] = {
+        **{(call, False): _learn_call(call) for call in specification.learnt},
+        **{(each, True): learn_levels(each, None) for each in (*groupings, *outcomes)},
+        **{(each, True): learn_levels(each, most_levels) for each in specification.factors},
+    }
+    # With nothing else to learn, the other columns need not be read.
+    is_partial = are_folds and not (specification.learnt or specification.factors or outcomes)
+    if is_partial:
+        used_columns = RequiredColumns({}, tuple(each.label for each in groupings))
+    asking: dict[tuple[Expr, bool], Query] = {}
+    while waiting:
+        for (expr, is_factor), learner in waiting.items():
+            inner = [node for node in expr.walk() if is_factor or node is not expr]
+            ready = all(node.text in learnt.constants for node in inner if is_learnt(node))
+            if ready and (expr, is_factor) not in asking:
+                asking[expr, is_factor] = next(learner)
+        answers = _answer(
+            source, used_columns, learnt, [(*key, query) for key, query in asking.items()]
+        )
+        for key, answer in zip(list(asking), answers, strict=True):
+            try:
+                asking[key] = waiting[key].send(answer)
+            except StopIteration as finished:
+                del asking[key], waiting[key]
+                expr, is_factor = key
+                if not is_factor:
+                    learnt.constants[expr.text] = finished.value
+                    continue
+                learnt.factors[expr], declared = finished.value
+                if declared:
+                    learnt.declared.add(expr)
+    if is_partial:
+        learnt.tally = None
+    return learnt

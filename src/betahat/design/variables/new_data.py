@@ -1,0 +1,42 @@
+"""Match new data, by name, to the columns that a design was learnt from."""
+
+import operator
+from collections.abc import Sequence
+from functools import reduce
+
+from betahat.design.frame import RequiredColumns
+from betahat.design.matrix.design import Design
+from betahat.design.variables.text_levels import not_numeric
+from betahat.errors import DataError, suggestion
+from betahat.sources.batch import Kind, as_series
+from betahat.sources.source import HEAD_ROWS, Source
+
+_FAMILIES = {"float32": "number", "boolean": "number", "datetime": "date"}
+_NOUNS = {"number": "numbers", "date": "dates", "duration": "durations", "time": "times of day"}
+
+
+def require_new_column(source: Source, name: str, kind: Kind) -> None:
+    """Refuse a column that is absent, or cannot mean what it did in the fit."""
+    if name not in source.names:
+        hint = suggestion(name, source.names, "columns")
+        raise DataError(f"The new data has no column {name!r}, which the model needs. {hint}")
+    expected, found = (_FAMILIES.get(each, each) for each in (kind, source.kind(name)))
+    if expected == found or (expected == "text" and found != "other"):
+        return
+    head = as_series(source.head([name]).columns[name])
+    if head.null_count() == len(head) < HEAD_ROWS:
+        return
+    if expected == "number" and found == "text":
+        raise not_numeric(source, name)
+    raise DataError(
+        f"Column {name!r} held {_NOUNS.get(expected, expected)} in the fit, but holds "
+        f"{_NOUNS.get(found, found)} in the new data. Convert it."
+    )
+
+
+def match_columns(source: Source, designs: Sequence[Design]) -> RequiredColumns:
+    """The columns to read for prediction, checked against those of the fit."""
+    for specification in (design.specification for design in designs):
+        for name in specification.predictors.names:
+            require_new_column(source, name, specification.kinds[name])
+    return reduce(operator.or_, (design.specification.predictors for design in designs))

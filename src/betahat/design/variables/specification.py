@@ -1,0 +1,249 @@
+"""A formula bound to the names and kinds of the data's columns."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import filterfalse
+
+from betahat.design.frame import RequiredColumns
+from betahat.errors import DataError, FormulaError, OptionError, suggestion
+from betahat.formula.parser import Formula, parse
+from betahat.formula.syntax import (
+    Call,
+    Chain,
+    Constant,
+    Dot,
+    Expr,
+    Name,
+    Unary,
+    error_at,
+    quote,
+    unwrap,
+)
+from betahat.formula.terms import Terms, expand
+from betahat.sources.batch import Kind
+from betahat.sources.source import Source
+
+COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
+_LEARNT = ("center", "scale", "mean", "sd", "median", "min", "max", "poly", "ns")
+
+
+@dataclass(frozen=True, eq=False)
+class Specification:
+    """What a formula asks of the data, before any row is read."""
+
+    formula: Formula
+    dot: tuple[str, ...]
+    """The columns that `.` stands for."""
+    kinds: Mapping[str, Kind]
+    terms: Terms
+    binary: bool
+    """Whether the response is a two-level outcome rather than a number."""
+    factors: tuple[Expr, ...]
+    learnt: tuple[Call, ...]
+    """The calls whose constants come from the data, inner ones first."""
+    predictors: RequiredColumns
+    used_columns: RequiredColumns
+
+
+def is_logical(expr: Expr) -> bool:
+    """Whether an expression gives truth values."""
+    match unwrap(expr):
+        case Chain(operators=(operator, *_)):
+            return operator in (*COMPARISONS, "&", "|")
+        case Unary(operator="!"):
+            return True
+    return False
+
+
+def is_learnt(expr: Expr) -> bool:
+    """Whether a call has constants that come from the data."""
+    return isinstance(expr, Call) and expr.function in _LEARNT and not expr.options.get("raw")
+
+
+def factor_operand(variable: Expr) -> Expr:
+    """The expression whose values are a factor's levels."""
+    wrapped = isinstance(variable, Call) and variable.function == "factor"
+    return unwrap(variable.operands[0] if wrapped else variable)
+
+
+def _is_factor(variable: Expr, kinds: Mapping[str, Kind]) -> bool:
+    match unwrap(variable):
+        case Name(name=name):
+            return kinds[name] in ("text", "boolean")
+        case Call(function="factor"):
+            return True
+    return is_logical(variable)
+
+
+def text_comparison(expr: Expr) -> tuple[Name, str, bool] | None:
+    """For a column compared with quoted text: the column, the text, and whether it is second."""
+    if isinstance(expr, Chain) and expr.operators[0] in COMPARISONS:
+        match [unwrap(operand) for operand in expr.operands]:
+            case [Name() as name, Constant(value=str(text))]:
+                return name, text, True
+            case [Constant(value=str(text)), Name() as name]:
+                return name, text, False
+    return None
+
+
+def _used_columns(
+    formula: Formula, kinds: Mapping[str, Kind], numeric: Iterable[Expr], factors: Iterable[Expr]
+) -> RequiredColumns:
+    numbers: dict[str, Kind] = {}
+    labels: dict[str, None] = {}
+
+    def visit(expr: Expr) -> None:
+        if compared := text_comparison(expr):
+            name = compared[0].name
+            if kinds[name] == "text":
+                labels[name] = None
+                return
+            if kinds[name] in ("date", "datetime"):
+                numbers[name] = kinds[name]
+                return
+        match expr:
+            case Constant(value=str()):
+                problem = "Quoted text can only be compared with a column of text or dates."
+                raise error_at(formula.text, expr.position, problem)
+            case Name(name=name) if kinds[name] == "text":
+                raise TextAsNumberError(name)
+            case Name(name=name):
+                numbers[name] = kinds[name]
+        for operand in expr.operands:
+            visit(operand)
+
+    for expr in numeric:
+        if isinstance(expr, Name) and kinds[expr.name] != "text":
+            numbers[expr.name] = kinds[expr.name]
+        else:
+            visit(expr)
+    for expr in map(factor_operand, factors):
+        if isinstance(expr, Name):
+            labels[expr.name] = None
+        else:
+            visit(expr)
+    return RequiredColumns(numbers, tuple(labels))
+
+
+class TextAsNumberError(DataError):
+    """A text column, the only argument, is used where numbers are needed."""
+
+
+@lru_cache(maxsize=64)
+def _mentioned(formula: Formula) -> tuple[tuple[Name, ...], tuple[str, ...], bool]:
+    """The formula's columns, those under `^`, and whether it has a dot."""
+    nodes = [node for side in (formula.response, formula.right) if side for node in side.walk()]
+    powered = [
+        base.name
+        for node in nodes
+        if isinstance(node, Chain) and node.operators == ("^",)
+        if isinstance(base := unwrap(node.operands[0]), Name)
+    ]
+    names = dict.fromkeys(node for node in nodes if isinstance(node, Name))
+    return tuple(names), tuple(powered), any(isinstance(node, Dot) for node in nodes)
+
+
+@lru_cache(maxsize=64)
+def _expand(
+    formula: Formula, dot: tuple[str, ...], powered: tuple[tuple[str, Kind], ...]
+) -> tuple[Terms, tuple[str, ...]]:
+    kinds = dict(powered)
+
+    def is_number(base: Expr) -> bool:
+        several = isinstance(base, Call) and base.function in ("poly", "ns", "offset")
+        return not several and not _is_factor(base, kinds)
+
+    terms = expand(formula, dot, is_number)
+    used = [*filter(None, [terms.response]), *terms.variables, *terms.offsets]
+    return terms, tuple(dict.fromkeys(name for expr in used for name in expr.columns))
+
+
+@lru_cache(maxsize=64)
+def _specification(
+    formula: Formula,
+    dot: tuple[str, ...],
+    terms: Terms,
+    used: tuple[str, ...],
+    known: tuple[Kind, ...],
+    binary: bool,
+) -> Specification:
+    kinds = dict(zip(used, known, strict=True))
+    for name, kind in kinds.items():
+        if kind == "other":
+            raise DataError(
+                f"Column {name!r} holds neither numbers, text, booleans nor dates. "
+                f"Convert it, or leave it out with - {quote(name)}."
+            )
+    variables = terms.variables
+    factors = [variable for variable in variables if _is_factor(variable, kinds)]
+    numeric = list(filterfalse(set(factors).__contains__, variables))
+    numeric += terms.offsets
+    response = [terms.response] if terms.response else []
+    return Specification(
+        formula,
+        dot,
+        kinds,
+        terms,
+        binary,
+        tuple(factors),
+        tuple(
+            dict.fromkeys(
+                node
+                for expr in (*response, *variables, *terms.offsets)
+                if expr.operands
+                for node in expr.walk()
+                if isinstance(node, Call) and is_learnt(node)
+            )
+        ),
+        _used_columns(formula, kinds, numeric, factors),
+        _used_columns(formula, kinds, numeric, response + factors)
+        if binary
+        else _used_columns(formula, kinds, response + numeric, factors),
+    )
+
+
+def restore(
+    text: str, dot: tuple[str, ...], kinds: Mapping[str, Kind], binary: bool
+) -> Specification:
+    """The specification of a formula whose columns are already known."""
+    formula = parse(text)
+    powered = tuple((name, kinds.get(name, "number")) for name in _mentioned(formula)[1])
+    terms, used = _expand(formula, dot, powered)
+    return _specification(formula, dot, terms, used, tuple(kinds[name] for name in used), binary)
+
+
+def specify(text: str, source: Source, reserved: Collection[str], binary: bool) -> Specification:
+    """Bind a formula to a source. `.` leaves out the response and the `reserved` columns."""
+    if not isinstance(text, str):
+        raise FormulaError(
+            f'The formula must be text, as in "y ~ x", not {type(text).__name__}. '
+            "It comes first, and the data second."
+        )
+    formula = parse(text)
+    names, powered, has_dot = _mentioned(formula)
+    available = set(source.names)
+    for node in names:
+        if node.name not in available:
+            hint = suggestion(node.name, [quote(name) for name in source.names], "columns")
+            problem = " ".join([f"The data has no column {node.name!r}.", hint, *source.notes])
+            raise error_at(text, node.position, problem)
+    dot: tuple[str, ...] = ()
+    if has_dot:
+        taken = {*reserved, *(formula.response.columns if formula.response else ())}
+        dot = tuple(filterfalse(taken.__contains__, source.names))
+    terms, used = _expand(formula, dot, tuple((name, source.kind(name)) for name in powered))
+    return _specification(formula, dot, terms, used, source.kinds(used), binary)
+
+
+def require_column(source: Source, option: str, name: object) -> str:
+    """Check an option that names a column."""
+    if not isinstance(name, str):
+        raise OptionError(
+            f'{option} takes the name of a column, as in {option}="w", not '
+            f"{type(name).__name__}. Add the values to the data as a column."
+        )
+    if name not in source.names:
+        hint = suggestion(name, source.names, "columns")
+        raise OptionError(f"{option}={name!r} is not a column of the data. {hint}")
+    return name

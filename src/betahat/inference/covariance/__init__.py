@@ -1,0 +1,1 @@
+"""Classical, robust, clustered and HAC covariances of the coefficients."""

@@ -1,0 +1,54 @@
+"""The options for standard errors."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from betahat.errors import OptionError, require_choice
+
+KINDS = ("classical", "HC0", "HC1", "HC2", "HC3", "HAC", "CR1", "CR2")
+
+
+@dataclass(frozen=True, slots=True)
+class CovarianceOptions:
+    """The covariance that the user asked for. `kind` is None if the clusters decide it."""
+
+    kind: str | None
+    cluster: tuple[str, ...]
+    order: str | None
+    lags: int | None
+
+
+def cluster_names(cluster: Any) -> tuple[str, ...]:
+    """The columns that the option `cluster` names."""
+    if cluster is None:
+        return ()
+    return tuple(cluster) if isinstance(cluster, list | tuple) else (cluster,)
+
+
+def covariance_options(
+    vcov: str | None, cluster: str | Sequence[str] | None, order: str | None, lags: int | None
+) -> CovarianceOptions:
+    """Check that the options for standard errors agree with each other."""
+    clusters = cluster_names(cluster)
+    kind = "classical" if not clusters else None
+    if vcov is not None:
+        kind = {name.lower(): name for name in KINDS}.get(str(vcov).lower(), vcov)
+        require_choice("vcov", kind, KINDS)
+    if clusters and kind not in (None, "CR1", "CR2"):
+        raise OptionError(f"vcov={kind!r} ignores clusters. Drop it, or choose 'CR1' or 'CR2'.")
+    if kind in ("CR1", "CR2") and not clusters:
+        raise OptionError(
+            f"vcov={kind!r} needs cluster=, the column that names each row's cluster."
+        )
+    if len(clusters) > 2 or (len(clusters) == 2 and kind == "CR2"):
+        raise OptionError("cluster takes one column, or two for two-way CR1.")
+    if kind == "HAC" and order is None:
+        raise OptionError("vcov='HAC' needs order=, the column that puts the rows in time order.")
+    if lags is not None and order is None:
+        raise OptionError("lags needs order=, the column that puts the rows in time order.")
+    if lags is not None and (not isinstance(lags, int | np.integer) or lags < 0):
+        raise OptionError(f"lags={lags!r} must be a whole number, zero or more.")
+    return CovarianceOptions(kind, clusters, order, None if lags is None else int(lags))

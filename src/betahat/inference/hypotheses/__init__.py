@@ -1,0 +1,1 @@
+"""Tests of restrictions, of terms and of nested fits."""

@@ -1,0 +1,103 @@
+"""Tests between nested fits, after checking on the rows that they really are nested."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
+from itertools import pairwise
+from operator import or_
+
+import numpy as np
+import polars as pl
+
+from betahat.design.sample import Rows, Sample
+from betahat.errors import OptionError, listing
+from betahat.formula.terms import term_label
+from betahat.inference.hypotheses.anova import Step, step_table
+from betahat.inference.result import Result
+from betahat.linalg.arrays import Floats
+from betahat.linalg.block import times
+from betahat.models.families import total
+
+
+def shared_sample(results: Sequence[Result], base: Result, purpose: str) -> Sample:
+    """The rows of `base`, with every column that any of the fits reads."""
+    sample = base.rows(purpose)
+    counts = [result.estimate.tally.nobs for result in results]
+    if len(set(counts)) > 1:
+        raise OptionError(
+            f"The fits use different rows ({listing(f'{count:,}' for count in counts)}), probably "
+            "because of missing values. Drop the incomplete rows first, and fit them again."
+        )
+    used_columns = reduce(
+        or_, (result.design.specification.used_columns for result in results), sample.used_columns
+    )
+    if not set(used_columns.names) <= set(sample.source.names):
+        raise different_data()
+    return sample.but(used_columns=used_columns)
+
+
+def different_data() -> OptionError:
+    """The error for fits that have equally many rows, but not the same ones."""
+    return OptionError(
+        "The fits use different rows, responses or weights, so they cannot be compared. "
+        "Fit them to the same data."
+    )
+
+
+def _embed(small: Result, large: Result, sample: Sample) -> tuple[Floats, Floats]:
+    """The restrictions that turn `large` into `small`, and coefficients that satisfy them."""
+    inner, outer, bread = small.equation, large.equation, large.likelihood.bread
+    nothing = replace(outer, coef=0 * outer.coef)
+
+    def work(rows: Rows) -> tuple[Floats, Floats, float]:
+        x = inner.x(rows.frame)
+        gap = inner.link(x, rows.frame) - nothing.link(rows.x, rows.frame)
+        columns = np.vstack([x.transposed(), gap])
+        weights = times(outer.residuals(rows)[1], rows.weights)
+        weighted = columns if weights is None else columns * weights
+        deviances = outer.family.assess(rows.y, gap + nothing.linear(rows))[0]
+        squares = np.einsum("ij,ij->i", weighted, columns)
+        return rows.x.cross(weighted), squares, total(deviances, rows.weights)
+
+    cross, squares, deviance = sample.reduce(work, extra_width=2 * inner.rank)
+    if not math.isclose(
+        deviance, small.estimate.deviance, rel_tol=1e-7, abs_tol=1e-20 * squares[-1]
+    ):
+        raise different_data()
+    within = cross @ bread
+    if (squares - (within * cross).sum(axis=1) > 1e-6 * squares).any() or inner.rank >= outer.rank:
+        raise OptionError(
+            f"{small.formula!r} is not a smaller case of {large.formula!r}, so no test applies. "
+            "To rank models that are not nested, use compare()."
+        )
+    scales = np.sqrt(bread.diagonal())
+    complete = np.linalg.qr((within[:-1] / scales).T, mode="complete")[0]
+    return complete[:, inner.rank :].T / scales, within[-1]
+
+
+def _added(small: Result, large: Result) -> str:
+    had = {frozenset(term) for term in small.design.specification.terms.terms}
+    terms = large.design.specification.terms.terms
+    return (
+        " + ".join(term_label(term) for term in terms if frozenset(term) not in had)
+        or large.formula
+    )
+
+
+def nested_anova(results: Sequence[Result]) -> pl.DataFrame:
+    """A row for each step up in size, tested with the covariance of the largest fit."""
+    if len({type(result.likelihood) for result in results}) > 1:
+        raise OptionError("A linear and a logistic fit cannot be nested in each other.")
+    ordered = sorted(results, key=lambda result: result.equation.rank)
+    largest = ordered[-1]
+    sample = shared_sample(ordered, largest, "Comparing fits")
+    embedded = [_embed(small, largest, sample) for small in ordered[:-1]]
+    for small, large in pairwise(ordered[:-1]):
+        _embed(small, large, shared_sample(ordered, large, "Comparing fits"))
+    narrower = [*(rows for rows, _ in embedded[1:]), np.empty((0, largest.equation.rank))]
+    steps = [
+        Step(_added(*pair), wider, held, origin=origin)
+        for pair, (wider, origin), held in zip(pairwise(ordered), embedded, narrower, strict=True)
+    ]
+    return step_table(largest, steps, with_residuals=False)

@@ -1,0 +1,1 @@
+"""What a fit says about each variable, averaged over the rows."""

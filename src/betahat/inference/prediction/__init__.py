@@ -1,0 +1,1 @@
+"""Predictions, and how well they rank outcomes."""

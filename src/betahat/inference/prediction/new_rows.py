@@ -1,0 +1,188 @@
+"""Predictions for new rows, one row out for each row in."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from betahat.design.frame import Frame, RequiredColumns, as_numbers, naming_rows, read_frame
+from betahat.design.matrix.design import Design
+from betahat.design.sample import Rows, batch_rows
+from betahat.design.variables.expressions import Constants
+from betahat.design.variables.factors import Factor
+from betahat.design.variables.new_data import match_columns, require_new_column
+from betahat.design.variables.specification import require_column
+from betahat.errors import DataError, OptionError, require_choice
+from betahat.inference.distributions import require_level, t_critical
+from betahat.inference.prediction.log_response import logarithm, smearing_factor
+from betahat.inference.result import WHY_NO_ERRORS, Result
+from betahat.inference.tables import frame_of
+from betahat.linalg.arrays import Floats, Mask
+from betahat.models.linear.feasible import precision_by
+from betahat.models.penalised.elastic_net import PenalisedEstimate
+from betahat.sources.batch import Batch
+from betahat.sources.source import Source
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """What to predict."""
+
+    interval: str | None = None
+    level: float = 0.95
+    scale: str = "response"
+    unseen: str = "error"
+    keep: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.interval is not None:
+            require_choice("interval", self.interval, ("confidence", "prediction"))
+        require_choice("scale", self.scale, ("response", "original", "link"))
+        require_choice("unseen", self.unseen, ("error", "null"))
+        require_level(self.level)
+
+
+def outside(frame: Frame, design: Design, ranges: Mapping[str, tuple[float, float]]) -> Mask:
+    """The rows with a predictor beyond the range that the fit saw."""
+    beyond = np.zeros(frame.size, dtype=bool)
+    for name in design.specification.predictors.numbers:
+        low, high = ranges[name]
+        beyond |= (frame.numbers[name] < low) | (frame.numbers[name] > high)
+    return beyond
+
+
+def predicted_tables(
+    source: Source,
+    used_columns: RequiredColumns,
+    also: Sequence[str],
+    request: Request,
+    factors: Sequence[tuple[Factor, Constants]],
+    compute: Callable[[Frame], tuple[Mapping[str, Floats], Mask]],
+    rows: int,
+) -> Iterator[pl.DataFrame]:
+    """Yield what `compute` gives for each batch's usable rows, and nulls for the others.
+
+    It returns numeric columns and which rows are extrapolated, and may read the columns `also`.
+    """
+    for name in request.keep:
+        require_column(source, "keep", name)
+
+    def work(batch: Batch) -> pl.DataFrame:
+        frame = read_frame(batch, used_columns)
+        for factor, constants in factors if request.unseen == "null" else ():
+            frame = frame.where(factor.find(frame, constants) >= 0)
+        columns, flags = compute(frame)
+        table = {name: frame.scatter(values) for name, values in columns.items()}
+        marks: Any = flags
+        if frame.keep is not None:
+            marks = pl.Series(frame.scatter(flags.astype(np.float64)), nan_to_null=True).cast(
+                pl.Boolean
+            )
+        table["extrapolated"] = marks
+        kept = {name + "_" * (name in table): batch.columns[name] for name in request.keep}
+        return frame_of(kept | table)
+
+    with naming_rows(source):
+        yield from source.stream(
+            [*dict.fromkeys([*used_columns.names, *also, *request.keep])], work, rows
+        )
+
+
+def new_weights(frame: Frame, name: str) -> Floats:
+    """The rows' own precision weights; NaN where missing or not positive."""
+    values = np.asarray(as_numbers(frame.batch.columns[name], "number"), dtype=np.float64)
+    values = values if (marks := frame.marks) is None else values[marks]
+    return np.where(values > 0, values, np.nan)
+
+
+def _require_sensible(result: Result, request: Request) -> None:
+    if request.interval is not None and isinstance(result.estimate, PenalisedEstimate):
+        raise OptionError(f"{WHY_NO_ERRORS} Predict without interval=, or fit bayes().")
+    if request.interval == "prediction" and result.binary:
+        raise OptionError("A single outcome is 0 or 1. Ask for interval='confidence' instead.")
+    if request.scale == "original" and (result.binary or not logarithm(result.design.response)):
+        raise OptionError(
+            f"scale='original' undoes a log, and the response is {result.design.response.text}."
+        )
+
+
+def predictions_for(
+    result: Result, frame: Frame, request: Request, precision: Floats | float
+) -> dict[str, Floats]:
+    """The numeric columns of the predictions for usable rows with these precision weights."""
+    equation, x = result.equation, result.equation.x(frame)
+    centre = equation.link(x, frame)
+    columns = {"prediction": centre}
+    noise = getattr(result.estimate, "dispersion", np.nan) / precision
+    if request.interval is not None:
+        assert result.covariance is not None
+        errors, df = result.covariance.errors(x)
+        if request.interval == "prediction":
+            errors = np.sqrt(errors * errors + noise)
+            if result.covariance.clusters is not None:
+                # Most of this variance is the error's own, which all residuals estimate.
+                df = result.covariance.df
+        margin = t_critical(request.level, df) * errors
+        columns |= {"lower": centre - margin, "upper": centre + margin}
+    if request.scale == "original" and (log := logarithm(result.design.response)):
+        factor = (
+            np.exp(noise * log.scale**2 / 2) if result.weighted else smearing_factor(result, log)
+        )
+        columns = {name: log.undo(values) for name, values in columns.items()}
+        return columns | {"mean": log.undo(centre, factor)}
+    if request.scale == "link":
+        return columns
+    return {name: equation.family.mean_and_slope(values)[0] for name, values in columns.items()}
+
+
+def predict(result: Result, source: Source, request: Request) -> Iterator[pl.DataFrame]:
+    """Yield the predictions for each batch of rows."""
+    _require_sensible(result, request)
+    design, log = result.design, logarithm(result.design.response)
+    needs_noise = request.interval == "prediction" or request.scale == "original"
+    variance_model = result.variance_model if needs_noise else None
+    designs = [design, *([variance_model.design] if variance_model else [])]
+    used_columns, weights = match_columns(source, designs), result.options.get("weights")
+    if not needs_noise or result.binary:
+        weights = None
+    elif weights is not None and weights not in source.names and request.interval == "prediction":
+        raise DataError(
+            f"A prediction interval depends on each new row's weight, and the new data has no "
+            f"column {weights!r}. Add it, or ask for interval='confidence'."
+        )
+    weight_columns = [str(weights)] if weights in source.names else []
+    for name in weight_columns:
+        require_new_column(source, name, "number")
+    if log and request.scale == "original" and not result.weighted:
+        smearing_factor(result, log)
+    detached = replace(result, sample=None, refit=None)
+
+    def compute(frame: Frame) -> tuple[Mapping[str, Floats], Mask]:
+        precision: Floats | float = 1.0 if weights is None else np.nan
+        if weight_columns:
+            precision = new_weights(frame, weight_columns[0])
+        if variance_model is not None:
+            precision = precision_by(variance_model, frame)
+        flags = outside(frame, design, detached.estimate.tally.ranges)
+        if len(detached.equation.aliases):
+            raw = design.unshifted().block(frame, with_response=False)
+            departures, rounding = detached.equation.departures(raw)
+            flags |= (np.abs(departures) > rounding).any(axis=0)
+        return predictions_for(detached, frame, request, precision), flags
+
+    factors = [(factor, each.constants) for each in designs for factor in each.factors]
+    return predicted_tables(
+        source, used_columns, weight_columns, request, factors, compute, batch_rows(design)
+    )
+
+
+def fitted_and_residuals(result: Result) -> Floats:
+    """Both, as two rows, over the rows used."""
+    equation = result.equation
+
+    def work(rows: Rows) -> Floats:
+        return np.stack([equation.fitted(rows), equation.residuals(rows)[0]])
+
+    return np.concatenate(list(result.rows("A per-row result").stream(work)), axis=1)

@@ -1,0 +1,1 @@
+"""The bootstrap, and comparison on held-out rows."""

@@ -1,0 +1,1 @@
+"""Least squares from moments, with more passes only where digits would be lost."""

@@ -1,0 +1,1 @@
+"""Minimisers of a quadratic loss along a path of penalties."""

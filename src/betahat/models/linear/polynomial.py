@@ -1,0 +1,85 @@
+"""Polynomial regression: its formula, and the choice of degree by cross-validation."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from betahat.design.sample import Sample
+from betahat.design.variables.polynomials import TooFewValuesError
+from betahat.design.variables.specification import Specification
+from betahat.errors import DataError, FormulaError, OptionError
+from betahat.formula.functions import MAX_DEGREE, TERM_FUNCTIONS
+from betahat.formula.syntax import Call, Expr, Name
+from betahat.linalg.elimination import eliminate
+from betahat.models.tuning.folds import CrossValidation, Folds, fold_moments
+
+HIGHEST_TRIED = 10
+
+
+def first_predictor(specification: Specification) -> Expr:
+    """The variable that is raised to powers."""
+    terms = specification.terms.terms
+    first = terms[0][0] if terms and len(terms[0]) == 1 else None
+    special = isinstance(first, Call) and first.function in TERM_FUNCTIONS
+    if first is None or special or first in specification.factors:
+        raise FormulaError('polynomial() needs a numeric predictor first, as in "y ~ x + g".')
+    return first
+
+
+def _with_terms(specification: Specification, inserted: list[str]) -> str:
+    terms = specification.terms
+    assert terms.response is not None
+    first, *rest = (":".join(variable.text for variable in term) for term in terms.terms)
+    offsets = [f"offset({expr.text})" for expr in terms.offsets]
+    right = ["0"] * (not terms.intercept) + [first, *inserted, *rest, *offsets]
+    return f"{terms.response.text} ~ {' + '.join(dict.fromkeys(right))}"
+
+
+def raw_formula(specification: Specification, degree: object) -> str:
+    """The formula with raw powers of its first predictor."""
+    if not isinstance(degree, int | np.integer) or not 1 <= degree <= MAX_DEGREE:
+        raise OptionError(f"degree={degree!r} must be a whole number from 1 to {MAX_DEGREE}.")
+    base = first_predictor(specification)
+    assert isinstance(base, Name | Call)
+    return _with_terms(specification, [f"I({base.text}^{k})" for k in range(2, int(degree) + 1)])
+
+
+def choose_degree(
+    specification: Specification,
+    sample_for: Callable[[str], Sample],
+    folds: int | str,
+    seed: int,
+    rule: str,
+) -> CrossValidation:
+    """Cross-validate every degree from one pass, on orthogonal polynomials."""
+    if not specification.terms.intercept:
+        raise OptionError("Choosing the degree needs an intercept. Keep it, or give degree=.")
+    base, highest = first_predictor(specification), HIGHEST_TRIED
+    try:
+        sample = sample_for(_with_terms(specification, [f"poly({base.text}, {highest})"]))
+    except TooFewValuesError as error:
+        highest = error.args[2] - 1
+        if not highest:
+            raise DataError(f"{base.label} is constant, so no curve can be fitted.") from None
+        sample = sample_for(_with_terms(specification, [f"poly({base.text}, {highest})"]))
+    split = Folds.of(sample, folds, seed)
+    grams, _, totals, sample = fold_moments(sample, split)
+    filled, size = split.filled(totals), grams.shape[1]
+    # The first orthogonal polynomial repeats the predictor itself, which is column 1.
+    order = np.r_[:2, highest + 2 : size - 1, 3 : highest + 2, size - 1]
+    grams = grams[filled][:, order[:, None], order]
+    others = len(order) - highest
+    smallest_training = sample.counted.used * (1 - totals.max() / totals.sum())
+    highest = int(np.clip(smallest_training - others - 1, 1, highest))
+
+    losses = np.zeros((len(filled), highest))
+    for fold, held_out in enumerate(grams):
+        training = np.delete(grams, fold, axis=0).sum(axis=0)
+        floors = 1e-11 * training.diagonal()
+        weights, pivots = eliminate(training, floors)
+        slopes = (training[-1] @ weights) / np.where(pivots > floors, pivots, np.inf)
+        residuals = -np.cumsum(weights * slopes, axis=1)[:, others - 1 : others - 1 + highest]
+        residuals[-1] = 1
+        losses[fold] = np.maximum((held_out @ residuals * residuals).sum(axis=0), 0)
+    degrees = np.arange(1.0, highest + 1)
+    return CrossValidation.of("degree", degrees, losses, totals[filled], rule)

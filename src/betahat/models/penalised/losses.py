@@ -1,0 +1,147 @@
+"""Two views of the data for the proximal solver: passes over a sample, and a matrix in memory."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from betahat.design.sample import Rows, Sample
+from betahat.linalg.arrays import Floats, Indices, Mask
+from betahat.linalg.paths.active_set import Curvature, DataCurvature, GramCurvature
+from betahat.linalg.paths.quadratic import ridge_path
+from betahat.models.families import BINOMIAL, Family, predictor, total
+from betahat.models.penalised.proximal import Assessment, Local, follow_path
+from betahat.models.penalised.standardising import Standardised, profiled
+from betahat.models.tuning.folds import Folds
+from betahat.sources.threads import map_in_order
+
+_FEWEST_FOR_THREADS = 100
+
+
+def _training(codes: Indices, left_out: Indices, weights: Floats | None) -> Floats:
+    """Each fit's weight on each row."""
+    result: Floats = (codes != left_out[:, None]) * (1.0 if weights is None else weights)
+    return result
+
+
+@dataclass
+class StreamedLoss:
+    """The binomial loss over a sample. A curvature is kept for as long as it converges fast."""
+
+    sample: Sample
+    columns: Standardised
+    folds: Folds
+    left_out: Indices
+    """The fold that each fit leaves out; -1 for the full fit."""
+    totals: Floats
+    known: Floats | None = None
+
+    def assess(self, fits: Indices, coefs: Floats) -> Assessment:
+        design, folds, left_out = self.sample.design, self.folds, self.left_out[fits]
+        block_coefs = self.columns.block_coef(coefs)
+
+        def work(rows: Rows) -> tuple[Floats, Floats, Floats]:
+            deviances, residuals, _ = BINOMIAL.assess(rows.y, predictor(design, rows, block_coefs))
+            weights = _training(folds.codes(rows.frame), left_out, rows.weights)
+            trained = np.einsum("ij,ij->i", deviances, weights)
+            return (
+                trained,
+                rows.x.cross(residuals * weights),
+                total(deviances, rows.weights) - trained,
+            )
+
+        trained, descents, held_out = self.sample.reduce(work, extra_width=6 * len(fits))
+        totals = self.totals[fits]
+        descents = self.columns.products(descents) / totals[:, None]
+        return Assessment(trained / (2 * totals), descents, held_out)
+
+    def approximate(self, fits: Indices, coefs: Floats, chosen: Indices, slow: Mask) -> Local:
+        if self.known is None:
+            self.known = np.full((len(self.totals), coefs.shape[1], coefs.shape[1]), np.nan)
+        is_stale = slow | np.isnan(self.known[fits, 0, 0])
+        stale = fits[is_stale]
+        design, folds, left_out = self.sample.design, self.folds, self.left_out[stale]
+        block_coefs = self.columns.block_coef(coefs[is_stale])
+
+        def work(rows: Rows) -> Floats:
+            slopes = BINOMIAL.mean_and_slope(predictor(design, rows, block_coefs))[1]
+            weights = _training(folds.codes(rows.frame), left_out, rows.weights)
+            return np.array([rows.x.gram(own) for own in np.maximum(slopes, 1e-12) * weights])
+
+        if len(stale):
+            grams = self.sample.reduce(work, extra_width=design.dense_width + 4 * len(stale))
+            self.known[stale] = self.columns.gram(grams) / self.totals[stale, None, None]
+        if chosen.shape[1] == coefs.shape[1] - 1:
+            return Local(*profiled(self.known[fits]))
+        at = np.column_stack([0 * fits, 1 + chosen])
+        return Local(*profiled(self.known[fits[:, None, None], at[:, :, None], at[:, None]]))
+
+
+@dataclass(frozen=True, eq=False)
+class HeldLoss:
+    """Either loss, on columns held in memory because there are more of them than rows."""
+
+    columns: Floats
+    y: Floats
+    offset: Floats
+    family: Family
+    intercept: bool
+    training: Floats
+    """Each fit's weight on each row, summing to 1."""
+    testing: Floats
+    threads: int | None
+
+    def only(self, fit: int, columns: Floats) -> "HeldLoss":
+        """One of the fits, on other columns."""
+        own = slice(fit, fit + 1)
+        return replace(
+            self, columns=columns, training=self.training[own], testing=self.testing[own]
+        )
+
+    def ridge_path(self, penalties: Floats) -> tuple[Floats, Floats, Floats]:
+        """For a lone fit with equal penalties: its coefficients, losses and held-out deviance."""
+        ones = np.ones(len(self.columns))
+        if self.family is BINOMIAL:
+            _, coefs, losses, _ = follow_path(self, ones[None], 0.0, lambda _: penalties, False)
+            return coefs, losses, self.assess(np.zeros(len(coefs), dtype=np.intp), coefs).held_out
+        (weights,) = self.training
+        means, mean = (self.intercept * (values @ weights) for values in (self.columns, self.y))
+        centred = self.columns - means[:, None]
+        weighted = centred * weights
+        slopes = ridge_path(weighted @ centred.T, weighted @ self.y, ones, penalties)
+        slopes = np.vstack([0 * ones, slopes])
+        coefs = np.column_stack([mean - slopes @ means, slopes])
+        found = self.assess(np.zeros(len(coefs), dtype=np.intp), coefs)
+        return coefs[1:], found.losses, found.held_out[1:]
+
+    def _linear(self, coefs: Floats) -> Floats:
+        used = np.flatnonzero(coefs[:, 1:].any(axis=0))
+        columns = self.columns if len(used) == len(self.columns) else self.columns[used]
+        linear: Floats = coefs[:, :1] + self.offset + coefs[:, 1 + used] @ columns
+        return linear
+
+    def assess(self, fits: Indices, coefs: Floats) -> Assessment:
+        deviances, residuals, _ = self.family.assess(self.y, self._linear(coefs))
+        residuals = residuals * self.training[fits]
+        return Assessment(
+            (deviances * self.training[fits]).sum(axis=1) / 2,
+            np.column_stack([residuals.sum(axis=1) * self.intercept, residuals @ self.columns.T]),
+            (deviances * self.testing[fits]).sum(axis=1),
+        )
+
+    def approximate(self, fits: Indices, coefs: Floats, chosen: Indices, slow: Mask) -> Local:
+        slopes = self.family.mean_and_slope(self._linear(coefs))[1]
+        weights = self.training[fits] * (1.0 if slopes is None else np.maximum(slopes, 1e-12))
+        totals = weights.sum(axis=1)
+        sums = [self.columns[some] @ own for some, own in zip(chosen, weights, strict=True)]
+        means = np.array(sums) * (self.intercept / totals[:, None])
+
+        def curvature(at: int) -> Curvature:
+            rows = self.columns[chosen[at]]
+            rows -= means[at, :, None]
+            rows *= np.sqrt(weights[at])
+            is_few = len(rows) <= 2.5 * rows.shape[1]
+            return GramCurvature(rows @ rows.T) if is_few else DataCurvature(rows)
+
+        threads = self.threads if chosen.shape[1] >= _FEWEST_FOR_THREADS else 1
+        return Local(totals, means, curvature, partial(map_in_order, threads=threads))

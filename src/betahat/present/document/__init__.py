@@ -1,0 +1,1 @@
+"""Text that is written once and rendered in any format."""

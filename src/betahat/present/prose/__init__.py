@@ -1,0 +1,1 @@
+"""Findings, advice and explanations, in sentences."""

@@ -1,0 +1,41 @@
+"""Result tables as documents."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import polars as pl
+
+from betahat.inference.resampling.comparison import Ranking
+from betahat.present.document.document import Document
+from betahat.present.document.numbers import number, p_value
+from betahat.present.document.parts import Heading, Table
+
+
+def _cell(name: str, value: Any) -> str:
+    if value is None:
+        return ""
+    if isinstance(value, float):
+        return p_value(value) if name.endswith("p_value") else number(value, 5)
+    return str(value)
+
+
+def frame_table(frame: pl.DataFrame, notes: Sequence[str] = ()) -> Table:
+    """A table with the frame's own column names. Nulls are blank."""
+    rows = [[*map(_cell, frame.columns, row)] for row in frame.iter_rows()]
+    align = "".join("d" if dtype.is_numeric() else "l" for dtype in frame.dtypes)
+    return Table(frame.columns, rows, align, notes=notes)
+
+
+def comparison_document(comparison: Ranking) -> Document:
+    """The ranking, with how to read it."""
+    table = comparison.table
+    notes = [
+        f"cv_error is the {comparison.loss} on held-out rows, over {comparison.folds} shared "
+        "folds, with any tuning repeated inside each. A difference from the best model is noise "
+        "when it is under about twice its paired standard error."
+    ]
+    if (table["verdict"] == "within noise of the best").any():
+        notes.append("The data cannot rank the best model above those within noise of it.")
+    if table["aic"].has_nulls():
+        notes.append("AIC and BIC are blank for penalised, Bayesian and feasible weighted fits.")
+    return Document([Heading("Out-of-sample comparison", 1), frame_table(table, notes)])

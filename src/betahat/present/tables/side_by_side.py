@@ -1,0 +1,116 @@
+"""Several fits in one table, ready for a paper."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import polars as pl
+
+from betahat.design.matrix.layout import INTERCEPT
+from betahat.errors import OptionError, listing
+from betahat.inference.covariance.options import cluster_names
+from betahat.inference.result import Result
+from betahat.inference.summaries import glance, tidy
+from betahat.present.document.document import Document
+from betahat.present.document.numbers import STAR_RULE, UNDEFINED, digits_for, number, share, stars
+from betahat.present.document.parts import Table
+from betahat.present.prose import naming
+
+_MEASURES: Mapping[str, tuple[str, Callable[[Any], str]]] = {
+    "nobs": ("Observations", "{:,}".format),
+    "r_squared": ("R²", lambda value: share(value, 3)),
+    "adj_r_squared": ("Adjusted R²", lambda value: share(value, 3)),
+    "pseudo_r_squared": ("Pseudo R²", lambda value: share(value, 3)),
+    "penalty": ("Penalty", lambda value: number(value, 3)),
+    "aic": ("AIC", lambda value: number(value, 5)),
+}
+
+
+def _clustering(result: Result) -> str:
+    return listing(cluster_names(result.options.get("cluster")))
+
+
+def _descriptions(result: Result) -> dict[str, str]:
+    return {
+        "Response": naming.event(result) if result.binary else result.design.response.label,
+        "Estimator": naming.estimator(result, short=True),
+        "Standard errors": result.covariance.kind if result.covariance else "none",
+    }
+
+
+class SideBySide:
+    """The numbers of a table of fits, which can become a document or a frame."""
+
+    def __init__(self, named: Mapping[str, Result], digits: int) -> None:
+        if not isinstance(digits, int) or not 1 <= digits <= 15:
+            raise OptionError(f"digits={digits!r} must be a whole number from 1 to 15.")
+        self.digits, self.names = digits, list(named)
+        results = named.values()
+        self.rows = [{row["term"]: row for row in tidy(each).to_dicts()} for each in results]
+        self.measures = [glance(each) for each in results]
+        self.descriptions = [*map(_descriptions, results)]
+        self.clusters = [*map(_clustering, results)]
+        self.tested = any(row["p_value"] is not None for own in self.rows for row in own.values())
+        terms = dict.fromkeys(term for own in self.rows for term in own)
+        self.terms = sorted(terms, key=lambda term: term == INTERCEPT)
+        self.keys = [key for key in _MEASURES if any(key in own for own in self.measures)]
+
+    def _cells(self, row: Mapping[str, Any] | None, has_errors: bool) -> tuple[str, str]:
+        if row is None or row["estimate"] is None:
+            return "" if row is None else "aliased", ""
+        estimate, error = row["estimate"], row["std_error"]
+        digits = max(self.digits, digits_for(estimate, error, 1) - 1)
+        below = f"({number(error, self.digits)})" * has_errors
+        return number(estimate, digits) + stars(row["p_value"]), below
+
+    def _notes(self, responses: set[str], undefined: bool) -> str:
+        notes = [f"Response: {next(iter(responses))}."] * (len(responses) == 1)
+        notes.append("Standard errors in parentheses" + "; NA where undefined" * undefined + ".")
+        for cluster in filter(None, dict.fromkeys(self.clusters)):
+            names = [
+                name for name, own in zip(self.names, self.clusters, strict=True) if own == cluster
+            ]
+            notes.append(f"Clustered by {cluster} in {listing(names)}.")
+        return " ".join(notes + [f"{STAR_RULE}."] * self.tested).replace("`", "")
+
+    def document(self) -> Document:
+        """Estimates over their standard errors, then what each column is."""
+        body, has_errors = [], [own["Standard errors"] != "none" for own in self.descriptions]
+        for term in self.terms:
+            cells = map(self._cells, (own.get(term) for own in self.rows), has_errors)
+            estimates, errors = zip(*cells, strict=True)
+            # Backticks belong to formulas, not to a paper.
+            body += [[term.replace("`", ""), *estimates], *[["", *errors]] * any(errors)]
+        responses = {own["Response"] for own in self.descriptions}
+        footer = [
+            [key, *(own[key].replace("`", "") for own in self.descriptions)]
+            for key in self.descriptions[0]
+            if key != "Response" or len(responses) > 1
+        ]
+        for key in self.keys:
+            label, write = _MEASURES[key]
+            footer.append(
+                [label, *(write(own[key]) if key in own else "" for own in self.measures)]
+            )
+        note = self._notes(responses, any(f"({UNDEFINED})" in row for row in body))
+        align = "l" + "c" * len(self.names)
+        return Document([Table(["", *self.names], body + footer, align, [len(body)], [note])])
+
+    def frame(self) -> pl.DataFrame:
+        """For a spreadsheet: plain numbers at full precision, as (0.5) would be read as -0.5."""
+        columns: dict[str, Any] = {"term": [*self.terms, *(_MEASURES[key][0] for key in self.keys)]}
+        blank = [None] * len(self.keys)
+        for name, rows, measures, about in zip(
+            self.names, self.rows, self.measures, self.descriptions, strict=True
+        ):
+            found = [rows.get(term, {}) for term in self.terms]
+            values = [row.get("estimate") for row in found] + [*map(measures.get, self.keys)]
+            numbers = {
+                f"{about['Estimator']} estimate, {about['Response']}": values,
+                f"std. error, {about['Standard errors']}": [r.get("std_error") for r in found]
+                + blank,
+                "p-value": [row.get("p_value") for row in found] + blank,
+            }
+            for label, cells in numbers.items():
+                columns[f"{name} {label}"] = pl.Series(cells, dtype=pl.Float64).fill_nan(None)
+            columns[f"{name} stars"] = [stars(row.get("p_value")) or None for row in found] + blank
+        return pl.DataFrame(columns)

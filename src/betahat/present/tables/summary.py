@@ -1,0 +1,260 @@
+"""The summary that a fit prints."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from betahat.design.frame import TIME_UNITS
+from betahat.design.matrix.design import Design
+from betahat.errors import counted, listing
+from betahat.inference import groupwise
+from betahat.inference.result import WHY_NO_ERRORS, Result
+from betahat.inference.summaries import glance, overall_test, tidy
+from betahat.models.bayes.conjugate import DEFAULT_WIDTH, BayesEstimate
+from betahat.models.glm.logistic import LogitEstimate
+from betahat.models.linear.least_squares import LinearEstimate
+from betahat.models.penalised.elastic_net import PenalisedEstimate
+from betahat.present.document.document import Document
+from betahat.present.document.numbers import (
+    STAR_RULE,
+    digits_for,
+    number,
+    p_phrase,
+    p_value,
+    percent,
+    plain,
+    probability,
+    ratio,
+    share,
+    stars,
+)
+from betahat.present.document.parts import Heading, Lines, Paragraph, Part, Table
+from betahat.present.prose import naming
+from betahat.present.tables.frames import frame_table
+
+_MOST_GROUP_ROWS = 40
+_MOST_PENALISED_ROWS = 100
+
+
+def exp(value: float | None) -> float | None:
+    """The exponential, which is infinite rather than an error when too large."""
+    return None if value is None else math.exp(value) if value < 700 else math.inf
+
+
+def _coefficients(result: Result, level: float, interval: str) -> Table:
+    estimate, covariance = result.estimate, result.covariance
+    assert covariance is not None
+    degrees = None if covariance.term_df is None else result.equation.padded(covariance.term_df)
+    rows = []
+    for index, row in enumerate(tidy(result, level, interval).iter_rows(named=True)):
+        digits = digits_for(row["estimate"], row["std_error"], 4)
+        cells = {"Term": row["term"], "Estimate": number(row["estimate"], max(digits, 6))}
+        ends = {"low": row["conf_low"], "high": row["conf_high"]}
+        if isinstance(estimate, BayesEstimate):
+            cells |= {
+                "Scale": number(row["std_error"]),
+                "P(> 0)": probability(row["prob_positive"]),
+            }
+        else:
+            cells["Std. error"] = number(row["std_error"])
+            cells["z" if math.isinf(covariance.df) else "t"] = number(row["statistic"])
+            if degrees is not None:
+                cells["df"] = number(degrees[index], 3)
+            cells |= {"p": p_value(row["p_value"]), "": stars(row["p_value"])}
+        if result.binary:
+            cells["Odds ratio"] = ratio(exp(row["estimate"]), 4)
+        for end, value in ends.items():
+            cells[f"{percent(level)} {end}"] = (
+                ratio(exp(value), 4) if result.binary else number(value, digits)
+            )
+        aliased = [row["term"], "aliased", *[""] * (len(cells) - 2)]
+        rows.append(aliased if row["estimate"] is None else [*cells.values()])
+    notes = (
+        ["Intervals are credible intervals."]
+        if isinstance(estimate, BayesEstimate)
+        else [STAR_RULE]
+    )
+    notes += [
+        f"Estimates are log-odds; the {interval.title()} interval is for the odds ratio."
+    ] * result.binary
+    align = "".join("l" if name in ("Term", "") else "d" for name in cells)
+    return Table([*cells], rows, align, notes=notes)
+
+
+def _shrunken(result: Result) -> Table:
+    pairs = list(zip(result.design.names, result.equation.estimates.tolist(), strict=True))
+    rows = [[name, number(value, 6)] for name, value in pairs if value]
+    notes = [WHY_NO_ERRORS]
+    if zeros := [name for name, value in pairs if not value]:
+        notes.insert(0, f"Set to zero: {listing(zeros)}.")
+    if len(rows) > _MOST_PENALISED_ROWS:
+        notes.insert(0, f"{len(rows) - _MOST_PENALISED_ROWS:,} more terms are in tidy().")
+    return Table(["Term", "Estimate"], rows[:_MOST_PENALISED_ROWS], "ld", notes=notes)
+
+
+def _criteria(measures: Mapping[str, Any]) -> str:
+    log_lik, aic, bic = (number(measures[key], 5) for key in ("log_lik", "aic", "bic"))
+    return f"Log-likelihood {log_lik}, AIC {aic}, BIC {bic}"
+
+
+def _linear_lines(result: Result, measures: Mapping[str, Any]) -> Iterator[str]:
+    yield (
+        f"Residual standard error (sigma) {number(measures['sigma'])} on "
+        f"{counted(measures['df_residual'], 'degree')} of freedom"
+    )
+    centring = "" if result.design.intercept else " (uncentred: no intercept)"
+    yield (
+        f"R-squared{centring} {share(measures['r_squared'])}, adjusted "
+        f"{share(measures['adj_r_squared'])}"
+    )
+    test, kind = overall_test(result), result.tested.kind
+    if test.df:
+        label = "" if kind == "classical" else f" ({kind}{', p by the HTZ test' * (kind == 'CR2')})"
+        df = number(test.df_residual, 3) if kind == "CR2" else f"{test.df_residual:.0f}"
+        yield f"F({test.df}, {df}) = {number(test.statistic)}, {p_phrase(test.p_value)}{label}"
+    yield _criteria(measures)
+
+
+def _logit_lines(result: Result, fit: LogitEstimate, measures: Mapping[str, Any]) -> Iterator[str]:
+    yield (
+        f"Deviance {number(fit.deviance, 5)} on {counted(fit.df_residual, 'degree')} of freedom; "
+        f"null deviance {number(fit.null_deviance, 5)}"
+    )
+    yield (
+        f"McFadden's pseudo R-squared {share(measures['pseudo_r_squared'])}, AUC "
+        f"{share(measures['auc'])}"
+    )
+    kind = result.tested.kind
+    name, key = ("Likelihood-ratio", "lr") if kind == "classical" else (f"Wald ({kind})", "wald")
+    if fit.df_model:
+        yield (
+            f"{name} chi-squared({fit.df_model}) = {number(measures[f'{key}_statistic'])}, "
+            + p_phrase(measures[f"{key}_p_value"])
+        )
+    yield _criteria(measures)
+
+
+def _prior_lines(result: Result, fit: BayesEstimate) -> Iterator[str]:
+    prior = fit.prior
+    if prior is None:
+        yield "Prior: flat in the coefficients and in log sigma, which gives the OLS intervals"
+        return
+    names = result.equation.names
+    if prior.centred:
+        names[0] = "mean response"
+    each = listing(
+        f"{name} {plain(mean)} +/- {plain(sd)}"
+        for name, mean, sd in zip(names, prior.means, prior.sds, strict=True)
+    )
+    origin = f"stated for {listing(prior.stated)}, otherwise default" if prior.stated else "default"
+    yield (
+        f"Prior ({origin}): normal, with mean +/- sd of {each}; sigma near {plain(prior.sigma)}, "
+        f"worth {plain(prior.sigma_df)} df. By default, what is particular to a term may move the "
+        f"response by {DEFAULT_WIDTH} of its standard deviations"
+    )
+
+
+def _how_fitted(result: Result) -> Iterator[str]:
+    yield naming.rows_used(result.estimate.tally)
+    if result.binary:
+        yield f"Event: {naming.event(result)}"
+    if "weights" in result.options:
+        yield f"Weights: {result.options['weights']}"
+    if result.variance_model is not None:
+        terms = naming.shortened(result.variance_model.design.specification.formula.text)
+        yield f"Weights: 1 / variance, with the log variance modelled by {terms}"
+    if isinstance(result.estimate, BayesEstimate):
+        yield from _prior_lines(result, result.estimate)
+    elif isinstance(fit := result.estimate, PenalisedEstimate):
+        scaling = "standardised" if fit.standardize else "unstandardised"
+        yield (
+            f"Penalty {plain(fit.penalty, 4)} with l1_ratio {fit.l1_ratio:g}, on {scaling} columns"
+        )
+    else:
+        yield f"Standard errors: {result.tested.description}"
+    if curve := result.validation:
+        rule = "least error" if curve.rule == "min" else "one-standard-error rule"
+        value = plain(curve.candidates[curve.chosen], 4)
+        yield (
+            f"{curve.parameter.title()} {value} chosen by {curve.folds}-fold cross-validation "
+            f"({rule})"
+        )
+
+
+def _measures(result: Result) -> Iterator[str]:
+    measures = glance(result)
+    match result.estimate:
+        case LinearEstimate():
+            yield from _linear_lines(result, measures)
+            if result.validation:
+                yield "Tests and intervals take the degree as given, and so are a little optimistic"
+        case LogitEstimate() as fit:
+            yield from _logit_lines(result, fit, measures)
+        case BayesEstimate():
+            yield (
+                f"Sigma {number(measures['sigma'])}, with {plain(measures['df_posterior'], 9)} "
+                "posterior df"
+            )
+            yield f"R-squared {share(measures['r_squared'])}"
+            if result.estimate.prior is not None:
+                yield f"Log marginal likelihood {number(measures['log_marginal_likelihood'], 5)}"
+        case PenalisedEstimate():
+            slopes = result.equation.rank - result.design.intercept
+            yield f"{measures['nonzero']:,} of {counted(slopes, 'coefficient')} not zero"
+            explained = measures["pseudo_r_squared" if result.binary else "r_squared"]
+            yield (
+                f"{'Deviance explained' if result.binary else 'R-squared'} {share(explained)} in "
+                "sample"
+            )
+            if result.validation:
+                yield (
+                    f"Held-out {'deviance' if result.binary else 'mean squared error'} "
+                    f"{number(measures['cv_error'])} (standard error "
+                    f"{number(measures['cv_std_error'])})"
+                )
+
+
+def _remarks(design: Design, notes: Sequence[str], warnings: Sequence[str]) -> list[Part]:
+    units = [
+        f"{name} is measured in {TIME_UNITS[kind]}."
+        for name, kind in design.specification.used_columns.numbers.items()
+        if kind in TIME_UNITS
+    ]
+    return [
+        *(Paragraph(f"Note: {note}", "note") for note in (*units, *notes)),
+        *(Paragraph(f"Warning: {warning}", "warning") for warning in warnings),
+    ]
+
+
+def summary(result: Result, level: float = 0.95, interval: str = "wald") -> Document:
+    """The coefficients, the measures of fit, and anything that needs attention."""
+    return Document(
+        [
+            Heading(naming.title(result), 1),
+            Lines([*_how_fitted(result)]),
+            _coefficients(result, level, interval) if result.covariance else _shrunken(result),
+            Lines([*_measures(result)]),
+            *_remarks(result.design, result.notes, result.warnings),
+        ]
+    )
+
+
+def grouped_summary(result: groupwise.GroupedResult, level: float = 0.95) -> Document:
+    """The first rows of the groups' coefficients."""
+    estimate, table = result.estimate, groupwise.tidy(result, level)
+    shown = table.head(_MOST_GROUP_ROWS)
+    if shown["reason"].null_count() == shown.height:
+        shown = shown.drop("reason")
+    rest = table.height - shown.height
+    formula = naming.shortened(estimate.design.specification.formula.text)
+    lines = [counted(len(estimate.nobs), "group"), naming.rows_used(estimate.tally)]
+    return Document(
+        [
+            Heading(f"Least squares by {result.options['by']}: {formula}", 1),
+            Lines([*lines, f"Standard errors: {result.kind}"]),
+            frame_table(
+                shown, [f"{rest:,} more rows are in tidy() and --format csv."] * bool(rest)
+            ),
+            *_remarks(estimate.design, result.notes, result.warnings),
+        ]
+    )
