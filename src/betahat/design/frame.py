@@ -14,7 +14,7 @@ import polars as pl
 from betahat.errors import DataError
 from betahat.linalg.arrays import Floats, Indices, Mask
 from betahat.linalg.block import times
-from betahat.sources.batch import Batch, Column, Kind
+from betahat.sources.batch import Batch, Column, Kind, UnnumberedRowsError
 from betahat.sources.source import Source, add
 
 TIME_UNITS: Mapping[str, str] = {
@@ -131,8 +131,13 @@ class Frame:
     @property
     def index(self) -> Indices:
         """Where each row is in the data, counted from 0."""
-        within = np.arange(self.size) if (marks := self.marks) is None else marks.nonzero()[0]
-        return self.batch.start + within
+        if not self.batch.is_numbered:
+            raise UnnumberedRowsError
+        return self.batch.start + self._places
+
+    @property
+    def _places(self) -> Indices:
+        return np.arange(self.size) if (marks := self.marks) is None else marks.nonzero()[0]
 
     @property
     def precision(self) -> Floats | None:
@@ -187,7 +192,7 @@ class Frame:
 
     def refuse(self, bad: Mask, before: str, after: str) -> RowError:
         """An error at the first bad row."""
-        return RowError(before, int(self.index[bad.argmax()]), after)
+        return RowError(before, self.batch.start + int(self._places[bad.argmax()]), after)
 
     def tally(self, precision: Floats | None = None) -> Tally:
         """Count this batch's rows, and sum the logs of their precision weights."""

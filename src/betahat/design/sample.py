@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from betahat.design.fingerprint import Fingerprint, fingerprint
 from betahat.design.frame import Frame, RequiredColumns, Tally, naming_rows, read_frame
 from betahat.design.matrix.design import Design
 from betahat.design.variables.factors import Factor
@@ -102,6 +103,8 @@ class Sample:
     warnings: tuple[str, ...] = ()
     tally: Tally | None = None
     signature: _Signature | None = None
+    fingerprint: Fingerprint | None = None
+    """Of the rows in the order in which the first pass met them."""
     basis: Basis | None = None
     reweight: Callable[[Frame], Floats] | None = None
     """Computes further precision weights, such as those of a variance model."""
@@ -137,11 +140,10 @@ class Sample:
 
     def restricted(self, subset: RequiredColumns | None) -> "Sample":
         """The same design on only the rows that `subset` keeps, ready to be fitted afresh."""
-        return (
-            self
-            if subset is None
-            else self.but(used_columns=self.used_columns | subset, tally=None, whole=None)
-        )
+        if subset is None:
+            return self
+        columns = self.used_columns | subset
+        return self.but(used_columns=columns, tally=None, fingerprint=None, whole=None)
 
     def rows_of(self, batch: Batch, precise: bool = False) -> Rows:
         """The usable rows of a batch, before any change of basis."""
@@ -164,27 +166,33 @@ class Sample:
             self.used_columns.names, lambda batch: kernel(sample.rows_of(batch))
         )
 
-    def _tallied(self, kernel: Callable[[Rows], T], data: Batch | Frame) -> tuple[T, Tally]:
+    def _fingerprint_of(self, frame: Frame) -> Fingerprint:
+        return fingerprint(frame, self.design.specification.kinds)
+
+    def _tallied(
+        self, kernel: Callable[[Rows], T], data: Batch | Frame
+    ) -> tuple[T, Tally, Fingerprint]:
         # Overflow shows in the sums, where the column can be named.
         with np.errstate(over="ignore", invalid="ignore"):
             rows = self.rows_of(data) if isinstance(data, Batch) else self._rows_in(data)
-            return kernel(rows), rows.frame.tally(rows.precision)
+            return kernel(rows), rows.frame.tally(rows.precision), self._fingerprint_of(rows.frame)
 
     def first_pass(self, kernel: Callable[[Rows], T], extra_width: int = 0) -> tuple[T, "Sample"]:
         """The first pass: sum `kernel` over the rows, and count them."""
         size = batch_rows(self.design, extra_width)
         with naming_rows(self.source):
             if self.whole is not None and self.whole.size <= size:
-                result, tally = self._tallied(kernel, self.whole)
+                result, tally, order = self._tallied(kernel, self.whole)
             else:
                 work = partial(self._detached()._tallied, kernel)
-                result, tally = self.source.reduce(self.used_columns.names, work, size)
+                result, tally, order = self.source.reduce(self.used_columns.names, work, size)
+        self._require_same(self.fingerprint is None or self.fingerprint.matches(order))
         if self.tally is not None:
             self._require_same(tally.used == self.tally.used)
             same = tally.log_weights == self.tally.log_weights
             tally = self.tally if same else replace(self.tally, log_weights=tally.log_weights)
         require_rows(tally)
-        return result, self.but(tally=tally, whole=None)
+        return result, self.but(tally=tally, fingerprint=order, whole=None)
 
     def measured(self) -> tuple[Floats, "Sample"]:
         """The Gram matrix of the columns and the response, and the sample that remembers it."""
@@ -227,15 +235,17 @@ class Sample:
     def _checked(self, kernel: Callable[[Rows], T], precise: bool) -> Callable[[Batch], Any]:
         sample = self._detached()
 
-        def work(batch: Batch) -> tuple[T, tuple[int, Floats | None]]:
+        def work(batch: Batch) -> tuple[T, tuple[int, Floats | None, Fingerprint]]:
             rows = sample.rows_of(batch, precise)
             signature = sample.signature
             seen = None if signature is None else signature.measure(rows.xy, rows.weights)
-            return kernel(sample._in_basis(rows)), (rows.frame.size, seen)
+            order = sample._fingerprint_of(rows.frame)
+            return kernel(sample._in_basis(rows)), (rows.frame.size, seen, order)
 
         return work
 
-    def _verify(self, used: int, products: Floats | None) -> None:
+    def _verify(self, used: int, products: Floats | None, order: Fingerprint) -> None:
+        self._require_same(self.fingerprint is None or self.fingerprint.matches(order))
         self._require_same(self.tally is None or used == self.tally.used)
         if self.signature is not None and products is not None:
             self._require_same(self.signature.matches(products))
@@ -271,6 +281,7 @@ class Sample:
 
     def stream(self, kernel: Callable[[Rows], T]) -> Iterator[T]:
         """Yield `kernel` of each batch, in row order."""
+        self.source.require_row_order()
         total: Any = None
         work, size = self._checked(kernel, False), batch_rows(self.design)
         with naming_rows(self.source):

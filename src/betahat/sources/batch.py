@@ -27,6 +27,13 @@ _KINDS: dict[type, Kind] = {
     pl.Null: "number",
 }
 
+UNNUMBERED = -(1 << 62)
+"""Where `Batch.start` counts from if the rows may come in another order in the next pass."""
+
+
+class UnnumberedRowsError(Exception):
+    """Asks the source to fix the order of its rows, and to repeat the pass."""
+
 
 def kind_of(dtype: pl.DataType | np.dtype[Any]) -> Kind:
     """What a storage type means to a model."""
@@ -54,6 +61,11 @@ class Batch:
     def of(frame: pl.DataFrame, start: int) -> "Batch":
         """The rows of a frame."""
         return Batch(frame.to_dict(), start, frame.height)
+
+    @property
+    def is_numbered(self) -> bool:
+        """Whether `start` means the same row in every pass."""
+        return self.start >= 0
 
     def slice(self, offset: int, most: int) -> "Batch":
         """Up to `most` rows from `offset`, without copying."""

@@ -113,6 +113,9 @@ class Source(ABC):
         """Name a row, counted from 0, as its user would look for it."""
         return f"row {row + 1:,}"
 
+    def require_row_order(self) -> None:  # noqa: B027
+        """Refuse to give a value for each row where the user could not tell which row it is for."""
+
     def reduce(
         self,
         names: Sequence[str],

@@ -68,6 +68,8 @@ def predicted_tables(
     """
     for name in request.keep:
         require_column(source, "keep", name)
+    if not request.keep:
+        source.require_row_order()
 
     def work(batch: Batch) -> pl.DataFrame:
         frame = read_frame(batch, used_columns)

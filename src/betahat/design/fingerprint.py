@@ -1,0 +1,74 @@
+"""A checksum of the rows in their order, which does not depend on where batches end.
+
+Sums over rows show a changed value in the design, but they show neither a new order of the rows
+nor a change to columns outside the design, such as clusters and times. The CRC of two runs of
+bytes follows from the CRC and length of each, so that batches merge.
+"""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+import polars as pl
+from zlib_ng.zlib_ng import crc32, crc32_combine
+
+from betahat.design.frame import Frame
+from betahat.sources.batch import Column
+
+# Shuffling or sorting moves nearly every value, so a few of the design's are enough to show it.
+_OPENING_ROWS, _STRIDE, _PROBED_COLUMNS = 4_096, 1_021, 2
+
+
+@dataclass(frozen=True, slots=True)
+class Fingerprint:
+    """For each column, a checksum and the number of bytes that it covers."""
+
+    checksums: Mapping[str, tuple[int, int]]
+
+    def __add__(self, later: "Fingerprint") -> "Fingerprint":
+        pairs = zip(self.checksums.items(), later.checksums.values(), strict=True)
+        return Fingerprint(
+            {
+                name: (crc32_combine(first, second, size), before + size)
+                for (name, (first, before)), (second, size) in pairs
+            }
+        )
+
+    def matches(self, other: "Fingerprint") -> bool:
+        """Whether they agree on the columns that both have, as a later pass may read more."""
+        return all(other.checksums.get(name, own) == own for name, own in self.checksums.items())
+
+
+def _holds_numbers(values: Column) -> bool:
+    """Text is left out: it is slow to check, and never shared with an array that can change."""
+    if not isinstance(values, pl.Series):
+        return True
+    return values.dtype.is_integer() or values.dtype.is_float() or values.dtype.is_temporal()
+
+
+def _checksum(*runs: Column) -> tuple[int, int]:
+    total = size = 0
+    for run in filter(len, runs):
+        values = run.to_physical().to_numpy() if isinstance(run, pl.Series) else run
+        # As floats, since that is what whole numbers become in a batch where some are missing.
+        floats = np.ascontiguousarray(values, dtype=np.float64)
+        total, size = crc32(floats.data, total), size + floats.nbytes
+    return total, size
+
+
+def fingerprint(frame: Frame, design: Collection[str]) -> Fingerprint:
+    """Of some rows of a few columns in the `design`, and of all rows of the frame's others."""
+    columns, start = frame.batch.columns, frame.batch.start
+    if not frame.batch.is_numbered:
+        return Fingerprint({})
+    opening = max(_OPENING_ROWS - start, 0)
+    spaced = opening + -(start + opening) % _STRIDE
+    probed = islice((name for name in design if _holds_numbers(columns[name])), _PROBED_COLUMNS)
+    checksums = {
+        name: _checksum(columns[name][:opening], columns[name][spaced::_STRIDE]) for name in probed
+    }
+    for name in frame.used_columns.names:
+        if name not in design and _holds_numbers(columns[name]):
+            checksums[name] = _checksum(columns[name])
+    return Fingerprint(checksums)
