@@ -249,7 +249,7 @@ def test_standard_input_can_be_read_again(kind, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("content", "words"),
-    [(b"", "is empty"), (b"\n \n", "is empty"), (b"%PDF-1.7", "a PDF"), (b'[{"y": 1}]', "JSON")],
+    [(b"", "is empty"), (b"\n \n", "is empty"), (b"%PDF-1.7", "a PDF"), (b"[[1, 2]]", "JSON")],
 )
 def test_what_is_no_table_is_called_what_it_is(content, words, save):
     with pytest.raises(bh.DataError, match=words):

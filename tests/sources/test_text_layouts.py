@@ -3,9 +3,13 @@ import csv
 import gzip
 import io
 import lzma
+import re
+import sys
+import tarfile
 import zipfile
 from contextlib import suppress
 
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
@@ -29,6 +33,16 @@ def zipped(data):
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         archive.writestr("data.csv", data)
+    return buffer.getvalue()
+
+
+def tarred(mode, *names):
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode=mode) as archive:
+        for name in names:
+            member = tarfile.TarInfo(name)
+            member.size = len(CLEAN.encode())
+            archive.addfile(member, io.BytesIO(CLEAN.encode()))
     return buffer.getvalue()
 
 
@@ -71,6 +85,21 @@ FORMS = {
     "bzip2": bz2.compress(CLEAN.encode()),
     "xz": lzma.compress(CLEAN.encode("utf-16")),
     "zip": zipped(CLEAN),
+    "tar": tarred("w", "data.csv"),
+    "tar.gz": tarred("w:gz", "./._data.csv", "./data.csv"),
+    "tar.xz": tarred("w:xz", "data.csv"),
+    "comments over aligned names": "# made by hand\n" + CLEAN.replace(",", " "),
+    "comments over a NumPy header": "# made by hand\n# " + CLEAN.replace(",", " "),
+    "stray tabs": CLEAN.replace(",", "\t ", 4).replace(",", "  "),
+    "short units": f"A station\n{HEADER}\nkg\n{BODY}".replace(",", "  "),
+    "survey labels": f'{HEADER}\nYour score,How many?,Group\n"{{""Id"":1}}",Q2,Q3\n{BODY}',
+    "titles with commas": "Heights, by group\nOslo, 2024\n" + CLEAN.replace(",", ";"),
+    "notes under columns": CLEAN + "y is an estimate,x is in days,\n",
+    "total and mean": CLEAN + "17.5,15,Total\n3.5,3,Mean\n",
+    "padding after a total": CLEAN + "17.5,15,Total\n" + ",,\n" * 300,
+    "unlabelled sums": CLEAN + "\n17.5,15,\n",
+    "sums with decimal commas": (CLEAN + "17.5,15,\n").replace(",", ";").replace(".", ","),
+    "mean": CLEAN + "3.5,3,Average\n",
 }
 
 
@@ -202,6 +231,8 @@ def test_options_override_what_would_be_found(save):
         {"encoding": "klingon"},
         {"encoding": "hex"},
         {"skip_rows": -1},
+        {"last_row": 0},
+        {"header": "no"},
         {"dates": "dym"},
         {"sheet": 1},
         {"missing": [None]},
@@ -242,3 +273,122 @@ def test_what_the_csv_module_writes_is_read_back(save, rows):
 def test_any_bytes_give_a_table_or_an_error_of_ours(save, content):
     with suppress(bh.DataError):
         assert read(save(content)).to_polars().height <= len(content.splitlines())
+
+
+def test_an_archive_of_two_tables_is_refused(save):
+    with pytest.raises(bh.DataError, match="archive of one file"):
+        bh.ols("y ~ x", save(tarred("w:gz", "a.csv", "b.csv")))
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["EU,NA,APAC", "NA", "a\nNA\nb"],
+        ["C:\\data\\", "a\\,b", "x\\ty"],
+        ["'tis", "'80s'", "dogs'"],
+        ["a;b", "c;d", "e;f"],
+    ],
+)
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_NONNUMERIC])
+def test_text_is_unchanged_whatever_signs_it_holds(cells, quoting, save):
+    buffer = io.StringIO()
+    csv.writer(buffer, quoting=quoting).writerows([("g", "y"), *((cell, 1) for cell in cells)])
+    found = read(save(buffer.getvalue())).to_polars()["g"]
+    assert found.to_list() == [cell.replace("\n", " ") for cell in cells]
+
+
+@pytest.mark.parametrize(
+    ("encoding", "words"),
+    [
+        ("cp1251", ["город", "Москва", "Казань"]),
+        ("cp1253", ["πόλη", "Αθήνα", "Πάτρα"]),
+        ("cp932", ["名前", "東京", "大阪"]),
+        ("gbk", ["城市", "北京", "上海"]),
+        ("cp1252", ["Größe", "São João", "ação"]),
+    ],
+)
+def test_legacy_encodings_are_found(encoding, words, save):
+    frame = read(save("{},y\n{},1\n{},2\n".format(*words), encoding=encoding)).to_polars()
+    assert [frame.columns[0], *frame.to_series()] == words
+
+
+@pytest.mark.parametrize(
+    ("top", "options"),
+    [
+        ("", {}),
+        ("", {"header": False}),
+        ("# A station\n# Please cite us\n# Monthly means of daily data\n", {}),
+        ("# y x g\n", {"header": False}),
+        ("Readings from a station\n", {"header": False}),
+        ("Please cite us\n", {"skip_rows": 1}),
+    ],
+)
+def test_a_table_without_names_keeps_its_first_row(top, options, save):
+    frame = read(save(top + BODY.replace(",", " ")), **options).to_polars()
+    assert (frame.columns, frame.rows()) == (["V1", "V2", "V3"], ROWS)
+
+
+def test_header_says_what_a_doubtful_first_row_is(save):
+    assert read(save("a,1\nb,2\n"), header=False).to_polars().rows() == [("a", 1), ("b", 2)]
+    assert read(save("1,2\n3,4\n"), header=True).to_polars().columns == ["1", "2"]
+    assert read(save("2019,2020\n3,4\n")).to_polars().columns == ["2019", "2020"]
+
+
+def advised_options(error):
+    """The first option that a message gives, as a user would copy it."""
+    name, value = re.search(r"(\w+)=(\d+) in bh\.read", str(error)).groups()
+    return {name: int(value)}
+
+
+@pytest.mark.parametrize("pack", [str.encode, lambda text: gzip.compress(text.encode())])
+@pytest.mark.parametrize(
+    ("below", "words"),
+    [
+        ("\n Annual figures\ny,x,g\n36,44,a\n30,41,b\n", "Line 8 .*Annual figures.*another table"),
+        ("\ny,x,g\n36,44,a\n30,41,b\n", "in line 8 .*second table"),
+        ("\nu,v\n36,44\n30,41\n", "Line 8 .*another table"),
+        ("7,1", "Line 7 .*cut short"),
+    ],
+)
+def test_the_option_in_a_message_reads_the_table(below, words, pack, save):
+    path = save(pack(CLEAN + below))
+    with pytest.raises(bh.DataError, match=words) as error:
+        bh.ols("y ~ x", path)
+    assert read(path, **advised_options(error.value)).to_polars().rows() == ROWS
+
+
+def test_a_title_taken_for_names_is_undone_by_the_option_in_the_message(save):
+    path = save("Readings from a hilltop station\n" + BODY.replace(",", " "))
+    with pytest.raises(bh.DataError, match="Line 2 ") as error:
+        read(path).to_polars()
+    assert read(path, **advised_options(error.value)).to_polars().rows() == ROWS
+
+
+def test_last_row_keeps_a_row_that_looks_like_a_total(save):
+    assert read(save(CLEAN + "17.5,15,Total\n"), last_row=7).to_polars().height == 6
+
+
+@pytest.mark.parametrize("pack", [str.encode, lambda text: gzip.compress(text.encode(), 1)])
+@pytest.mark.parametrize("form", ["{:.3f}", '"{:,.2f}"'])
+def test_a_row_of_sums_is_left_out_of_a_long_file(form, pack, save, monkeypatch):
+    monkeypatch.setattr("betahat.sources.files.text.blocks.BLOCK_BYTES", 50_000)
+    values = np.random.default_rng(0).normal([5, 0], 1, (8_000, 2))
+
+    def file(last):
+        lines = (
+            f"{at}," + ",".join(map(form.format, row)) for at, row in enumerate([*values, last])
+        )
+        return save(pack("id,y,x\n" + "\n".join(lines)))
+
+    assert bh.ols("y ~ x", file(values.sum(axis=0))).nobs == 8_000
+    assert bh.ols("y ~ x", file(values.sum(axis=0) / 2)).nobs == 8_001
+
+
+def test_a_series_that_doubles_is_no_sum(save):
+    text = "y,x\n" + "".join(f"{3 * 2**at},{2**at}\n" for at in range(16))
+    assert read(save(text)).to_polars().height == 16
+
+
+def test_a_plain_file_needs_no_detector(save, monkeypatch):
+    monkeypatch.setitem(sys.modules, "chardet", None)
+    assert read(save(CLEAN)).to_polars().rows() == ROWS

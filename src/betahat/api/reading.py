@@ -16,7 +16,9 @@ def read(
     decimal: str | None = None,
     encoding: str | None = None,
     missing: str | Sequence[str] | None = None,
+    header: bool | None = None,
     skip_rows: int | None = None,
+    last_row: int | None = None,
     dates: str | None = None,
     text: str | Sequence[str] | None = None,
 ) -> Source:
@@ -29,21 +31,15 @@ def read(
     - decimal: the decimal mark, "." or ",".
     - encoding: the text encoding, such as "cp1252".
     - missing: further values that mean missing in every column, such as "-999".
-    - skip_rows: the number of lines or sheet rows above the column names.
+    - header: False if the table has no names, so that its columns are V1, V2, ...; True if
+      its first row holds names, even though they look like values.
+    - skip_rows: the number of lines or sheet rows above the table and its names.
+    - last_row: the line or sheet row, counted from 1, on which the table ends.
     - dates: the order of dates like 01/02/2024: "dmy", "mdy" or "ymd".
     - text: columns to keep as text, such as codes that look like numbers.
     """
+    given = {name: value for name, value in locals().items() if name != "path"}
     from betahat.sources.files.options import ReadOptions
     from betahat.sources.files.source import open_files
 
-    options = ReadOptions.checked(
-        sheet=sheet,
-        separator=separator,
-        decimal=decimal,
-        encoding=encoding,
-        missing=missing,
-        skip_rows=skip_rows,
-        dates=dates,
-        text=text,
-    )
-    return open_files(path, options)
+    return open_files(path, ReadOptions.checked(**given))

@@ -28,7 +28,9 @@ _READING: Mapping[str, tuple[Any, str]] = {
     "decimal": (str, "The decimal mark: . or ,"),
     "encoding": (str, "The text encoding, such as cp1252."),
     "missing": (list[str], "A further value that means missing. Repeatable."),
-    "skip_rows": (int, "Lines above the column names."),
+    "header": (bool, "Whether the first row holds names. If not, they are V1, V2, ..."),
+    "skip_rows": (int, "Lines above the table and its names."),
+    "last_row": (int, "The line on which the table ends."),
     "dates": (str, "The order in dates like 01/02/2024: dmy, mdy or ymd."),
     "text": (list[str], "A column to keep as text. Repeatable."),
 }

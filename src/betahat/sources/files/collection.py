@@ -13,8 +13,12 @@ from betahat.sources.files.finding import DataFile
 from betahat.sources.files.formats.registry import open_table
 from betahat.sources.files.options import ReadOptions
 from betahat.sources.files.table import SMALL_BYTES, Chunk, FileTable, Plain, Span, reading
-from betahat.sources.files.text import layout
-from betahat.sources.files.values.inference import AmbiguityError, Setting, infer, proven_marks
+from betahat.sources.files.values.inference import (
+    AmbiguityError,
+    ColumnContext,
+    infer,
+    proven_marks,
+)
 from betahat.sources.files.values.spelling import Numbers, Spelling, StrayError, Text, Typed
 from betahat.sources.source import ROW_NAMES, ROW_NAMES_NOTE
 
@@ -26,28 +30,14 @@ def place_in(table: FileTable, place: int) -> str:
     return f"{table.place} {place:,} of {table.file.title}"
 
 
-def _first_rows(chunk: Chunk, size: int) -> Chunk:
-    columns = {name: values.head(size) for name, values in chunk.columns.items()}
-    return replace(chunk, columns=columns, size=min(size, chunk.size))
-
-
-def _ends_with_sums(table: FileTable, chunks: Sequence[Chunk]) -> bool:
-    columns = [pl.concat([chunk.columns[name] for chunk in chunks]) for name in table.dtypes]
-    return layout.ends_with_sums(columns)
-
-
 def raw_chunks(
     table: FileTable, names: Sequence[str], plain: Plain, span: Span = None, serial: bool = False
 ) -> Iterator[Chunk]:
     """Read from a file that must stay as it was, and add the values that its folders give."""
     own = [name for name in names if name in table.dtypes]
     table.file.require_unchanged()
-    left = table.row_limit
     try:
         for chunk in table.chunks(own, plain, span, serial):
-            if left is not None:
-                chunk = _first_rows(chunk, left)
-                left -= chunk.size
             given = {
                 name: pl.repeat(
                     table.file.partition.get(name), chunk.size, dtype=pl.String, eager=True
@@ -71,8 +61,7 @@ def convert(
         with reading(table.file.title):
             return {name: how.convert(name, chunk.columns[name]) for name, how in spellings.items()}
     except StrayError as error:
-        row, before, after = error.args
-        raise DataError(f"{before} in {place_in(table, chunk.places[row])}{after}") from None
+        raise error.at(place_in(table, chunk.places[error.row]), chunk.places[error.row]) from None
 
 
 def typed_chunks(
@@ -128,15 +117,11 @@ class Collection:
     @cached_property
     def held(self) -> list[tuple[FileTable, Chunk]]:
         """All the rows of small files, unconverted."""
-        held = []
-        for table in self.tables:
-            chunks = list(raw_chunks(table, [*(table.file.partition | table.dtypes)], {}))
-            if table.is_for_people and chunks and _ends_with_sums(table, chunks):
-                table.note("Skipped the last row, which is the sum or mean of the others.")
-                table.row_limit = sum(chunk.size for chunk in chunks) - 1
-                chunks[-1] = _first_rows(chunks[-1], chunks[-1].size - 1)
-            held += [(table, chunk) for chunk in chunks]
-        return held
+        return [
+            (table, chunk)
+            for table in self.tables
+            for chunk in raw_chunks(table, [*(table.file.partition | table.dtypes)], {})
+        ]
 
     @cached_property
     def _samples(self) -> list[Mapping[str, pl.Series]]:
@@ -203,7 +188,7 @@ class Collection:
                 yield seen, False
 
     def _infer(self, name: str) -> Spelling:
-        where = Setting(
+        where = ColumnContext(
             self.title, self.options, self.tables[0].separator, True, lambda: self._marks
         )
         # A column that is blank or ambiguous in a sample is read on until its values tell.

@@ -8,13 +8,17 @@ from typing import Any
 from betahat.errors import OptionError, require_choice
 
 DATE_ORDERS = ("dmy", "mdy", "ymd")
+LAYOUT_OPTIONS = ("header", "skip_rows", "last_row")
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "whitespace": " "}
 
 
 def setting(option: str, value: str | int) -> str:
     """An option as it is written for the library and for the command line."""
     written = f'"{value}"' if isinstance(value, str) else value
-    return f"{option}={written} in bh.read (--{option.replace('_', '-')} {written})"
+    flag = f"--{option.replace('_', '-')} {written}"
+    if isinstance(value, bool):
+        flag = f"--{option}" if value else f"--no-{option}"
+    return f"{option}={written} in bh.read ({flag})"
 
 
 def _is_whole(value: object, least: int) -> bool:
@@ -47,7 +51,9 @@ class ReadOptions:
     decimal: str | None = None
     encoding: str | None = None
     missing: tuple[str, ...] = ()
+    header: bool | None = None
     skip_rows: int | None = None
+    last_row: int | None = None
     dates: str | None = None
     text: tuple[str, ...] = ()
 
@@ -61,8 +67,11 @@ class ReadOptions:
             require_choice("decimal", options.decimal, (".", ","))
         if options.dates is not None:
             require_choice("dates", options.dates, DATE_ORDERS)
-        if not (options.skip_rows is None or _is_whole(options.skip_rows, 0)):
-            raise OptionError(f"skip_rows={options.skip_rows!r} must be a whole number, 0 or more.")
+        if not isinstance(options.header, bool | None):
+            raise OptionError(f"header={options.header!r} must be True or False.")
+        for name, least in (("skip_rows", 0), ("last_row", 1)):
+            if not ((value := getattr(options, name)) is None or _is_whole(value, least)):
+                raise OptionError(f"{name}={value!r} must be a whole number, {least} or more.")
         if not (isinstance(options.sheet, str | None) or _is_whole(options.sheet, 1)):
             raise OptionError(f"sheet={options.sheet!r} must be a name, or a position from 1.")
         if options.encoding is not None:

@@ -57,8 +57,6 @@ class FileTable(ABC):
     place = "row"
     """What `Chunk.places` count."""
     separator: str | None = None
-    is_for_people = False
-    """Whether the format is one in which people add a row of sums."""
 
     def __init__(self, file: DataFile) -> None:
         self.file = file
@@ -66,8 +64,6 @@ class FileTable(ABC):
         """The columns, with None for text that may spell numbers or dates."""
         self.repeated: dict[str, list[str]] = {}
         """The names that several columns had, and what those are called now."""
-        self.row_limit: int | None = None
-        """Where the data ends, if reading all of it has shown that its last row is none."""
         self.notes: list[str] = []
         self.column_notes: dict[str, str] = {}
 
@@ -117,6 +113,14 @@ class LoadedTable(FileTable):
     @abstractmethod
     def load(self) -> Mapping[str, pl.Series]:
         """Read the file, and fill in `dtypes`."""
+
+    def declare(self, columns: Mapping[str, pl.Series]) -> Mapping[str, pl.Series]:
+        """Fill in `dtypes` for columns whose text may spell numbers or dates."""
+        self.dtypes = {
+            name: None if values.dtype == pl.String else values.dtype
+            for name, values in columns.items()
+        }
+        return columns
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_columns": None}

@@ -1,12 +1,13 @@
 """Choose the reader for a file: by its first bytes where they tell, and else by its name."""
 
+import re
 from codecs import BOM_UTF8
 
 from betahat.errors import DataError
 from betahat.sources.files.finding import DataFile
 from betahat.sources.files.options import ReadOptions
 from betahat.sources.files.table import FileTable
-from betahat.sources.files.text.blocks import TextFile, compression_of, open_bytes
+from betahat.sources.files.text.blocks import MAGIC_BYTES, TextFile, compression_of, open_bytes
 
 _SIGNATURES = {
     b"PAR1": "parquet",
@@ -41,11 +42,6 @@ _UNREAD = {
     b"<!doctype": "a web page",
     b"<html": "a web page",
     b"<?xml": "XML",
-    b"{\n": "a JSON document",
-    b"{\r\n": "a JSON document",
-    b"[{": "a JSON array",
-    b"[\n": "a JSON array",
-    b"[\r\n": "a JSON array",
     b"version https://git-lfs": "a Git LFS pointer, whose data has not been fetched",
 }
 
@@ -62,7 +58,7 @@ def _is_workbook(file: DataFile) -> bool:
 def _kind_of(file: DataFile) -> tuple[str, str | None]:
     """The format and the compression."""
     with open_bytes(file, None) as (content, _):
-        start = content.read(64)
+        start = content.read(MAGIC_BYTES)
     kind = next((kind for magic, kind in _SIGNATURES.items() if start.startswith(magic)), None)
     if kind := kind or _SUFFIXES.get(file.path.suffix.lower()):
         return kind, None
@@ -79,7 +75,9 @@ def _kind_of(file: DataFile) -> tuple[str, str | None]:
             raise DataError(
                 f"{file.title} is {what}. Give the table as CSV, Excel, Parquet or JSON Lines."
             )
-    return "json lines" if start.lstrip().startswith(b"{") else "delimited", compression
+    # UTF-16 puts a zero byte beside each sign.
+    is_json = re.match(rb"[\s\0\xfe\xff]*(?:{|\[[\s\0]*(?:[\[\]{]|$))", start)
+    return "json" if is_json else "delimited", compression
 
 
 def open_table(file: DataFile, options: ReadOptions) -> FileTable:
@@ -90,11 +88,11 @@ def open_table(file: DataFile, options: ReadOptions) -> FileTable:
     if kind == "delimited":
         from betahat.sources.files.text.delimited import DelimitedTable
 
-        return DelimitedTable(TextFile(file, compression, options.encoding), options)
-    if kind == "json lines":
-        from betahat.sources.files.text.json_lines import JsonLinesTable
+        return DelimitedTable(TextFile(file, compression, options), options)
+    if kind == "json":
+        from betahat.sources.files.text.json_files import open_json
 
-        return JsonLinesTable(TextFile(file, compression, options.encoding), options)
+        return open_json(TextFile(file, compression, options), options)
     if kind == "workbook":
         from betahat.sources.files.formats.sheets import SheetTable
 

@@ -3,10 +3,12 @@
 import codecs
 import io
 import re
+import sys
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from importlib import import_module
+from itertools import islice
 from typing import IO, Any
 
 import numpy as np
@@ -14,7 +16,7 @@ from zlib_ng import zlib_ng
 
 from betahat.errors import DataError
 from betahat.sources.files.finding import DataFile
-from betahat.sources.files.options import setting
+from betahat.sources.files.options import ReadOptions, setting
 from betahat.sources.files.table import SMALL_BYTES, Span, reading
 
 BLOCK_BYTES = 1 << 22
@@ -25,14 +27,18 @@ _SERIAL_BYTES = 1 << 19
 _FOOTER_BYTES = 1 << 15
 _LONGEST_QUOTED_BYTES = 1 << 20
 _EXPANSION = 8
+_TAR = b"(?s).{257}ustar"
+MAGIC_BYTES = 262
 _COMPRESSIONS = {
     b"\x1f\x8b": "zlib_ng.gzip_ng",
     b"BZh.1AY": "bz2",
     b"\xfd7zXZ": "lzma",
     b"PK\3\4": "zipfile",
+    _TAR: "tarfile",
 }
-# A few accents in a table of numbers pass for Cyrillic or Chinese if those may compete.
-_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+_WESTERN = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+# Words of other scripts are runs of bytes beyond ASCII; accents come singly or in pairs.
+_OTHER_SCRIPT = re.compile(rb"[\x80-\xff]{4}")
 
 
 def compression_of(start: bytes) -> str | None:
@@ -40,31 +46,50 @@ def compression_of(start: bytes) -> str | None:
     return next((name for magic, name in _COMPRESSIONS.items() if re.match(magic, start)), None)
 
 
+def _is_data(member: str) -> bool:
+    """Whether an archive's member is more than a folder, or a note that macOS adds."""
+    return not re.search(r"/$|^__MACOSX|(?:^|/)\.[^/]+$", member)
+
+
 @contextmanager
 def open_bytes(file: DataFile, compression: str | None) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
     """The file's content, and the file itself."""
     with ExitStack() as stack:
         stack.enter_context(reading(file.title))
-        raw = stack.enter_context(file.path.open("rb"))
+        content = raw = stack.enter_context(file.path.open("rb"))
         if compression is None:
             yield raw, raw
             return
         module = import_module(compression)
         own: list[Any] = [getattr(module, name, OSError) for name in ("LZMAError", "BadZipFile")]
-        own.append(zlib_ng.error)
-        stack.enter_context(reading(file.title, *own, NotImplementedError))
-        if compression != "zipfile":
-            yield stack.enter_context(module.open(raw)), raw
+        own += [zlib_ng.error, NotImplementedError]
+        stack.enter_context(reading(file.title, *own))
+        several = DataError(f"{file.title} is not an open archive of one file. Unpack it first.")
+        if compression == "zipfile":
+            archive = stack.enter_context(module.ZipFile(raw))
+            members = [each for each in archive.infolist() if _is_data(each.filename)]
+            if len(members) != 1 or members[0].flag_bits & 1:
+                raise several
+            yield stack.enter_context(archive.open(members[0])), raw
             return
-        archive = stack.enter_context(module.ZipFile(raw))
-        members = [
-            each
-            for each in archive.infolist()
-            if not each.is_dir() and not each.filename.startswith("__MACOSX")
-        ]
-        if len(members) != 1 or members[0].flag_bits & 1:
-            raise DataError(f"{file.title} is not an open archive of one file. Unpack it first.")
-        yield stack.enter_context(archive.open(members[0])), raw
+        if compression != "tarfile":
+            content = stack.enter_context(module.open(raw))
+        is_tar = re.match(_TAR, content.read(MAGIC_BYTES))
+        content.seek(0)
+        if not is_tar:
+            yield content, raw
+            return
+        import tarfile
+
+        stack.enter_context(reading(file.title, tarfile.TarError))
+        tar = stack.enter_context(tarfile.open(fileobj=content, mode="r:"))
+        inside = (tar.extractfile(each) for each in tar if each.isfile() and _is_data(each.name))
+        if (member := next(inside, None)) is None:
+            raise several
+        yield member, raw
+        # A tar has no index, so a second file shows only once the first has been read.
+        if not member.read(1) and next(inside, None):
+            raise several
 
 
 class _Transcoded(io.RawIOBase):
@@ -83,7 +108,7 @@ class _Transcoded(io.RawIOBase):
 
 
 @dataclass(frozen=True)
-class Block:
+class TextBlock:
     """Whole records."""
 
     data: bytes
@@ -115,41 +140,42 @@ def _finish_record(stream: IO[bytes], data: bytes, quote: bytes) -> bytes:
     return b"".join(pieces)
 
 
-def _from_first_telling_line(data: bytes) -> bytes:
-    """Without the opening lines of plain ASCII, which say nothing of the encoding."""
-    telling = np.frombuffer(data, np.int8) <= 0
-    return data[data.rfind(b"\n", 0, int(telling.argmax())) + 1 :] if telling.any() else b""
+def _detect_encoding(start: bytes) -> str:
+    with suppress(UnicodeError):
+        # The start may end within a character.
+        if b"\0" not in start and (start.isascii() or codecs.utf_8_decode(start, None, False)):
+            return "utf-8"
+    import chardet
+
+    # Opening lines of plain ASCII say nothing of the encoding.
+    first = int((np.frombuffer(start, np.int8) <= 0).argmax())
+    sample = start[start.rfind(b"\n", 0, first) + 1 :]
+    # A few accents in a table of numbers pass for Cyrillic or Chinese if those may compete.
+    among = None if _OTHER_SCRIPT.search(sample, 0, _FOOTER_BYTES) else _WESTERN
+    found = chardet.detect(sample, max_bytes=len(sample) + 1, include_encodings=among)
+    return found["encoding"] or "utf-8"
 
 
 class TextFile:
     """How to get at a file's text."""
 
-    def __init__(self, file: DataFile, compression: str | None, encoding: str | None) -> None:
+    def __init__(self, file: DataFile, compression: str | None, options: ReadOptions) -> None:
         self.file, self._compression = file, compression
         self.weight = file.size * (_EXPANSION if compression else 1)
         # All of a file that will be held in memory, and the start of a longer one.
         self.opening_bytes = SMALL_BYTES if self.weight <= SMALL_BYTES else SMALL_BYTES // 8
         with open_bytes(file, compression) as (content, _):
             start = content.read(self.opening_bytes)
-        self.encoding = codecs.lookup(encoding or self._detect(start)).name
+        self.encoding = codecs.lookup(options.encoding or _detect_encoding(start)).name
         self.is_unicode = self.encoding in ("ascii", "utf-8", "utf-8-sig")
         lone_returns = b"\r" in start and start.count(b"\r", 0, -1) > start.count(b"\r\n")
         self._is_direct = self.is_unicode and not lone_returns
         self.is_seekable = self._is_direct and compression is None
-
-    def _detect(self, start: bytes) -> str:
-        import chardet
-
-        sample = _from_first_telling_line(start)
-        found = chardet.detect(sample, max_bytes=len(sample) + 1, include_encodings=_ENCODINGS)
-        return found["encoding"] or "utf-8"
-
-    def _wrong_encoding(self) -> DataError:
-        """The error for bytes that are not text in the encoding used."""
-        return DataError(
-            f"{self.file.title} is not all {self.encoding} text. "
-            f"Name its encoding, as with {setting('encoding', 'cp932')}."
-        )
+        self._end: int | None = None
+        """The offset at which the line `last_row` ends."""
+        if options.last_row is not None:
+            with self.open() as (stream, _):
+                self._end = sum(map(len, islice(stream, min(options.last_row, sys.maxsize))))
 
     @contextmanager
     def open(self) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
@@ -163,18 +189,22 @@ class TextFile:
             try:
                 yield io.BufferedReader(_Transcoded(text), 1 << 20), raw
             except UnicodeError as error:
-                raise self._wrong_encoding() from error
+                raise DataError(
+                    f"{self.file.title} is not all {self.encoding} text. "
+                    f"Name its encoding, as with {setting('encoding', 'cp1250')}."
+                ) from error
 
     def start(self, size: int, quote: bytes = b"") -> bytes:
         """The first records, to at least `size` bytes."""
         with self.open() as (stream, _):
-            return _finish_record(stream, stream.read(size), quote)
+            return _finish_record(stream, stream.read(size), quote)[: self._end]
 
     def blocks(
         self, start: int, stop: int | None, quote: bytes, serial: bool = False
-    ) -> Iterator[Block]:
+    ) -> Iterator[TextBlock]:
         """The text between two offsets, at each of which a record starts."""
         size = min(BLOCK_BYTES, _SERIAL_BYTES) if serial else BLOCK_BYTES
+        is_last, stop = stop is None, self._end if stop is None else stop
         with self.open() as (stream, raw):
             if self.is_seekable:
                 stream.seek(start)
@@ -189,10 +219,10 @@ class TextFile:
                     data = _finish_record(stream, data, quote)
                 start += len(data)
                 if held and len(data) >= min(_FOOTER_BYTES, size):
-                    yield Block(held, False, raw.tell() / self.file.size)
+                    yield TextBlock(held, False, raw.tell() / self.file.size)
                     held = b""
                 held += data
-            yield Block(held, stop is None, 1.0)
+            yield TextBlock(held, is_last, 1.0)
 
     def spans(self, start: int, line: int, quote: bytes) -> Iterator[tuple[int, int | None, int]]:
         """Stretches of several blocks: their offsets, and the number of their first line."""
@@ -205,12 +235,15 @@ class TextFile:
                 start, line, lines = stop, line + lines, 0
         yield start, None, line
 
-    def windows(self, start: int, count: int, size: int) -> Iterator[Block]:
+    def windows(self, start: int, count: int, size: int) -> Iterator[TextBlock]:
         """Whole lines from places spread over the rest of the file, the last at its end."""
-        if not self.is_seekable or self.file.size - start <= size:
+        end = self._end or self.file.size
+        if not self.is_seekable or end - start <= size:
             return
         with self.open() as (stream, _):
             for index in range(1, count + 1):
-                stream.seek(start + (self.file.size - size - start) * index // count)
+                stream.seek(start + (end - size - start) * index // count)
                 stream.readline()
-                yield Block(stream.read(size) + stream.readline(), index == count, index / count)
+                left = max(end - stream.tell(), 0)
+                data = (stream.read(size) + stream.readline())[:left]
+                yield TextBlock(data, index == count, index / count)

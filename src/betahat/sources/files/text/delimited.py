@@ -4,43 +4,27 @@ import re
 from codecs import BOM_UTF8
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import islice, takewhile
 
 import polars as pl
 
 from betahat.errors import DataError
-from betahat.sources.files.options import ReadOptions, setting
+from betahat.sources.files.options import LAYOUT_OPTIONS, ReadOptions, setting
 from betahat.sources.files.table import Chunk, FileTable, Plain, Span
-from betahat.sources.files.text import layout
-from betahat.sources.files.text.blocks import Block, TextFile, numbered, parsers
-from betahat.sources.files.text.records import (
-    Dialect,
-    RecordError,
-    Rows,
-    split_irregular,
-    split_regular,
-)
+from betahat.sources.files.text import footer, records
+from betahat.sources.files.text.blocks import TextBlock, TextFile, numbered, parsers
+from betahat.sources.files.text.cells import is_number
+from betahat.sources.files.text.header import TOP_ROWS, find_header
+from betahat.sources.files.text.records import Fields, RecordError
+from betahat.sources.files.text.separators import find_separator
 from betahat.sources.threads import run_ahead
 
 _TOP_BYTES = 1 << 17
-_DIALECT_LINES, _DIALECT_CHARACTERS = 60, 20_000
+_SHORT_BYTES = 1 << 15
 _WINDOWS, _WINDOW_BYTES = 8, 1 << 15
-_END_OF_FILE = b"\x1a"
+_QUOTE, _END_OF_FILE = b'"', b"\x1a"
 _SEPARATOR_LINE = re.compile(rb'"?sep=([ -~\t])"?[,;\t]*\r?\n', re.IGNORECASE)
 _SEPARATOR_NAMES = {";": "semicolons", "\t": "tabs", " ": "blanks"}
-
-
-def _find_dialect(data: bytes, separator: str | None) -> Dialect:
-    from clevercsv import Detector
-
-    lines = data.decode(errors="replace").replace("\0", "").splitlines()[:_DIALECT_LINES]
-    while len(lines) > 4 and sum(map(len, lines)) > _DIALECT_CHARACTERS:
-        lines.pop()
-    sample = "\n".join(line[:_DIALECT_CHARACTERS] for line in lines)
-    found = Detector().detect(sample, delimiters=separator or ",;\t| ")
-    separator = separator or (found and found.delimiter) or ","
-    quote = "'" if found and found.quotechar == "'" and '"' not in sample else '"'
-    return Dialect(separator, quote, "\\" if found and found.escapechar == "\\" else None)
 
 
 def _line_offset(data: bytes, lines: int, start: int = 0) -> int:
@@ -55,121 +39,152 @@ class DelimitedTable(FileTable):
     """A text file with a record on each line."""
 
     place = "line"
-    is_for_people = True
+    separator: str
 
     def __init__(self, text: TextFile, options: ReadOptions) -> None:
         super().__init__(text.file)
-        options.refuse_others(
-            text.file.title, "separator", "decimal", "encoding", "skip_rows", "dates"
-        )
-        self._text = text
+        usable = ("separator", "decimal", "encoding", "dates", *LAYOUT_OPTIONS)
+        options.refuse_others(text.file.title, *usable)
+        self._text, self._options = text, options
         self._offset, self._line = 0, 1
-        size = _TOP_BYTES
-        wanted = (options.skip_rows or 0) + 20
-        while (top := text.start(size, b'"')).count(b"\n") < wanted and len(top) >= size:
+        # A row that the user names as the last is data, whatever it looks like.
+        self._has_summary = None if options.last_row is None else False
+        size, wanted = _TOP_BYTES, (options.skip_rows or 0) + 20
+        while (top := text.start(size, _QUOTE)).count(b"\n") < wanted and len(top) >= size:
             size *= 4
         try:
-            self._find_table(top, options)
+            self._find_table(top)
         except RecordError as error:
             raise self._malformed(error, self._line) from None
         if not text.is_unicode and options.encoding is None:
             self.note(f"Read the text as {text.encoding}.")
-        if self.separator != "," and options.separator is None:
-            separator = self._dialect.separator
+        if (separator := self.separator) != "," and options.separator is None:
             self.note(f"Fields are separated by {_SEPARATOR_NAMES.get(separator, separator)}.")
 
     def _skip(self, top: bytes, lines: int) -> None:
         self._offset, self._line = _line_offset(top, lines, self._offset), self._line + lines
 
-    def _top_rows(self, top: bytes) -> tuple[list[int], list[list[str]]]:
-        records = self._dialect.records(self._dialect.squeezed(top[self._offset :]))
-        pairs = list(islice(records, layout.TOP_ROWS))
-        rows = [[cell.strip() for cell in record] or [""] for _, record in pairs]
-        return [line for line, _ in pairs], rows
+    def _records(self, data: bytes) -> Iterator[tuple[int, list[str]]]:
+        for line, record in records.records(records.squeezed(data, self.separator), self.separator):
+            yield line, [cell.strip() for cell in record] or [""]
 
-    def _find_table(self, top: bytes, options: ReadOptions) -> None:
+    def _find_table(self, top: bytes) -> None:
+        options = self._options
         if top.startswith(BOM_UTF8):
             self._offset = len(BOM_UTF8)
         declared = _SEPARATOR_LINE.match(top, self._offset)
         self._skip(top, max(options.skip_rows or 0, declared is not None))
-        separator = options.separator or (declared[1].decode() if declared else None)
-        self._dialect = _find_dialect(top[self._offset :], separator)
-        lines, rows = self._top_rows(top)
-        if separator is None and self._dialect.separator == " " and layout.is_one_column(rows):
-            self._dialect = Dialect(",")
-            lines, rows = self._top_rows(top)
-        if not any(map(any, rows)):
+        rest = top[self._offset :]
+        self.separator = options.separator or (
+            declared[1].decode() if declared else find_separator(rest)
+        )
+        rows = dict(islice(self._records(rest), TOP_ROWS))
+        if not any(map(any, rows.values())):
             below = f" below line {options.skip_rows}" if options.skip_rows else ""
             raise DataError(f"{self.file.title} is empty{below}.")
-        self.separator = self._dialect.separator
-        quoted = b'\n"' in top[self._offset :]
-        found = layout.find_layout(rows, options.skip_rows is not None, self.separator, quoted)
+        found = find_header(list(rows.values()), options, self.separator, b'\n"' in rest)
         self._width, self._positions, self.repeated = found.width, found.positions, found.repeated
         self.dtypes = dict.fromkeys(found.positions)
         self.notes += found.notes
-        self._skip(top, lines[found.body] if found.body < len(lines) else top.count(b"\n") + 1)
+        self._skip(top, [*rows, top.count(b"\n") + 1][found.body])
         # R quotes all text, so its bare NA is missing even in a text column.
-        header = top[: self._offset].removeprefix(BOM_UTF8).rstrip().rpartition(b"\n")[2]
-        between = re.escape(self.separator.encode())
-        quotes_text = re.fullmatch(rb'"[^"]*"(?:%b"[^"]*")*' % between, header)
-        self._bare_na = quotes_text and rb"NA(?<![^%b\n]NA)(?![^%b\r\n])" % (between, between)
+        names = top[: self._offset].removeprefix(BOM_UTF8).rstrip().rpartition(b"\n")[2]
+        all_quoted = rb'"[^"]*"(?:%b"[^"]*")*' % re.escape(self.separator.encode())
+        self._quotes_text = re.fullmatch(all_quoted, names) is not None
 
     @property
     def weight(self) -> int:
         return self._text.weight
 
     def _malformed(self, error: RecordError, first_line: int) -> DataError:
-        line, problem = error.args
-        return DataError(
-            f"Line {first_line + line:,} of {self.file.title} {problem}. If the file is cut short, "
-            "copy it again; if a value holds the separator, put it in quotes. If the layout was "
-            f"misjudged, set {setting('separator', ';')} or {setting('skip_rows', 2)} to suit."
-        )
+        above, problem, fields = error.args
+        line = first_line + above
+        ends = f"set {setting('last_row', line - 1)}"
+        if not fields:
+            remedy = 'Close it, and write any quote within it as "".'
+        elif line == self._line:
+            remedy = (
+                f"If the table starts there, set {setting('skip_rows', line - 1)}. "
+                f"If a name or a value holds the separator ({self.separator!r}), put it in quotes."
+            )
+        elif not any(is_number(field.strip()) for field in fields):
+            remedy = f"If it starts a note or another table, {ends} to read the rows above."
+        elif len(fields) > self._width:
+            remedy = f"Quote any value that holds the separator. If the table ends above, {ends}."
+        else:
+            remedy = f"Fill in what it lacks. If the table ends above, or is cut short, {ends}."
+        shown = f": {self.separator.join(fields)[:80]!r}" if fields else ""
+        return DataError(f"Line {line:,} of {self.file.title} {problem}{shown}. {remedy}")
 
-    def _without_footer(self, data: bytes) -> bytes:
-        body, *last = data.removesuffix(b"\n").rsplit(b"\n", layout.BOTTOM_ROWS)
+    def _without_footer(self, data: bytes, with_summary: bool) -> bytes:
+        # Spreadsheets pad a table with any number of empty rows.
+        padding = len(data.rstrip(b" \r\n" + self.separator.encode()))
+        data = data[: data.find(b"\n", padding) + 1]
+        body, *last = data.removesuffix(b"\n").rsplit(b"\n", footer.BOTTOM_ROWS)
         lines = last if b"\n" in body else [body, *last]
         # A line with an odd number of quotes is only a piece of a record.
-        quote = self._dialect.quote.encode()
-        pieces = [at for at, line in enumerate(lines) if line.count(quote) % 2]
+        pieces = [at for at, line in enumerate(lines) if line.count(_QUOTE) % 2]
         lines = lines[pieces[-1] + 1 :] if pieces else lines
-        rows = [
-            [cell.strip() for _, record in self._dialect.records(line) for cell in record]
-            for line in lines
-        ]
-        count, notes = layout.find_footer(rows, self._width)
+        rows = [[cell for _, record in self._records(line) for cell in record] for line in lines]
+        count, notes = footer.find_footer(rows, self._width, self._options.last_row is None)
+        rows = rows[: len(rows) - count]
+        if not with_summary and self._ends_with_summary(rows):
+            count, notes = count + 1, [*notes, footer.SUMMARY_NOTE]
+            count += len(list(takewhile(lambda row: not any(row), rows[-2::-1])))
         for note in notes:
             self.note(note)
-        length = sum(len(line) + 1 for line in lines[len(lines) - count :])
-        return data[: len(data) - length]
+        return data[: len(data) - sum(len(line) + 1 for line in lines[len(lines) - count :])]
 
-    def _split(self, block: Block, names: Sequence[str], plain: Plain) -> tuple[Rows, int]:
-        """A block's rows, and the number of lines that it takes."""
-        data = self._dialect.squeezed(block.data.removesuffix(_END_OF_FILE))
+    def _ends_with_summary(self, bottom: Sequence[Sequence[str]]) -> bool:
+        def read(positions: Sequence[int]) -> Iterator[Mapping[int, pl.Series]]:
+            for block in self._text.blocks(self._offset, None, _QUOTE):
+                yield self._fields(self._prepared(block, with_summary=True), positions)[0]
+
+        if self._has_summary is None:
+            decimal = self._options.decimal or ("," if self.separator == ";" else ".")
+            is_short = self.file.size <= _SHORT_BYTES
+            found = False
+            # A faulty line is reported, with its number, by the pass that meets it.
+            with suppress(RecordError):
+                if bottom and len(bottom[-1]) == self._width:
+                    found = footer.ends_with_summary(bottom, read, decimal, is_short)
+            self._has_summary = found
+        return self._has_summary
+
+    def _prepared(self, block: TextBlock, with_summary: bool = False) -> bytes:
+        """A block's lines of data, in the form that the parsers take."""
+        data = records.squeezed(block.data.removesuffix(_END_OF_FILE), self.separator)
         data += b"" if data.endswith(b"\n") else b"\n"
         if block.is_last:
-            data = self._without_footer(data)
-        if self._bare_na and b"NA" in data:
-            data = re.sub(self._bare_na, b'""', data)
-        positions = [self._positions[name] for name in names]
+            data = self._without_footer(data, with_summary)
+        return records.without_bare_na(data, self.separator) if self._quotes_text else data
+
+    def _fields(self, data: bytes, positions: Sequence[int]) -> Fields:
+        """Some columns as text."""
+        where = data, self.separator, self._width, positions
+        return records.split_regular(*where, {}, ".") or records.split_irregular(*where)
+
+    def _split(self, block: TextBlock, names: Sequence[str], plain: Plain) -> tuple[Fields, int]:
+        """A block's rows, and the number of lines that it takes."""
+        data, positions = self._prepared(block), [self._positions[name] for name in names]
         # Polars takes a point for the decimal mark even when told of commas.
         has_commas = any(mark == "," for mark, _ in plain.values())
         decimal = "," if has_commas and b"." not in data else "."
-        direct = {
+        numbers = {
             self._positions[name]: marker
             for name, (mark, marker) in plain.items()
             if mark == decimal and name in names
         }
-        for numbers in [direct, {}][: 1 + bool(direct)] if data else ():
-            if rows := split_regular(data, self._dialect, self._width, positions, numbers, decimal):
-                return rows, len(rows[1]) if isinstance(rows[1], range) else data.count(b"\n")
-        return split_irregular(data, self._dialect, self._width, positions), data.count(b"\n")
+        where = data, self.separator, self._width, positions
+        fields = records.split_regular(*where, numbers, decimal) if numbers else None
+        fields = fields or self._fields(data, positions)
+        return fields, len(fields[1]) if isinstance(fields[1], range) else data.count(b"\n")
 
     def chunks(
         self, names: Sequence[str], plain: Plain, span: Span = None, serial: bool = False
     ) -> Iterator[Chunk]:
         start, stop, line = span or (self._offset, None, self._line)
-        blocks = self._text.blocks(start, stop, self._dialect.quote.encode(), serial)
+        blocks = self._text.blocks(start, stop, _QUOTE, serial)
         split = run_ahead(
             lambda each: (self._split(each, names, plain), each.share),
             blocks,
@@ -184,15 +199,15 @@ class DelimitedTable(FileTable):
             raise self._malformed(error, line) from None
 
     def spans(self) -> Iterator[tuple[Span, int | None]]:
-        for span in self._text.spans(self._offset, self._line, self._dialect.quote.encode()):
+        for span in self._text.spans(self._offset, self._line, _QUOTE):
             yield span, None
 
     def sample(self) -> Mapping[str, pl.Series]:
         """Rows from all through the file, because a sorted file starts with few of its values."""
         names = list(self.dtypes)
         size = self._offset + max(_TOP_BYTES, 2_000 * self._width)
-        top = self._text.start(size, self._dialect.quote.encode())
-        first = Block(top[self._offset :], len(top) < size, 0.0)
+        top = self._text.start(size, _QUOTE)
+        first = TextBlock(top[self._offset :], len(top) < size, 0.0)
         try:
             parts = [self._split(first, names, {})[0][0]]
         except RecordError as error:
@@ -201,7 +216,8 @@ class DelimitedTable(FileTable):
             # A window may start inside quotes. Any real fault is found when its line is read.
             with suppress(RecordError):
                 columns, lines = self._split(window, names, {})[0][:2]
-                parts += [columns] * isinstance(lines, range)
+                if isinstance(lines, range):
+                    parts.append(columns)
         return {
             name: pl.concat([part[at] for part in parts]) for name, at in self._positions.items()
         }

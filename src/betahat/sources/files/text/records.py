@@ -1,10 +1,12 @@
-"""Cut a block of delimited text into rows, and refuse a row with the wrong number of fields."""
+"""Cut a block of delimited text into rows, and refuse a row with the wrong number of fields.
+
+Quoting follows RFC 4180: only double quotes quote, and nothing else escapes.
+"""
 
 import csv
 import io
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -12,70 +14,71 @@ import polars as pl
 
 from betahat.errors import counted
 
-_LINE_END = ord("\n")
+_LINE_END, _QUOTE = b'\n"'
 _SAFE_STARTS = b"-0123456789"
 _WORD = re.compile(rb'(?:"[^"]*"|\S)+')
-Rows = tuple[dict[int, pl.Series], Sequence[int]]
-"""Columns by position, and the line that each row starts on."""
+_UNCLOSED = "opens a quotation that never closes"
+Fields = tuple[dict[int, pl.Series], Sequence[int]]
+"""Columns by position, and the line that each row starts on, counted from 0."""
 
 
 class RecordError(Exception):
-    """A line number, and what is wrong there."""
+    """A line, counted from 0; what is wrong there; and its fields, if they could be told apart."""
 
 
-@dataclass(frozen=True)
-class Dialect:
-    """How fields are written. A space as separator stands for any run of blanks."""
-
-    separator: str
-    quote: str = '"'
-    escape: str | None = None
-
-    def squeezed(self, data: bytes) -> bytes:
-        """Text that is aligned with blanks, with one space between fields."""
-        if self.separator != " ":
-            return data
-        split = _WORD.findall if b'"' in data else bytes.split
-        return b"\n".join([b" ".join(split(line)) for line in data.split(b"\n")])
-
-    def records(self, data: bytes) -> Iterator[tuple[int, list[str]]]:
-        """Each record of squeezed text, after the number of lines above it."""
-        lines = io.StringIO(data.decode(errors="replace").replace("\0", ""), None).readlines()
-        # The usual limit would refuse a cell with a map outline or a document in it.
-        csv.field_size_limit(max(csv.field_size_limit(), len(data)))
-        read = partial(
-            csv.reader,
-            delimiter=self.separator,
-            quotechar=self.quote,
-            escapechar=self.escape,
-            skipinitialspace=self.separator != " ",
-        )
-        above, reader = 0, read(lines)
-        try:
-            for record in reader:
-                # Loose quoting is let pass within a line, where it cannot swallow other rows.
-                if reader.line_num > above + 1:
-                    list(read(lines[above : reader.line_num], strict=True))
-                yield above, record
-                above = reader.line_num
-        except csv.Error as error:
-            raise RecordError(above, "opens a quotation that never closes") from error
+def squeezed(data: bytes, separator: str) -> bytes:
+    """Text that is aligned with blanks, with one space between fields. Other text is as it was."""
+    if separator != " ":
+        return data
+    split = _WORD.findall if b'"' in data else bytes.split
+    return b"\n".join([b" ".join(split(line)) for line in data.split(b"\n")])
 
 
-def _even_lines(data: bytes, dialect: Dialect, width: int) -> Sequence[int] | None:
+def records(data: bytes, separator: str) -> Iterator[tuple[int, list[str]]]:
+    """Each record of squeezed text, after the number of lines above it."""
+    lines = io.StringIO(data.decode(errors="replace").replace("\0", ""), None).readlines()
+    # The usual limit would refuse a cell with a map outline or a document in it.
+    csv.field_size_limit(max(csv.field_size_limit(), len(data)))
+    read = partial(csv.reader, delimiter=separator, skipinitialspace=separator != " ")
+    above, reader = 0, read(lines)
+    try:
+        for record in reader:
+            # Loose quoting is let pass within a line, where it cannot swallow other rows.
+            if reader.line_num > above + 1:
+                list(read(lines[above : reader.line_num], strict=True))
+            yield above, record
+            above = reader.line_num
+    except csv.Error as error:
+        raise RecordError(above, _UNCLOSED, []) from error
+
+
+def without_bare_na(data: bytes, separator: str) -> bytes:
+    """With each field that is an NA outside quotes made empty."""
+    between = re.escape(separator.encode())
+    found = re.finditer(rb"NA(?<![^%b\n]NA)(?![^%b\r\n])" % (between, between), data)
+    starts = np.array([match.start() for match in found], np.intp)
+    if not len(starts):
+        return data
+    codes = np.frombuffer(data, np.uint8).copy()
+    bare = starts[np.searchsorted(np.flatnonzero(codes == _QUOTE), starts) % 2 == 0]
+    codes[bare] = codes[bare + 1] = _QUOTE
+    return codes.tobytes()
+
+
+def _even_lines(data: bytes, separator: str, width: int) -> Sequence[int] | None:
     """The line of each record, counted from 0, if every one has `width` fields."""
     codes = np.frombuffer(data, np.uint8)
-    separators, ends = codes == ord(dialect.separator), np.flatnonzero(codes == _LINE_END)
+    separators, ends = codes == ord(separator), np.flatnonzero(codes == _LINE_END)
     lines: Sequence[int] = range(len(ends))
-    if dialect.quote.encode() in data:
-        quotes = codes == ord(dialect.quote)
+    if b'"' in data:
+        quotes = codes == _QUOTE
         outside = ~np.logical_xor.accumulate(quotes)
         if not outside[-1]:
             return None
         separators &= outside
         if not (closing := outside[ends]).all():
             after = codes[np.flatnonzero(quotes & outside) + 1]
-            if not np.isin(after, list(f"{dialect.separator}{dialect.quote}\r\n".encode())).all():
+            if not np.isin(after, list(f'{separator}"\r\n'.encode())).all():
                 return None
             lines = [0, *(np.flatnonzero(closing)[:-1] + 1).tolist()]
             ends = ends[closing]
@@ -88,24 +91,24 @@ def _even_lines(data: bytes, dialect: Dialect, width: int) -> Sequence[int] | No
 
 def split_regular(
     data: bytes,
-    dialect: Dialect,
+    separator: str,
     width: int,
     positions: Sequence[int],
     numbers: Mapping[int, str | None],
     decimal: str,
-) -> Rows | None:
+) -> Fields | None:
     """Parse with Polars, if the block has nothing but complete rows.
 
     Columns are text, except the `numbers`, each of which may have a marker for missing.
     """
     dtypes = {at: pl.Float64() if at in numbers else pl.String() for at in positions}
-    quoted = dialect.quote.encode() in data
-    loose = quoted and dialect.separator != " " and f"{dialect.separator} {dialect.quote}"
-    if dialect.escape or (loose and loose.encode() in data):
+    quoted = b'"' in data
+    # Polars does not see a quote that comes after a space.
+    if not data or (quoted and separator != " " and f'{separator} "'.encode() in data):
         return None
     # Polars notices extra fields only if it parses them all, and pads short rows with nulls.
     self_checking = len(dtypes) == width and not quoted
-    lines = None if self_checking else _even_lines(data, dialect, width)
+    lines = None if self_checking else _even_lines(data, separator, width)
     if lines is None and not self_checking:
         return None
     if not dtypes and lines is not None:
@@ -114,10 +117,10 @@ def split_regular(
     names, has_header = [f"column_{at}" for at in range(width)], data[:1] not in _SAFE_STARTS
     try:
         frame = pl.read_csv(
-            dialect.separator.join(names).encode() + b"\n" + data if has_header else data,
+            separator.join(names).encode() + b"\n" + data if has_header else data,
             has_header=has_header,
-            separator=dialect.separator,
-            quote_char=dialect.quote if quoted else None,
+            separator=separator,
+            quote_char='"' if quoted else None,
             schema={name: dtypes.get(at, pl.Float64()) for at, name in enumerate(names)},
             columns=[names[at] for at in sorted(dtypes)],
             null_values={names[at]: marker for at, marker in numbers.items() if marker} or None,
@@ -128,18 +131,18 @@ def split_regular(
         return None
     if lines is None:
         padded = frame.get_column(names[-1]).has_nulls()
-        lines = _even_lines(data, dialect, width) if padded else range(frame.height)
+        lines = _even_lines(data, separator, width) if padded else range(frame.height)
     if lines is None or len(lines) != frame.height:
         return None
     return {at: frame.get_column(names[at]).rechunk() for at in dtypes}, lines
 
 
-def split_irregular(data: bytes, dialect: Dialect, width: int, positions: Sequence[int]) -> Rows:
+def split_irregular(data: bytes, separator: str, width: int, positions: Sequence[int]) -> Fields:
     """Parse record by record, past blank lines, comments and loose quoting."""
     columns: dict[int, list[str]] = {at: [] for at in positions}
     lines = []
     record: list[str] = []
-    for line, record in dialect.records(data):
+    for line, record in records(data, separator):
         if len(record) != width:
             if not "".join(record).strip():
                 if width > 1 and len(record) < 2:
@@ -149,10 +152,10 @@ def split_irregular(data: bytes, dialect: Dialect, width: int, positions: Sequen
                 continue
             elif len(record) < width or "".join(record[width:]).strip():
                 found = counted(len(record), "field")
-                raise RecordError(line, f"has {found}, but the table has {width}")
+                raise RecordError(line, f"has {found}, but the table has {width}", record)
         lines.append(line)
         for at, values in columns.items():
             values.append(record[at])
-    if record and record[-1].endswith("\n") and data.count(dialect.quote.encode()) % 2:
-        raise RecordError(lines[-1] if lines else 0, "opens a quotation that never closes")
+    if record and record[-1].endswith("\n") and data.count(b'"') % 2:
+        raise RecordError(lines[-1] if lines else 0, _UNCLOSED, [])
     return {at: pl.Series(values, dtype=pl.String) for at, values in columns.items()}, lines

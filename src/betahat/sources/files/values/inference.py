@@ -35,7 +35,7 @@ class AmbiguityError(DataError):
 
 
 @dataclass(frozen=True)
-class Setting:
+class ColumnContext:
     """What is known of a column's surroundings."""
 
     title: str
@@ -56,7 +56,7 @@ def proven_marks(raw: pl.Series) -> set[str]:
     return {"." if point > comma else ","}
 
 
-def _settle_mark(name: str, text: pl.Series, example: str, where: Setting) -> str:
+def _settle_mark(name: str, text: pl.Series, example: str, where: ColumnContext) -> str:
     """The decimal mark of a column in which every value, like 1.234, suits both."""
     if where.options.decimal:
         return where.options.decimal
@@ -83,7 +83,7 @@ def _settle_mark(name: str, text: pl.Series, example: str, where: Setting) -> st
     )
 
 
-def _unmarked(where: Setting) -> Numbers:
+def _unmarked(where: ColumnContext) -> Numbers:
     """The spelling for numbers that have shown no decimal mark so far."""
     if where.options.decimal:
         return Numbers(decimal=where.options.decimal)
@@ -93,7 +93,7 @@ def _unmarked(where: Setting) -> Numbers:
     return Numbers(decimal=usual, is_settled=False)
 
 
-def _whole_numbers(name: str, text: pl.Series, where: Setting) -> Spelling | None:
+def _whole_numbers(name: str, text: pl.Series, where: ColumnContext) -> Spelling | None:
     """The spelling for a column of digits, which keeps distinct codes distinct."""
     values = text.cast(pl.Int64, strict=False)
     if values.has_nulls():
@@ -129,7 +129,7 @@ def _plain_decimals(name: str, text: pl.Series, is_bare: bool) -> Numbers | None
     )
 
 
-def _numbers(name: str, text: pl.Series, where: Setting) -> Spelling | None:
+def _numbers(name: str, text: pl.Series, where: ColumnContext) -> Spelling | None:
     if not text.head(1).str.contains(r"\d|(?i)inf").all():
         return None
     is_plain = not text.cast(pl.Float64, strict=False).has_nulls()
@@ -166,7 +166,7 @@ def _numbers(name: str, text: pl.Series, where: Setting) -> Spelling | None:
     return replace(found, is_plain=is_plain, ornament=ornament, note=note)
 
 
-def _dates(name: str, text: pl.Series, where: Setting) -> Spelling | None:
+def _dates(name: str, text: pl.Series, where: ColumnContext) -> Spelling | None:
     if not dates.looks_like_dates(text):
         return None
     distinct, clock = text.unique(maintain_order=True), dates.has_clock(text)
@@ -197,7 +197,7 @@ def _dates(name: str, text: pl.Series, where: Setting) -> Spelling | None:
     return Dates(order=order, clock=clock, note=note)
 
 
-def infer(name: str, raw: pl.Series, where: Setting) -> Spelling | None:
+def infer(name: str, raw: pl.Series, where: ColumnContext) -> Spelling | None:
     """How a column is spelt, or None if it has no values to tell by."""
     missing = where.options.missing
     if name in where.options.text:
@@ -215,7 +215,10 @@ def infer(name: str, raw: pl.Series, where: Setting) -> Spelling | None:
         text = text.filter(~marked)
     if not len(text):
         return None
-    found = _numbers(name, text, where) or _dates(name, text, where)
+    # The column's own name among numbers starts another table, which `convert` will report.
+    values = text if is_bare else text.filter(text != name)
+    found = _numbers(name, values, where) if len(values) else None
+    found = found or _dates(name, text, where)
     if found is None and text.str.to_lowercase().is_in(list(TRUTHS)).all():
         found = Truths()
     if found is None and ":" in text[0] and not dates.parse_clocks(text).has_nulls():

@@ -4,8 +4,8 @@ import polars as pl
 
 # A lone dash is not here, because accountants write it for zero.
 MISSING_MARKERS = (
-    *("na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "null", "none", "\\n", "?", ".", ".."),
-    *("#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"),
+    *("na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "null", "none", "\\n", "?"),
+    *(".", "..", "...", ":", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"),
 )
 _CURRENCY = r"(?:R|US|A|C|NZ|HK)?\p{Sc}"
 

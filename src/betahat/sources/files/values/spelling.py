@@ -1,10 +1,11 @@
 """How a column's values are spelt, and the typed column that the text then stands for."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import polars as pl
 
+from betahat.errors import DataError
 from betahat.sources.batch import kind_of
 from betahat.sources.files.options import setting
 from betahat.sources.files.values import numerals
@@ -16,8 +17,23 @@ _UNTIDY = r"[^!-~ ]|^ | $|  |^$"
 _DIGITS = r"^\+?[0-9]+$"
 
 
+@dataclass
 class StrayError(Exception):
-    """A row of a chunk, counted from 0, and the words for before and after its place."""
+    """A value that does not suit its column, in a row of a chunk, counted from 0."""
+
+    row: int
+    problem: str
+    remedy: str | None
+    """None if the value is the column's own name, which shows that another table has begun."""
+
+    def at(self, place: str, line: int) -> DataError:
+        """The error for the user, once the row's line in the file is known."""
+        remedy = self.remedy or (
+            f"A second table seems to start there. For the first, set "
+            f"{setting('last_row', line - 1)}; for the second, {setting('skip_rows', line - 1)}. "
+            "If they are parts of one table, delete the repeated names."
+        )
+        return DataError(f"{self.problem} in {place}. {remedy}")
 
 
 def tidy(text: pl.Series) -> pl.Series:
@@ -78,13 +94,13 @@ class Spelling(ABC):
             strays = (values.is_null() & text.is_not_null() & ~numerals.is_marker(text)).arg_true()
             if len(strays):
                 value = text[strays[0]]
-                raise StrayError(
-                    strays[0],
-                    f"Column {name!r} holds {noun}, but has {value!r:.80}",
-                    f". Correct the value if it is a slip. If it means missing, set "
+                problem = f"Column {name!r} holds {noun}, but has {value!r:.80}"
+                remedy = (
+                    f"Correct the value if it is a slip. If it means missing, set "
                     f"{setting('missing', value[:80])}; if the column holds categories, set "
-                    f"{setting('text', name)}.",
+                    f"{setting('text', name)}."
                 )
+                raise StrayError(strays[0], problem, None if value == name else remedy)
         return values
 
 
@@ -120,7 +136,7 @@ class Text(Spelling):
             raise StrayError(
                 lost[0],
                 f"Column {name!r} has {text[lost[0]]!r:.80}",
-                f", with a character that cannot be decoded. Name the file's encoding, as with "
+                f"A character of it cannot be decoded. Name the file's encoding, as with "
                 f"{setting('encoding', 'cp1252')}.",
             )
         return text
@@ -205,7 +221,7 @@ class Numbers(Spelling):
             try:
                 values = values.scatter(rows, self._convert_unusual(name, text.gather(rows)))
             except StrayError as error:
-                raise StrayError(rows[error.args[0]], *error.args[1:]) from None
+                raise replace(error, row=rows[error.row]) from None
         if self.code_width is not None:
             self._require_faithful(name, text, values, self.code_width)
         return without(values, self.missing)
@@ -222,7 +238,7 @@ class Numbers(Spelling):
                 raise StrayError(
                     rows[0],
                     f"Column {name!r} has {text[rows[0]]!r}",
-                    f", whose mark may be for decimals or thousands. Set {setting('decimal', '.')} "
+                    f"Its mark may be for decimals or thousands. Set {setting('decimal', '.')} "
                     f"or {setting('decimal', ',')}.",
                 )
             values = point.fill_null(comma)
@@ -240,6 +256,6 @@ class Numbers(Spelling):
             raise StrayError(
                 rows[0],
                 f"Column {name!r} holds numbers, but has {text[rows[0]]!r}",
-                ", whose digits a number would not keep. If the column holds codes, set "
+                "A number would not keep its digits. If the column holds codes, set "
                 f"{setting('text', name)}.",
             )
