@@ -5,8 +5,26 @@ from collections.abc import Collection, Iterable
 _MOST_LISTED = 10
 
 
+def printable(text: str) -> str:
+    """Show control characters as escapes, so that they cannot break a line or steer a terminal."""
+    if text.isprintable():
+        return text
+    return "".join(
+        letter if letter.isprintable() or letter == "\xa0" else ascii(letter)[1:-1]
+        for letter in text
+    )
+
+
+def printable_lines(text: str) -> str:
+    """`printable`, but for the breaks between lines."""
+    return "\n".join(map(printable, text.split("\n")))
+
+
 class BetahatError(Exception):
     """Bad input. The message names the culprit, what was expected and the remedy."""
+
+    def __str__(self) -> str:
+        return printable_lines(super().__str__())
 
 
 class FormulaError(BetahatError):
@@ -27,6 +45,9 @@ class FitError(BetahatError):
 
 class BetahatWarning(UserWarning):
     """The result stands, but something about it needs attention."""
+
+    def __str__(self) -> str:
+        return printable_lines(super().__str__())
 
 
 def listing(items: Iterable[object]) -> str:

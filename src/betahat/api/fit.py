@@ -12,7 +12,6 @@ import polars as pl
 
 from betahat.api import saving
 from betahat.api.options import strict, warn
-from betahat.api.output import PathLike, replacing
 from betahat.api.predicting import Predictor, deliver
 from betahat.diagnostics import influence
 from betahat.errors import DataError
@@ -32,6 +31,7 @@ from betahat.linalg.arrays import Floats
 from betahat.present.document.document import Document
 from betahat.present.tables.summary import summary
 from betahat.sources.source import Source
+from betahat.storage.files import PathLike, replacing
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -211,7 +211,7 @@ class Fit(Predictor):
         """Write one self-contained HTML file: summary, explanation, checks, plots and steps."""
         from betahat.present.report.page import report
 
-        with replacing(path, self._inputs) as file:
+        with replacing(path, self._inputs, "html") as file:
             file.write(report(self._result, shell).encode())
 
     def _completed(self) -> Result:

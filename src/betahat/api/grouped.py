@@ -9,7 +9,6 @@ import polars as pl
 
 from betahat.api import saving
 from betahat.api.options import strict
-from betahat.api.output import PathLike
 from betahat.api.predicting import Predictor
 from betahat.errors import OptionError
 from betahat.inference import groupwise
@@ -17,6 +16,7 @@ from betahat.inference.prediction.new_rows import Request
 from betahat.present.document.document import Document
 from betahat.present.tables.summary import grouped_summary
 from betahat.sources.source import Source
+from betahat.storage.files import PathLike
 
 
 class _SingleFitError(OptionError, AttributeError):

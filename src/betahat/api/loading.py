@@ -3,9 +3,9 @@
 from betahat.api import saving
 from betahat.api.fit import Fit
 from betahat.api.grouped import GroupedFit
-from betahat.api.output import PathLike
 from betahat.inference.groupwise import GroupedResult
 from betahat.inference.result import Result
+from betahat.storage.files import PathLike
 
 
 def _front(result: Result | GroupedResult) -> Fit | GroupedFit:

@@ -1,8 +1,8 @@
-"""Output files: written whole or not at all, and never over an input."""
+"""Tables as CSV, JSON and Parquet, written batch by batch so that no output is held whole."""
 
-import os
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import BinaryIO
@@ -11,78 +11,96 @@ import polars as pl
 
 from betahat.errors import OptionError
 from betahat.present.document.escaping import spreadsheet
+from betahat.storage.files import PathLike, format_of, replacing
 
-PathLike = str | os.PathLike[str]
-
-
-def require_new(path: PathLike, inputs: Iterable[Path]) -> None:
-    """Refuse a path that is one of the inputs, under any name."""
-    target = Path(path).expanduser()
-    if target.exists() and any(other.exists() and target.samefile(other) for other in inputs):
-        raise OptionError(f"{path} is an input, and writing would destroy it. Choose another name.")
+_CELLS_AT_ONCE = 500_000
+# JSON lets these control characters through, and a terminal may obey them.
+_UNESCAPED_CONTROLS = re.compile(rb"\xc2[\x80-\x9f]")
 
 
-@contextmanager
-def replacing(path: PathLike, inputs: Iterable[Path] = ()) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` only once it is complete."""
-    require_new(path, inputs)
-    given = Path(path).expanduser()
-    target = given.resolve()
-    draft = target.parent / f".betahat-{os.urandom(8).hex()}.tmp"
-    try:
-        if given.exists() and not given.is_file():
-            # A device or a pipe cannot be replaced, only written to.
-            with given.open("wb") as file:
-                yield file
-            return
-        try:
-            with draft.open("xb") as file:
-                if target.exists():
-                    draft.chmod(target.stat().st_mode)
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        raise OptionError(f"Cannot write {path}: {error.strerror or error}.") from error
+def in_slices(tables: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """Batches short enough to turn into text at once. An empty one still gives its columns."""
+    for table in tables:
+        rows = max(1, _CELLS_AT_ONCE // max(1, table.width))
+        yield from table.iter_slices(rows) if table.height else [table]
 
 
-def spreadsheet_safe(table: pl.DataFrame) -> pl.DataFrame:
-    """The table with text, in cells and names, marked so that it is never run as a formula."""
-    columns = []
-    for series in table:
-        if isinstance(series.dtype, pl.String | pl.Categorical | pl.Enum):
+def _writable(series: pl.Series) -> pl.Series:
+    """Durations become ISO 8601 text, and bytes hexadecimal, which text formats can hold."""
+    if series.dtype == pl.Duration:
+        return series.dt.to_string("iso")
+    if series.dtype == pl.Binary:
+        return series.bin.encode("hex")
+    if series.dtype.is_nested() or series.dtype == pl.Object:
+        return pl.Series(series.name, [_as_text(value) for value in series.to_list()], pl.String)
+    return series
+
+
+def _as_text(value: object) -> str | None:
+    return None if value is None else json.dumps(value, ensure_ascii=False, default=str)
+
+
+def map_text(table: pl.DataFrame, change: Callable[[str], str]) -> pl.DataFrame:
+    """The table with a change made to each name and each cell of text."""
+    columns = {}
+    for series in map(_writable, table):
+        if isinstance(table.schema[series.name], pl.String | pl.Categorical | pl.Enum):
             text = series.cast(pl.String)
-            series = text.replace(
-                {value: spreadsheet(value) for value in text.drop_nulls().unique()}
-            )
-        columns.append(series.alias(spreadsheet(series.name)))
+            series = text.replace({value: change(value) for value in text.drop_nulls().unique()})
+        name = change(series.name)
+        while name in columns:
+            name += "_"
+        columns[name] = series
     return pl.DataFrame(columns)
 
 
 def write_csv(tables: Iterable[pl.DataFrame], file: BinaryIO) -> None:
-    """Write batches of one table as CSV."""
-    for number, table in enumerate(tables):
-        file.write(spreadsheet_safe(table).write_csv(include_header=not number).encode())
+    """Write CSV in which no text can run as a spreadsheet formula."""
+    for number, table in enumerate(in_slices(tables)):
+        file.write(map_text(table, spreadsheet).write_csv(include_header=not number).encode())
+
+
+def write_json(tables: Iterable[pl.DataFrame], file: BinaryIO) -> None:
+    """Write an array with one object to a line, and null for undefined and infinite numbers."""
+    started = False
+    for table in in_slices(tables):
+        if not table.height:
+            continue
+        lines = pl.DataFrame([*map(_writable, table)]).write_ndjson().encode().rstrip(b"\n")
+        lines = _UNESCAPED_CONTROLS.sub(lambda found: b"\\u%04x" % found[0][1], lines)
+        file.write((b",\n  " if started else b"[\n  ") + lines.replace(b"\n", b",\n  "))
+        started = True
+    file.write(b"\n]\n" if started else b"[]\n")
+
+
+def write_parquet(tables: Iterable[pl.DataFrame], file: BinaryIO) -> None:
+    """Parquet cannot be appended to, so batches wait on disk rather than in memory."""
+    with TemporaryDirectory(prefix="betahat-") as folder:
+        parts = []
+        for number, table in enumerate(tables):
+            if objects := [name for name, dtype in table.schema.items() if dtype == pl.Object]:
+                raise OptionError(
+                    f"Column {objects[0]!r} holds Python objects, which Parquet cannot. "
+                    "Convert it to text, or leave it out."
+                )
+            parts.append(Path(folder, f"{number}.arrow"))
+            table.write_ipc(parts[-1])
+        try:
+            pl.scan_ipc(parts, glob=False).sink_parquet(file)
+        except pl.exceptions.ComputeError as error:
+            # Polars reports a full disk in its own terms.
+            raise OSError(str(error)) from error
+
+
+WRITERS: Mapping[str, Callable[[Iterable[pl.DataFrame], BinaryIO], None]] = {
+    "csv": write_csv,
+    "parquet": write_parquet,
+    "json": write_json,
+}
 
 
 def write_tables(tables: Iterable[pl.DataFrame], path: PathLike, inputs: Iterable[Path]) -> None:
-    """Write batches of one table to a Parquet file, or to CSV under any other name."""
-    suffix = Path(path).suffix.lower()
-    if suffix not in (".parquet", ".csv", ".txt", ""):
-        raise OptionError(f"{path} must end in .csv or .parquet.")
-    with replacing(path, inputs) as file:
-        if suffix != ".parquet":
-            write_csv(tables, file)
-            return
-        # Parquet cannot be appended to, so batches wait on disk rather than in memory.
-        with TemporaryDirectory(prefix="betahat-") as folder:
-            parts = []
-            for number, table in enumerate(tables):
-                parts.append(Path(folder, f"{number}.arrow"))
-                table.write_ipc(parts[-1])
-            pl.scan_ipc(parts).sink_parquet(file)
+    """Write batches of one table in the format that the name asks for; by default CSV."""
+    format = format_of(path, [*WRITERS], "csv")
+    with replacing(path, inputs, format) as file:
+        WRITERS[format](tables, file)

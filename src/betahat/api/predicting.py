@@ -8,20 +8,21 @@ from typing import Any
 import polars as pl
 
 from betahat.api.options import strict, warn
-from betahat.api.output import PathLike, write_tables
+from betahat.api.output import write_tables
 from betahat.errors import counted
 from betahat.inference.prediction.new_rows import Request
 from betahat.sources.opening import open_source
 from betahat.sources.source import Source
+from betahat.storage.files import PathLike
 
 
-def _flagged(batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+def _warning_of_extrapolation(batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
     """Pass predictions through, and warn at the end if any were extrapolated."""
     seen, count, first = 0, 0, 0
     for batch in batches:
-        if found := int(batch["extrapolated"].sum()):
+        if outside := int(batch["extrapolated"].sum()):
             first = first or seen + int(batch["extrapolated"].arg_true()[0]) + 1
-        seen, count = seen + batch.height, count + found
+        seen, count = seen + batch.height, count + outside
         yield batch
     if count:
         warn(
@@ -30,6 +31,13 @@ def _flagged(batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
                 "lie outside the data that the model was fitted on. See the extrapolated column."
             ]
         )
+
+
+def _kept_columns(keep: Any) -> tuple[str, ...]:
+    if keep is None:
+        return ()
+    # What is no list of names is refused later, as any bad name of a column is.
+    return tuple(keep) if isinstance(keep, Iterable) and not isinstance(keep, str) else (keep,)
 
 
 def deliver(
@@ -61,7 +69,7 @@ class Predictor(ABC):
         *,
         scale: str = "response",
         unseen: str = "error",
-        keep: str | Sequence[str] = (),
+        keep: str | Sequence[str] | None = None,
         output: PathLike | None = None,
         threads: int | None = None,
         scheduler: Any = None,
@@ -73,13 +81,13 @@ class Predictor(ABC):
           the smeared mean. 'link' gives a logistic model's log-odds.
         - unseen: 'null' leaves the prediction empty for a new level, instead of raising.
         - keep: columns of `data` to copy into the result, such as an identifier.
-        - output: stream the rows to this .csv or .parquet file instead of returning them.
+        - output: stream the rows to this .csv, .parquet or .json file instead of returning them.
         """
         source = open_source(data, threads, scheduler)
         batches = self.predict_batches(
             source, interval, level, scale=scale, unseen=unseen, keep=keep
         )
-        return deliver(batches, output, [*source.paths, *self._inputs] if output else ())
+        return deliver(batches, output, [*source.paths, *self._inputs])
 
     @strict
     def predict_batches(
@@ -90,12 +98,12 @@ class Predictor(ABC):
         *,
         scale: str = "response",
         unseen: str = "error",
-        keep: str | Sequence[str] = (),
+        keep: str | Sequence[str] | None = None,
         threads: int | None = None,
         scheduler: Any = None,
     ) -> Iterator[pl.DataFrame]:
         """`predict`, as tables of consecutive rows that need not all be in memory at once."""
-        request = Request(
-            interval, level, scale, unseen, (keep,) if isinstance(keep, str) else tuple(keep)
+        request = Request(interval, level, scale, unseen, _kept_columns(keep))
+        return _warning_of_extrapolation(
+            self._predictions(open_source(data, threads, scheduler), request)
         )
-        return _flagged(self._predictions(open_source(data, threads, scheduler), request))

@@ -2,15 +2,22 @@
 
 import io
 from abc import abstractmethod
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import polars as pl
 
-from betahat.api.output import PathLike, replacing, write_csv
-from betahat.errors import OptionError, require_choice
+from betahat.api.output import write_csv
+from betahat.errors import require_choice
 from betahat.present.document.document import FORMATS, Document, Renderable
+from betahat.storage.files import PathLike, format_of, replacing
 
-SUFFIXES = {".txt": "text", ".md": "markdown", ".html": "html", ".tex": "latex", ".csv": "csv"}
+
+def as_file(lines: Iterable[str], format: str) -> Iterator[str]:
+    """The lines of a file of its own. A browser must be told the encoding of HTML."""
+    if format == "html":
+        yield '<meta charset="utf-8">'
+    yield from lines
 
 
 class Printable(Renderable):
@@ -40,8 +47,7 @@ class Printable(Renderable):
 
     def save(self, path: PathLike) -> None:
         """Write a .txt, .md, .html, .tex or .csv file."""
-        if Path(path).suffix.lower() not in SUFFIXES:
-            raise OptionError(f"{path} must end in one of {', '.join(SUFFIXES)}.")
-        text = self.render(SUFFIXES[Path(path).suffix.lower()])
-        with replacing(path, self._inputs) as file:
-            file.write(text.rstrip("\n").encode() + b"\n")
+        format = format_of(path, (*FORMATS, "csv"))
+        with replacing(path, self._inputs, format) as file:
+            lines = as_file([self.render(format).rstrip("\n")], format)
+            file.writelines(f"{line}\n".encode() for line in lines)

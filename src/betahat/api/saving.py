@@ -17,7 +17,6 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from betahat.api.output import PathLike, replacing
 from betahat.design.matrix.design import Design
 from betahat.design.matrix.layout import lay_out
 from betahat.design.variables.factors import Factor
@@ -27,6 +26,7 @@ from betahat.formula.syntax import column
 from betahat.inference.groupwise import GroupedResult
 from betahat.inference.result import Result
 from betahat.models.penalised.elastic_net import MAX_WIDE_COLUMNS
+from betahat.storage.files import PathLike, replacing
 
 FORMAT = "betahat model"
 VERSION = 1
@@ -178,7 +178,7 @@ def inputs_of(result: Result | GroupedResult) -> tuple[Path, ...]:
 def write(result: Result | GroupedResult, path: PathLike) -> None:
     """Save a result, replacing any file at `path` only once the new one is whole."""
     content = to_json(result)
-    with replacing(path, inputs_of(result)) as file:
+    with replacing(path, inputs_of(result), "json") as file:
         file.write(content)
 
 

@@ -3,34 +3,48 @@
 # The command named `test` is no pytest function.
 # ruff: noqa: PT028
 
-import sys
+import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import betahat as bh
-from betahat.api.output import replacing, require_new
 from betahat.cli import parsing
-from betahat.cli.emitting import Destination, records
+from betahat.cli.emitting import PROSE_FORMATS, TABLE_FORMATS, Destination, records
 from betahat.cli.options import PANELS, Data, Format, Formula, Given, Level, Output
+from betahat.cli.streams import show, tell
 from betahat.errors import OptionError, require_choice, suggestion
 from betahat.present.document.document import FORMATS
+from betahat.storage.files import format_of, replacing, require_writable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 Shared = Mapping[str, Any]
 Several = Annotated[list[str], "Formulas, then the data."]
-_PICTURES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
+_PICTURES = ("png", "svg", "pdf", "jpeg")
+
+
+def _inputs(given: Given) -> Sequence[Path]:
+    """The files of the data, which no output may replace."""
+    return getattr(given.data, "paths", ())
+
+
+def _resolved(path: str) -> Path:
+    return Path(os.path.realpath(os.path.expanduser(path)))
 
 
 def _start(
-    data: str, shared: Shared, format: str | None, output: str | None, default: str = "text"
+    data: str,
+    shared: Shared,
+    format: str | None,
+    output: str | None,
+    default: str = "text",
+    formats: Sequence[str] = TABLE_FORMATS,
 ) -> tuple[Given, Destination]:
     given = Given(data, shared)
-    return given, Destination.of(format, output, given.data, default)
+    return given, Destination.of(format, output, _inputs(given), default, formats)
 
 
 def fit(
@@ -52,10 +66,11 @@ def fit(
     """
     given, to = _start(data, shared, format, output)
     if save is not None:
-        require_new(save, to.inputs)
-        if output is not None and Path(save).resolve() == Path(output).resolve():
+        require_writable(save, to.inputs, "json")
+        if output is not None and _resolved(save) == _resolved(output):
             raise OptionError("--save and --output name the same file. Choose two names.")
-    model, how = given.fit(formula), {"interval": interval} if interval != "wald" else {}
+    model = given.fit(formula)
+    how = {} if interval == "wald" else {"interval": interval}
     if to.format in FORMATS:
         to.document(model.summary(level, **how))
     elif to.format == "json":
@@ -98,7 +113,7 @@ def explain(
 
     betahat explain "log(wage) ~ education + experience + experience^2" example:wages
     """
-    given, to = _start(data, shared, format, output)
+    given, to = _start(data, shared, format, output, formats=PROSE_FORMATS)
     to.document(given.fit(formula).explain(level))
 
 
@@ -109,18 +124,18 @@ def steps(
 
     betahat steps "mpg ~ wt" example:mtcars --format markdown
     """
-    given, to = _start(data, shared, format, output)
+    given, to = _start(data, shared, format, output, formats=PROSE_FORMATS)
     to.document(given.fit(formula).steps())
 
 
 def _picture_saver(path: str, inputs: Sequence[Path]) -> Callable[["Figure"], None]:
-    require_choice("the ending of the picture's name", Path(path).suffix.lower(), _PICTURES)
-    require_new(path, inputs)
+    format = format_of(path, _PICTURES)
+    require_writable(path, inputs, format)
 
     def save(figure: "Figure") -> None:
-        with replacing(path, inputs) as file:
-            figure.savefig(file, format=Path(path).suffix[1:].lower(), dpi=150)
-        print(f"Wrote {path}", file=sys.stderr)
+        with replacing(path, inputs, format) as file:
+            figure.savefig(file, format=format, dpi=150)
+        tell(f"Wrote {path}")
 
     return save
 
@@ -143,8 +158,9 @@ def plot(
 
     betahat plot "mpg ~ wt" example:mtcars --kind fit --output fit.png
     """
-    given, to = _start(data, shared, None, output)
-    _picture_saver(output, to.inputs)(given.fit(formula).plot(kind, variable=variable))
+    given = Given(data, shared)
+    save = _picture_saver(output, _inputs(given))
+    save(given.fit(formula).plot(kind, variable=variable))
 
 
 def report(
@@ -158,9 +174,10 @@ def report(
 
     betahat report "mpg ~ wt" example:mtcars --output mpg.html
     """
-    given, _ = _start(data, shared, None, output)
+    given = Given(data, shared)
+    require_writable(output, _inputs(given), "html")
     given.fit(formula).report(output, shell=given.shell)
-    print(f"Wrote {output}", file=sys.stderr)
+    tell(f"Wrote {output}")
 
 
 def predict(
@@ -180,10 +197,11 @@ def predict(
 
     betahat predict wages.json example:wages --interval prediction --scale original -o scored.csv
     """
-    given, to = _start(data, shared, format, output, "csv")
-    how = {"scale": scale, "unseen": unseen, "keep": keep or (), **given.options}
+    given = Given(data, shared)
+    to = Destination.of(format, output, [*_inputs(given), _resolved(model)], "csv")
+    how = {"scale": scale, "unseen": unseen, "keep": keep, **given.options}
     batches = bh.load(model).predict_batches(given.data, interval, level, **how)
-    replace(to, inputs=(*to.inputs, Path(model))).batches(batches)
+    to.batches(batches)
 
 
 def augment(
@@ -274,7 +292,7 @@ def bootstrap(
     to.table(given.fit(formula, own=["seed"]).bootstrap(draws, level, shared.get("seed", 0)))
 
 
-def _several(given: Given, formulas: Sequence[str], own: Sequence[str] = ()) -> list[Any]:
+def _fit_each(given: Given, formulas: Sequence[str], own: Sequence[str] = ()) -> list[Any]:
     models = given.models
     if not formulas:
         raise OptionError("Give at least one formula, and then the data.")
@@ -301,11 +319,11 @@ def table(
     """
     if any("~" in argument for argument in arguments[:-1]):
         given, to = _start(arguments[-1], shared, format, output)
-        to.printable(bh.table(_several(given, arguments[:-1]), digits=digits))
+        to.printable(bh.table(_fit_each(given, arguments[:-1]), digits=digits))
         return
     if shared:
         raise OptionError("Saved models are shown as they were fitted, so they take no options.")
-    to = replace(Destination.of(format, output), inputs=tuple(map(Path, arguments)))
+    to = Destination.of(format, output, [*map(_resolved, arguments)])
     to.printable(bh.table([bh.load(path) for path in arguments], digits=digits))
 
 
@@ -319,7 +337,7 @@ def compare(
     """
     given, to = _start(arguments[-1], shared, format, output)
     own = {name: given.options[name] for name in ("folds", "seed") if name in shared}
-    to.printable(bh.compare(_several(given, arguments[:-1], list(own)), **own))
+    to.printable(bh.compare(_fit_each(given, arguments[:-1], list(own)), **own))
 
 
 def simulate(
@@ -339,7 +357,8 @@ def simulate(
 
     betahat simulate --scenario heteroscedasticity --plot blue.png
     """
-    to, save = Destination.of(format, output), None if plot is None else _picture_saver(plot, ())
+    to = Destination.of(format, output)
+    save = None if plot is None else _picture_saver(plot, ())
     simulation = bh.simulate(scenario, n=n, draws=draws, seed=seed)
     to.printable(simulation)
     if save is not None:
@@ -372,7 +391,7 @@ def dispatch(words: Sequence[str]) -> None:
     """Run the command that the first word names."""
     name, *rest = words or ["--help"]
     if name in ("--help", "-h", "--version"):
-        print(f"betahat {bh.__version__}" if name == "--version" else _overview())
+        show(f"betahat {bh.__version__}" if name == "--version" else _overview())
     elif name not in COMMANDS:
         raise OptionError(f"There is no command {name!r}. {suggestion(name, COMMANDS, 'commands')}")
     else:

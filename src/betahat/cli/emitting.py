@@ -1,30 +1,35 @@
 """Results in the chosen format, on standard output or in a file."""
 
-import io
 import json
 import math
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import polars as pl
 
-from betahat.api.output import replacing, require_new, write_csv, write_tables
-from betahat.api.printable import SUFFIXES, Printable
-from betahat.errors import OptionError, require_choice
+from betahat.api.output import WRITERS, in_slices, map_text
+from betahat.api.printable import Printable, as_file
+from betahat.cli.streams import require_standard_output
+from betahat.errors import OptionError, printable, require_choice
 from betahat.present.document.document import FORMATS, Document
+from betahat.present.document.tables import TABLE_LINES
 from betahat.present.tables.frames import frame_table
+from betahat.storage.files import format_of, naming_failure, replacing, require_writable
 
-_ALL = (*FORMATS, "json", "csv")
+TABLE_FORMATS = (*FORMATS, *WRITERS)
+PROSE_FORMATS = (*FORMATS, "json")
 
 
 def records(table: pl.DataFrame) -> list[dict[str, Any]]:
-    """Rows for JSON, which has no infinity."""
+    """Rows for JSON, which has neither infinity nor NaN."""
     return [
         {
-            key: None if isinstance(value, float) and math.isinf(value) else value
+            key: None if isinstance(value, float) and not math.isfinite(value) else value
             for key, value in row.items()
         }
         for row in table.to_dicts()
@@ -41,56 +46,66 @@ class Destination:
 
     @staticmethod
     def of(
-        format: str | None, path: str | None, data: Any = None, default: str = "text"
+        format: str | None,
+        path: str | None,
+        inputs: Sequence[Path] = (),
+        default: str = "text",
+        formats: Sequence[str] = TABLE_FORMATS,
     ) -> "Destination":
-        """Check the options before any work is done. `data` is what must not be replaced."""
-        inputs = tuple(getattr(data, "paths", ()))
-        if path is not None:
-            require_new(path, inputs)
-        suffixes = {**SUFFIXES, ".json": "json", ".parquet": "parquet"}
+        """Check the options before any work is done."""
         if format is not None:
-            require_choice("--format", format, _ALL)
-        return Destination(
-            format or suffixes.get(Path(path or "").suffix.lower(), default), path, inputs
-        )
+            require_choice("--format", format, formats)
+        if path is None or path == "-":
+            require_standard_output(inputs)
+            if format == "parquet":
+                raise OptionError("Parquet is not text. Name a file for it with --output.")
+            return Destination(format or default, None, tuple(inputs))
+        format = format or format_of(path, formats, default)
+        require_writable(path, inputs, format)
+        return Destination(format, path, tuple(inputs))
 
-    def _write(self, text: str) -> None:
-        text = text.rstrip("\n") + "\n"
-        if self.path is None:
-            sys.stdout.write(text)
-            sys.stdout.flush()
+    @contextmanager
+    def _opened(self) -> Iterator[BinaryIO]:
+        if self.path is not None:
+            with replacing(self.path, self.inputs, self.format) as file:
+                yield file
             return
-        with replacing(self.path, self.inputs) as file:
-            file.write(b'<meta charset="utf-8">\n' * (self.format == "html") + text.encode())
+        with naming_failure("to standard output"):
+            yield sys.stdout.buffer
+            sys.stdout.flush()
+
+    def _write(self, lines: Iterable[str]) -> None:
+        encoding = "utf-8"
+        if self.path is None:
+            encoding = sys.stdout.encoding
+        else:
+            lines = as_file(lines, self.format)
+        with self._opened() as file:
+            file.writelines(f"{line}\n".encode(encoding, "backslashreplace") for line in lines)
 
     def json(self, value: Any) -> None:
-        """Numbers at full precision."""
-        self._write(json.dumps(value, indent=2, allow_nan=False))
+        """Numbers at full precision. A date or time, as a group may be, is text."""
+        self._write([json.dumps(value, indent=2, allow_nan=False, default=str)])
 
     def document(self, document: Document) -> None:
         """Prose, which has no table behind it."""
         if self.format == "json":
             self.json({"text": document.render(), "markdown": document.to_markdown()})
-        elif self.format in FORMATS:
-            self._write(document.render(self.format))
         else:
-            raise OptionError(f"This is prose, so it cannot be written as {self.format}.")
+            self._write([document.render(self.format)])
 
     def batches(self, tables: Iterable[pl.DataFrame]) -> None:
-        """One table in parts, which CSV and Parquet write without holding."""
-        if self.format == "parquet" and self.path is not None:
-            write_tables(tables, self.path, self.inputs)
-        elif self.format == "csv" and self.path is not None:
-            with replacing(self.path, self.inputs) as file:
-                write_csv(tables, file)
-        elif self.format == "csv":
-            assert isinstance(sys.stdout, io.TextIOWrapper)
-            write_csv(tables, sys.stdout.buffer)
-            sys.stdout.flush()
-        elif self.format == "json":
-            self.json(records(pl.concat(tables)))
-        else:
-            self.document(Document([frame_table(pl.concat(tables))]))
+        """One table in parts, each written as it comes."""
+        if self.format in WRITERS:
+            with self._opened() as file:
+                if self.format == "csv" and file.isatty():
+                    tables = (map_text(table, printable) for table in tables)
+                WRITERS[self.format](tables, file)
+            return
+        parts = map(frame_table, in_slices(tables))
+        first = next(parts)
+        rows = chain(first.rows, chain.from_iterable(part.rows for part in parts))
+        self._write(TABLE_LINES[self.format](first, rows))
 
     def table(self, table: pl.DataFrame) -> None:
         """A table of results."""
@@ -99,6 +114,6 @@ class Destination:
     def printable(self, result: Printable) -> None:
         """Prose for people, or its table for programs."""
         if self.format in FORMATS:
-            self._write(result.render(self.format))
+            self._write([result.render(self.format)])
         else:
             self.table(result.tidy())

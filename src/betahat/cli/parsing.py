@@ -6,6 +6,7 @@ import typing
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
+from betahat.cli.streams import show
 from betahat.errors import OptionError, suggestion
 
 Panels = Mapping[str, Mapping[str, tuple[Any, str]]]
@@ -16,6 +17,9 @@ class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise OptionError(f"{message[0].upper()}{message[1:]}. See {self.prog} --help.")
 
+    def print_help(self, file: object = None) -> None:
+        show(self.format_help())
+
 
 def _add_option(group: Any, name: str, kind: Any, text: str, default: Any = None) -> str:
     flag = "--" + name.replace("_", "-")
@@ -25,7 +29,8 @@ def _add_option(group: Any, name: str, kind: Any, text: str, default: Any = None
     elif typing.get_origin(kind) is list:
         how = {"action": "append", "type": typing.get_args(kind)[0]}
     text += "" if default is None else f" Default: {default}."
-    group.add_argument(flag, *["-o"] * (name == "output"), default=default, help=text, **how)
+    spellings = [flag, "-o"] if name == "output" else [flag]
+    group.add_argument(*spellings, default=default, help=text, **how)
     return flag
 
 
@@ -45,7 +50,7 @@ def run(command: Callable[..., None], panels: Panels, words: Sequence[str]) -> N
         kind, text = typing.get_args(parameter.annotation)
         if parameter.default is parameter.empty:
             several = typing.get_origin(kind) is list
-            required.append(name.upper() + "..." * several)
+            required.append(f"{name.upper()}..." if several else name.upper())
             parser.add_argument(
                 name, nargs="+" if several else None, metavar=name.upper(), help=text
             )

@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 
 from betahat.design.variables.queries import Learner, Query
-from betahat.errors import DataError
+from betahat.errors import DataError, printable
 from betahat.linalg.arrays import Floats
 
 
@@ -21,8 +21,8 @@ class TooFewValuesError(DataError):
     def __str__(self) -> str:
         label, degree, distinct = self.args
         return (
-            f"{label} needs at least {degree + 1} distinct values, but there are only {distinct}. "
-            "Lower the degree."
+            f"{printable(label)} needs at least {degree + 1} distinct values, but there are only "
+            f"{distinct}. Lower the degree."
         )
 
 

@@ -3,6 +3,8 @@
 import re
 import unicodedata
 
+from betahat.errors import printable
+
 _LATEX = {
     **{symbol: "\\" + symbol for symbol in "&%$#_{}"},
     "\\": r"\textbackslash{}",
@@ -28,16 +30,6 @@ _GREEK_CAPITALS = "GAMMA DELTA THETA LAMDA XI PI SIGMA UPSILON PHI PSI OMEGA"
 _MARKDOWN = re.compile(r"[\\`*\[\]|$~#]|(?<![^\W_])_|_(?![^\W_])|^[-+]|(?<=^\d)\.(?= )")
 
 
-def printable(text: str) -> str:
-    """Show control characters as escapes, so that they cannot break a line or steer a terminal."""
-    if text.isprintable():
-        return text
-    return "".join(
-        letter if letter.isprintable() or letter == "\xa0" else ascii(letter)[1:-1]
-        for letter in text
-    )
-
-
 def html(text: str) -> str:
     """Text for an HTML element or attribute."""
     from html import escape
@@ -56,7 +48,9 @@ def markdown(text: str) -> str:
 def _latex_letter(letter: str) -> str:
     if not letter.isascii() and (greek := _GREEK_LETTER.fullmatch(unicodedata.name(letter, ""))):
         case, name = greek.groups()
-        if name != "OMICRON" if case == "SMALL" else name in _GREEK_CAPITALS.split():
+        # LaTeX has no command for a Greek letter that looks like a Latin one.
+        has_command = name != "OMICRON" if case == "SMALL" else name in _GREEK_CAPITALS.split()
+        if has_command:
             name = name.replace("LAMDA", "LAMBDA")
             return f"$\\{name.lower() if case == 'SMALL' else name.title()}$"
     return _LATEX.get(letter, letter)

@@ -13,9 +13,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from betahat.diagnostics.points import Points
+from betahat.errors import printable
 from betahat.linalg.arrays import Floats
 from betahat.linalg.block import sums_by
-from betahat.present.document.escaping import printable
 
 # Okabe and Ito's colours, which stay distinct with any common colour blindness.
 BLUE, ORANGE, GREEN, PINK, SKY, AMBER = (

@@ -1,0 +1,1 @@
+"""What betahat writes to disk: whole files, and saved models."""
