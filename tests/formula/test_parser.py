@@ -37,7 +37,7 @@ def test_names():
         ("y ~ x $ z", 6, "Unexpected '\\$'"),
         ("y = x", 2, "Write ~"),
         ("y ~ x + zz", 8, "Did you mean 'z'"),
-        ("y ~ X", 4, "Did you mean 'x'"),
+        ("y ~ x + X", 8, "Did you mean 'x'"),
         ("y ~ np.log(x)", 4, "Did you mean 'log'"),
         ("y ~ print(x)", 4, "not a function"),
         ("y ~ __import__('os')", 4, "not a function"),

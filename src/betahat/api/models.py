@@ -13,7 +13,10 @@ from betahat.api import estimation
 from betahat.api.fit import Fit
 from betahat.api.grouped import GroupedFit
 from betahat.api.options import strict, warn
+from betahat.design.preparation import Roles
+from betahat.design.variables.specification import columns_named
 from betahat.inference.result import Result
+from betahat.sources.letter_case import matching_case
 from betahat.sources.opening import open_source
 from betahat.sources.source import Source
 
@@ -21,12 +24,23 @@ Columns = str | Sequence[str]
 Penalty = float | Sequence[float]
 
 
+def _columns_wanted(formula: Any, options: estimation.Options) -> list[object]:
+    wanted: list[object] = [*columns_named(formula)] if isinstance(formula, str) else []
+    for option, value in options.items():
+        if option == "variance" and isinstance(value, str):
+            wanted += columns_named(value if "~" in value else f"~{value}")
+        elif option in Roles.__slots__:
+            wanted += value if isinstance(value, list | tuple) else [value]
+    return wanted
+
+
 def _split(arguments: Mapping[str, Any]) -> tuple[str, Source, estimation.Options]:
     """A function's arguments as its formula, its source, and the other options that were given."""
     options = {name: value for name, value in arguments.items() if value is not None}
     options.pop("formula", None)
     where = [options.pop(name, None) for name in ("data", "threads", "scheduler")]
-    return arguments["formula"], open_source(*where), options
+    formula, source = arguments["formula"], open_source(*where)
+    return formula, matching_case(source, _columns_wanted(formula, options)), options
 
 
 def _fit(

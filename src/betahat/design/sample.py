@@ -12,6 +12,7 @@ import numpy as np
 from betahat.design.fingerprint import Fingerprint, fingerprint
 from betahat.design.frame import Frame, RequiredColumns, Tally, naming_rows, read_frame
 from betahat.design.matrix.design import Design
+from betahat.design.missing_codes import code_warnings
 from betahat.design.variables.factors import Factor
 from betahat.design.variables.learning import require_rows
 from betahat.errors import DataError
@@ -192,7 +193,10 @@ class Sample:
             same = tally.log_weights == self.tally.log_weights
             tally = self.tally if same else replace(self.tally, log_weights=tally.log_weights)
         require_rows(tally)
-        return result, self.but(tally=tally, fingerprint=order, whole=None)
+        warnings = self.warnings
+        if self.fingerprint is None and self.used_columns.keep is None:
+            warnings += tuple(code_warnings(self.source, tally.ranges))
+        return result, self.but(tally=tally, fingerprint=order, whole=None, warnings=warnings)
 
     def measured(self) -> tuple[Floats, "Sample"]:
         """The Gram matrix of the columns and the response, and the sample that remembers it."""

@@ -21,6 +21,7 @@ from betahat.linalg.arrays import Floats, Mask
 from betahat.linalg.block import times
 from betahat.linalg.grouped import eliminate_within, grams_within
 from betahat.models.linear.grouped import GroupedEstimate, mixed
+from betahat.sources.letter_case import matching_case
 from betahat.sources.source import Source
 
 
@@ -132,6 +133,8 @@ def glance(result: GroupedResult) -> pl.DataFrame:
 def predict(result: GroupedResult, source: Source, request: Request) -> Iterator[pl.DataFrame]:
     """Yield predictions from each row's own group."""
     estimate, design, by = result.estimate, result.estimate.design, result.options["by"]
+    wanted = (*design.specification.kinds, by, result.options.get("weights"))
+    source = matching_case(source, (*wanted, *request.keep))
     require_new_column(source, by, "text")
     used_columns = match_columns(source, [design]) | RequiredColumns({}, (by,))
     weights = [result.options["weights"]] if "weights" in result.options else []

@@ -203,6 +203,11 @@ def _specification(
     )
 
 
+def columns_named(text: str) -> list[str]:
+    """The columns that a formula names."""
+    return [node.name for node in _mentioned(parse(text))[0]]
+
+
 def restore(
     text: str, dot: tuple[str, ...], kinds: Mapping[str, Kind], binary: bool
 ) -> Specification:

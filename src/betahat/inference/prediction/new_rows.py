@@ -23,6 +23,7 @@ from betahat.linalg.arrays import Floats, Mask
 from betahat.models.linear.feasible import precision_by
 from betahat.models.penalised.elastic_net import PenalisedEstimate
 from betahat.sources.batch import Batch
+from betahat.sources.letter_case import matching_case
 from betahat.sources.source import Source
 
 
@@ -146,6 +147,8 @@ def predict(result: Result, source: Source, request: Request) -> Iterator[pl.Dat
     needs_noise = request.interval == "prediction" or request.scale == "original"
     variance_model = result.variance_model if needs_noise else None
     designs = [design, *([variance_model.design] if variance_model else [])]
+    wanted = [name for each in designs for name in each.specification.kinds]
+    source = matching_case(source, (*wanted, result.options.get("weights"), *request.keep))
     used_columns, weights = match_columns(source, designs), result.options.get("weights")
     if not needs_noise or result.binary:
         weights = None

@@ -1,0 +1,105 @@
+"""Let `price` name a column `Price`, where no other column could be meant."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+from betahat.errors import listing
+from betahat.sources.batch import Batch, Kind
+from betahat.sources.source import BatchLoader, Source, add
+
+T = TypeVar("T")
+
+
+def _renamed(stored: Mapping[str, str], batch: Batch) -> Batch:
+    columns = {name: batch.columns[own] for name, own in stored.items()}
+    return Batch(columns, batch.start, batch.size)
+
+
+def _on_renamed(stored: Mapping[str, str], work: Callable[[Batch], T], batch: Batch) -> T:
+    return work(_renamed(stored, batch))
+
+
+class RenamedSource(Source):
+    """Another source, some of whose columns go by the names that the user wrote."""
+
+    def __init__(self, source: Source, stored: Mapping[str, str]) -> None:
+        self._source, self._stored, self.threads = source, stored, source.threads
+        self._written = {own: name for name, own in stored.items()}
+
+    def _own(self, names: Iterable[str]) -> dict[str, str]:
+        return {name: self._stored.get(name, name) for name in names}
+
+    def _task(
+        self, names: Sequence[str], work: Callable[[Batch], T]
+    ) -> tuple[list[str], Callable[[Batch], T]]:
+        own = self._own(names)
+        return list(dict.fromkeys(own.values())), partial(_on_renamed, own, work)
+
+    @property
+    def names(self) -> Sequence[str]:
+        return [self._written.get(name, name) for name in self._source.names]
+
+    @property
+    def notes(self) -> Sequence[str]:
+        pairs = listing(f"{own!r} as {name!r}" for name, own in self._stored.items())
+        return [*self._source.notes, f"Ignored letter case, to read {pairs}."]
+
+    @property
+    def paths(self) -> Sequence[Path]:
+        return self._source.paths
+
+    @property
+    def label_column(self) -> str | None:
+        name = self._source.label_column
+        return name and self._written.get(name, name)
+
+    def kind(self, name: str) -> Kind:
+        return self.kinds([name])[0]
+
+    def kinds(self, names: Sequence[str]) -> tuple[Kind, ...]:
+        return self._source.kinds([self._stored.get(name, name) for name in names])
+
+    def locate(self, row: int) -> str:
+        return self._source.locate(row)
+
+    def require_row_order(self) -> None:
+        self._source.require_row_order()
+
+    def head(self, names: Sequence[str]) -> Batch:
+        own, rename = self._task(names, lambda batch: batch)
+        return rename(self._source.head(own))
+
+    def on_head(self, names: Sequence[str], work: Callable[[Batch], T]) -> T:
+        return self._source.on_head(*self._task(names, work))
+
+    def loaders(self, names: Sequence[str], rows: int) -> Iterator[BatchLoader]:
+        own, rename = self._task(names, lambda batch: batch)
+        for load in self._source.loaders(own, rows):
+            yield partial(lambda load: rename(load()), load)
+
+    def reduce(
+        self,
+        names: Sequence[str],
+        work: Callable[[Batch], T],
+        rows: int,
+        merge: Callable[[T, T], T] = add,
+    ) -> T:
+        return self._source.reduce(*self._task(names, work), rows, merge)
+
+    def stream(self, names: Sequence[str], work: Callable[[Batch], T], rows: int) -> Iterator[T]:
+        return self._source.stream(*self._task(names, work), rows)
+
+
+def matching_case(source: Source, wanted: Iterable[object]) -> Source:
+    """The source, with a column for each wanted name that one column matches but for case."""
+    names = {name for name in wanted if isinstance(name, str)}
+    stored = {}
+    for name in sorted(names.difference(source.names)):
+        folded = name.casefold()
+        columns = [each for each in source.names if each.casefold() == folded]
+        # A formula that has both x and X means two columns.
+        if len(columns) == 1 and sum(each.casefold() == folded for each in names) == 1:
+            stored[name] = columns[0]
+    return RenamedSource(source, stored) if stored else source
