@@ -21,6 +21,8 @@ def table(values):
         (["1,5", "2,5", "NA", "3,5", "4,,5", "1,5"], "4,,5", 5),
         ([f"{at}.5" for at in range(20)] + ["<0.5"] * 15, "<0.5", 21),
         (["1.5", "2.5", "3.5", "4.5", "unknown", "unknown"], "unknown", 5),
+        (["2", "2", *"-" * 14, "1", "1", "12", "20.5"], "-", 3),
+        (["0", "1", "\u2014", "\u2014"] * 4, "\u2014", 3),
     ],
 )
 @pytest.mark.parametrize("formula", ["y ~ v", "y ~ log(v)", "v ~ y"])
@@ -51,9 +53,15 @@ def test_factor_declares_that_strays_are_meant():
     assert len(bh.ols("y ~ factor(v)", table(["0", "1"] * 50 + ["l"])).coef) == 3
 
 
-def test_many_numbers_stored_as_text_fit_as_a_factor_with_a_warning():
+@pytest.mark.parametrize("values", [[f"{at}.5" for at in range(20)], [*map(str, range(20)), "NA"]])
+def test_many_measurements_stored_as_text_are_refused(values):
+    with pytest.raises(bh.DataError, match=r"numbers stored as text.*factor\(v\)"):
+        bh.ols("y ~ v", table(values * 2))
+
+
+def test_many_codes_stored_as_text_fit_as_a_factor_with_a_warning():
     with pytest.warns(bh.BetahatWarning, match="numbers stored as text.* 20 levels"):
-        assert len(bh.ols("y ~ v", table([f"{at}.5" for at in range(20)] * 2)).coef) == 20
+        assert len(bh.ols("y ~ v", table([str(at) for at in range(20)] * 2)).coef) == 20
 
 
 def test_a_unit_beside_many_numbers_is_named():
