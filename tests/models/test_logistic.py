@@ -135,6 +135,7 @@ def test_the_response_must_be_binary(formula, message):
 
 @pytest.mark.parametrize("outlier", [999, 1e9, 1e12])
 @pytest.mark.parametrize("n", [40, 2000])
+@pytest.mark.filterwarnings("ignore:.*code for missing")
 def test_an_outlier_that_agrees_with_the_fit_changes_nothing(outlier, n):
     rng = np.random.default_rng(0)
     x = rng.normal(size=n)
