@@ -14,7 +14,7 @@ import polars as pl
 from betahat.errors import DataError
 from betahat.linalg.arrays import Floats, Indices, Mask
 from betahat.linalg.block import times
-from betahat.sources.batch import Batch, Column, Kind, UnnumberedRowsError
+from betahat.sources.batch import Batch, Column, Kind, UnnumberedRowsError, as_series, codes_behind
 from betahat.sources.source import Source, add
 
 TIME_UNITS: Mapping[str, str] = {
@@ -304,6 +304,8 @@ def read_frame(
     numbers = dict(
         zip(used_columns.numbers, map(batch.columns.__getitem__, used_columns.numbers), strict=True)
     )
+    for name in numbers.keys() & batch.value_codes.keys() if batch.value_codes else ():
+        numbers[name] = codes_behind(as_series(numbers[name]), batch.value_codes[name])
     labels = {name: batch.columns[name] for name in used_columns.labels}
     nulls: dict[str, pl.Series] = {}
     if labels or set(map(type, numbers.values())) != {np.ndarray}:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -11,7 +11,7 @@ from betahat.design.frame import FEW_ROWS, Frame, RequiredColumns, naming_rows, 
 from betahat.design.matrix.design import Design
 from betahat.design.matrix.layout import lay_out
 from betahat.design.sample import Sample
-from betahat.design.variables.factors import Factor, Level, level_label, too_many_levels
+from betahat.design.variables.factors import Factor, Level, too_many_levels
 from betahat.design.variables.learning import Learnt, learn
 from betahat.design.variables.specification import (
     Specification,
@@ -138,11 +138,11 @@ def _event(outcome: Factor, event: Level | None) -> Factor:
     if event is None:
         return outcome
     spelt = {"1": "True", "0": "False"} if outcome.levels.dtype == pl.Boolean else {}
-    wanted = level_label(event)
+    wanted = outcome.label_of(event)
     wanted = spelt.get(wanted, wanted)
     if wanted not in labels:
         raise OptionError(f"event={event!r} is not a value of {name}, which has {listing(labels)}.")
-    return outcome if wanted == labels[1] else Factor(outcome.variable, outcome.levels.reverse())
+    return outcome if wanted == labels[1] else replace(outcome, levels=outcome.levels.reverse())
 
 
 def learn_sample(

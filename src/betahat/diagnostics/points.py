@@ -101,7 +101,8 @@ def points_of(result: Result) -> Points:
     keep = extreme | table["typical"].to_numpy()
     table, extreme = table.filter(keep).rechunk(), extreme[keep]
 
-    rows = sample.rows_of(Batch(dict(zip(names, table, strict=False)), 0, table.height))
+    columns = dict(zip(names, table, strict=False))
+    rows = sample.rows_of(Batch(columns, 0, table.height, sample.source.value_codes(names)))
     rows = replace(rows, xy=result.equation.basis.apply(rows.xy))
     measures = row_measures(estimate, rows)
     places = {int(at) for each in _rankings(measures)[:3] for at in largest(each, _NAMED)}

@@ -12,7 +12,7 @@ ELEMENTWISE = ("log", "log2", "log10", "log1p", "exp", "sqrt", "abs", "sin", "co
 SUMMARIES = ("mean", "sd", "median", "min", "max")
 # These stand for whole terms, so they cannot be operands of arithmetic.
 TERM_FUNCTIONS = ("poly", "ns", "factor", "offset")
-_ALIASES = {"C": "factor", "as.factor": "factor"}
+_ALIASES = {"C": "factor", "as.factor": "factor", "as.double": "as.numeric"}
 
 
 class ArgumentError(Exception):
@@ -87,7 +87,7 @@ def _coding(expr: Expr) -> str:
 
 # Options in the order in which they may be given without their names.
 _OPTIONS: dict[str, dict[str, Callable[[Expr], Option]]] = {
-    **{name: {} for name in ("I", "center", "offset", *ELEMENTWISE, *SUMMARIES)},
+    **{name: {} for name in ("I", "as.numeric", "center", "offset", *ELEMENTWISE, *SUMMARIES)},
     "log": {"base": _log_base},
     "scale": {"center": _flag, "scale": _flag},
     "poly": {"degree": _count("The degree", MAX_DEGREE), "raw": _flag},

@@ -1,7 +1,7 @@
 """A run of rows from a source, and the kinds of column that it can hold."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
@@ -11,8 +11,19 @@ from numpy.typing import NDArray
 # Numbers without a null mask stay NumPy arrays of any stride, so that they are never copied.
 Column = NDArray[Any] | pl.Series
 Kind = Literal[
-    "number", "float32", "boolean", "text", "date", "datetime", "duration", "time", "other"
+    "number",
+    "float32",
+    "boolean",
+    "text",
+    "labelled",
+    "date",
+    "datetime",
+    "duration",
+    "time",
+    "other",
 ]
+ValueCodes = Mapping[str, float]
+"""For a labelled column, whose values are its labels: the number that each stands for."""
 
 _KINDS: dict[type, Kind] = {
     pl.Float32: "float32",
@@ -49,6 +60,13 @@ def as_series(values: Column, name: str = "") -> pl.Series:
     return pl.Series(name, values, nan_to_null=True)
 
 
+def codes_behind(labels: pl.Series, codes: ValueCodes) -> pl.Series:
+    """A labelled column as numbers. A source lists the codes in the order of the levels."""
+    if not isinstance(labels.dtype, pl.Enum):
+        return labels.replace_strict(codes, return_dtype=pl.Float64)
+    return pl.Series(list(codes.values()), dtype=pl.Float64).gather(labels.to_physical())
+
+
 @dataclass(frozen=True, eq=False, slots=True)
 class Batch:
     """`size` consecutive rows, of which the first is row `start` of the data, counted from 0."""
@@ -56,6 +74,8 @@ class Batch:
     columns: Mapping[str, Column]
     start: int
     size: int
+    value_codes: Mapping[str, ValueCodes] = field(default_factory=dict)
+    """For the columns that are labelled."""
 
     @staticmethod
     def of(frame: pl.DataFrame, start: int) -> "Batch":
@@ -78,7 +98,7 @@ class Batch:
             else values[offset : offset + size]
             for name, values in self.columns.items()
         }
-        return Batch(columns, self.start + offset, size)
+        return Batch(columns, self.start + offset, size, self.value_codes)
 
     def split(self, most: int) -> list["Batch"]:
         """Cut into nearly equal batches of up to `most` rows."""

@@ -1,7 +1,7 @@
 """The one primitive: map a function over batches of rows, and merge the results in row order."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import reduce
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import Any, TypeGuard, TypeVar
 import polars as pl
 
 from betahat.errors import DataError
-from betahat.sources.batch import Batch, Kind, as_series
+from betahat.sources.batch import Batch, Kind, ValueCodes, as_series
 from betahat.sources.progress import reporting, tracked
 from betahat.sources.threads import map_in_order, serial_blas
 
@@ -76,6 +76,10 @@ class Source(ABC):
     def kinds(self, names: Sequence[str]) -> tuple[Kind, ...]:
         """What each of some columns holds."""
         return tuple(map(self.kind, names))
+
+    def value_codes(self, names: Sequence[str]) -> Mapping[str, ValueCodes]:
+        """The codes of those of some columns that are labelled."""
+        return {}
 
     @abstractmethod
     def head(self, names: Sequence[str]) -> Batch:

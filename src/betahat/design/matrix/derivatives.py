@@ -77,7 +77,7 @@ def slope(expr: Expr, name: str, frame: Frame, constants: Constants, index: int 
             return change * spline_slopes(value, constants[expr.text])[index]
         case Call(function="log", options={"base": float(base)}):
             return change / (value * math.log(base))
-        case Call(function=function) if function != "I":
+        case Call(function=function) if function not in ("I", "as.numeric"):
             return change * _DERIVATIVES[function](value)
     return change
 

@@ -86,7 +86,7 @@ def _value(expr: Expr, frame: Frame, constants: Constants) -> Floats:
             values = (values - centre) / scale
         case Call(function="log", options={"base": float(base)}):
             values = np.log(values) / np.log(base)
-        case Call(function=function) if function != "I":
+        case Call(function=function) if function not in ("I", "as.numeric"):
             values = getattr(np, function)(values)
         case _:
             return values
@@ -111,7 +111,7 @@ def _require_finite(expr: Expr, values: Floats, frame: Frame) -> Floats:
 def _compare_with_text(frame: Frame, symbol: str, name: Name, text: str, second: bool) -> Floats:
     values: Any
     constant: str | float = text
-    if name.name in frame.numbers:
+    if frame.used_columns.numbers.get(name.name) in ("date", "datetime"):
         try:
             moment = datetime.fromisoformat(text)
         except ValueError:

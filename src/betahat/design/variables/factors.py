@@ -1,7 +1,7 @@
 """Factors: their levels, and each row's level as an integer code."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -10,12 +10,19 @@ import polars as pl
 
 from betahat.design.frame import FEW_ROWS, Frame
 from betahat.design.variables.expressions import Constants, evaluate
+from betahat.design.variables.levels import (
+    comparable,
+    find_rounded,
+    find_times,
+    settled,
+    time_places,
+)
 from betahat.design.variables.queries import Learner, Query
 from betahat.design.variables.specification import factor_operand, is_logical
 from betahat.errors import DataError, FormulaError, listing, suggestion
 from betahat.formula.syntax import Call, Expr, Name, quote
 from betahat.linalg.arrays import Floats, Indices
-from betahat.sources.batch import Column, as_series
+from betahat.sources.batch import Column, ValueCodes, as_series, codes_behind
 
 Level = str | float | bool
 _LONGEST_TABLE = 1 << 22
@@ -29,17 +36,12 @@ def level_label(level: Level) -> str:
 
 
 def factor_values(variable: Expr, frame: Frame, constants: Constants) -> Column:
-    """The values that a factor groups by. Dates and times group by their text."""
+    """The values that a factor groups by."""
     operand = factor_operand(variable)
     if not isinstance(operand, Name):
         values = evaluate(operand, frame, constants)
         return values.astype(np.bool_) if is_logical(operand) else values
-    column = frame.labels[operand.name]
-    if isinstance(column, pl.Series) and (column.dtype.is_temporal() or column.dtype.is_decimal()):
-        if column.dtype.is_decimal():
-            return column.cast(pl.Float64)
-        return column.dt.to_string("iso")
-    return column
+    return comparable(frame.labels[operand.name])
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +50,8 @@ class Factor:
 
     variable: Expr
     levels: pl.Series
+    value_codes: ValueCodes = field(default_factory=dict)
+    """For a labelled column, by which a number can name a level."""
 
     @staticmethod
     def of(variable: Expr, levels: Iterable[Level]) -> "Factor":
@@ -63,6 +67,11 @@ class Factor:
     def labels(self) -> list[str]:
         """The levels as text."""
         return [level_label(level) for level in self.values]
+
+    def label_of(self, level: Level) -> str:
+        """The label of the level that a user names, perhaps by its code."""
+        by_code = {code: label for label, code in self.value_codes.items()}
+        return by_code.get(level, level_label(level))  # type: ignore[arg-type]
 
     @property
     def sum_coded(self) -> bool:
@@ -91,11 +100,15 @@ class Factor:
         return np.delete(matrix, self.reference, axis=1)
 
     @cached_property
+    def _time_places(self) -> dict[str, int]:
+        return time_places(self.levels)
+
+    @cached_property
     def _enum(self) -> pl.Enum:
         return pl.Enum(self.levels)
 
     @cached_property
-    def _hashed(self) -> tuple[Any, int, int, Any] | None:
+    def _perfect_hash(self) -> tuple[Any, int, int, Any] | None:
         """For text: the levels' 64-bit hashes, and a seed and mask that give each its own slot."""
         mask = (1 << (len(self.levels) ** 2).bit_length()) - 1
         for seed in range(16 if mask < _LONGEST_TABLE else 0):
@@ -107,7 +120,7 @@ class Factor:
         return None
 
     @cached_property
-    def _table(self) -> tuple[int, Indices] | None:
+    def _lookup(self) -> tuple[int, Indices] | None:
         """For whole-number levels in a short range: codes by value, with -1 at either end."""
         levels = self.levels.to_numpy()
         low, high = float(levels.min()), float(levels.max())
@@ -121,33 +134,49 @@ class Factor:
     def find(self, frame: Frame, constants: Constants) -> Indices:
         """Each row's code, or -1 where its level is not known."""
         column = factor_values(self.variable, frame, constants)
+        operand = factor_operand(self.variable)
         if self.levels.dtype == pl.String:
-            series = as_series(column)
-            if series.dtype == pl.String and self._hashed is not None:
-                known, seed, mask, table = self._hashed
-                hashes = series.hash(seed).to_numpy().view(np.int64)
-                found: Indices = table.take(hashes & mask).astype(np.intp)
-                if (known.take(found) == hashes).all():
-                    return found
-            if series.dtype.is_float():
-                series = series.cast(pl.String).str.strip_suffix(".0")
-            elif not isinstance(series.dtype, pl.String | pl.Categorical | pl.Enum):
-                series = series.cast(pl.String)
-            codes = series.cast(self._enum, strict=False).to_physical()
-            if codes.has_nulls():
-                codes = codes.cast(pl.Int64).fill_null(-1)
-            return codes.to_numpy().astype(np.intp)
-        values = column.to_numpy() if isinstance(column, pl.Series) else column
-        if self._table is not None:
-            origin, table = self._table
+            return self._find_text(as_series(column))
+        if isinstance(operand, Name) and operand.name in frame.batch.value_codes:
+            column = codes_behind(as_series(column), frame.batch.value_codes[operand.name])
+        return self._find_numbers(column.to_numpy() if isinstance(column, pl.Series) else column)
+
+    def _find_text(self, series: pl.Series) -> Indices:
+        if series.dtype.is_temporal():
+            return find_times(self._time_places, series)
+        if self.value_codes and series.dtype.is_numeric():
+            numbers = [self.value_codes[level] for level in self.levels]
+            return Factor.of(self.variable, numbers)._find_numbers(series.to_numpy())
+        if series.dtype == pl.String and self._perfect_hash is not None:
+            known, seed, mask, table = self._perfect_hash
+            hashes = series.hash(seed).to_numpy().view(np.int64)
+            found: Indices = table.take(hashes & mask).astype(np.intp)
+            if (known.take(found) == hashes).all():
+                return found
+        if series.dtype.is_float():
+            series = series.cast(pl.String).str.strip_suffix(".0")
+        elif not isinstance(series.dtype, pl.String | pl.Categorical | pl.Enum):
+            series = series.cast(pl.String)
+        codes = series.cast(self._enum, strict=False).to_physical()
+        if codes.has_nulls():
+            codes = codes.cast(pl.Int64).fill_null(-1)
+        return codes.to_numpy().astype(np.intp)
+
+    def _find_numbers(self, values: Any) -> Indices:
+        if self._lookup is not None:
+            origin, table = self._lookup
             with np.errstate(invalid="ignore"):
                 whole = values.astype(np.intp, copy=False)
             if values.dtype.kind != "f" or (whole == values).all():
-                return table.take(whole - origin, mode="clip")
+                codes: Indices = table.take(whole - origin, mode="clip")
+                return codes
         levels = self.levels.to_numpy()
         order = levels.argsort()
         found = order.take(levels.searchsorted(values, sorter=order), mode="clip")
-        return np.where(levels[found] == values, found, -1)
+        found = np.where(levels[found] == values, found, -1)
+        if values.dtype.kind == "f" and (unknown := found < 0).any():
+            found[unknown] = find_rounded(levels, values[unknown])
+        return found
 
     def codes(self, frame: Frame, constants: Constants) -> Indices:
         """Each row's code. A level that the fit never saw is an error."""
@@ -199,4 +228,4 @@ def learn_levels(variable: Expr, most: int | None) -> Learner[tuple[Factor, bool
         return Factor(variable, found.sort().cast(pl.String)), True
     if isinstance(found.dtype, pl.Categorical):
         found = found.cast(pl.String)
-    return Factor(variable, found.sort()), False
+    return Factor(variable, settled(found)), found.dtype.is_temporal()

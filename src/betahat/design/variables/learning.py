@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from betahat.design.frame import RequiredColumns, Tally, naming_rows, read_frame
@@ -145,7 +145,9 @@ def learn(
                 if not is_factor:
                     learnt.constants[expr.text] = finished.value
                     continue
-                learnt.factors[expr], declared = finished.value
+                factor, declared = finished.value
+                codes = source.value_codes(expr.columns).values() if declared else ()
+                learnt.factors[expr] = replace(factor, value_codes=next(iter(codes), {}))
                 if declared:
                     learnt.declared.add(expr)
     if is_partial:

@@ -11,8 +11,8 @@ from betahat.errors import DataError, suggestion
 from betahat.sources.batch import Kind, as_series
 from betahat.sources.source import HEAD_ROWS, Source
 
-_FAMILIES = {"float32": "number", "boolean": "number", "datetime": "date"}
-_NOUNS = {"number": "numbers", "date": "dates", "duration": "durations", "time": "times of day"}
+_FAMILIES = {"float32": "number", "boolean": "number", "datetime": "date", "time": "duration"}
+_NOUNS = {"number": "numbers", "date": "dates", "duration": "times or durations"}
 
 
 def require_new_column(source: Source, name: str, kind: Kind) -> None:
@@ -21,7 +21,9 @@ def require_new_column(source: Source, name: str, kind: Kind) -> None:
         hint = suggestion(name, source.names, "columns")
         raise DataError(f"The new data has no column {name!r}, which the model needs. {hint}")
     expected, found = (_FAMILIES.get(each, each) for each in (kind, source.kind(name)))
-    if expected == found or (expected == "text" and found != "other"):
+    if expected == found or (expected in ("text", "labelled") and found != "other"):
+        return
+    if (expected, found) == ("number", "labelled"):
         return
     head = as_series(source.head([name]).columns[name])
     if head.null_count() == len(head) < HEAD_ROWS:
@@ -38,5 +40,7 @@ def match_columns(source: Source, designs: Sequence[Design]) -> RequiredColumns:
     """The columns to read for prediction, checked against those of the fit."""
     for specification in (design.specification for design in designs):
         for name in specification.predictors.names:
-            require_new_column(source, name, specification.kinds[name])
+            kind = specification.kinds[name]
+            by_code = kind == "labelled" and name in specification.predictors.numbers
+            require_new_column(source, name, "number" if by_code else kind)
     return reduce(operator.or_, (design.specification.predictors for design in designs))

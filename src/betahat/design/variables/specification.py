@@ -69,6 +69,9 @@ def factor_operand(variable: Expr) -> Expr:
 
 def _is_factor(variable: Expr, kinds: Mapping[str, Kind]) -> bool:
     match unwrap(variable):
+        case Name(name=name) if kinds[name] == "labelled":
+            # Inside I(), as in any arithmetic, the codes are meant.
+            return not isinstance(variable, Call)
         case Name(name=name):
             return kinds[name] in ("text", "boolean")
         case Call(function="factor"):
@@ -96,7 +99,7 @@ def _used_columns(
     def visit(expr: Expr) -> None:
         if compared := text_comparison(expr):
             name = compared[0].name
-            if kinds[name] == "text":
+            if kinds[name] in ("text", "labelled"):
                 labels[name] = None
                 return
             if kinds[name] in ("date", "datetime"):
@@ -148,7 +151,8 @@ def _mentioned(formula: Formula) -> tuple[tuple[Name, ...], tuple[str, ...], boo
 def _expand(
     formula: Formula, dot: tuple[str, ...], powered: tuple[tuple[str, Kind], ...]
 ) -> tuple[Terms, tuple[str, ...]]:
-    kinds = dict(powered)
+    # A power of a labelled column is a power of its codes.
+    kinds = {name: "number" if kind == "labelled" else kind for name, kind in powered}
 
     def is_number(base: Expr) -> bool:
         several = isinstance(base, Call) and base.function in ("poly", "ns", "offset")

@@ -78,7 +78,8 @@ def with_value(frame: Frame, name: str, value: Any) -> Frame:
     """The rows with one column set to the same value throughout."""
     numbers, labels = dict(frame.numbers), dict(frame.labels)
     if name in numbers:
-        numbers[name] = np.full(frame.size, float(value))
+        codes = frame.batch.value_codes.get(name, {})
+        numbers[name] = np.full(frame.size, float(codes.get(value, value)))
     if name in labels:
         labels[name] = pl.repeat(value, frame.size, eager=True)
     return replace(frame, numbers=numbers, labels=labels)

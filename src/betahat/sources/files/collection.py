@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import polars as pl
 
 from betahat.errors import DataError, OptionError, listing, suggestion
-from betahat.sources.batch import kind_of
+from betahat.sources.batch import ValueCodes, kind_of
 from betahat.sources.files.finding import DataFile
 from betahat.sources.files.formats.registry import open_table
 from betahat.sources.files.options import ReadOptions
@@ -23,6 +23,24 @@ from betahat.sources.files.values.spelling import Numbers, Spelling, StrayError,
 from betahat.sources.source import ROW_NAMES, ROW_NAMES_NOTE
 
 _SAMPLED_FILES = 8
+
+
+@dataclass(frozen=True, kw_only=True)
+class Labelled(Typed):
+    """Value labels, with the code behind each."""
+
+    codes: ValueCodes
+
+
+def _shared_codes(name: str, tables: Sequence[FileTable]) -> ValueCodes | None:
+    """A column's codes in order, unless a file lacks them or gives a label another code."""
+    if not all(name in table.value_codes for table in tables):
+        return None
+    pairs = sorted(
+        {(code, label) for each in tables for label, code in each.value_codes[name].items()}
+    )
+    codes = {label: code for code, label in pairs}
+    return codes if len(codes) == len(pairs) else None
 
 
 def place_in(table: FileTable, place: int) -> str:
@@ -167,10 +185,13 @@ class Collection:
             return Text() if name == ROW_NAMES else self._infer(name)
         if name in (*self.options.text, ROW_NAMES):
             return Typed(shared=pl.String(), missing=missing)
+        note = self.tables[0].column_notes.get(name)
+        if codes := _shared_codes(name, self.tables):
+            return Labelled(shared=pl.Enum(list(codes)), codes=codes, note=note)
         shared = _shared_dtype(
             name, {key: each for key, each in holders.items() if key is not None}
         )
-        return Typed(shared=shared, missing=missing, note=self.tables[0].column_notes.get(name))
+        return Typed(shared=shared, missing=missing, note=note)
 
     def _evidence(self, name: str) -> Iterator[tuple[pl.Series, bool]]:
         """Ever more of a column's values, and whether they are all."""

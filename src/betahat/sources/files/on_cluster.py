@@ -25,7 +25,7 @@ def _batches(counted: Counted, spellings: Mapping[str, Spelling]) -> Iterator[Ba
     start, stop = counted.start, counted.start + counted.size
     for chunk in typed_chunks(counted.table, spellings, counted.span):
         if chunk.size:
-            yield batch_of(chunk.columns, start, chunk.size)
+            yield batch_of(chunk.columns, spellings, start, chunk.size)
             start += chunk.size
     if start != stop:
         raise DataError(f"{counted.table.file.title} has changed since its rows were counted.")

@@ -10,9 +10,10 @@ from typing import Any
 import polars as pl
 
 from betahat.errors import DataError
-from betahat.sources.batch import Batch, Kind, kind_of
+from betahat.sources.batch import Batch, Kind, ValueCodes, kind_of
 from betahat.sources.files.collection import (
     Collection,
+    Labelled,
     convert,
     place_in,
     raw_chunks,
@@ -26,14 +27,22 @@ from betahat.sources.source import HEAD_ROWS, ROW_NAMES, BatchLoader, Source, lo
 from betahat.sources.tables.memory import MemorySource, unwrapped
 
 
-def batch_of(columns: Mapping[str, pl.Series], start: int, size: int) -> Batch:
+def _value_codes(spellings: Mapping[str, Spelling]) -> dict[str, ValueCodes]:
+    return {name: each.codes for name, each in spellings.items() if isinstance(each, Labelled)}
+
+
+def batch_of(
+    columns: Mapping[str, pl.Series], spellings: Mapping[str, Spelling], start: int, size: int
+) -> Batch:
     """Converted columns as a batch."""
-    return Batch({name: unwrapped(values) for name, values in columns.items()}, start, size)
+    arrays = {name: unwrapped(values) for name, values in columns.items()}
+    return Batch(arrays, start, size, _value_codes(spellings))
 
 
 def empty_batch(spellings: Mapping[str, Spelling], start: int = 0) -> Batch:
     """No rows, with the columns' types."""
-    return Batch({name: pl.Series(dtype=each.dtype) for name, each in spellings.items()}, start, 0)
+    columns = {name: pl.Series(dtype=each.dtype) for name, each in spellings.items()}
+    return Batch(columns, start, 0, _value_codes(spellings))
 
 
 @dataclass(frozen=True)
@@ -107,7 +116,11 @@ class FileSource(Source):
             self._used = used
 
     def kind(self, name: str) -> Kind:
-        return kind_of(self.files.spelling(name).dtype)
+        spelling = self.files.spelling(name)
+        return "labelled" if isinstance(spelling, Labelled) else kind_of(spelling.dtype)
+
+    def value_codes(self, names: Sequence[str]) -> Mapping[str, ValueCodes]:
+        return _value_codes({name: self.files.spelling(name) for name in names})
 
     def kinds(self, names: Sequence[str]) -> tuple[Kind, ...]:
         self.files.expect(names)
@@ -135,6 +148,7 @@ class HeldFiles(FileSource):
     def _column(self, index: int) -> pl.Series:
         name = self.files.columns[index]
         spelling = {name: self.files.spelling(name)}
+        self._memory.codes.update(_value_codes(spelling))
         parts = [
             convert(table, chunk, spelling)[name]
             if name in chunk.columns
@@ -182,7 +196,7 @@ class StreamedFiles(FileSource):
         if not chunks:
             return empty_batch(spellings)
         columns = {name: pl.concat([chunk.columns[name] for chunk in chunks]) for name in names}
-        return batch_of(columns, 0, size).slice(0, HEAD_ROWS)
+        return batch_of(columns, spellings, 0, size).slice(0, HEAD_ROWS)
 
     def loaders(self, names: Sequence[str], rows: int) -> Iterator[BatchLoader]:
         spellings = self.spellings(names)
@@ -192,7 +206,7 @@ class StreamedFiles(FileSource):
             for chunk in typed_chunks(table, spellings, serial=self.threads == 1):
                 if chunk.size:
                     share = (done + chunk.share * table.file.size) / total
-                    yield _Loaded(batch_of(chunk.columns, start, chunk.size), share)
+                    yield _Loaded(batch_of(chunk.columns, spellings, start, chunk.size), share)
                     start += chunk.size
             done += table.file.size
         if not start:

@@ -10,6 +10,7 @@ from typing import Any
 import polars as pl
 
 from betahat.errors import DataError
+from betahat.sources.batch import ValueCodes
 from betahat.sources.files.finding import DataFile
 
 # Files that take less memory than this are read once and kept.
@@ -66,6 +67,9 @@ class FileTable(ABC):
         """The names that several columns had, and what those are called now."""
         self.notes: list[str] = []
         self.column_notes: dict[str, str] = {}
+        self.value_codes: dict[str, ValueCodes] = {}
+        self.index_columns: Sequence[str] = ()
+        """Columns that the file declares to name its rows."""
 
     @property
     @abstractmethod

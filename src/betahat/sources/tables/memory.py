@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import filterfalse
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from betahat.errors import DataError, listing
-from betahat.sources.batch import Batch, Column, Kind, as_series, kind_of
+from betahat.sources.batch import Batch, Column, Kind, ValueCodes, as_series, kind_of
 from betahat.sources.source import (
     HEAD_ROWS,
     ROW_NAMES,
@@ -50,6 +51,8 @@ class MemorySource(Source):
         self._fetch, self._fetch_floats = fetch, fetch_floats
         self._in_order = names
         self._columns: dict[str, Column] = {}
+        self.codes: dict[str, ValueCodes] = {}
+        """Filled in by a `fetch` that gives labelled columns."""
 
     @property
     def names(self) -> Sequence[str]:
@@ -94,7 +97,7 @@ class MemorySource(Source):
         if len(sizes) > 1:
             lengths = listing(f"{name!r} has {len(values):,}" for name, values in columns.items())
             raise DataError(f"Columns must have the same number of rows, but {lengths}.")
-        return Batch(columns, 0, max(sizes, default=0))
+        return Batch(columns, 0, max(sizes, default=0), self.codes)
 
     def head(self, names: Sequence[str]) -> Batch:
         return self.whole(names).slice(0, HEAD_ROWS)
@@ -105,9 +108,8 @@ class MemorySource(Source):
             return [loaded(whole)]
         if any(isinstance(each, pl.Series) and each.has_nulls() for each in whole.columns.values()):
             # Polars will drop the incomplete rows, and slicing a Series costs less than making one.
-            whole = Batch(
-                {name: _wrapped(each) for name, each in whole.columns.items()}, 0, whole.size
-            )
+            wrapped = {name: _wrapped(each) for name, each in whole.columns.items()}
+            whole = replace(whole, columns=wrapped)
         batches = min(max(whole.size // (rows * _TARGET_PARTS), 1), _MOST_BATCHES_PER_PART)
         count = -(-whole.size // (rows * batches))
         size = -(-whole.size // (count + count % 2))

@@ -1,15 +1,17 @@
 """Stata, SPSS and SAS files, whose value labels make factors."""
 
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from betahat.errors import DataError, listing
+from betahat.errors import DataError
 from betahat.sources.files.finding import DataFile
+from betahat.sources.files.formats.display_formats import as_times, scale_of, without_width
+from betahat.sources.files.formats.value_labels import apply_labels
 from betahat.sources.files.options import ReadOptions
 from betahat.sources.files.table import Chunk, FileTable, Plain, Span, reading
 
@@ -20,24 +22,14 @@ _PANDAS_CELLS = 1 << 20
 _NUMBER_FORMAT = re.compile(r"%-?\d+[.,]\d+[efg]c?")
 
 
-def _factor(codes: pl.Series, labels: Mapping[Any, str]) -> pl.Series:
-    """Levels in the order of their codes. Codes that share a label stay apart."""
-    used = codes.drop_nulls().unique().sort()
-    texts = [labels[code].strip() for code in used]
-    counts = Counter(texts)
-    levels = [
-        text if text and counts[text] == 1 else f"{text} ({str(code).removesuffix('.0')})".strip()
-        for code, text in zip(used, texts, strict=True)
-    ]
-    return codes.replace_strict(used, levels, default=None, return_dtype=pl.Enum(levels))
-
-
-def _stata_numbers(file: DataFile, about: Any, names: Sequence[str]) -> dict[str, pl.Series]:
+def _stata_numbers(file: DataFile, metadata: Any, names: Sequence[str]) -> dict[str, pl.Series]:
     """The plain numbers among some columns, which pandas reads many times faster than ReadStat."""
     dtypes = {
-        name: pl.Int64() if about.readstat_variable_types[name].startswith("int") else pl.Float64()
+        name: pl.Int64()
+        if metadata.readstat_variable_types[name].startswith("int")
+        else pl.Float64()
         for name in names
-        if name.isascii() and _NUMBER_FORMAT.fullmatch(about.original_variable_types[name] or "")
+        if name.isascii() and _NUMBER_FORMAT.fullmatch(metadata.original_variable_types[name] or "")
     }
     if not dtypes:
         return {}
@@ -48,7 +40,7 @@ def _stata_numbers(file: DataFile, about: Any, names: Sequence[str]) -> dict[str
         pandas.read_stata(
             file.path,
             columns=list(dtypes),
-            chunksize=max(_PANDAS_CELLS // len(about.column_names), 1),
+            chunksize=max(_PANDAS_CELLS // len(metadata.column_names), 1),
             convert_dates=False,
             convert_categoricals=False,
             compression=None,
@@ -63,6 +55,17 @@ def _stata_numbers(file: DataFile, about: Any, names: Sequence[str]) -> dict[str
     }
 
 
+def stats_reader(module: str, file: DataFile) -> Any:
+    """A library from the extra for statistics programs' files."""
+    try:
+        return import_module(module)
+    except ImportError:
+        raise DataError(
+            f"Reading {file.title} needs the readers for Stata, SPSS, SAS and R: "
+            'pip install "betahat[stats-files]".'
+        ) from None
+
+
 class LabelledTable(FileTable):
     """A file that ReadStat reads. `kind` is dta, sav, por, sas7bdat or xport.
 
@@ -73,11 +76,14 @@ class LabelledTable(FileTable):
     def __init__(self, file: DataFile, kind: str, options: ReadOptions) -> None:
         super().__init__(file)
         options.refuse_others(file.title, "encoding")
-        self._kind, self._encoding = kind, options.encoding
+        self._kind, self._encoding, self._missing = kind, options.encoding, options.missing
         self._columns: dict[str, pl.Series] = {}
-        self._about = about = self._read(metadataonly=True)[1]
-        self._cells: int = (about.number_rows or 0) * len(about.column_names)
-        self.dtypes = dict.fromkeys(about.column_names, pl.Null())
+        self._metadata = metadata = self._read(metadataonly=True)[1]
+        self._labels: Mapping[str, Mapping[Any, str]] = metadata.variable_value_labels
+        if kind == "sas7bdat" and (catalog := file.path.with_suffix(".sas7bcat")).exists():
+            self._labels = self._labels_in(DataFile.at(str(catalog)))
+        self._cells: int = (metadata.number_rows or 0) * len(metadata.column_names)
+        self.dtypes = dict.fromkeys(metadata.column_names, pl.Null())
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_columns": {}}
@@ -86,49 +92,50 @@ class LabelledTable(FileTable):
     def weight(self) -> int:
         return max(8 * self._cells, self.file.size)
 
-    def _read(self, **extra: Any) -> tuple[pl.DataFrame, Any]:
-        try:
-            import pyreadstat
-        except ImportError:
-            raise DataError(
-                f"Reading {self.file.title} needs the reader for Stata, SPSS and SAS: "
-                'pip install "betahat[stats-files]".'
-            ) from None
-        extra |= {"encoding": self._encoding} if self._encoding else {}
-        catalog = self.file.path.with_suffix(".sas7bcat")
-        if self._kind == "sas7bdat" and catalog.exists():
-            extra["catalog_file"] = str(catalog)
+    def _call(self, kind: str, file: DataFile, **options: Any) -> tuple[pl.DataFrame, Any]:
+        pyreadstat = stats_reader("pyreadstat", file)
         errors = (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, ValueError, OverflowError)
-        with reading(self.file.title, *errors):
-            read = getattr(pyreadstat, f"read_{self._kind}")
-            frame, about = read(str(self.file.path), output_format="polars", **extra)
-        return frame, about
+        with reading(file.title, *errors):
+            frame, metadata = getattr(pyreadstat, f"read_{kind}")(
+                str(file.path), output_format="polars", encoding=self._encoding, **options
+            )
+        return frame, metadata
+
+    def _read(self, **options: Any) -> tuple[pl.DataFrame, Any]:
+        # ReadStat knows few of the formats for dates, and wraps durations at 24 hours.
+        return self._call(self._kind, self.file, disable_datetime_conversion=True, **options)
+
+    def _labels_in(self, catalog: DataFile) -> dict[str, Mapping[Any, str]]:
+        """SAS keeps labels in a catalog of formats, to which columns refer by name."""
+        formats = self._call("sas7bcat", catalog)[1].value_labels
+        by_name = {without_width(name): labels for name, labels in formats.items()}
+        return {
+            name: by_name.get(without_width(display), {})
+            for name, display in self._metadata.variable_to_label.items()
+        }
+
+    def _typed(self, name: str, values: pl.Series) -> pl.Series:
+        if values.dtype == pl.String:
+            return values.replace("", None)
+        if scale := scale_of(self._kind, self._metadata.original_variable_types.get(name)):
+            with reading(self.file.title):
+                return as_times(values, self._kind, scale)
+        return values
 
     def expect(self, names: Iterable[str]) -> None:
         wanted = [name for name in names if name in self.dtypes and name not in self._columns]
         if not wanted:
             return
         self.file.require_unchanged()
-        about, is_long = self._about, self._kind == "dta" and self._cells >= _FEWEST_FOR_PANDAS
-        columns = _stata_numbers(self.file, about, wanted) if is_long else {}
+        is_long = self._kind == "dta" and self._cells >= _FEWEST_FOR_PANDAS
+        columns = _stata_numbers(self.file, self._metadata, wanted) if is_long else {}
         if others := [name for name in wanted if name not in columns]:
             columns |= self._read(usecols=others)[0].to_dict()
-        for name, values in columns.items():
-            if values.dtype == pl.String:
-                values = values.replace("", None)
-            elif values.dtype == pl.Categorical:
-                values = values.cast(pl.String)
-            labels = about.variable_value_labels.get(name, {})
-            used = values.drop_nulls().unique().sort().to_list() if labels else []
-            if used and all(code in labels for code in used):
-                values = _factor(values, labels)
-                self.column_notes[name] = f"{name!r} has value labels, so it is a factor."
-            elif some := [f"{code} is {labels[code]!r}" for code in used if code in labels]:
-                self.column_notes[name] = (
-                    f"Only some values of {name!r} have labels ({listing(some)}), so its codes "
-                    "are used. If any of those stands for missing, set the missing option."
-                )
-            if about.readstat_variable_types.get(name) == "float" and values.dtype.is_float():
+        for name, stored in columns.items():
+            labels = self._labels.get(name, {})
+            values = apply_labels(self, name, self._typed(name, stored), labels, self._missing)
+            is_single = self._metadata.readstat_variable_types.get(name) == "float"
+            if is_single and values.dtype.is_float():
                 values = values.cast(pl.Float32)
             self.dtypes[name], self._columns[name] = values.dtype, values
 
