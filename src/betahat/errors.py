@@ -2,6 +2,8 @@
 
 from collections.abc import Collection, Iterable
 
+from betahat.dialects import value_hint
+
 _MOST_LISTED = 10
 
 
@@ -78,6 +80,5 @@ def suggestion(word: str, known: Collection[str], plural: str) -> str:
 def require_choice(option: str, value: object, choices: Collection[str]) -> None:
     """Refuse a value that is not one of an option's choices."""
     if not isinstance(value, str) or value not in choices:
-        raise OptionError(
-            f"{option}={value!r} is not known. Choose one of {', '.join(map(repr, choices))}."
-        )
+        hint = value_hint(option, str(value)) or f"Choose one of {', '.join(map(repr, choices))}."
+        raise OptionError(f"{option}={value!r} is not known. {hint}")

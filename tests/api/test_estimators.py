@@ -50,3 +50,25 @@ def test_in_a_search_with_the_full_fit_exposed():
     search.fit(SURVEY.select("x", "z").rename({"x": "y"}).to_pandas(), Y)
     assert search.best_params_ == {"lasso__penalty": 0.01}
     assert list(search.best_estimator_[-1].fit_.coef) == ["(Intercept)", "y", "z"]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "Unnamed: 0",
+        "",
+        "rownames",
+        "(row names)",
+        "(Intercept)",
+        "__index_level_0__",
+        "Y",
+        "Z",
+        ".",
+    ],
+)
+def test_every_column_is_a_feature(name):
+    frame = SURVEY.select("x", "z", "w").to_pandas().rename(columns={"x": name})
+    theirs = linear_model.LinearRegression().fit(X, Y)
+    for ours in (estimators.LinearRegression(), estimators.PolynomialRegression(1)):
+        close(ours.fit(frame, Y).coef_, theirs.coef_)
+        close(ours.predict(frame), theirs.predict(X))

@@ -89,6 +89,7 @@ FUNCTIONS = st.sampled_from(
         "factor",
         "scale",
         "offset",
+        *("bs", "cut", "relevel", "ifelse", "pmin", "asinh"),
         "median",
         "sd",
         "c",

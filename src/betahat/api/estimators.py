@@ -1,10 +1,8 @@
 """Thin scikit-learn estimators. Each keeps the whole betahat fit as `fit_`."""
 
-import inspect
-import math
 import warnings
-from functools import cache
-from typing import Any, Self, cast
+from collections.abc import Container
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -19,12 +17,14 @@ from betahat.formula.syntax import quote
 from betahat.linalg.arrays import Floats
 from betahat.models.families import BINOMIAL
 from betahat.models.glm.separation import SeparationError
+from betahat.sources.source import ROW_NAMES
 
 _ACCEPTED: dict[str, Any] = {"dtype": [np.float64, np.float32], "accept_sparse": "csr"}
 _MOST_DENSE_CELLS = 250_000_000
+_RESERVED = ("(Intercept)", ROW_NAMES)
 
 
-class _RefusedError(BetahatError, ValueError):
+class _InputError(BetahatError, ValueError):
     """Bad input, as the type that scikit-learn expects."""
 
 
@@ -33,26 +33,17 @@ def _dense(x: Any) -> Floats:
     if isinstance(x, np.ndarray):
         return x
     if x.shape[0] * x.shape[1] > _MOST_DENSE_CELLS:
-        raise _RefusedError(
+        raise _InputError(
             f"Sparse input is made dense, and may have {_MOST_DENSE_CELLS:,} cells at most. "
             "Fit the categories themselves with a formula, which keeps them as codes."
         )
     return np.asarray(x.toarray(order="F"))
 
 
-def _are_plain(x: Any, y: Any) -> bool:
-    """Whether these are finite NumPy arrays of the right types and shapes."""
-    if type(x) is not np.ndarray or type(y) is not np.ndarray or x.dtype != np.float64:
-        return False
-    if x.ndim != 2 or y.shape != x.shape[:1] or not x.size or y.dtype.kind not in "fi":
-        return False
-    with np.errstate(over="ignore", invalid="ignore"):
-        return math.isfinite(x.sum() + y.sum())
-
-
-@cache
-def _parameters(estimator: type) -> tuple[str, ...]:
-    return tuple(inspect.signature(estimator).parameters)
+def _unused(name: str, taken: Container[str]) -> str:
+    while name in taken:
+        name += "_"
+    return name
 
 
 def _weights(sample_weight: Any, rows: int) -> Floats | None:
@@ -61,9 +52,9 @@ def _weights(sample_weight: Any, rows: int) -> Floats | None:
     values = np.asarray(sample_weight, dtype=np.float64)
     values = values if values.ndim else np.full(rows, values)
     if values.shape != (rows,) or not np.isfinite(values).all():
-        raise _RefusedError("sample_weight must hold one finite number for each row.")
+        raise _InputError("sample_weight must hold one finite number for each row.")
     if not values.any():
-        raise _RefusedError("sample_weight must contain at least one non-zero weight.")
+        raise _InputError("sample_weight must contain at least one non-zero weight.")
     return values
 
 
@@ -74,7 +65,7 @@ def _fold_column(cv: Any, x: Floats, y: Any) -> Floats:
         folds[held_out] = fold
         uses[held_out] += 1 if len(training) + len(held_out) == len(y) else 2
     if (uses != 1).any():
-        raise _RefusedError("cv must hold out each row once, and train on all the other rows.")
+        raise _InputError("cv must hold out each row once, and train on all the other rows.")
     return folds
 
 
@@ -89,41 +80,35 @@ class _Linear(BaseEstimator):  # type: ignore[misc]
         tags.input_tags.sparse = True
         return tags
 
-    def _validated(self, x: Any, y: Any, **options: Any) -> tuple[Any, Any]:
-        """scikit-learn's checks cost more than a small fit, so plain arrays are spared them."""
-        if not _are_plain(x, y):
-            return validate_data(self, x, y, **options, **_ACCEPTED)  # type: ignore[no-any-return]
-        if hasattr(self, "feature_names_in_"):
-            del self.feature_names_in_
-        self.n_features_in_ = x.shape[1]
-        return x, y
-
-    def _columns(self, x: Floats) -> dict[str, Any]:
-        names = getattr(self, "feature_names_in_", [f"x{at}" for at in range(x.shape[1])])
-        return dict(zip(names, x.T, strict=True))
+    def _columns(self, x: Floats, y: Any) -> dict[str, Any]:
+        """The response, then the features. A first column named `Unnamed: 0` would label rows."""
+        given = getattr(self, "feature_names_in_", [f"x{at}" for at in range(x.shape[1])])
+        taken = {*given, *_RESERVED}
+        names = [_unused(name, taken) if name in _RESERVED else name for name in given]
+        return {_unused("y", taken): y, **dict(zip(names, x.T, strict=True))}
 
     def _fit_columns(self, x: Floats, y: Any, weights: Floats | None) -> None:
-        data = self._columns(x)
-        options = {name: getattr(self, name) for name in _parameters(cast(type, type(self)))}
+        data, options = self._columns(x, y), self.get_params(deep=False)
+        terms = "." if options.pop("fit_intercept", True) else "0 + ."
+        formula = f"{quote(next(iter(data)))} ~ {terms}"
 
         def added(name: str, values: Any) -> str:
-            while name in data:
-                name += "_"
+            name = _unused(name, data)
             data[name] = values
             return name
 
-        formula = (
-            f"{quote(added('y', y))} ~ {'' if options.pop('fit_intercept', True) else '0 + '}."
-        )
         if weights is not None:
             options["weights"] = added("weight", weights)
         if "cv" in options:
             cv = options.pop("cv")
-            options["folds"] = cv if isinstance(cv, int) else added("fold", _fold_column(cv, x, y))
+            if isinstance(cv, int | np.integer):
+                options["folds"] = int(cv)
+            else:
+                options["folds"] = added("fold", _fold_column(cv, x, y))
         try:
             self.fit_ = self._estimate(formula, data, **options)
         except BetahatError as error:
-            raise _RefusedError(f"{error} (n_samples={len(y)})") from error
+            raise _InputError(f"{error} (n_samples={len(y)})") from error
         coefficients = np.array([*self.fit_.coef.values()])
         coefficients[np.isnan(coefficients)] = 0
         self.intercept_ = float(coefficients[0]) if self.fit_intercept else 0.0
@@ -134,7 +119,7 @@ class _Linear(BaseEstimator):  # type: ignore[misc]
         checked: Floats = validate_data(self, x, reset=False, **_ACCEPTED)
         return _dense(checked)
 
-    def _linear(self, x: Any) -> Floats:
+    def _linear_predictor(self, x: Any) -> Floats:
         values: Floats = self._checked(x) @ self.coef_.ravel() + np.ravel(self.intercept_)[0]
         return values
 
@@ -142,13 +127,13 @@ class _Linear(BaseEstimator):  # type: ignore[misc]
 class _Regressor(RegressorMixin, _Linear):  # type: ignore[misc]
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:  # noqa: N803
         """Fit to the rows of X."""
-        x, y = self._validated(X, y, y_numeric=True)
+        x, y = validate_data(self, X, y, y_numeric=True, **_ACCEPTED)
         self._fit_columns(_dense(x), y, _weights(sample_weight, len(y)))
         return self
 
     def predict(self, X: Any) -> Floats:  # noqa: N803
         """The mean response of each row."""
-        return self._linear(X)
+        return self._linear_predictor(X)
 
 
 class LinearRegression(_Regressor):
@@ -182,7 +167,7 @@ class _Tuned(_Linear):
         return float(self.fit_.glance()["penalty"][0])
 
 
-class _Mixed(_Tuned):
+class _TunedWithL1Ratio(_Tuned):
     def __init__(
         self,
         penalty: float | None = None,
@@ -219,7 +204,7 @@ class Lasso(_Regressor, _Tuned):
         return models.lasso(formula, data, **options)
 
 
-class ElasticNet(_Regressor, _Mixed):
+class ElasticNet(_Regressor, _TunedWithL1Ratio):
     """`betahat.elastic_net`. Without `penalty`, it is cross-validated."""
 
     def _estimate(self, formula: str, data: dict[str, Any], **options: Any) -> Fit:
@@ -254,7 +239,7 @@ class PolynomialRegression(_Regressor):
 
     def predict(self, X: Any) -> Floats:  # noqa: N803
         """The mean response of each row."""
-        columns = self._columns(self._checked(X))
+        columns = self._columns(self._checked(X), np.nan)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Extrapolation", BetahatWarning)
             return self.fit_.predict(columns)["prediction"].to_numpy(writable=True)
@@ -263,30 +248,30 @@ class PolynomialRegression(_Regressor):
 class _Classifier(ClassifierMixin, _Linear):  # type: ignore[misc]
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:  # noqa: N803
         """Fit to the rows of X. The second of `classes_` is the event."""
-        x, y = self._validated(X, y)
+        x, y = validate_data(self, X, y, **_ACCEPTED)
         if y.dtype.kind not in "biu":
             check_classification_targets(y)
         self.classes_ = np.unique(y)
         if len(self.classes_) > 2:
-            raise _RefusedError("Only binary classification is supported: y has over two classes.")
+            raise _InputError("Only binary classification is supported: y has over two classes.")
         weights = _weights(sample_weight, len(y))
         if len(self.classes_ if weights is None else np.unique(y[weights != 0])) == 1:
-            raise _RefusedError("y has only one class, and two are needed.")
+            raise _InputError("y has only one class, and two are needed.")
         self._fit_columns(_dense(x), (y == self.classes_[-1]).astype(np.int64), weights)
         self.coef_, self.intercept_ = self.coef_[None], np.array([self.intercept_])  # type: ignore[assignment]
         return self
 
     def decision_function(self, X: Any) -> Floats:  # noqa: N803
         """The log-odds of the second class."""
-        return self._linear(X)
+        return self._linear_predictor(X)
 
     def predict_proba(self, X: Any) -> Floats:  # noqa: N803
         """The probability of each class."""
-        return BINOMIAL.mean_and_slope(self._linear(X)[:, None] * [-1, 1])[0]
+        return BINOMIAL.mean_and_slope(self._linear_predictor(X)[:, None] * [-1, 1])[0]
 
     def predict(self, X: Any) -> Any:  # noqa: N803
         """The more probable class."""
-        second = self._linear(X) > 0
+        second = self._linear_predictor(X) > 0
         return self.classes_[second.astype(np.intp)]
 
     def __sklearn_tags__(self) -> Any:
@@ -308,7 +293,7 @@ class LogisticRegression(_Classifier):
         self.fit_intercept, self.firth, self.vcov = fit_intercept, firth, vcov
 
     def _estimate(self, formula: str, data: dict[str, Any], **options: Any) -> Fit:
-        options["firth"] = self.firth != "auto" and bool(self.firth)
+        options["firth"] = False if self.firth == "auto" else self.firth
         try:
             return models.logit(formula, data, **options)
         except SeparationError:
@@ -320,7 +305,7 @@ class LogisticRegression(_Classifier):
         return models.logit(formula, data, **options)
 
 
-class PenalizedLogisticRegression(_Classifier, _Mixed):
+class PenalizedLogisticRegression(_Classifier, _TunedWithL1Ratio):
     """Binomial `betahat.elastic_net`: `l1_ratio` 0 is ridge, and 1 is the lasso."""
 
     def _estimate(self, formula: str, data: dict[str, Any], **options: Any) -> Fit:

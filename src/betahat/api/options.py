@@ -7,14 +7,15 @@ from functools import wraps
 from types import FrameType
 from typing import ParamSpec, TypeVar
 
-from betahat.errors import BetahatWarning, OptionError, suggestion
+from betahat.dialects import option_hint
+from betahat.errors import BetahatWarning, OptionError
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
 def strict(function: Callable[P, T]) -> Callable[P, T]:
-    """Answer an unknown keyword with the nearest known one."""
+    """Answer an unknown keyword with our spelling of it."""
     code = function.__code__
     names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
     known = [name for name in names if name != "self"]
@@ -23,7 +24,7 @@ def strict(function: Callable[P, T]) -> Callable[P, T]:
     def checked(*args: P.args, **kwargs: P.kwargs) -> T:
         for option in kwargs:
             if option not in known:
-                hint = suggestion(option, known, "options")
+                hint = option_hint(option, known)
                 raise OptionError(f"{function.__name__}() has no option {option!r}. {hint}")
         return function(*args, **kwargs)
 

@@ -14,7 +14,8 @@ from betahat.cli import parsing
 from betahat.cli.emitting import PROSE_FORMATS, TABLE_FORMATS, Destination, records
 from betahat.cli.options import PANELS, Data, Format, Formula, Given, Level, Output
 from betahat.cli.streams import show, tell
-from betahat.errors import OptionError, require_choice, suggestion
+from betahat.dialects import command_hint
+from betahat.errors import OptionError, require_choice
 from betahat.present.document.document import FORMATS
 from betahat.storage.files import format_of, replacing, require_writable
 
@@ -393,7 +394,7 @@ def dispatch(words: Sequence[str]) -> None:
     if name in ("--help", "-h", "--version"):
         show(f"betahat {bh.__version__}" if name == "--version" else _overview())
     elif name not in COMMANDS:
-        raise OptionError(f"There is no command {name!r}. {suggestion(name, COMMANDS, 'commands')}")
+        raise OptionError(f"There is no command {name!r}. {command_hint(name, COMMANDS)}")
     else:
         headings = {"predict": ("Reading", "Running"), "simulate": ()}.get(name, PANELS)
         parsing.run(COMMANDS[name], {heading: PANELS[heading] for heading in headings}, rest)

@@ -7,7 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
 from betahat.cli.streams import show
-from betahat.errors import OptionError, suggestion
+from betahat.dialects import option_hint
+from betahat.errors import OptionError
 
 Panels = Mapping[str, Mapping[str, tuple[Any, str]]]
 """Under each heading, the type and help of each option."""
@@ -63,9 +64,11 @@ def run(command: Callable[..., None], panels: Panels, words: Sequence[str]) -> N
         flags += [_add_option(group, name, *described) for name, described in options.items()]
 
     for word in words:
-        flag = word.partition("=")[0].replace("--no-", "--")
-        if word.startswith("--") and flag not in (*flags, "--help", "--"):
-            raise OptionError(f"There is no option {flag}. {suggestion(flag, flags, 'options')}")
+        flag = word.partition("=")[0]
+        if flag.replace("--no-", "--") in flags:
+            continue
+        if word.startswith("--") and flag not in ("--help", "--"):
+            raise OptionError(f"There is no option {flag}. {option_hint(flag, flags)}")
     arguments = vars(parser.parse_intermixed_args(words))
     if panels:
         values = {name: arguments.pop(name) for options in panels.values() for name in options}

@@ -204,7 +204,7 @@ def learn_sample(
         design.centred_at(centres),
         used_columns,
         {variable.name: learnt.factors[variable] for variable in grouped},
-        warnings=tuple(warnings),
+        warnings=(*specification.terms.warnings, *warnings),
         tally=learnt.tally,
         whole=whole,
     )

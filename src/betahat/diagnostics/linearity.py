@@ -13,6 +13,7 @@ from betahat.design.sample import Rows, Sample
 from betahat.diagnostics.auxiliary import extended, regressor_count, regressors, sequential
 from betahat.diagnostics.findings import Finding, judge
 from betahat.diagnostics.sharing import Checking
+from betahat.formula.functions import BASES
 from betahat.formula.syntax import Call, Name
 from betahat.inference.distributions import chi_squared_upper_tail, f_upper_tail
 from betahat.inference.result import Result
@@ -31,10 +32,7 @@ def _next_powers(design: Design) -> dict[int, int]:
         if len(piece.monomial) == 1 and not piece.codings:
             ((atom, power),) = piece.monomial
             expr = design.layout.atoms[atom][0]
-            if isinstance(expr, Name | Call) and getattr(expr, "function", "") not in (
-                "poly",
-                "ns",
-            ):
+            if isinstance(expr, Name | Call) and getattr(expr, "function", "") not in BASES:
                 highest[atom] = max(highest.get(atom, 0), power)
     return {
         atom: power + 1 for atom, power in list(highest.items())[:_MOST_CANDIDATES] if power < 6

@@ -10,7 +10,8 @@ from typing import Any
 from lark import Lark, Token, Transformer, UnexpectedCharacters, UnexpectedToken
 
 from betahat.errors import FormulaError
-from betahat.formula.functions import ArgumentError, bind
+from betahat.formula.arguments import ArgumentError
+from betahat.formula.functions import bind, membership
 from betahat.formula.syntax import (
     BOOLEANS,
     PLAIN_NAME,
@@ -109,7 +110,7 @@ class _Builder(Transformer[Token, Any]):
             for operator, operand in zip(operators, operands[1:], strict=True)
         )
         position = operands[0].position
-        return Chain(text, position, operands, _depth(position, operands), operators)
+        return membership(Chain(text, position, operands, _depth(position, operands), operators))
 
     def unary(self, parts: list[Any]) -> Expr:
         sign, operand = parts
@@ -148,11 +149,13 @@ class _Builder(Transformer[Token, Any]):
 @cache
 def _parser() -> Lark:
     # Building the tables is a twentieth of a command's time, so they are kept beside the bytecode.
-    kept = __spec__.cached and not sys.dont_write_bytecode and f"{__spec__.cached}.lark"
-    return Lark(_GRAMMAR, parser="lalr", lexer="basic", transformer=_Builder(), cache=kept or False)
+    tables: str | bool = False
+    if __spec__.cached and not sys.dont_write_bytecode:
+        tables = f"{__spec__.cached}.lark"
+    return Lark(_GRAMMAR, parser="lalr", lexer="basic", transformer=_Builder(), cache=tables)
 
 
-def _explain(text: str, token: Token) -> FormulaError:
+def _unexpected(text: str, token: Token) -> FormulaError:
     if token.type == "$END":
         unclosed = text.count("(") > text.count(")")
         problem = "a parenthesis is not closed" if unclosed else "a term should follow"
@@ -160,7 +163,7 @@ def _explain(text: str, token: Token) -> FormulaError:
     hints = {
         "TILDE": "A formula has one ~, outside any parentheses.",
         "EQUALS": "Write ~ between response and terms, and == to compare.",
-        "COMMA": "Join terms with +.",
+        "COMMA": "Join terms with +. Options, such as vcov, go outside the formula.",
     }
     hint = hints.get(token.type, "")
     if token.type in ("NAME", "NUMBER", "QUOTED", "OPEN"):
@@ -179,11 +182,14 @@ def _read(text: str) -> Any:
     except ArgumentError as error:
         raise error_at(text, error.position, str(error)) from None
     except UnexpectedToken as error:
-        raise _explain(text, error.token) from None
+        raise _unexpected(text, error.token) from None
     except UnexpectedCharacters as error:
         unclosed = error.char in "`'\""
         problem = "This quote is not closed." if unclosed else f"Unexpected {error.char!r}."
-        raise error_at(text, error.pos_in_stream or 0, f"{problem} {_BACKTICK_HINT}") from None
+        hint = _BACKTICK_HINT
+        if error.char == "#":
+            hint = f"Write a:b for Stata's a#b, and a * b for a##b. {hint}"
+        raise error_at(text, error.pos_in_stream or 0, f"{problem} {hint}") from None
 
 
 @lru_cache(maxsize=128)

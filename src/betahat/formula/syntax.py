@@ -90,12 +90,12 @@ class Chain(Expr):
     operators: tuple[str, ...]
 
 
-Option = float | str | bool | tuple[float, ...]
+Option = float | str | bool | tuple[float, ...] | tuple[str, ...]
 
 
 @dataclass(frozen=True, eq=False)
 class Call(Expr):
-    """A known function of one operand, with its constant options."""
+    """A known function of its operands, with its constant options."""
 
     function: str
     options: Mapping[str, Option] = field(default_factory=dict)
@@ -140,6 +140,6 @@ def error_at(text: str, position: int, message: str) -> FormulaError:
     """An error that shows the formula with a caret under the place."""
     start = max(0, position - _EXCERPT)
     before = ("..." if start else "") + text[start:position]
-    after = text[position : position + _EXCERPT] + ("..." * (len(text) > position + _EXCERPT))
+    after = text[position : position + _EXCERPT] + ("..." if text[position + _EXCERPT :] else "")
     line = "".join(letter if letter.isprintable() else " " for letter in before + after)
     return FormulaError(f"{message}\n    {line}\n    {' ' * len(before)}^")

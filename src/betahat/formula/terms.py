@@ -1,11 +1,12 @@
 """R's term algebra: a syntax tree to an ordered list of terms."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from betahat.errors import FormulaError
-from betahat.formula.functions import MAX_DEGREE, TERM_FUNCTIONS
+from betahat.formula.arithmetic import arithmetic_of, require_arithmetic, varies_by_row
+from betahat.formula.functions import BASES
 from betahat.formula.parser import Formula
 from betahat.formula.syntax import (
     Call,
@@ -25,6 +26,7 @@ from betahat.formula.syntax import (
 MAX_TERMS = 100_000
 # Interactions formed before repeats are removed; bounds the time that an expansion takes.
 _MAX_PRODUCTS = 400_000
+_NOTHING_TO_REMOVE = "A minus removes a term, but {} is not among the terms before it"
 
 Term = tuple[Expr, ...]
 # An ordered set of terms, each a set of variable numbers.
@@ -39,6 +41,12 @@ class Terms:
     intercept: bool
     terms: tuple[Term, ...]
     offsets: tuple[Expr, ...]
+    lost_arithmetic: tuple[int, str] | None = None
+    """Where and why the algebra drops what looks like arithmetic, as it does in `x * x`.
+
+    A new fit is refused for it. A saved model must still open, with the terms that it had.
+    """
+    warnings: tuple[str, ...] = ()
 
     @cached_property
     def variables(self) -> tuple[Expr, ...]:
@@ -52,6 +60,8 @@ def term_label(term: Term) -> str:
 
 
 class _Expansion:
+    """The algebra, which also notes where it loses something that arithmetic would keep."""
+
     def __init__(
         self, formula: Formula, dot: Sequence[str], is_number: Callable[[Expr], bool]
     ) -> None:
@@ -59,18 +69,29 @@ class _Expansion:
         self.dot = dot
         self.is_number = is_number
         self.intercept = True
-        self.variables: dict[Expr, int] = {}
+        self.numbering: dict[Expr, int] = {}
+        self.variables: list[Expr] = []
         self.products = 0
+        self.lost_arithmetic: tuple[int, str] | None = None
+        self.warnings: dict[str, None] = {}
 
     def fail(self, expr: Expr, message: str) -> FormulaError:
         return error_at(self.formula.text, expr.position, message)
+
+    def note_loss(self, expr: Expr, reason: str) -> None:
+        if self.lost_arithmetic is None:
+            self.lost_arithmetic = (
+                expr.position,
+                f"{reason}. Arithmetic goes inside I(), as in I(x - z) or I((x - mean(x))^2).",
+            )
 
     def terms(self, expr: Expr, adding: bool = True) -> _Terms:
         match expr:
             case Group(operands=(inner,)) | Unary(operator="+", operands=(inner,)):
                 return self.terms(inner, adding)
             case Unary(operator="-", operands=(inner,)):
-                self.terms(inner, not adding)
+                if self.terms(inner, not adding):
+                    self.note_loss(expr, _NOTHING_TO_REMOVE.format(inner.text))
                 return {}
             case Constant(value=float(value)) if value in (0, 1):
                 self.intercept = bool(value) == adding
@@ -81,11 +102,15 @@ class _Expansion:
                 self.spend(expr, len(self.dot))
                 return {self.variable(column(name, expr.position)): None for name in self.dot}
             case Name() | Call():
+                if not varies_by_row(expr):
+                    self.note_loss(expr, f"{expr.text} is one number, which cannot be a term")
                 return {self.variable(expr): None}
             case Chain(operators=("^",)):
                 return self.power(expr, adding)
-            case Chain(operators=("+" | "-" | "*" | "/" | ":" | "%in%", *_)):
-                return self.combine(expr, adding)
+            case Chain(operators=("+" | "-", *_)):
+                return self.add(expr, adding)
+            case Chain(operators=("*" | "/" | ":" | "%in%", *_)):
+                return self.cross(expr, adding)
             case Chain(operators=("|", *_)):
                 raise self.fail(
                     expr.operands[1],
@@ -95,33 +120,76 @@ class _Expansion:
         raise self.fail(expr, "Arithmetic and comparisons go inside I(), as in I(2 * x), I(x > 0).")
 
     def variable(self, expr: Expr) -> frozenset[int]:
-        return frozenset([self.variables.setdefault(expr, len(self.variables))])
+        if expr not in self.numbering:
+            self.numbering[expr] = len(self.variables)
+            self.variables.append(expr)
+        return frozenset([self.numbering[expr]])
 
-    def combine(self, chain: Chain, adding: bool) -> _Terms:
+    def numbers_among(self, indices: Iterable[int]) -> list[Expr]:
+        return [*filter(self.is_number, (self.variables[index] for index in sorted(indices)))]
+
+    def note_intercept_in(self, operand: Expr) -> None:
+        if not _is_constant(operand) and any(map(_is_constant, _summands(operand))):
+            self.note_loss(operand, f"The number in {operand.text} would only set the intercept")
+
+    def add(self, chain: Chain, adding: bool) -> _Terms:
         left = self.terms(chain.operands[0], adding)
+        # The dot leaves some columns out by itself, and it is no mistake to remove those too.
+        after_dot = _has_dot(chain.operands[0])
         for operator, operand in zip(chain.operators, chain.operands[1:], strict=True):
+            self.note_intercept_in(operand)
             right = self.terms(operand, adding != (operator == "-"))
-            if operator not in "+-" and number(operand) is not None:
+            if operator == "+":
+                left.update(right)
+                after_dot = after_dot or _has_dot(operand)
+                if len(left) > MAX_TERMS:
+                    raise self.too_large(chain)
+                continue
+            for term in right:
+                variables = tuple(self.variables[index] for index in sorted(term))
+                if term in left:
+                    del left[term]
+                elif not (after_dot and all(isinstance(each, Name) for each in variables)):
+                    self.note_loss(operand, _NOTHING_TO_REMOVE.format(term_label(variables)))
+        return left
+
+    def cross(self, chain: Chain, adding: bool) -> _Terms:
+        left = self.terms(chain.operands[0], adding)
+        for operand in chain.operands:
+            if number(operand) is not None:
                 raise self.fail(operand, "Arithmetic goes inside I(), as in I(1/x) or I(2 * x).")
+            self.note_intercept_in(operand)
+        has_dot = _has_dot(chain)
+        for operator, operand in zip(chain.operators, chain.operands[1:], strict=True):
+            right = self.terms(operand, adding)
+            on_left, on_right = _variables_of(left), _variables_of(right)
+            # R's own way to write (a + b)^2 is (a + b) * (a + b).
+            is_square_of_sum = len(left) > 1 and left == right
+            if not has_dot and not is_square_of_sum:
+                for shared in self.numbers_among(on_left & on_right)[:1]:
+                    reason = f"Among terms, {shared.text} {operator} {shared.text} is just"
+                    self.note_loss(chain, f"{reason} {shared.text}")
             match operator:
-                case "+":
-                    left.update(right)
-                case "-":
-                    for term in right:
-                        left.pop(term, None)
                 case ":":
                     left = self.interact(chain, left, right)
                 case "*":
                     left = left | right | self.interact(chain, left, right)
                 case "/":
-                    left = left | self.interact(chain, _union(left), right)
+                    if not has_dot and len(self.numbers_among(on_left)) == len(on_left):
+                        self.warn_of_ratio(chain, on_right)
+                    left = left | self.interact(chain, {on_left: None}, right)
                 case _:
-                    left = self.interact(chain, left, _union(right))
-            if operator not in "+-" and number(chain.operands[0]) is not None:
-                raise self.fail(chain, "Arithmetic goes inside I(), as in I(1/x) or I(2 * x).")
+                    left = self.interact(chain, left, {on_right: None})
             if len(left) > MAX_TERMS:
                 raise self.too_large(chain)
         return left
+
+    def warn_of_ratio(self, chain: Chain, divisors: frozenset[int]) -> None:
+        if len(self.numbers_among(divisors)) == len(divisors):
+            self.warnings[
+                f"{chain.text} does not divide: among terms, a/b means a + a:b. "
+                f"For the ratio, write I({chain.text})."
+            ] = None
 
     def power(self, chain: Chain, adding: bool) -> _Terms:
         base, exponent = chain.operands
@@ -129,12 +197,20 @@ class _Expansion:
         while isinstance(base, Group):
             base = base.operands[0]
         if isinstance(base, Name | Call) and self.is_number(base) and order != 1:
-            return {self.variable(as_is(chain)): None}
+            return self.terms(as_is(chain))
         if order is None or order < 1 or not order.is_integer():
-            raise self.fail(exponent, "Terms cross to a whole power, as in (a + b)^2.")
+            raise self.fail(
+                exponent,
+                "Terms cross to a whole power, as in (a + b)^2. Arithmetic goes inside I().",
+            )
+        self.note_intercept_in(chain.operands[0])
         crossed = terms = self.terms(base, adding)
         for _ in range(min(int(order), len(terms)) - 1):
             crossed = self.interact(chain, terms, crossed)
+        if order > 1 and len(crossed) == len(terms) and not _has_dot(base):
+            used = [self.variables[index] for index in _variables_of(terms)]
+            if not used or any(self.is_number(each) or _is_basis(each) for each in used):
+                self.note_loss(chain, f"Among terms, {chain.text} is just {base.text}")
         return crossed
 
     def interact(self, expr: Expr, left: _Terms, right: _Terms) -> _Terms:
@@ -155,30 +231,29 @@ class _Expansion:
         )
 
 
-def _union(terms: Iterable[frozenset[int]]) -> _Terms:
-    return {frozenset().union(*terms): None}
+def _variables_of(terms: _Terms) -> frozenset[int]:
+    return frozenset().union(*terms)
 
 
-def _check_arithmetic(formula: Formula, expr: Expr) -> None:
-    """Refuse formula operators and whole-term functions inside an arithmetic expression."""
-    for node in expr.walk():
-        problem = None
-        match node:
-            case Dot():
-                problem = ". stands for all other columns, and only among the terms."
-            case Chain(operators=(":" | "%in%" as operator, *_)):
-                problem = f"{operator} joins terms, and has no meaning in arithmetic."
-            case Chain(operators=("^",), operands=(_, exponent)):
-                if abs(number(exponent) or 0) > MAX_DEGREE:
-                    problem = f"The highest power allowed is {MAX_DEGREE}."
-            case Call(function="c"):
-                problem = "c() only lists the knots of ns()."
-            case Call(function=function) if function in TERM_FUNCTIONS:
-                problem = f"{function}() makes a term of its own, and cannot be used here."
-        if problem:
-            raise error_at(formula.text, node.position, problem)
-    if not expr.columns:
-        raise error_at(formula.text, expr.position, f"{expr.text} names no column of the data.")
+def _has_dot(expr: Expr) -> bool:
+    return any(isinstance(node, Dot) for node in expr.walk())
+
+
+def _is_constant(expr: Expr) -> bool:
+    return number(expr) is not None
+
+
+def _summands(expr: Expr) -> Iterator[Expr]:
+    """The parts of a sum, through any parentheses."""
+    if isinstance(expr, Group) or (isinstance(expr, Chain) and expr.operators[0] in "+-"):
+        for operand in expr.operands:
+            yield from _summands(operand)
+    else:
+        yield expr
+
+
+def _is_basis(variable: Expr) -> bool:
+    return isinstance(variable, Call) and variable.function in BASES
 
 
 def _is_offset(variable: Expr) -> bool:
@@ -191,13 +266,12 @@ def expand(formula: Formula, dot: Sequence[str], is_number: Callable[[Expr], boo
     found = expansion.terms(formula.right)
     if len(found) > MAX_TERMS:
         raise expansion.too_large(formula.right)
-    variables = list(expansion.variables)
+    variables = expansion.variables
     if formula.response is not None:
-        _check_arithmetic(formula, formula.response)
+        require_arithmetic(formula, formula.response)
     for variable in variables:
         if isinstance(variable, Call):
-            whole_term = variable.function in TERM_FUNCTIONS
-            _check_arithmetic(formula, variable.operands[0] if whole_term else variable)
+            require_arithmetic(formula, arithmetic_of(variable))
 
     terms, offsets = [], []
     for numbers in sorted(found, key=len):
@@ -210,4 +284,11 @@ def expand(formula: Formula, dot: Sequence[str], is_number: Callable[[Expr], boo
             offsets.append(term[0].operands[0])
         else:
             raise expansion.fail(term[0], "offset() cannot be part of an interaction.")
-    return Terms(formula.response, expansion.intercept, tuple(terms), tuple(offsets))
+    return Terms(
+        formula.response,
+        expansion.intercept,
+        tuple(terms),
+        tuple(offsets),
+        expansion.lost_arithmetic,
+        tuple(expansion.warnings),
+    )

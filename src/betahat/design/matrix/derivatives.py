@@ -3,16 +3,17 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from betahat.design.frame import Frame
 from betahat.design.matrix.design import Design
-from betahat.design.variables.expressions import Constants, evaluate
+from betahat.design.variables.expressions import EXTREMES, Constants, by_branch, evaluate
 from betahat.design.variables.polynomials import orthogonal_columns
 from betahat.design.variables.specification import is_logical
-from betahat.design.variables.splines import spline_slopes
+from betahat.design.variables.splines import spline_columns
 from betahat.formula.functions import SUMMARIES
 from betahat.formula.syntax import Call, Chain, Expr, Name, Unary
 from betahat.linalg.arrays import Floats
@@ -28,6 +29,7 @@ _DERIVATIVES: dict[str, Callable[[Floats], Any]] = {
     "abs": np.sign,
     "sin": np.cos,
     "cos": lambda x: -np.sin(x),
+    "asinh": lambda x: 1 / np.hypot(1, x),
 }
 # A polynomial's imaginary part at x + ih is h times its slope, with no cancellation.
 _IMAGINARY_STEP = 1e-150
@@ -35,7 +37,11 @@ _IMAGINARY_STEP = 1e-150
 
 @dataclass(frozen=True, eq=False, slots=True)
 class _Dual:
-    """A value and its slope, which multiply by the product rule."""
+    """A value and its slope, which multiply by the product rule.
+
+    They take the places of the high and low parts of a number in extended precision, so that
+    `Design.assemble` forms the slopes of interactions as it forms their values.
+    """
 
     high: Floats
     low: Any
@@ -50,15 +56,24 @@ def varies_with(expr: Expr, name: str) -> bool:
         return expr.name == name
     if is_logical(expr) or (isinstance(expr, Call) and expr.function in SUMMARIES):
         return False
+    match expr:
+        case Call(function="cut"):
+            return False
+        case Call(function="ifelse", operands=(_, yes, no)):
+            return varies_with(yes, name) or varies_with(no, name)
     return any(varies_with(operand, name) for operand in expr.operands)
 
 
 def slope(expr: Expr, name: str, frame: Frame, constants: Constants, index: int = 0) -> Any:
-    """The derivative of an expression, or of its column `index` for `poly` and `ns`."""
+    """The derivative of an expression, or of its column `index` for `poly` and splines."""
     if not varies_with(expr, name):
         return 0.0
     if isinstance(expr, Name):
         return 1.0
+    if isinstance(expr, Call) and expr.function == "ifelse":
+        return by_branch(
+            expr, frame, constants, lambda branch, rows: slope(branch, name, rows, constants)
+        )
     change, *changes = (slope(operand, name, frame, constants) for operand in expr.operands)
     value, *values = (evaluate(operand, frame, constants) for operand in expr.operands)
     match expr:
@@ -73,13 +88,22 @@ def slope(expr: Expr, name: str, frame: Frame, constants: Constants, index: int 
             stepped: Any = value + _IMAGINARY_STEP * 1j
             column = orthogonal_columns(stepped, constants[expr.text])[index]
             return change * column.imag / _IMAGINARY_STEP
-        case Call(function="ns"):
-            return change * spline_slopes(value, constants[expr.text])[index]
+        case Call(function="ns" | "bs"):
+            return change * spline_columns(expr, value, constants[expr.text], derivative=1)[index]
+        case Call(function="pmin" | "pmax" as function):
+            return _slope_of_extreme(EXTREMES[function], [value, *values], [change, *changes])
         case Call(function="log", options={"base": float(base)}):
             return change / (value * math.log(base))
         case Call(function=function) if function not in ("I", "as.numeric"):
             return change * _DERIVATIVES[function](value)
     return change
+
+
+def _slope_of_extreme(extreme: np.ufunc, values: list[Floats], slopes: list[Any]) -> Any:
+    """The winning operand's slope. At a tie, the mean of those to either side, as for abs."""
+    winner = reduce(extreme, values)
+    tied = [np.where(each == winner, own, np.nan) for each, own in zip(values, slopes, strict=True)]
+    return (reduce(np.fmin, tied) + reduce(np.fmax, tied)) / 2
 
 
 def _combine(symbol: str, a: Floats, da: Any, b: Floats, db: Any) -> tuple[Floats, Any]:

@@ -19,6 +19,7 @@ from betahat.design.variables.factors import Factor, Level
 from betahat.design.variables.specification import Specification
 from betahat.design.variables.splines import spline_width
 from betahat.errors import FormulaError
+from betahat.formula.functions import BASES
 from betahat.formula.syntax import Call, Chain, Expr, Name, number, unwrap
 from betahat.formula.terms import Term, Terms, term_label
 from betahat.linalg.arrays import Floats, Indices
@@ -97,14 +98,14 @@ def _powers(expr: Expr) -> Counter[Atom]:
 def _numeric_columns(variable: Expr) -> Sequence[Mapping[Atom, int]]:
     if isinstance(variable, Name):
         return [{(variable, 0): 1}]
-    if not isinstance(variable, Call) or variable.function not in ("poly", "ns"):
+    if not isinstance(variable, Call) or variable.function not in BASES:
         return [_powers(variable)]
     degree = variable.options.get("degree", 1.0)
     assert isinstance(degree, float)
     if variable.options.get("raw"):
         atom = (unwrap(variable.operands[0]), 0)
         return [{atom: power + 1} for power in range(int(degree))]
-    width = int(degree) if variable.function == "poly" else spline_width(variable.options)
+    width = int(degree) if variable.function == "poly" else spline_width(variable)
     return [{(variable, index): 1} for index in range(width)]
 
 
@@ -149,7 +150,7 @@ def _suffixes(variable: Expr, width: int, factor: Factor | None, full: bool) -> 
     if factor is not None:
         reference = factor.reference
         return [f"[{label}]" for at, label in enumerate(factor.labels) if full or at != reference]
-    several = isinstance(variable, Call) and variable.function in ("poly", "ns")
+    several = isinstance(variable, Call) and variable.function in BASES
     return [f"[{index + 1}]" for index in range(width)] if several else [""]
 
 

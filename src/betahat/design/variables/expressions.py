@@ -2,20 +2,29 @@
 
 import operator
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from betahat.design.frame import Frame
+from betahat.design.variables.intervals import intervals_of
 from betahat.design.variables.polynomials import orthogonal_columns
-from betahat.design.variables.specification import COMPARISONS, text_comparison
+from betahat.design.variables.specification import (
+    COMPARISONS,
+    is_choice_of_text,
+    is_logical,
+    text_comparison,
+)
 from betahat.design.variables.splines import spline_columns
 from betahat.errors import FormulaError, listing
-from betahat.formula.functions import SUMMARIES
-from betahat.formula.syntax import Call, Chain, Constant, Expr, Name, Unary
+from betahat.formula.functions import BASES, SUMMARIES
+from betahat.formula.syntax import Call, Chain, Constant, Expr, Name, Unary, unwrap
 from betahat.linalg.arrays import Floats
+from betahat.sources.batch import Column
 
 Constants = Mapping[str, tuple[float, ...]]
 """What was learnt from the data, by the text of the call that needs it."""
@@ -36,6 +45,7 @@ _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     ">=": operator.ge,
 }
 _UNARY: dict[str, Callable[[Any], Any]] = {"+": np.positive, "-": np.negative, "!": np.logical_not}
+EXTREMES: Mapping[str, np.ufunc] = {"pmin": np.minimum, "pmax": np.maximum}
 _LOG_REMEDY = "A log needs positive values: drop those rows, or use log1p() if they are zeros."
 _REMEDIES = {
     "log": _LOG_REMEDY,
@@ -54,11 +64,53 @@ def evaluate(expr: Expr, frame: Frame, constants: Constants) -> Floats:
 
 
 def evaluate_columns(expr: Expr, frame: Frame, constants: Constants) -> list[Floats]:
-    """The columns of a numeric variable: several for `poly` and `ns`, otherwise one."""
-    if isinstance(expr, Call) and expr.function in ("poly", "ns"):
-        columns = orthogonal_columns if expr.function == "poly" else spline_columns
-        return columns(evaluate(expr.operands[0], frame, constants), constants[expr.text])
-    return [evaluate(expr, frame, constants)]
+    """The columns of a numeric variable: several for `poly` and splines, otherwise one."""
+    if not isinstance(expr, Call) or expr.function not in BASES:
+        return [evaluate(expr, frame, constants)]
+    values = evaluate(expr.operands[0], frame, constants)
+    if expr.function == "poly":
+        return orthogonal_columns(values, constants[expr.text])
+    return spline_columns(expr, values, constants[expr.text])
+
+
+def evaluate_levels(expr: Expr, frame: Frame, constants: Constants) -> Column:
+    """The values of an expression that a factor groups by."""
+    if isinstance(expr, Call) and expr.function == "cut":
+        values = evaluate(expr.operands[0], frame, constants)
+        return intervals_of(expr, values, frame, constants.get(expr.text))
+    if is_choice_of_text(expr):
+        return pl.Series(_chosen_text(expr, frame, constants).tolist(), dtype=pl.String)
+    values = evaluate(expr, frame, constants)
+    return values.astype(np.bool_) if is_logical(expr) else values
+
+
+def by_branch(
+    call: Expr,
+    frame: Frame,
+    constants: Constants,
+    compute: Callable[[Expr, Frame], Any],
+    dtype: type = np.float64,
+) -> Any:
+    """`ifelse`. Each branch sees only its own rows, and may be undefined on the others."""
+    condition, yes, no = call.operands
+    holds = evaluate(condition, frame, constants) != 0
+    values: Any = np.empty(frame.size, dtype)
+    for branch, rows in ((yes, holds), (no, ~holds)):
+        used = branch.columns
+        narrow = replace(
+            frame,
+            numbers={name: frame.numbers[name] for name in used if name in frame.numbers},
+            labels={name: frame.labels[name] for name in used if name in frame.labels},
+        )
+        values[rows] = compute(branch, narrow.where(rows) if used else narrow)
+    return values
+
+
+def _chosen_text(expr: Expr, frame: Frame, constants: Constants) -> Any:
+    expr = unwrap(expr)
+    if isinstance(expr, Constant):
+        return expr.value
+    return by_branch(expr, frame, constants, partial(_chosen_text, constants=constants), object)
 
 
 def _value(expr: Expr, frame: Frame, constants: Constants) -> Floats:
@@ -71,8 +123,12 @@ def _value(expr: Expr, frame: Frame, constants: Constants) -> Floats:
     if compared := text_comparison(expr):
         assert isinstance(expr, Chain)
         return _compare_with_text(frame, expr.operators[0], *compared)
+    if isinstance(expr, Call) and expr.function == "ifelse":
+        return np.asarray(by_branch(expr, frame, constants, partial(_value, constants=constants)))
 
-    values, *others = (_value(operand, frame, constants) for operand in expr.operands)
+    # One operand at a time, since a chain may be thousands long.
+    others = (_value(operand, frame, constants) for operand in expr.operands)
+    values = next(others)
     match expr:
         case Unary(operator=sign):
             return np.asarray(_UNARY[sign](values), dtype=np.float64)
@@ -86,6 +142,8 @@ def _value(expr: Expr, frame: Frame, constants: Constants) -> Floats:
             values = (values - centre) / scale
         case Call(function="log", options={"base": float(base)}):
             values = np.log(values) / np.log(base)
+        case Call(function="pmin" | "pmax" as function):
+            values = reduce(EXTREMES[function], others, values)
         case Call(function=function) if function not in ("I", "as.numeric"):
             values = getattr(np, function)(values)
         case _:
@@ -108,7 +166,9 @@ def _require_finite(expr: Expr, values: Floats, frame: Frame) -> Floats:
     raise frame.refuse(bad, f"{expr.text} is undefined or infinite", f"{where}. {remedy}")
 
 
-def _compare_with_text(frame: Frame, symbol: str, name: Name, text: str, second: bool) -> Floats:
+def _compare_with_text(
+    frame: Frame, symbol: str, name: Name, text: str, column_first: bool
+) -> Floats:
     values: Any
     constant: str | float = text
     if frame.used_columns.numbers.get(name.name) in ("date", "datetime"):
@@ -123,5 +183,5 @@ def _compare_with_text(frame: Frame, symbol: str, name: Name, text: str, second:
         values = pl.Series(frame.labels[name.name])
         ordered = isinstance(values.dtype, pl.Enum) and text in values.dtype.categories
         values = values if ordered else values.cast(pl.String)
-    pair = (values, constant) if second else (constant, values)
+    pair = (values, constant) if column_first else (constant, values)
     return np.asarray(_OPERATORS[symbol](*pair), dtype=np.float64)

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from betahat.design.frame import FEW_ROWS, Frame
-from betahat.design.variables.expressions import Constants, evaluate
+from betahat.design.variables.expressions import Constants, evaluate_levels
 from betahat.design.variables.levels import (
     comparable,
     find_rounded,
@@ -18,7 +18,7 @@ from betahat.design.variables.levels import (
     time_places,
 )
 from betahat.design.variables.queries import Learner, Query
-from betahat.design.variables.specification import factor_operand, is_logical
+from betahat.design.variables.specification import factor_operand
 from betahat.errors import DataError, FormulaError, listing, suggestion
 from betahat.formula.syntax import Call, Expr, Name, quote
 from betahat.linalg.arrays import Floats, Indices
@@ -39,8 +39,7 @@ def factor_values(variable: Expr, frame: Frame, constants: Constants) -> Column:
     """The values that a factor groups by."""
     operand = factor_operand(variable)
     if not isinstance(operand, Name):
-        values = evaluate(operand, frame, constants)
-        return values.astype(np.bool_) if is_logical(operand) else values
+        return evaluate_levels(operand, frame, constants)
     return comparable(frame.labels[operand.name])
 
 
@@ -84,6 +83,10 @@ class Factor:
         wanted = self.variable.options.get("ref") if isinstance(self.variable, Call) else None
         if wanted is None or isinstance(wanted, tuple):
             return len(self.levels) - 1 if self.sum_coded else 0
+        return self.place_of(wanted)
+
+    def place_of(self, wanted: Level) -> int:
+        """Where a level that the formula names is among the levels."""
         if level_label(wanted) not in self.labels:
             raise FormulaError(
                 f"{self.variable.text}: {level_label(wanted)!r} is not a level in the rows used. "
@@ -212,6 +215,25 @@ def too_many_levels(variable: Expr, amount: str) -> DataError:
     )
 
 
+def _releveled(factor: Factor) -> Factor:
+    """The factor with the level that `relevel` names in front. As in R, a number is a place."""
+    first: Any = getattr(factor.variable, "options", {}).get("first")
+    if first is None or not len(factor.levels):
+        return factor
+    places = list(range(len(factor.levels)))
+    if not isinstance(first, float):
+        place = factor.place_of(first)
+    elif first - 1 in places:
+        place = int(first) - 1
+    else:
+        raise FormulaError(
+            f"{factor.variable.text}: a number counts the levels, from 1 to {len(places)}. "
+            f'To name a level, put it in quotes: ref="{level_label(first)}".'
+        )
+    places.remove(place)
+    return Factor(factor.variable, factor.levels.gather([place, *places]))
+
+
 def learn_levels(variable: Expr, most: int | None) -> Learner[tuple[Factor, bool]]:
     """The levels in use, in their declared order or else sorted; and whether it was declared."""
 
@@ -225,7 +247,7 @@ def learn_levels(variable: Expr, most: int | None) -> Learner[tuple[Factor, bool
 
     found = pooled((yield Query(lambda values, _: [_distinct(variable, most, values)], merge)))
     if isinstance(found.dtype, pl.Enum):
-        return Factor(variable, found.sort().cast(pl.String)), True
+        return _releveled(Factor(variable, found.sort().cast(pl.String))), True
     if isinstance(found.dtype, pl.Categorical):
         found = found.cast(pl.String)
-    return Factor(variable, settled(found)), found.dtype.is_temporal()
+    return _releveled(Factor(variable, settled(found))), found.dtype.is_temporal()

@@ -8,11 +8,13 @@ from typing import Any
 from betahat.design.frame import RequiredColumns, Tally, naming_rows, read_frame
 from betahat.design.variables.expressions import evaluate
 from betahat.design.variables.factors import Factor, factor_values, learn_levels
+from betahat.design.variables.intervals import learn_breaks
 from betahat.design.variables.polynomials import learn_orthogonal
 from betahat.design.variables.queries import Learner, Query, Spread, quantiles
 from betahat.design.variables.specification import Specification, is_learnt
 from betahat.design.variables.splines import learn_knots
 from betahat.errors import DataError, counted, listing
+from betahat.formula.functions import SPLINES
 from betahat.formula.syntax import Call, Expr
 from betahat.sources.batch import Batch
 from betahat.sources.source import Source
@@ -51,8 +53,10 @@ def _learn_call(call: Call) -> Learner[tuple[float, ...]]:
     options: Any = call.options
     if call.function == "poly":
         return (yield from learn_orthogonal(call.text, int(options.get("degree", 1))))
-    if call.function == "ns":
-        return (yield from learn_knots(call.text, options))
+    if call.function in SPLINES:
+        return (yield from learn_knots(call))
+    if call.function == "cut":
+        return (yield from learn_breaks(call.text, int(options["breaks"])))
     spread: Spread = yield Query(Spread.of)
     if call.function == "median":
         return tuple((yield from quantiles(spread, [0.5])))

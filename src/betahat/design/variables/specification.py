@@ -6,7 +6,9 @@ from functools import lru_cache
 from itertools import filterfalse
 
 from betahat.design.frame import RequiredColumns
+from betahat.dialects import column_hint
 from betahat.errors import DataError, FormulaError, OptionError, suggestion
+from betahat.formula.functions import BASES
 from betahat.formula.parser import Formula, parse
 from betahat.formula.syntax import (
     Call,
@@ -25,7 +27,7 @@ from betahat.sources.batch import Kind
 from betahat.sources.source import Source
 
 COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
-_LEARNT = ("center", "scale", "mean", "sd", "median", "min", "max", "poly", "ns")
+_LEARNT = ("center", "scale", "mean", "sd", "median", "min", "max", *BASES)
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +60,23 @@ def is_logical(expr: Expr) -> bool:
 
 def is_learnt(expr: Expr) -> bool:
     """Whether a call has constants that come from the data."""
-    return isinstance(expr, Call) and expr.function in _LEARNT and not expr.options.get("raw")
+    if not isinstance(expr, Call):
+        return False
+    if expr.function == "cut":
+        return isinstance(expr.options["breaks"], float)
+    return expr.function in _LEARNT and not expr.options.get("raw")
+
+
+def is_choice_of_text(expr: Expr) -> bool:
+    """Whether this is `ifelse` with quoted text in every branch, which makes a factor."""
+    match unwrap(expr):
+        case Call(function="ifelse", operands=(_, *branches)):
+            return all(
+                is_choice_of_text(each)
+                or (isinstance(each, Constant) and isinstance(each.value, str))
+                for each in map(unwrap, branches)
+            )
+    return False
 
 
 def factor_operand(variable: Expr) -> Expr:
@@ -74,9 +92,9 @@ def _is_factor(variable: Expr, kinds: Mapping[str, Kind]) -> bool:
             return not isinstance(variable, Call)
         case Name(name=name):
             return kinds[name] in ("text", "boolean")
-        case Call(function="factor"):
+        case Call(function="factor" | "cut"):
             return True
-    return is_logical(variable)
+    return is_logical(variable) or is_choice_of_text(variable)
 
 
 def text_comparison(expr: Expr) -> tuple[Name, str, bool] | None:
@@ -116,6 +134,12 @@ def _used_columns(
         for operand in expr.operands:
             visit(operand)
 
+    def visit_conditions(choice: Expr) -> None:
+        if operands := unwrap(choice).operands:
+            visit(operands[0])
+            visit_conditions(operands[1])
+            visit_conditions(operands[2])
+
     for expr in numeric:
         if isinstance(expr, Name) and kinds[expr.name] != "text":
             numbers[expr.name] = kinds[expr.name]
@@ -124,6 +148,8 @@ def _used_columns(
     for expr in map(factor_operand, factors):
         if isinstance(expr, Name):
             labels[expr.name] = None
+        elif is_choice_of_text(expr):
+            visit_conditions(expr)
         else:
             visit(expr)
     return RequiredColumns(numbers, tuple(labels))
@@ -135,27 +161,27 @@ class TextAsNumberError(DataError):
 
 @lru_cache(maxsize=64)
 def _mentioned(formula: Formula) -> tuple[tuple[Name, ...], tuple[str, ...], bool]:
-    """The formula's columns, those under `^`, and whether it has a dot."""
+    """The formula's columns, those whose kinds the term algebra needs, and whether it has a dot."""
     nodes = [node for side in (formula.response, formula.right) if side for node in side.walk()]
-    powered = [
-        base.name
+    crossed = [
+        name
         for node in nodes
-        if isinstance(node, Chain) and node.operators == ("^",)
-        if isinstance(base := unwrap(node.operands[0]), Name)
+        if isinstance(node, Chain) and node.operators[0] in ("^", "*", "/", ":", "%in%")
+        for name in node.columns
     ]
     names = dict.fromkeys(node for node in nodes if isinstance(node, Name))
-    return tuple(names), tuple(powered), any(isinstance(node, Dot) for node in nodes)
+    return tuple(names), tuple(dict.fromkeys(crossed)), any(isinstance(node, Dot) for node in nodes)
 
 
 @lru_cache(maxsize=64)
 def _expand(
-    formula: Formula, dot: tuple[str, ...], powered: tuple[tuple[str, Kind], ...]
+    formula: Formula, dot: tuple[str, ...], crossed: tuple[tuple[str, Kind], ...]
 ) -> tuple[Terms, tuple[str, ...]]:
     # A power of a labelled column is a power of its codes.
-    kinds = {name: "number" if kind == "labelled" else kind for name, kind in powered}
+    kinds = {name: "number" if kind == "labelled" else kind for name, kind in crossed}
 
     def is_number(base: Expr) -> bool:
-        several = isinstance(base, Call) and base.function in ("poly", "ns", "offset")
+        several = isinstance(base, Call) and base.function in (*BASES, "offset")
         return not several and not _is_factor(base, kinds)
 
     terms = expand(formula, dot, is_number)
@@ -217,8 +243,8 @@ def restore(
 ) -> Specification:
     """The specification of a formula whose columns are already known."""
     formula = parse(text)
-    powered = tuple((name, kinds.get(name, "number")) for name in _mentioned(formula)[1])
-    terms, used = _expand(formula, dot, powered)
+    crossed = tuple((name, kinds.get(name, "number")) for name in _mentioned(formula)[1])
+    terms, used = _expand(formula, dot, crossed)
     return _specification(formula, dot, terms, used, tuple(kinds[name] for name in used), binary)
 
 
@@ -230,18 +256,21 @@ def specify(text: str, source: Source, reserved: Collection[str], binary: bool) 
             "It comes first, and the data second."
         )
     formula = parse(text)
-    names, powered, has_dot = _mentioned(formula)
+    names, crossed, has_dot = _mentioned(formula)
     available = set(source.names)
     for node in names:
         if node.name not in available:
             hint = suggestion(node.name, [quote(name) for name in source.names], "columns")
+            hint = column_hint(node.name, available) or hint
             problem = " ".join([f"The data has no column {node.name!r}.", hint, *source.notes])
             raise error_at(text, node.position, problem)
     dot: tuple[str, ...] = ()
     if has_dot:
         taken = {*reserved, *(formula.response.columns if formula.response else ())}
         dot = tuple(filterfalse(taken.__contains__, source.names))
-    terms, used = _expand(formula, dot, tuple((name, source.kind(name)) for name in powered))
+    terms, used = _expand(formula, dot, tuple((name, source.kind(name)) for name in crossed))
+    if terms.lost_arithmetic:
+        raise error_at(text, *terms.lost_arithmetic)
     return _specification(formula, dot, terms, used, source.kinds(used), binary)
 
 

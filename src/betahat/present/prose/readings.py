@@ -11,6 +11,7 @@ import numpy as np
 from betahat.design.frame import TIME_UNITS
 from betahat.design.variables.specification import factor_operand
 from betahat.errors import DataError, listing
+from betahat.formula.functions import BASES
 from betahat.formula.syntax import Call, Expr, Name, quote
 from betahat.formula.terms import Term, term_label
 from betahat.inference.margins import effects
@@ -341,6 +342,4 @@ class Reader:
 
 def _is_power(variable: Expr) -> bool:
     """Whether 'one unit more' of a variable would mislead, as for a square or a spline."""
-    return isinstance(variable, Call) and (
-        variable.function in ("poly", "ns") or "^" in variable.text
-    )
+    return isinstance(variable, Call) and (variable.function in BASES or "^" in variable.text)
