@@ -146,9 +146,9 @@ def test_a_pass_reads_only_a_few_blocks_ahead(tmp_path, monkeypatch):
     from betahat.sources.files.text.delimited import DelimitedTable
 
     pl.concat([TABLE] * 5).write_csv(path := tmp_path / "long.csv")
-    source, split, parsed = open_source(path, threads=2), DelimitedTable._split, []
+    source, split, parsed = open_source(path, threads=2), DelimitedTable._parse, []
     source.kind("y")
-    monkeypatch.setattr(DelimitedTable, "_split", lambda *each: parsed.append(1) or split(*each))
+    monkeypatch.setattr(DelimitedTable, "_parse", lambda *each: parsed.append(1) or split(*each))
     ahead = [len(parsed) - at for at, _ in enumerate(source.stream(["y"], id, 10_000))]
     assert len(ahead) > 100 > 10 > max(ahead)
 

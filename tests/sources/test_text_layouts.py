@@ -91,6 +91,7 @@ FORMS = {
     "comments over aligned names": "# made by hand\n" + CLEAN.replace(",", " "),
     "comments over a NumPy header": "# made by hand\n# " + CLEAN.replace(",", " "),
     "stray tabs": CLEAN.replace(",", "\t ", 4).replace(",", "  "),
+    "ruled names": f"{HEADER}\n---,---,---\n{BODY}".replace(",", "  "),
     "short units": f"A station\n{HEADER}\nkg\n{BODY}".replace(",", "  "),
     "survey labels": f'{HEADER}\nYour score,How many?,Group\n"{{""Id"":1}}",Q2,Q3\n{BODY}',
     "titles with commas": "Heights, by group\nOslo, 2024\n" + CLEAN.replace(",", ";"),
@@ -174,6 +175,7 @@ def test_names_lose_line_breaks_and_repeats_are_told_apart(save):
         ("x,y\nNA,NA\n1,2\n3,4\n", ["x", "y"], [(None, None), (1, 2), (3, 4)]),
         ("x,y,\n1,2,note\n3,4,\n", ["x", "y", "column_3"], [(1, 2, "note"), (3, 4, None)]),
         ("city\nNew York\nSan Jose\n", ["city"], [("New York",), ("San Jose",)]),
+        ("x,y\n<1,<2\n3,4\n5,6\n", ["x", "y"], [("<1", "<2"), ("3", "4"), ("5", "6")]),
         ("x,y\n", ["x", "y"], []),
     ],
 )
@@ -362,6 +364,13 @@ def test_a_title_taken_for_names_is_undone_by_the_option_in_the_message(save):
     with pytest.raises(bh.DataError, match="Line 2 ") as error:
         read(path).to_polars()
     assert read(path, **advised_options(error.value)).to_polars().rows() == ROWS
+
+
+def test_one_column_of_decimal_commas_is_read_by_the_option_in_the_message(save):
+    path = save("y\n1,5\n2,25\n4,5\n")
+    with pytest.raises(bh.DataError, match='separator=";"'):
+        read(path).to_polars()
+    assert read(path, separator=";").to_polars()["y"].to_list() == [1.5, 2.25, 4.5]
 
 
 def test_last_row_keeps_a_row_that_looks_like_a_total(save):

@@ -63,8 +63,13 @@ def _census(source: Source, name: str) -> _Census:
     return min(source.reduce([name], _count, _BATCH_ROWS), key=attrgetter("strays"))
 
 
-def _if_missing(source: Source, value: str) -> str:
-    return f" If it means missing, set {setting('missing', value[:80])}." if source.paths else ""
+def _reader_remedies(source: Source, value: str) -> str:
+    if not source.paths:
+        return ""
+    return (
+        f" If it means missing, set {setting('missing', value[:80])}; if it starts a note or "
+        "another table, set last_row (--last-row) to the line above."
+    )
 
 
 def not_numeric(source: Source, name: str) -> DataError:
@@ -78,7 +83,7 @@ def not_numeric(source: Source, name: str) -> DataError:
     row, value = found
     return DataError(
         f"Column {name!r} must hold numbers, but has {value!r:.80} in {source.locate(row)}. "
-        f"Correct the value if it is a slip.{_if_missing(source, value)} A column of categories "
+        f"Correct the value if it is a slip.{_reader_remedies(source, value)} A column of categories "
         "can be a plain term, or the response of a logistic model."
     )
 
@@ -120,7 +125,7 @@ def _refuse_numbers(source: Source, name: str, levels: Sequence[str]) -> None:
         more = f", and {census.strays - 1:,} more such values" if census.strays > 1 else ""
         raise DataError(
             f"Column {name!r} holds numbers, but has {value!r:.80} in {source.locate(row)}{more}. "
-            f"Replace it if it is a slip or stands for a number.{_if_missing(source, value)} "
+            f"Replace it if it is a slip or stands for a number.{_reader_remedies(source, value)} "
             + as_factor
         )
     if unlike_codes and not census.strays and seen.numbers > _FEW_LEVELS:

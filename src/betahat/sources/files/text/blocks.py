@@ -4,7 +4,7 @@ import codecs
 import io
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from importlib import import_module
@@ -17,7 +17,7 @@ from zlib_ng import zlib_ng
 from betahat.errors import DataError
 from betahat.sources.files.finding import DataFile
 from betahat.sources.files.options import ReadOptions, setting
-from betahat.sources.files.table import SMALL_BYTES, Span, reading
+from betahat.sources.files.table import SMALL_BYTES, reading
 
 BLOCK_BYTES = 1 << 22
 SPAN_BLOCKS = 32
@@ -116,18 +116,6 @@ class TextBlock:
     share: float
 
 
-def parsers(serial: bool, span: Span) -> int:
-    """Polars spreads a block over the processors; further blocks fill the gaps between."""
-    return 1 if serial or span else 3
-
-
-def numbered(lines: Sequence[int], first: int) -> Sequence[int]:
-    """Lines counted from 0 within a block, as lines of the file."""
-    if isinstance(lines, range):
-        return range(first, first + len(lines))
-    return [first + above for above in lines]
-
-
 def _finish_record(stream: IO[bytes], data: bytes, quote: bytes) -> bytes:
     """Read on to a line end that is not inside quotes."""
     pieces = [data, b"" if data.endswith(b"\n") else stream.readline()]
@@ -176,6 +164,7 @@ class TextFile:
         if options.last_row is not None:
             with self.open() as (stream, _):
                 self._end = sum(map(len, islice(stream, min(options.last_row, sys.maxsize))))
+        self.bom_length = 3 if self.start(3).startswith(codecs.BOM_UTF8) else 0
 
     @contextmanager
     def open(self) -> Iterator[tuple[IO[bytes], IO[bytes]]]:

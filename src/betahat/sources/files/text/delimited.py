@@ -1,5 +1,6 @@
 """CSV, TSV and text that is aligned with blanks."""
 
+import io
 import re
 from codecs import BOM_UTF8
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,47 +11,38 @@ import polars as pl
 
 from betahat.errors import DataError
 from betahat.sources.files.options import LAYOUT_OPTIONS, ReadOptions, setting
-from betahat.sources.files.table import Chunk, FileTable, Plain, Span
+from betahat.sources.files.table import Plain
 from betahat.sources.files.text import footer, records
-from betahat.sources.files.text.blocks import TextBlock, TextFile, numbered, parsers
+from betahat.sources.files.text.blocks import TextBlock, TextFile
 from betahat.sources.files.text.cells import is_number
 from betahat.sources.files.text.header import TOP_ROWS, find_header
+from betahat.sources.files.text.line_table import LineTable, ParsedBlock
 from betahat.sources.files.text.records import Fields, RecordError
 from betahat.sources.files.text.separators import find_separator
-from betahat.sources.threads import run_ahead
 
 _TOP_BYTES = 1 << 17
 _SHORT_BYTES = 1 << 15
 _WINDOWS, _WINDOW_BYTES = 8, 1 << 15
-_QUOTE, _END_OF_FILE = b'"', b"\x1a"
+_END_OF_FILE = b"\x1a"
 _SEPARATOR_LINE = re.compile(rb'"?sep=([ -~\t])"?[,;\t]*\r?\n', re.IGNORECASE)
 _SEPARATOR_NAMES = {";": "semicolons", "\t": "tabs", " ": "blanks"}
 
 
-def _line_offset(data: bytes, lines: int, start: int = 0) -> int:
-    for _ in range(lines):
-        start = data.find(b"\n", start) + 1 or len(data)
-        if start == len(data):
-            break
-    return start
-
-
-class DelimitedTable(FileTable):
+class DelimitedTable(LineTable):
     """A text file with a record on each line."""
 
-    place = "line"
+    quote = b'"'
     separator: str
 
     def __init__(self, text: TextFile, options: ReadOptions) -> None:
-        super().__init__(text.file)
+        super().__init__(text)
         usable = ("separator", "decimal", "encoding", "dates", *LAYOUT_OPTIONS)
         options.refuse_others(text.file.title, *usable)
-        self._text, self._options = text, options
-        self._offset, self._line = 0, 1
+        self._options = options
         # A row that the user names as the last is data, whatever it looks like.
         self._has_summary = None if options.last_row is None else False
         size, wanted = _TOP_BYTES, (options.skip_rows or 0) + 20
-        while (top := text.start(size, _QUOTE)).count(b"\n") < wanted and len(top) >= size:
+        while (top := text.start(size, self.quote)).count(b"\n") < wanted and len(top) >= size:
             size *= 4
         try:
             self._find_table(top)
@@ -62,7 +54,8 @@ class DelimitedTable(FileTable):
             self.note(f"Fields are separated by {_SEPARATOR_NAMES.get(separator, separator)}.")
 
     def _skip(self, top: bytes, lines: int) -> None:
-        self._offset, self._line = _line_offset(top, lines, self._offset), self._line + lines
+        self._offset += sum(map(len, islice(io.BytesIO(top[self._offset :]), min(lines, len(top)))))
+        self._line += lines
 
     def _records(self, data: bytes) -> Iterator[tuple[int, list[str]]]:
         for line, record in records.records(records.squeezed(data, self.separator), self.separator):
@@ -70,8 +63,6 @@ class DelimitedTable(FileTable):
 
     def _find_table(self, top: bytes) -> None:
         options = self._options
-        if top.startswith(BOM_UTF8):
-            self._offset = len(BOM_UTF8)
         declared = _SEPARATOR_LINE.match(top, self._offset)
         self._skip(top, max(options.skip_rows or 0, declared is not None))
         rest = top[self._offset :]
@@ -92,16 +83,13 @@ class DelimitedTable(FileTable):
         all_quoted = rb'"[^"]*"(?:%b"[^"]*")*' % re.escape(self.separator.encode())
         self._quotes_text = re.fullmatch(all_quoted, names) is not None
 
-    @property
-    def weight(self) -> int:
-        return self._text.weight
-
     def _malformed(self, error: RecordError, first_line: int) -> DataError:
-        above, problem, fields = error.args
-        line = first_line + above
+        line, fields = first_line + error.line, error.fields
         ends = f"set {setting('last_row', line - 1)}"
         if not fields:
             remedy = 'Close it, and write any quote within it as "".'
+        elif self._width == 1 and self.separator == ",":
+            remedy = f"If the commas are part of one column, set {setting('separator', ';')}."
         elif line == self._line:
             remedy = (
                 f"If the table starts there, set {setting('skip_rows', line - 1)}. "
@@ -114,7 +102,7 @@ class DelimitedTable(FileTable):
         else:
             remedy = f"Fill in what it lacks. If the table ends above, or is cut short, {ends}."
         shown = f": {self.separator.join(fields)[:80]!r}" if fields else ""
-        return DataError(f"Line {line:,} of {self.file.title} {problem}{shown}. {remedy}")
+        return DataError(f"Line {line:,} of {self.file.title} {error.problem}{shown}. {remedy}")
 
     def _without_footer(self, data: bytes, with_summary: bool) -> bytes:
         # Spreadsheets pad a table with any number of empty rows.
@@ -123,7 +111,7 @@ class DelimitedTable(FileTable):
         body, *last = data.removesuffix(b"\n").rsplit(b"\n", footer.BOTTOM_ROWS)
         lines = last if b"\n" in body else [body, *last]
         # A line with an odd number of quotes is only a piece of a record.
-        pieces = [at for at, line in enumerate(lines) if line.count(_QUOTE) % 2]
+        pieces = [at for at, line in enumerate(lines) if line.count(self.quote) % 2]
         lines = lines[pieces[-1] + 1 :] if pieces else lines
         rows = [[cell for _, record in self._records(line) for cell in record] for line in lines]
         count, notes = footer.find_footer(rows, self._width, self._options.last_row is None)
@@ -137,19 +125,16 @@ class DelimitedTable(FileTable):
 
     def _ends_with_summary(self, bottom: Sequence[Sequence[str]]) -> bool:
         def read(positions: Sequence[int]) -> Iterator[Mapping[int, pl.Series]]:
-            for block in self._text.blocks(self._offset, None, _QUOTE):
+            for block in self._text.blocks(self._offset, None, self.quote):
                 yield self._fields(self._prepared(block, with_summary=True), positions)[0]
 
-        if self._has_summary is None:
+        if self._has_summary is None and bottom and len(bottom[-1]) == self._width:
             decimal = self._options.decimal or ("," if self.separator == ";" else ".")
             is_short = self.file.size <= _SHORT_BYTES
-            found = False
             # A faulty line is reported, with its number, by the pass that meets it.
             with suppress(RecordError):
-                if bottom and len(bottom[-1]) == self._width:
-                    found = footer.ends_with_summary(bottom, read, decimal, is_short)
-            self._has_summary = found
-        return self._has_summary
+                self._has_summary = footer.ends_with_summary(bottom, read, decimal, is_short)
+        return bool(self._has_summary)
 
     def _prepared(self, block: TextBlock, with_summary: bool = False) -> bytes:
         """A block's lines of data, in the form that the parsers take."""
@@ -162,10 +147,9 @@ class DelimitedTable(FileTable):
     def _fields(self, data: bytes, positions: Sequence[int]) -> Fields:
         """Some columns as text."""
         where = data, self.separator, self._width, positions
-        return records.split_regular(*where, {}, ".") or records.split_irregular(*where)
+        return records.split_regular(*where, {}) or records.split_irregular(*where)
 
-    def _split(self, block: TextBlock, names: Sequence[str], plain: Plain) -> tuple[Fields, int]:
-        """A block's rows, and the number of lines that it takes."""
+    def _parse(self, block: TextBlock, names: Sequence[str], plain: Plain) -> ParsedBlock:
         data, positions = self._prepared(block), [self._positions[name] for name in names]
         # Polars takes a point for the decimal mark even when told of commas.
         has_commas = any(mark == "," for mark, _ in plain.values())
@@ -177,47 +161,24 @@ class DelimitedTable(FileTable):
         }
         where = data, self.separator, self._width, positions
         fields = records.split_regular(*where, numbers, decimal) if numbers else None
-        fields = fields or self._fields(data, positions)
-        return fields, len(fields[1]) if isinstance(fields[1], range) else data.count(b"\n")
-
-    def chunks(
-        self, names: Sequence[str], plain: Plain, span: Span = None, serial: bool = False
-    ) -> Iterator[Chunk]:
-        start, stop, line = span or (self._offset, None, self._line)
-        blocks = self._text.blocks(start, stop, _QUOTE, serial)
-        split = run_ahead(
-            lambda each: (self._split(each, names, plain), each.share),
-            blocks,
-            parsers(serial, span),
-        )
-        try:
-            for ((columns, lines), length), share in split:
-                named = {name: columns[self._positions[name]] for name in names}
-                yield Chunk(named, len(lines), numbered(lines, line), share)
-                line += length
-        except RecordError as error:
-            raise self._malformed(error, line) from None
-
-    def spans(self) -> Iterator[tuple[Span, int | None]]:
-        for span in self._text.spans(self._offset, self._line, _QUOTE):
-            yield span, None
+        columns, lines = fields or self._fields(data, positions)
+        length = len(lines) if isinstance(lines, range) else data.count(b"\n")
+        return {name: columns[self._positions[name]] for name in names}, lines, length
 
     def sample(self) -> Mapping[str, pl.Series]:
         """Rows from all through the file, because a sorted file starts with few of its values."""
         names = list(self.dtypes)
         size = self._offset + max(_TOP_BYTES, 2_000 * self._width)
-        top = self._text.start(size, _QUOTE)
+        top = self._text.start(size, self.quote)
         first = TextBlock(top[self._offset :], len(top) < size, 0.0)
         try:
-            parts = [self._split(first, names, {})[0][0]]
+            parts = [self._parse(first, names, {})[0]]
         except RecordError as error:
             raise self._malformed(error, self._line) from None
         for window in self._text.windows(self._offset, _WINDOWS, _WINDOW_BYTES):
             # A window may start inside quotes. Any real fault is found when its line is read.
             with suppress(RecordError):
-                columns, lines = self._split(window, names, {})[0][:2]
+                columns, lines, _ = self._parse(window, names, {})
                 if isinstance(lines, range):
                     parts.append(columns)
-        return {
-            name: pl.concat([part[at] for part in parts]) for name, at in self._positions.items()
-        }
+        return {name: pl.concat([part[name] for part in parts]) for name in names}

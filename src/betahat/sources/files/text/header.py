@@ -21,7 +21,8 @@ from betahat.sources.source import ROW_NAMES, UNNAMED
 TOP_ROWS = 200
 _TYPICAL_ROWS = 20
 _MOST_UNIT_ROWS = 3
-_BRACKETED = re.compile(r"[(\[].*[)\]]")
+_BRACKETED_OR_RULE = re.compile(r"[(\[].*[)\]]|[-=:]{3,}")
+_STARTS_AS_VALUE = re.compile(r"[<>≤≥ ]*\d")
 _YEAR = re.compile(r"(?:1[89]|20)\d\d")
 
 
@@ -92,13 +93,13 @@ def _is_data(row: Row, below: Sequence[Row]) -> bool:
 def _holds_units(row: Row, below: Sequence[Row], width: int) -> bool:
     """Whether a row has words, and only words, over the columns of numbers."""
     numeric = numeric_columns(below[:_TYPICAL_ROWS], width)
-    if not numeric or any(cell[0].isdigit() or is_number(cell) for cell in filled(row)):
+    if not numeric or any(_STARTS_AS_VALUE.match(cell) or is_number(cell) for cell in filled(row)):
         return False
     if len(row) != width:
         return any(row)
     units = filled([row[at] for at in numeric])
     # One word, even if repeated, may be the file's own marker for missing.
-    is_varied = len(set(units)) > 1 or all(map(_BRACKETED.fullmatch, units))
+    is_varied = len(set(units)) > 1 or all(map(_BRACKETED_OR_RULE.fullmatch, units))
     return bool(units) and all(map(is_word, units)) and is_varied
 
 

@@ -3,7 +3,7 @@
 import json
 import re
 from codecs import BOM_UTF8
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -12,10 +12,11 @@ import polars as pl
 
 from betahat.errors import DataError
 from betahat.sources.files.options import ReadOptions
-from betahat.sources.files.table import Chunk, FileTable, LoadedTable, Plain, Span, pick, reading
-from betahat.sources.files.text.blocks import TextBlock, TextFile, numbered, parsers
+from betahat.sources.files.table import FileTable, LoadedTable, Plain, pick, reading
+from betahat.sources.files.text.blocks import TextBlock, TextFile
+from betahat.sources.files.text.line_table import LineTable, ParsedBlock
+from betahat.sources.files.text.records import RecordError
 from betahat.sources.files.values.typed_cells import column_of
-from betahat.sources.threads import run_ahead
 
 # Everything up to the next constant that is not within a string.
 _TO_CONSTANT = re.compile(rb'(?s)((?:[^"NI-]++|-(?!I)|"(?:[^"\\]++|\\.)*+")*+)(NaN|-?Infinity|.|$)')
@@ -69,67 +70,40 @@ class JsonDocumentTable(LoadedTable):
         )
 
 
-class JsonLinesTable(FileTable):
+class JsonLinesTable(LineTable):
     """Values are read as text, because one key may hold 1, 1.5 and "NA" on different lines."""
 
-    place = "line"
     separator = ","
 
     def __init__(self, text: TextFile) -> None:
-        super().__init__(text.file)
-        self._text = text
-        start = text.start(text.opening_bytes)
-        self._offset = len(BOM_UTF8) * start.startswith(BOM_UTF8)
-        start = _standard(start[self._offset :])
+        super().__init__(text)
+        start = _standard(text.start(text.opening_bytes)[self._offset :])
         with reading(self.file.title):
             schema = pl.scan_ndjson(start, infer_schema_length=None).collect_schema()
         self.dtypes = {name: dtype if dtype.is_nested() else None for name, dtype in schema.items()}
         if not self.dtypes:
             raise DataError(f"{self.file.title} is empty.")
 
-    @property
-    def weight(self) -> int:
-        return self._text.weight
-
-    def _parse(self, data: bytes, names: Sequence[str], plain: Plain) -> pl.DataFrame:
+    def _frame(self, data: bytes, names: Sequence[str], plain: Plain) -> pl.DataFrame:
         schema = {name: self.dtypes[name] or pl.String() for name in names}
         numbers = {name: pl.Float64() for name in names if name in plain}
+        if not data or data.isspace():
+            return pl.DataFrame(schema=schema)
         with reading(self.file.title):
             with suppress(pl.exceptions.ComputeError):
                 return pl.read_ndjson(data, schema=schema | numbers)
             return pl.read_ndjson(_standard(data), schema=schema)
 
-    def chunks(
-        self, names: Sequence[str], plain: Plain, span: Span = None, serial: bool = False
-    ) -> Iterator[Chunk]:
-        start, stop, line = span or (self._offset, None, 1)
-
-        def parse(block: TextBlock) -> tuple[pl.DataFrame, Sequence[int], int, float]:
-            data = block.data
-            count = np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n"))
-            count += not data.endswith(b"\n")
-            frame = pl.DataFrame()
-            if data and not data.isspace():
-                frame = self._parse(data, names or list(self.dtypes)[:1], plain).rechunk()
-            lines: Sequence[int] = range(count)
-            if frame.height != count:
-                lines = [at for at, text in enumerate(data.split(b"\n")) if text.strip()]
-            if frame.height != len(lines):
-                raise DataError(
-                    f"{self.file.title} does not have one complete object on each line. "
-                    "Save it as JSON Lines."
-                )
-            return frame, lines, int(count), block.share
-
-        blocks = self._text.blocks(start, stop, b"", serial)
-        for frame, lines, count, share in run_ahead(parse, blocks, parsers(serial, span)):
-            if frame.height:
-                yield Chunk(pick(frame, names), frame.height, numbered(lines, line), share)
-            line += count
-
-    def spans(self) -> Iterator[tuple[Span, int | None]]:
-        for span in self._text.spans(self._offset, 1, b""):
-            yield span, None
+    def _parse(self, block: TextBlock, names: Sequence[str], plain: Plain) -> ParsedBlock:
+        data = block.data
+        frame = self._frame(data, names or list(self.dtypes)[:1], plain).rechunk()
+        count = int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
+        lines: Sequence[int] = range(count + (not data.endswith(b"\n")))
+        if frame.height != len(lines):
+            lines = [at for at, text in enumerate(data.split(b"\n")) if text.strip()]
+        if frame.height != len(lines):
+            raise RecordError(0, "or a later one is not one complete object. Save it as JSON Lines")
+        return pick(frame, names), lines, count
 
 
 def open_json(text: TextFile, options: ReadOptions) -> FileTable:

@@ -7,6 +7,7 @@ import csv
 import io
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -22,8 +23,13 @@ Fields = tuple[dict[int, pl.Series], Sequence[int]]
 """Columns by position, and the line that each row starts on, counted from 0."""
 
 
+@dataclass
 class RecordError(Exception):
-    """A line, counted from 0; what is wrong there; and its fields, if they could be told apart."""
+    """What is wrong on a line of a block, counted from 0, and its fields if they can be told."""
+
+    line: int
+    problem: str
+    fields: Sequence[str] = ()
 
 
 def squeezed(data: bytes, separator: str) -> bytes:
@@ -49,7 +55,7 @@ def records(data: bytes, separator: str) -> Iterator[tuple[int, list[str]]]:
             yield above, record
             above = reader.line_num
     except csv.Error as error:
-        raise RecordError(above, _UNCLOSED, []) from error
+        raise RecordError(above, _UNCLOSED) from error
 
 
 def without_bare_na(data: bytes, separator: str) -> bytes:
@@ -95,7 +101,7 @@ def split_regular(
     width: int,
     positions: Sequence[int],
     numbers: Mapping[int, str | None],
-    decimal: str,
+    decimal: str = ".",
 ) -> Fields | None:
     """Parse with Polars, if the block has nothing but complete rows.
 
@@ -157,5 +163,5 @@ def split_irregular(data: bytes, separator: str, width: int, positions: Sequence
         for at, values in columns.items():
             values.append(record[at])
     if record and record[-1].endswith("\n") and data.count(b'"') % 2:
-        raise RecordError(lines[-1] if lines else 0, _UNCLOSED, [])
+        raise RecordError(lines[-1] if lines else 0, _UNCLOSED)
     return {at: pl.Series(values, dtype=pl.String) for at, values in columns.items()}, lines

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import polars as pl
 
@@ -11,22 +12,20 @@ from betahat.sources.files.options import ReadOptions, setting
 from betahat.sources.files.values import dates, numerals
 from betahat.sources.files.values.spelling import (
     LARGEST_EXACT,
-    TRUTHS,
-    Clocks,
-    Dates,
     Numbers,
+    Parsed,
     Spelling,
     Text,
-    Truths,
     tidy,
-    unfaithful_codes,
+    unevenly_padded,
     without,
 )
 
 _MARK_NAMES = {".": "point", ",": "comma"}
-_GLANCE_ROWS = 200
+_TELLING_ROWS = 200
 # A mark that cannot be one for thousands.
 _PLAINLY_DECIMAL = re.compile(r"-?\d+[.,](?:\d{1,2}|\d{4,})")
+_MAYBE_THOUSANDS = r"^[-+]?[1-9]\d{0,2}\.\d{3}$|^[^.]*$"
 _LEAST_SHARE_OF_DATES = 0.8
 
 
@@ -49,7 +48,7 @@ class ColumnContext:
 
 def proven_marks(raw: pl.Series) -> set[str]:
     """The decimal mark of a column of numbers, if its first values allow only one."""
-    text = tidy(raw.drop_nulls().head(_GLANCE_ROWS))
+    text = tidy(raw.drop_nulls().head(_TELLING_ROWS))
     point, comma = (values.count() for values in numerals.readings(text))
     if point == comma or 2 * max(point, comma) < text.count():
         return set()
@@ -100,9 +99,9 @@ def _whole_numbers(name: str, text: pl.Series, where: ColumnContext) -> Spelling
         if text.head(1).str.contains(r"^-?\d+$").all() and text.str.contains(r"^-?\d+$").all():
             return Text(note=f"{name!r} has more digits than a number keeps, so it is text.")
         return None
-    padded = text.gather(unfaithful_codes(text, 1))
+    padded = text.gather(unevenly_padded(text, 1))
     width = len(padded[0]) if len(padded) else 1
-    is_uneven = len(padded) and len(unfaithful_codes(text, width))
+    is_uneven = len(padded) and len(unevenly_padded(text, width))
     if is_uneven and (not where.is_complete or text.n_unique() > values.n_unique()):
         return Text(note=f"{name!r} is text, because zeros as in {padded[0]!r} tell codes apart.")
     if where.is_complete:
@@ -132,38 +131,43 @@ def _plain_decimals(name: str, text: pl.Series, is_bare: bool) -> Numbers | None
 def _numbers(name: str, text: pl.Series, where: ColumnContext) -> Spelling | None:
     if not text.head(1).str.contains(r"\d|(?i)inf").all():
         return None
-    is_plain = not text.cast(pl.Float64, strict=False).has_nulls()
-    if is_plain:
-        if whole := _whole_numbers(name, text, where):
-            return whole
-        thousands = r"^[-+]?[1-9]\d{0,2}\.\d{3}$|^[^.]*$"
-        if not text.head(9).str.contains(thousands).all() or not text.str.contains(thousands).all():
-            return Numbers()
-    elif all(values.has_nulls() for values in numerals.readings(text.head(9))):
-        return None
-    distinct = text.unique(maintain_order=True)
-    point, comma = numerals.readings(distinct)
-    signs = numerals.ornaments(distinct)
+    if text.cast(pl.Float64, strict=False).has_nulls():
+        # The first values rule out most text, before all of it is parsed.
+        if all(values.has_nulls() for values in numerals.readings(text.head(9))):
+            return None
+    elif whole := _whole_numbers(name, text, where):
+        return whole
+    elif not all(part.str.contains(_MAYBE_THOUSANDS).all() for part in (text.head(9), text)):
+        return Numbers()
+    return _formatted_numbers(name, text.unique(maintain_order=True), where)
+
+
+def _formatted_numbers(name: str, text: pl.Series, where: ColumnContext) -> Numbers | None:
+    """Numbers with marks for thousands, decimal commas or signs, all written in one way."""
+    point, comma = numerals.readings(text)
+    signs = numerals.ornaments(text)
     if (point.has_nulls() and comma.has_nulls()) or signs.drop_nulls().n_unique() > 1:
         return None
+    is_proven = point.has_nulls() or comma.has_nulls()
+    doubtful = [] if is_proven else (point != comma).arg_true().head(1).to_list()
     decimal = "," if point.has_nulls() else "."
-    is_settled = point.has_nulls() or comma.has_nulls()
-    doubtful = distinct.clear() if is_settled else distinct.filter(point != comma)
-    if len(doubtful):
-        decimal = _settle_mark(name, distinct, doubtful[0], where)
-    values = point if decimal == "." else comma
-    ornament = signs.drop_nulls()[0] if signs.count() else None
+    if doubtful:
+        decimal = _settle_mark(name, text, text[doubtful[0]], where)
+    values, ornament = point if decimal == "." else comma, next(iter(signs.drop_nulls()), None)
+    # 5% beside 0.05 is on no one scale.
     if ornament == "%" and (signs.is_null() & (values != 0)).any():
         return None
-    is_plain = not numerals.pointed(distinct, decimal).cast(pl.Float64, strict=False).has_nulls()
-    odd = (distinct.cast(pl.Float64, strict=False).ne_missing(values)).arg_true()
-    note = None
-    if len(odd) or (len(doubtful) and not where.options.decimal and "," in where.marks()):
-        row = odd[0] if len(odd) else (point != comma).arg_true()[0]
-        note = _likewise(name, distinct[row], f"{values[row]:.15g}")
-    is_marked = is_settled or len(doubtful) or where.is_complete
-    found = Numbers(decimal=decimal) if is_marked else _unmarked(where)
-    return replace(found, is_plain=is_plain, ornament=ornament, note=note)
+    # The note shows a value that is not read as it stands, or that another column puts in doubt.
+    shown = text.cast(pl.Float64, strict=False).ne_missing(values).arg_true().head(1).to_list()
+    if doubtful and not where.options.decimal and "," in where.marks():
+        shown += doubtful
+    is_marked = is_proven or doubtful or where.is_complete
+    return replace(
+        Numbers(decimal=decimal) if is_marked else _unmarked(where),
+        is_plain=not numerals.pointed(text, decimal).cast(pl.Float64, strict=False).has_nulls(),
+        ornament=ornament,
+        note=_likewise(name, text[shown[0]], f"{values[shown[0]]:.15g}") if shown else None,
+    )
 
 
 def _dates(name: str, text: pl.Series, where: ColumnContext) -> Spelling | None:
@@ -194,7 +198,13 @@ def _dates(name: str, text: pl.Series, where: ColumnContext) -> Spelling | None:
     if most and not is_iso and (not given or dates.has_short_years(distinct)):
         row = readings[order].is_not_null().arg_true()[0]
         note = _likewise(name, distinct[row], readings[order][row])
-    return Dates(order=order, clock=clock, note=note)
+    parse = partial(dates.parse_dates, order=order, clock=clock)
+    return Parsed(parse=parse, noun="dates", note=note)
+
+
+def _truths(text: pl.Series) -> pl.Series:
+    truths = {"true": True, "false": False}
+    return text.str.to_lowercase().replace_strict(truths, default=None, return_dtype=pl.Boolean)
 
 
 def infer(name: str, raw: pl.Series, where: ColumnContext) -> Spelling | None:
@@ -219,10 +229,9 @@ def infer(name: str, raw: pl.Series, where: ColumnContext) -> Spelling | None:
     values = text if is_bare else text.filter(text != name)
     found = _numbers(name, values, where) if len(values) else None
     found = found or _dates(name, text, where)
-    if found is None and text.str.to_lowercase().is_in(list(TRUTHS)).all():
-        found = Truths()
-    if found is None and ":" in text[0] and not dates.parse_clocks(text).has_nulls():
-        found = Clocks()
+    for parse, noun in ((_truths, "true and false"), (dates.parse_clocks, "times of day")):
+        if found is None and parse(text.head(1)).count() and not parse(text).has_nulls():
+            found = Parsed(parse=parse, noun=noun)
     found = found or Text()
     notes = [found.note] if found.note else []
     if isinstance(found, Numbers) and markers:

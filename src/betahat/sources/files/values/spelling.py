@@ -1,6 +1,7 @@
 """How a column's values are spelt, and the typed column that the text then stands for."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import polars as pl
@@ -9,10 +10,8 @@ from betahat.errors import DataError
 from betahat.sources.batch import kind_of
 from betahat.sources.files.options import setting
 from betahat.sources.files.values import numerals
-from betahat.sources.files.values.dates import parse_clocks, parse_dates
 
 LARGEST_EXACT = 2**53
-TRUTHS = {"true": True, "false": False}
 _UNTIDY = r"[^!-~ ]|^ | $|  |^$"
 _DIGITS = r"^\+?[0-9]+$"
 
@@ -58,7 +57,7 @@ def without(values: pl.Series, missing: tuple[str, ...]) -> pl.Series:
     return values.clone().scatter(marked.arg_true(), None) if marked.any() else values
 
 
-def unfaithful_codes(text: pl.Series, width: int) -> pl.Series:
+def unevenly_padded(text: pl.Series, width: int) -> pl.Series:
     """The rows whose digits are not those of their number, padded with zeros to `width`."""
     lengths = text.str.len_bytes()
     suspects = ((text.str.starts_with("0") & (lengths > width)) | (lengths < width)).arg_true()
@@ -143,47 +142,19 @@ class Text(Spelling):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Truths(Spelling):
-    """True and false, in any letter case."""
+class Parsed(Spelling):
+    """Dates, times of day or truth values: whatever `parse` makes of text, or null if nothing."""
+
+    parse: Callable[[pl.Series], pl.Series]
+    noun: str
 
     @property
     def dtype(self) -> pl.DataType:
-        return pl.Boolean()
+        return self.parse(pl.Series(dtype=pl.String)).dtype
 
     def convert(self, name: str, raw: pl.Series) -> pl.Series:
         text = self._cells(raw)
-        lowered = text.str.to_lowercase()
-        values = lowered.replace_strict(TRUTHS, default=None, return_dtype=pl.Boolean)
-        return self._require_all(name, text, values, "true and false")
-
-
-@dataclass(frozen=True, kw_only=True)
-class Dates(Spelling):
-    """Dates, with or without the time of day."""
-
-    order: str
-    clock: bool
-
-    @property
-    def dtype(self) -> pl.DataType:
-        return pl.Datetime("us") if self.clock else pl.Date()
-
-    def convert(self, name: str, raw: pl.Series) -> pl.Series:
-        text = self._cells(raw)
-        return self._require_all(name, text, parse_dates(text, self.order, self.clock), "dates")
-
-
-@dataclass(frozen=True, kw_only=True)
-class Clocks(Spelling):
-    """Times of day, as in 14:30:00."""
-
-    @property
-    def dtype(self) -> pl.DataType:
-        return pl.Time()
-
-    def convert(self, name: str, raw: pl.Series) -> pl.Series:
-        text = self._cells(raw)
-        return self._require_all(name, text, parse_clocks(text), "times of day")
+        return self._require_all(name, text, self.parse(text), self.noun)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -223,7 +194,7 @@ class Numbers(Spelling):
             except StrayError as error:
                 raise replace(error, row=rows[error.row]) from None
         if self.code_width is not None:
-            self._require_faithful(name, text, values, self.code_width)
+            self._require_distinct(name, text, values, self.code_width)
         return without(values, self.missing)
 
     def _convert_unusual(self, name: str, raw: pl.Series) -> pl.Series:
@@ -246,9 +217,9 @@ class Numbers(Spelling):
         foreign = numerals.ornaments(text) != (self.ornament or "")
         return self._require_all(name, text, values.set(foreign.fill_null(False), None), "numbers")
 
-    def _require_faithful(self, name: str, text: pl.Series, values: pl.Series, width: int) -> None:
+    def _require_distinct(self, name: str, text: pl.Series, values: pl.Series, width: int) -> None:
         """Refuse codes that would merge with others: 01 with 1, or two of 17 digits."""
-        rows = unfaithful_codes(text, width)
+        rows = unevenly_padded(text, width)
         if not len(rows) and not self.is_integer:
             rows = (values.abs() >= LARGEST_EXACT).arg_true()
             rows = rows.filter(text.gather(rows).str.contains(_DIGITS))
