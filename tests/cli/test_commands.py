@@ -53,6 +53,12 @@ def test_json_at_full_precision_from_standard_input():
     assert found == {"terms": fit.tidy().to_dicts(), "model": fit.glance().to_dicts()[0]}
 
 
+def test_a_file_without_names():
+    D.select("y", "x").write_csv("bare.csv", include_header=False)
+    _, out, _ = run_here("betahat fit 'V1 ~ V2' bare.csv --no-header --last-row 8 --format json")
+    close([term["estimate"] for term in json.loads(out)["terms"]], [-3 / 28, 31 / 28])
+
+
 def test_every_example_in_the_help_runs():
     for function in commands.COMMANDS.values():
         examples = [

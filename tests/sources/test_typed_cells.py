@@ -27,15 +27,15 @@ def sheet(tmp_path):
 
 @pytest.mark.parametrize("options", [{}, {"decimal": ","}])
 @pytest.mark.parametrize(("typed", "value"), [("1,5", 1.5), ("NA", None), (" 2.5", 2.5)])
-@pytest.mark.parametrize("kind", ["xlsx", "json"])
+@pytest.mark.parametrize("kind", ["xlsx", "json", "lines"])
 def test_a_numeric_cell_keeps_its_value_beside_text(kind, typed, value, options, sheet, save):
     numbers = [1.234, -2.345, 950.0, 1 / 3, 1e-20]
     cells = [*numbers, typed, 3.456]
-    path = (
-        sheet([["v", "k"], *([cell, "0,5"] for cell in cells)])
-        if kind == "xlsx"
-        else save(json.dumps([{"v": cell} for cell in cells]))
-    )
+    rows = [{"v": cell, "g": "a", "t": True} for cell in cells]
+    if kind == "xlsx":
+        path = sheet([["v", "k"], *([cell, "0,5"] for cell in cells)])
+    else:
+        path = save(json.dumps(rows) if kind == "json" else "\n".join(map(json.dumps, rows)))
     assert bh.read(path, **options).to_polars()["v"].to_list() == [*numbers, value, 3.456]
 
 
@@ -101,3 +101,8 @@ def test_json_constants_within_text_are_unchanged(save):
     rows = [{"g": 'a ":NaN," -Infinity \\', "y": -float("inf")}, {"g": float("nan"), "y": -1.5}]
     frame = bh.read(save("\n".join(map(json.dumps, rows)))).to_polars()
     assert frame.rows() == [(rows[0]["g"], -float("inf")), (None, -1.5)]
+
+
+def test_json_under_a_comment_is_not_taken_for_csv(save):
+    with pytest.raises(bh.DataError, match="line 1 column 1"):
+        bh.read(save('// an export\n{"y": 1, "x": 2}\n{"y": 2, "x": 3}\n'))

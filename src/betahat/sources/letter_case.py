@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from betahat.errors import listing
-from betahat.sources.batch import Batch, Kind
+from betahat.sources.batch import Batch, Kind, ValueCodes
 from betahat.sources.source import BatchLoader, Source, add
 
 T = TypeVar("T")
@@ -60,6 +60,10 @@ class RenamedSource(Source):
 
     def kinds(self, names: Sequence[str]) -> tuple[Kind, ...]:
         return self._source.kinds([self._stored.get(name, name) for name in names])
+
+    def value_codes(self, names: Sequence[str]) -> Mapping[str, ValueCodes]:
+        codes = self._source.value_codes(list(self._own(names).values()))
+        return {name: codes[own] for name, own in self._own(names).items() if own in codes}
 
     def locate(self, row: int) -> str:
         return self._source.locate(row)

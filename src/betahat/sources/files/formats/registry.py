@@ -76,7 +76,7 @@ def _kind_of(file: DataFile) -> tuple[str, str | None]:
                 f"{file.title} is {what}. Give the table as CSV, Excel, Parquet or JSON Lines."
             )
     # UTF-16 puts a zero byte beside each sign.
-    is_json = re.match(rb"[\s\0\xfe\xff]*(?:{|\[[\s\0]*(?:[\[\]{]|$))", start)
+    is_json = re.match(rb"(?:[#/`].*\n)?[\s\0\xfe\xff]*(?:{|\[[\s\0]*(?:[\[\]{]|$))", start)
     return "json" if is_json else "delimited", compression
 
 

@@ -16,10 +16,11 @@ from betahat.sources.files.table import FileTable, LoadedTable, Plain, pick, rea
 from betahat.sources.files.text.blocks import TextBlock, TextFile
 from betahat.sources.files.text.line_table import LineTable, ParsedBlock
 from betahat.sources.files.text.records import RecordError
-from betahat.sources.files.values.typed_cells import column_of
+from betahat.sources.files.values.typed_cells import column_of, without_mark
 
 # Everything up to the next constant that is not within a string.
 _TO_CONSTANT = re.compile(rb'(?s)((?:[^"NI-]++|-(?!I)|"(?:[^"\\]++|\\.)*+")*+)(NaN|-?Infinity|.|$)')
+_DECIMAL_COMMA = re.compile(rb'"-?[\d.]*\d,\d+"')
 _CONSTANTS = {b"NaN": b"null", b"Infinity": b'"inf"', b"-Infinity": b'"-inf"'}
 
 
@@ -28,6 +29,11 @@ def _standard(data: bytes) -> bytes:
     if b"NaN" not in data and b"Infinity" not in data:
         return data
     return _TO_CONSTANT.sub(lambda found: found[1] + _CONSTANTS.get(found[2], found[2]), data)
+
+
+def _numbers(data: bytes, names: Sequence[str]) -> pl.DataFrame:
+    """The values of some keys where they are JSON numbers, and null elsewhere."""
+    return pl.read_ndjson(data, schema=dict.fromkeys(names, pl.Float64), ignore_errors=True)
 
 
 def _columns_of(document: Any) -> Mapping[str, list[Any]]:
@@ -75,7 +81,7 @@ class JsonLinesTable(LineTable):
 
     separator = ","
 
-    def __init__(self, text: TextFile) -> None:
+    def __init__(self, text: TextFile, options: ReadOptions) -> None:
         super().__init__(text)
         start = _standard(text.start(text.opening_bytes)[self._offset :])
         with reading(self.file.title):
@@ -83,6 +89,11 @@ class JsonLinesTable(LineTable):
         self.dtypes = {name: dtype if dtype.is_nested() else None for name, dtype in schema.items()}
         if not self.dtypes:
             raise DataError(f"{self.file.title} is empty.")
+        self._at_risk: list[str] = []
+        """Keys with JSON decimals, such as 1.234, that a decimal comma would make thousands."""
+        if options.decimal == "," or _DECIMAL_COMMA.search(start):
+            names = [name for name, dtype in self.dtypes.items() if dtype is None]
+            self._at_risk = [each.name for each in _numbers(start, names) if (each % 1 > 0).any()]
 
     def _frame(self, data: bytes, names: Sequence[str], plain: Plain) -> pl.DataFrame:
         schema = {name: self.dtypes[name] or pl.String() for name in names}
@@ -103,7 +114,14 @@ class JsonLinesTable(LineTable):
             lines = [at for at, text in enumerate(data.split(b"\n")) if text.strip()]
         if frame.height != len(lines):
             raise RecordError(0, "or a later one is not one complete object. Save it as JSON Lines")
-        return pick(frame, names), lines, count
+        columns = pick(frame, names)
+        at_risk = [
+            name for name in self._at_risk if name in names and frame[name].dtype == pl.String
+        ]
+        for numbers in _numbers(_standard(data), at_risk) if at_risk and frame.height else ():
+            rows = (numbers % 1 > 0).arg_true()
+            columns[numbers.name].scatter(rows, list(map(without_mark, numbers.gather(rows))))
+        return columns, lines, count
 
 
 def open_json(text: TextFile, options: ReadOptions) -> FileTable:
@@ -114,5 +132,5 @@ def open_json(text: TextFile, options: ReadOptions) -> FileTable:
         first, second = next(lines, b""), next(lines, b"")
     is_object = first.startswith(b"{") and first.endswith(b"}")
     if is_object and (second or not re.search(rb'": ?[\[{]', first)):
-        return JsonLinesTable(text)
+        return JsonLinesTable(text, options)
     return JsonDocumentTable(text, options)

@@ -21,7 +21,7 @@ def as_text(cell: Any) -> str:
     return "" if cell is None else str(cell).strip()
 
 
-def _without_mark(number: float) -> str:
+def without_mark(number: float) -> str:
     """1.234 as 1234e-3, which is the same number whichever decimal mark its neighbours have."""
     sign, digits, exponent = Decimal(repr(number)).as_tuple()
     return f"{'-' if sign else ''}{''.join(map(str, digits))}e{exponent}"
@@ -42,9 +42,7 @@ def column_of(name: str, cells: Sequence[Any], options: ReadOptions) -> pl.Serie
     point, comma = numerals.readings(typed.filter(~numerals.is_marker(typed)))
     is_numeric = not point.fill_null(comma).has_nulls() and name not in options.text
     text = (
-        _without_mark(cell)
-        if is_numeric and type(cell) is float and cell % 1 > 0
-        else as_text(cell)
+        without_mark(cell) if is_numeric and type(cell) is float and cell % 1 > 0 else as_text(cell)
         for cell in cells
     )
     return pl.Series([each or None for each in text], dtype=pl.String)
