@@ -199,3 +199,11 @@ def test_a_file_is_read_in_many_chunks(kind, tmp_path, monkeypatch):
     getattr(TABLE, f"write_{kind}")(path := tmp_path / "data")
     assert len(list(read(path).loaders(TABLE.columns, ROWS))) > 10
     assert read(path).to_polars().rows() == TABLE.rows()
+
+
+def test_a_row_of_sums_is_left_out_however_the_file_is_read(tmp_path, opened):
+    numbers = TABLE.select("y", "x", "row")
+    pl.concat([numbers, numbers.sum()]).write_csv(path := tmp_path / "sums.csv")
+    fit = bh.ols("y ~ x", opened(path))
+    close(fit.coef, np.polyfit(TABLE["x"], TABLE["y"], 1)[::-1])
+    assert "sum or mean of the others" in " ".join(str(fit).split())

@@ -83,8 +83,8 @@ def not_numeric(source: Source, name: str) -> DataError:
     row, value = found
     return DataError(
         f"Column {name!r} must hold numbers, but has {value!r:.80} in {source.locate(row)}. "
-        f"Correct the value if it is a slip.{_reader_remedies(source, value)} A column of categories "
-        "can be a plain term, or the response of a logistic model."
+        f"Correct the value if it is a slip.{_reader_remedies(source, value)} A column of "
+        "categories can be a plain term, or the response of a logistic model."
     )
 
 
