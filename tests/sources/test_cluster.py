@@ -164,3 +164,14 @@ def test_unsuitable_requests_are_explained(tmp_path, client, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     with pytest.raises(bh.OptionError, match=r"betahat\[dask\]"):
         bh.ols("y ~ x", path, scheduler=client)
+
+
+def test_all_workers_leaving_is_an_error(tmp_path, private_client, monkeypatch):
+    monkeypatch.setattr("betahat.sources.dask.cluster.WORKER_SECONDS", 0.1)
+    fit = bh.ols("y ~ x", write_parts(tmp_path, "parquet"), scheduler=private_client)
+    private_client.cluster.sync(
+        private_client.cluster.scale_down, [*private_client.cluster.workers]
+    )
+    for needs_rows in (fit.check, fit.augment):
+        with pytest.raises(bh.OptionError, match="no workers"):
+            needs_rows()

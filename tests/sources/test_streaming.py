@@ -195,7 +195,6 @@ def test_an_index_that_another_reader_kept_is_no_regressor(wrap, name):
 @pytest.mark.parametrize("kind", ["parquet", "ipc", "ndjson"])
 def test_a_file_is_read_in_many_chunks(kind, tmp_path, monkeypatch):
     monkeypatch.setattr("betahat.sources.files.formats.columnar.CHUNK_CELLS", 200)
-    monkeypatch.setattr("betahat.sources.files.formats.columnar._MAPPED_CELLS", 1000)
     getattr(TABLE, f"write_{kind}")(path := tmp_path / "data")
     assert len(list(read(path).loaders(TABLE.columns, ROWS))) > 10
     assert read(path).to_polars().rows() == TABLE.rows()

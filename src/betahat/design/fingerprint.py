@@ -14,7 +14,7 @@ import polars as pl
 from zlib_ng.zlib_ng import crc32, crc32_combine
 
 from betahat.design.frame import Frame
-from betahat.sources.batch import Column
+from betahat.sources.batch import LONG_INTEGERS, Column
 
 # Shuffling or sorting moves nearly every value, so a few of the design's are enough to show it.
 _OPENING_ROWS, _STRIDE, _PROBED_COLUMNS = 4_096, 1_021, 2
@@ -44,6 +44,8 @@ def _holds_numbers(values: Column) -> bool:
     """Text is left out: it is slow to check, and never shared with an array that can change."""
     if not isinstance(values, pl.Series):
         return True
+    if values.dtype in LONG_INTEGERS:
+        return False
     return values.dtype.is_integer() or values.dtype.is_float() or values.dtype.is_temporal()
 
 

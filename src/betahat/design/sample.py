@@ -13,6 +13,7 @@ from betahat.design.fingerprint import Fingerprint, fingerprint
 from betahat.design.frame import Frame, RequiredColumns, Tally, naming_rows, read_frame
 from betahat.design.matrix.design import Design
 from betahat.design.missing_codes import code_warnings
+from betahat.design.row_counters import counter_warnings
 from betahat.design.variables.factors import Factor
 from betahat.design.variables.learning import require_rows
 from betahat.errors import DataError
@@ -196,6 +197,7 @@ class Sample:
         warnings = self.warnings
         if self.fingerprint is None and self.used_columns.keep is None:
             warnings += tuple(code_warnings(self.source, tally.ranges))
+            warnings += tuple(counter_warnings(self.source, self.design.specification, tally))
         return result, self.but(tally=tally, fingerprint=order, whole=None, warnings=warnings)
 
     def measured(self) -> tuple[Floats, "Sample"]:

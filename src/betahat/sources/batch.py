@@ -38,6 +38,8 @@ _KINDS: dict[type, Kind] = {
     pl.Null: "number",
 }
 
+LONG_INTEGERS = (pl.Int128, pl.UInt128)
+"""NumPy has no such types."""
 UNNUMBERED = -(1 << 62)
 """Where `Batch.start` counts from if the rows may come in another order in the next pass."""
 

@@ -35,6 +35,8 @@ def _open(data: Any) -> Source:
         from betahat.sources.dask.dask_frame import DaskSource
 
         return DaskSource(data)
+    if hasattr(data, "__arrow_c_stream__"):
+        return memory.from_arrow_stream(data)
     paths = data if isinstance(data, list | tuple) and data else [data]
     if all(isinstance(path, str | os.PathLike) for path in paths):
         from betahat.sources.files.options import ReadOptions
@@ -43,7 +45,7 @@ def _open(data: Any) -> Source:
         return open_files(paths, ReadOptions())
     raise DataError(
         f"The data is of type {type(data).__name__}, which has no named columns. Pass a Polars, "
-        'pandas or Arrow table, a mapping such as {"x": [...], "y": [...]}, or the path of a file.'
+        'pandas, Arrow or DuckDB table, a mapping such as {"x": [...], "y": [...]}, or a path.'
     )
 
 

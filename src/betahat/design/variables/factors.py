@@ -11,7 +11,6 @@ import polars as pl
 from betahat.design.frame import FEW_ROWS, Frame
 from betahat.design.variables.expressions import Constants, evaluate_levels
 from betahat.design.variables.levels import (
-    comparable,
     find_rounded,
     find_times,
     settled,
@@ -22,7 +21,8 @@ from betahat.design.variables.specification import factor_operand
 from betahat.errors import DataError, FormulaError, listing, suggestion
 from betahat.formula.syntax import Call, Expr, Name, quote
 from betahat.linalg.arrays import Floats, Indices
-from betahat.sources.batch import Column, ValueCodes, as_series, codes_behind
+from betahat.sources.batch import LONG_INTEGERS, Column, ValueCodes, as_series, codes_behind
+from betahat.sources.forking import require_polars_threads
 
 Level = str | float | bool
 _LONGEST_TABLE = 1 << 22
@@ -37,10 +37,13 @@ def level_label(level: Level) -> str:
 
 def factor_values(variable: Expr, frame: Frame, constants: Constants) -> Column:
     """The values that a factor groups by."""
+    require_polars_threads()
     operand = factor_operand(variable)
     if not isinstance(operand, Name):
         return evaluate_levels(operand, frame, constants)
-    return comparable(frame.labels[operand.name])
+    column = frame.labels[operand.name]
+    is_decimal = isinstance(column, pl.Series) and column.dtype.is_decimal()
+    return as_series(column).cast(pl.Float64) if is_decimal else column
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,6 +145,8 @@ class Factor:
             return self._find_text(as_series(column))
         if isinstance(operand, Name) and operand.name in frame.batch.value_codes:
             column = codes_behind(as_series(column), frame.batch.value_codes[operand.name])
+        if isinstance(column, pl.Series) and column.dtype in LONG_INTEGERS:
+            column = column.cast(pl.Int64, strict=False)
         return self._find_numbers(column.to_numpy() if isinstance(column, pl.Series) else column)
 
     def _find_text(self, series: pl.Series) -> Indices:

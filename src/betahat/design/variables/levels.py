@@ -9,21 +9,10 @@ import numpy as np
 import polars as pl
 
 from betahat.linalg.arrays import Floats, Indices, Mask
-from betahat.sources.batch import Column
+from betahat.sources.batch import LONG_INTEGERS
 
 _EMPTY_FRACTION = r"(\.\d*[1-9])0*|\.0+"
 _OFFSET = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d(?:\.\d+)?[-+]\d\d:\d\d")
-
-
-def comparable(column: Column) -> Column:
-    """With the types that NumPy lacks as ones that it has."""
-    if not isinstance(column, pl.Series):
-        return column
-    if column.dtype.is_decimal():
-        return column.cast(pl.Float64)
-    if column.dtype in (pl.Int128, pl.UInt128):
-        return column.cast(pl.String)
-    return column
 
 
 def _trimmed(text: pl.Series) -> pl.Series:
@@ -95,6 +84,9 @@ def settled(distinct: pl.Series) -> pl.Series:
     """A column's distinct values as levels, in order. Dates and times become text."""
     if distinct.dtype.is_temporal():
         return _trimmed(distinct.sort().dt.to_string("iso"))
+    if distinct.dtype in LONG_INTEGERS:
+        short = distinct.sort().cast(pl.Int64, strict=False)
+        return distinct.sort().cast(pl.String) if short.has_nulls() else short
     if distinct.dtype.is_float():
         distinct = pl.Series(_unrounded(distinct.cast(pl.Float64).to_numpy()))
     return distinct.sort()

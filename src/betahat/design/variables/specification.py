@@ -267,6 +267,7 @@ def specify(text: str, source: Source, reserved: Collection[str], binary: bool) 
     dot: tuple[str, ...] = ()
     if has_dot:
         taken = {*reserved, *(formula.response.columns if formula.response else ())}
+        taken.update(source.stored_index)
         dot = tuple(filterfalse(taken.__contains__, source.names))
     terms, used = _expand(formula, dot, tuple((name, source.kind(name)) for name in crossed))
     if terms.lost_arithmetic:

@@ -2,6 +2,7 @@
 
 import sys
 import threading
+import time
 from abc import abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -10,6 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import islice
+from statistics import fmean
 from typing import Any, TypeVar
 from uuid import uuid4
 
@@ -25,6 +27,7 @@ Stretch = Any
 
 CONNECT_SECONDS = 4
 WORKER_SECONDS = 20
+_POLL_SECONDS = 0.2
 _FAN_IN = 8
 _clients: dict[str, Any] = {}
 _connecting = threading.Lock()
@@ -92,19 +95,19 @@ def _running() -> Iterator[None]:
 
 
 @dataclass(frozen=True)
-class _Refusal:
+class _InputError:
     """Bad input travels as a result, so that the user hears of the first bad row."""
 
     error: BetahatError
 
 
-def _accepted(result: Any) -> Any:
-    if isinstance(result, _Refusal):
+def _value_or_raise(result: Any) -> Any:
+    if isinstance(result, _InputError):
         raise result.error
     return result
 
 
-class _Parcel:
+class _PickledFunction:
     """A function that is pickled once, however many tasks use it, and that Dask cannot rewrite."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
@@ -115,13 +118,13 @@ class _Parcel:
     def __call__(self, *inputs: Any) -> Any:
         import pickle
 
-        refusal = next((each for each in inputs if isinstance(each, _Refusal)), None)
+        failed = next((each for each in inputs if isinstance(each, _InputError)), None)
         keep_freed_memory()
         try:
             with serial_blas:
-                return refusal or pickle.loads(self._pickled)(*inputs)
+                return failed or pickle.loads(self._pickled)(*inputs)
         except BetahatError as error:
-            return _Refusal(error)
+            return _InputError(error)
 
 
 def task(function: Callable[..., Any], *inputs: Any) -> Any:
@@ -136,18 +139,37 @@ def task(function: Callable[..., Any], *inputs: Any) -> Any:
     return delayed(function, name=name, traverse=False)(*inputs, dask_key_name=name)
 
 
-def _run(function: _Parcel, *inputs: Any) -> Any:
+def _run(function: _PickledFunction, *inputs: Any) -> Any:
     return function(*inputs)
 
 
 def _shared(function: Callable[..., Any]) -> Any:
     from dask.delayed import delayed
 
-    return delayed(_Parcel(function), name=f"betahat-work-{uuid4().hex}", traverse=False)
+    return delayed(_PickledFunction(function), name=f"betahat-work-{uuid4().hex}", traverse=False)
 
 
-def _tick(_: Any) -> None:
+def _mark_done(_: Any) -> None:
     """Marks a task as done without holding its result."""
+
+
+def _wait(client: Any, future: Any, meanwhile: Callable[[], None] = lambda: None) -> Any:
+    """A future's result. Dask itself would wait for ever once the last worker has gone."""
+    staffed = time.monotonic()
+    while True:
+        meanwhile()
+        try:
+            return future.result(timeout=_POLL_SECONDS)
+        except TimeoutError:
+            if future.status == "error":
+                return future.result()
+            if client.nthreads():
+                staffed = time.monotonic()
+            elif time.monotonic() - staffed > WORKER_SECONDS:
+                raise OptionError(
+                    f"The Dask scheduler has had no workers for {WORKER_SECONDS:g} seconds. Look "
+                    "in their logs for why they left, and start them again."
+                ) from None
 
 
 def _compute(
@@ -162,19 +184,15 @@ def _compute(
 
         callbacks: Any = Callback
         return root.compute(num_workers=threads, callbacks=[callbacks(posttask=count)._callback])
-    ticks = [task(_tick, leaf) for leaf in leaves] if on_terminal() else []
+    marks = [task(_mark_done, leaf) for leaf in leaves] if on_terminal() else []
     with _running():
-        future, *ticks = client.compute([root, *ticks], optimize_graph=False)
+        future, *marks = client.compute([root, *marks], optimize_graph=False)
         try:
-            while ticks and not future.done():
-                report(sum(tick.done() for tick in ticks) / len(ticks))
-                try:
-                    return future.result(timeout=0.2)
-                except TimeoutError:
-                    continue
-            return future.result()
+            if not marks:
+                return _wait(client, future)
+            return _wait(client, future, lambda: report(fmean(mark.done() for mark in marks)))
         finally:
-            for each in (future, *ticks):
+            for each in (future, *marks):
                 each.release()
 
 
@@ -193,7 +211,7 @@ def reduce_tree(
         groups = (level[at : at + _FAN_IN] for at in range(0, len(level), _FAN_IN))
         level = [task(_run, merging, *group) for group in groups]
     with reporting() as report:
-        result: T = _accepted(_compute(client, level[0], leaves, report, threads))
+        result: T = _value_or_raise(_compute(client, level[0], leaves, report, threads))
     return result
 
 
@@ -233,7 +251,7 @@ class ClusterSource(Source):
         with reporting() as report:
             for index, results in enumerate(self._in_order(tasks)):
                 report(index / len(stretches))
-                yield from _accepted(results)
+                yield from _value_or_raise(results)
 
     def _in_order(self, tasks: Iterator[Any]) -> Iterator[Any]:
         """Compute tasks only a few ahead of their use, which bounds memory everywhere."""
@@ -245,5 +263,5 @@ class ClusterSource(Source):
             ahead = 2 * max(sum(self.client.nthreads().values()), 1)
             running = deque(submit(list(islice(tasks, ahead))))
             while running:
-                yield running.popleft().result()
+                yield _wait(self.client, running.popleft())
                 running.extend(map(submit, islice(tasks, 1)))

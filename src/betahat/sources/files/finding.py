@@ -7,13 +7,25 @@ import re
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatch
 from functools import cache
+from itertools import filterfalse
 from pathlib import Path
 from typing import IO, Any
 
 from betahat.errors import DataError, suggestion
 
-_NOT_DATA = re.compile(r"^(?:[._~]|readme|licen[cs]e)|\.(?:md|crc|sas7bcat)$", re.IGNORECASE)
+# Hidden files, lock files, backups, writers' marks such as _SUCCESS, and what describes the data.
+_NOT_DATA = re.compile(
+    r"\..*|~\$.*|.*~|_[^.]*|.*\.(?:md|crc|bak|tmp|sas7bcat)|(?:readme|licen[cs]e)(?:\.(?:txt|rst))?",
+    re.IGNORECASE,
+)
+# These keep the files of earlier versions, and only a log says which are current.
+_TABLE_FORMATS = {
+    "_delta_log": ("a Delta Lake table", "pl.scan_delta"),
+    "metadata/*.metadata.json": ("an Iceberg table", "pl.scan_iceberg"),
+    ".hoodie": ("a Hudi table", "its own reader"),
+}
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -77,15 +89,55 @@ def _natural(path: str) -> tuple[list[str | int], str]:
     return [int(piece) if index % 2 else piece for index, piece in enumerate(pieces)], path
 
 
+def _is_working_folder(name: str) -> bool:
+    """Hadoop's convention for what is no part of a table, such as Spark's _temporary."""
+    return name.startswith(("_", ".")) and "=" not in name and name != ".."
+
+
 def _under(folder: str) -> list[str]:
     def fail(error: OSError) -> None:
         raise error
 
     paths = []
     for parent, folders, names in os.walk(folder, onerror=fail, followlinks=True):
-        folders[:] = [name for name in folders if "=" in name or name[0] not in "._"]
-        paths += [os.path.join(parent, name) for name in names if not _NOT_DATA.search(name)]
+        folders[:] = filterfalse(_is_working_folder, folders)
+        paths += [os.path.join(parent, name) for name in filterfalse(_NOT_DATA.fullmatch, names)]
+    data = [path for path in paths if not os.path.basename(path).startswith("_")]
+    suffixes = {Path(path).suffix for path in data}
+    for path in sorted(set(paths).difference(data)):
+        if (suffix := Path(path).suffix) in suffixes:
+            raise DataError(
+                f"{path} looks like data, but Spark and Arrow pass over names that start with _. "
+                f"Give a glob: *{suffix} includes it, and [!_]*{suffix} leaves it out."
+            )
+    return data
+
+
+def _matching(pattern: str, root: str) -> list[str]:
+    """A glob's files. Its wildcards do not enter working folders, though it may name one."""
+    named = [part for part in Path(pattern).parts if _is_working_folder(part)]
+    paths = []
+    for match in glob.glob(pattern, recursive=True):
+        is_folder, within = os.path.isdir(match), Path(os.path.relpath(match, root))
+        working = filter(_is_working_folder, (within if is_folder else within.parent).parts)
+        if not all(any(fnmatch(folder, part) for part in named) for folder in working):
+            continue
+        if is_folder:
+            paths += _under(match)
+        elif not _NOT_DATA.fullmatch(within.name) or _NOT_DATA.fullmatch(Path(pattern).name):
+            paths.append(match)
     return paths
+
+
+def _refuse_table_formats(paths: Sequence[str]) -> None:
+    parents = {Path(path).absolute().parent for path in paths if path.endswith(".parquet")}
+    for folder in sorted({each for parent in parents for each in (parent, *parent.parents)}):
+        for log, (table, reader) in _TABLE_FORMATS.items():
+            if glob.glob(log, root_dir=folder):
+                raise DataError(
+                    f"{folder} is {table}, whose files may hold rows that were since replaced or "
+                    f"deleted. Open it with {reader} and pass that, or export it as plain Parquet."
+                )
 
 
 def _partition(path: str, root: str) -> dict[str, str | None]:
@@ -122,17 +174,12 @@ def _expand(given: str) -> list[DataFile]:
             return [_copy_of(pipe, given)]
     elif wild := re.search(r"[*?[]", given):
         root = os.path.dirname(given[: wild.start()]) or "."
-        matches = glob.glob(given, recursive=True)
-        paths = [
-            path
-            for match in matches
-            for path in (_under(match) if os.path.isdir(match) else [match])
-            if not os.path.basename(path).startswith(("_SUCCESS", "_metadata", "_common_", "~$"))
-        ]
+        paths = _matching(given, root)
     else:
         raise _absent(given)
     if not paths:
         raise DataError(f"There is no data file in {given!r}. Check the path.")
+    _refuse_table_formats(paths)
     return [
         replace(DataFile.at(path), partition=_partition(path, root))
         for path in sorted(set(map(os.path.normpath, paths)), key=_natural)

@@ -23,8 +23,10 @@ from betahat.sources.files.finding import find_files
 from betahat.sources.files.options import ReadOptions
 from betahat.sources.files.table import FileTable, Span
 from betahat.sources.files.values.spelling import Spelling
+from betahat.sources.forking import require_polars_threads
 from betahat.sources.source import HEAD_ROWS, ROW_NAMES, BatchLoader, Source, loaded
-from betahat.sources.tables.memory import MemorySource, unwrapped
+from betahat.sources.tables.columns import unwrapped
+from betahat.sources.tables.memory import MemorySource
 
 
 def _value_codes(spellings: Mapping[str, Spelling]) -> dict[str, ValueCodes]:
@@ -77,6 +79,7 @@ class FileSource(Source):
     def __init__(self, files: Collection) -> None:
         self.files = files
         self._names = [*(name for name in files.columns if name != ROW_NAMES), *files.repeated]
+        self.stored_index = [name for table in files.tables for name in table.stored_index]
         self._used: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
@@ -247,5 +250,6 @@ class StreamedFiles(FileSource):
 
 def open_files(paths: Any, options: ReadOptions) -> FileSource:
     """The source for a path, a glob, a folder or a list of them."""
+    require_polars_threads()
     files = Collection(find_files(paths), options)
     return HeldFiles(files) if files.is_small else StreamedFiles(files)

@@ -68,7 +68,7 @@ class FileTable(ABC):
         self.notes: list[str] = []
         self.column_notes: dict[str, str] = {}
         self.value_codes: dict[str, ValueCodes] = {}
-        self.index_columns: Sequence[str] = ()
+        self.stored_index: Sequence[str] = ()
         """Columns that the file declares to name its rows."""
 
     @property

@@ -14,6 +14,7 @@ import polars as pl
 
 from betahat.errors import DataError
 from betahat.sources.batch import UNNUMBERED, Batch, Kind, UnnumberedRowsError, kind_of
+from betahat.sources.forking import require_polars_threads
 from betahat.sources.source import (
     HEAD_ROWS,
     ROW_NAMES,
@@ -55,6 +56,7 @@ class LazySource(Source):
     """A query that is run again for each pass, on the columns that the pass uses."""
 
     def __init__(self, query: pl.LazyFrame) -> None:
+        require_polars_threads()
         self._query = query
         with _reading():
             schema = query.collect_schema()

@@ -12,6 +12,7 @@ import polars as pl
 
 from betahat.errors import DataError, listing
 from betahat.sources.batch import Batch, Column, Kind, ValueCodes, as_series, kind_of
+from betahat.sources.forking import require_polars_threads
 from betahat.sources.source import (
     HEAD_ROWS,
     ROW_NAMES,
@@ -21,16 +22,17 @@ from betahat.sources.source import (
     loaded,
     with_row_names,
 )
+from betahat.sources.tables.columns import as_column, factor_from_dictionary, wrapped
 
-# Enough parts to balance threads, and few enough that handing them out costs nothing.
-_TARGET_PARTS = 16
-_MOST_BATCHES_PER_PART = 8
-# Copying a short table's numbers in one call costs less than wrapping each of many columns.
+# Enough loaders to balance threads, and few enough that handing them out costs nothing.
+_TARGET_LOADERS = 16
+_MOST_BATCHES_PER_LOADER = 8
+# A short, wide table's floats are copied in one call: pandas takes longer to hand over thousands
+# of columns one by one than a fit of them takes.
 _MANY_COLUMNS, _SHORT_ROWS = 6, 2_000
 
-_SHARED_TYPES = frozenset([pl.Float64, pl.Int64])
 
-_Floats = Callable[[], tuple[Sequence[int], Any]]
+_FetchFloats = Callable[[], tuple[Sequence[int], Any]]
 """Gives the positions of the float64 columns, and those columns as one matrix."""
 
 
@@ -38,9 +40,12 @@ class MemorySource(Source):
     """Columns that are converted when first used, so that unused ones cannot fail a fit."""
 
     def __init__(
-        self, names: Sequence[str], fetch: Callable[[int], Any], fetch_floats: _Floats | None = None
+        self,
+        names: Sequence[str],
+        fetch: Callable[[int], Any],
+        fetch_floats: _FetchFloats | None = None,
     ) -> None:
-        names = names if ROW_NAMES in names else with_row_names(names)
+        names = with_row_names(names)
         self._names = tuple(names)
         if ROW_NAMES in names:
             self._names = tuple(name for name in names if name != ROW_NAMES)
@@ -70,7 +75,9 @@ class MemorySource(Source):
         if name not in self._columns:
             if name in self._repeated:
                 raise DataError(f"Several columns are named {name!r}. Rename all but one.")
-            values = _convert(name, self._fetch(self._positions[name]))
+            values = as_column(name, self._fetch(self._positions[name]))
+            if isinstance(values, pl.Series):
+                require_polars_threads()
             self._columns[name] = as_series(values).cast(pl.String) if name == ROW_NAMES else values
         return self._columns[name]
 
@@ -108,9 +115,9 @@ class MemorySource(Source):
             return [loaded(whole)]
         if any(isinstance(each, pl.Series) and each.has_nulls() for each in whole.columns.values()):
             # Polars will drop the incomplete rows, and slicing a Series costs less than making one.
-            wrapped = {name: _wrapped(each) for name, each in whole.columns.items()}
-            whole = replace(whole, columns=wrapped)
-        batches = min(max(whole.size // (rows * _TARGET_PARTS), 1), _MOST_BATCHES_PER_PART)
+            columns = {name: wrapped(each) for name, each in whole.columns.items()}
+            whole = replace(whole, columns=columns)
+        batches = min(max(whole.size // (rows * _TARGET_LOADERS), 1), _MOST_BATCHES_PER_LOADER)
         count = -(-whole.size // (rows * batches))
         size = -(-whole.size // (count + count % 2))
         return [partial(whole.slice, start, size) for start in range(0, whole.size, size)]
@@ -157,7 +164,31 @@ def from_pandas(frame: Any) -> MemorySource:
 
 def from_arrow(table: Any) -> MemorySource:
     """An Arrow table or record batch."""
-    return MemorySource(table.schema.names, table.column)
+    from betahat.sources.tables.arrow import declares_levels, stored_index
+
+    schema = table.schema
+
+    def fetch(position: int) -> Any:
+        is_factor = declares_levels(schema.field(position), schema)
+        column = table.column(position)
+        return factor_from_dictionary(column) if is_factor else column
+
+    source = MemorySource(schema.names, fetch)
+    source.stored_index = stored_index(schema)
+    return source
+
+
+def from_arrow_stream(data: Any) -> MemorySource:
+    """Anything that exports Arrow's C stream, such as a DuckDB relation."""
+    import pyarrow
+
+    try:
+        # Many streams can be read only once, so the rows are kept.
+        table = pyarrow.RecordBatchReader.from_stream(data).read_all()
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise DataError(f"Cannot read the {type(data).__name__} as a table: {cause}") from error
+    return from_arrow(table)
 
 
 def from_mapping(columns: Mapping[Any, Any]) -> MemorySource:
@@ -173,132 +204,3 @@ def from_mapping(columns: Mapping[Any, Any]) -> MemorySource:
         return [values[index]] * next((len(other) for other in values if not is_single(other)), 1)
 
     return MemorySource([str(name) for name in columns], fetch)
-
-
-def _convert(name: str, values: Any) -> Column:
-    if type(values) is np.ndarray and values.ndim == 1 and values.dtype.kind in "fiu":
-        return values
-    try:
-        if isinstance(values, pl.Series):
-            return _from_series(name, values)
-        library = type(values).__module__.partition(".")[0]
-        if library == "pandas":
-            return _from_pandas_column(name, values)
-        if library == "pyarrow":
-            return _from_arrow_column(name, values)
-        if isinstance(values, np.ndarray):
-            return _from_array(name, values)
-        if isinstance(values, Mapping | set | frozenset):
-            raise TypeError("it has no order")
-        return _from_objects(name, list(values))
-    except (TypeError, ValueError, OverflowError, pl.exceptions.PolarsError) as error:
-        raise DataError(
-            f"Column {name!r} is not a sequence of numbers, text, booleans or dates: {error}"
-        ) from error
-
-
-def _from_series(name: str, series: pl.Series) -> Column:
-    values = unwrapped(series)
-    is_objects = values is series and isinstance(series.dtype, pl.Object)
-    return _from_objects(name, series.to_list()) if is_objects else values
-
-
-def unwrapped(series: pl.Series) -> Column:
-    """As a NumPy array where that takes no copy."""
-    if type(series.dtype) in _SHARED_TYPES and series.n_chunks() == 1:
-        return series if series.has_nulls() else series.to_numpy()
-    return series
-
-
-def _wrapped(values: Column) -> Column:
-    """As a Series where that takes no copy."""
-    if isinstance(values, np.ndarray) and values.dtype == np.float64 and values.flags.contiguous:
-        return pl.Series(values)
-    return values
-
-
-def _from_array(name: str, array: Any) -> Column:
-    if array.ndim == 2 and array.shape[1] == 1:
-        array = array[:, 0]
-    if array.ndim != 1:
-        raise ValueError(f"it has shape {array.shape}")
-    if isinstance(array, np.ma.MaskedArray) or array.dtype.kind in "OT":
-        return _from_objects(name, array.tolist())
-    if array.dtype.kind in "fiu":
-        return np.asarray(array)
-    if array.dtype.kind in "mM" and np.datetime_data(array.dtype)[0] not in ("ms", "us", "ns"):
-        is_date = array.dtype.kind == "M" and np.datetime_data(array.dtype)[0] in "YMWD"
-        array = array.astype("M8[D]" if is_date else f"{array.dtype.kind}8[us]")
-    if array.dtype.kind == "c":
-        raise TypeError("it holds complex numbers")
-    return pl.Series(array)
-
-
-def _declared(codes: Any, labels: Sequence[Any]) -> pl.Series:
-    """A factor from codes, negative where missing, into labels in their declared order."""
-    texts = [str(label) for label in labels]
-    lookup = pl.Series([*texts, None], dtype=pl.Enum(texts))
-    return lookup.gather(np.where(codes < 0, len(texts), codes.astype(np.int64)))
-
-
-def _from_pandas_column(name: str, column: Any) -> Column:
-    dtype = column.dtype
-    if dtype.name == "category":
-        categorical = getattr(column, "array", column)
-        return _declared(categorical.codes, dtype.categories.tolist())
-    if isinstance(dtype, np.dtype) and dtype.kind != "O":
-        return _from_array(name, np.asarray(column))
-    if dtype.kind in "fiu" and not column.isna().any():
-        return _from_array(name, column.to_numpy())
-    if dtype.kind == "f":
-        return _from_array(name, column.to_numpy(dtype=np.float64, na_value=np.nan))
-    if getattr(dtype, "storage", None) == "pyarrow":
-        import pyarrow
-
-        return _from_arrow_column(name, pyarrow.array(column))
-    return _from_objects(name, column.to_numpy(dtype=object, na_value=None).tolist())
-
-
-def readable_type(stored: Any) -> Any:
-    """An Arrow type as Polars needs it: it takes date64 for a time, and lacks decimal256."""
-    import pyarrow
-
-    if pyarrow.types.is_date64(stored):
-        return pyarrow.date32()
-    return pyarrow.float64() if pyarrow.types.is_decimal256(stored) else stored
-
-
-def _from_arrow_column(name: str, column: Any) -> Column:
-    if (readable := readable_type(column.type)) != column.type:
-        column = column.cast(readable, safe=False)
-    if getattr(column.type, "ordered", False):
-        whole = column.combine_chunks() if hasattr(column, "chunks") else column
-        codes = whole.indices.cast("int64").fill_null(-1).to_numpy()
-        return _declared(codes, whole.dictionary.to_pylist())
-    series = pl.from_arrow(column, rechunk=False)
-    assert isinstance(series, pl.Series)
-    return _from_series(name, series)
-
-
-def _from_objects(name: str, values: list[Any]) -> Column:
-    """Python objects of one kind. Numbers mixed with text are refused, never made a factor."""
-    types = set(map(type, values)) - {type(None)}
-    if types <= {float}:
-        return np.array(values, dtype=np.float64)
-    if len(types) > 1 or issubclass(next(iter(types)), np.generic):
-        # NaN marks a missing value in a column of any kind.
-        values = [value.item() if isinstance(value, np.generic) else value for value in values]
-        values = [
-            None if isinstance(value, float) and value != value else value for value in values
-        ]
-        types = set(map(type, values)) - {type(None)}
-    if len(types) > 1 and any(issubclass(kind, str) for kind in types):
-        row = next(index for index, value in enumerate(values) if isinstance(value, str))
-        other = next(value for value in values if not isinstance(value, str | None))
-        raise DataError(
-            f"Column {name!r} mixes text ({values[row]!r} in row {row + 1:,}) with other values "
-            f"such as {other!r}. Correct the text, or make the whole column text."
-        )
-    if len(types) > 1 and all(hasattr(kind, "__float__") for kind in types):
-        return np.array(values, dtype=np.float64)
-    return pl.Series(values)

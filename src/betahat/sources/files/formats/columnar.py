@@ -1,61 +1,103 @@
-"""Files that carry their own types and row counts, and the Arrow formats among them."""
+"""Files with an Arrow schema, which state their types: Parquet and Arrow.
+
+PyArrow does the reading. Polars would map an Arrow file into memory, so that cutting the file
+short kills the process, and it decodes whole row groups of Parquet ahead, which takes gigabytes.
+"""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import accumulate
+from typing import Any
 
 import polars as pl
+import pyarrow
 
 from betahat.errors import DataError
 from betahat.sources.files.finding import DataFile
-from betahat.sources.files.table import (
-    Chunk,
-    FileTable,
-    LoadedTable,
-    Plain,
-    Span,
-    reading,
-)
-from betahat.sources.source import ROW_NAMES, with_row_names
+from betahat.sources.files.table import Chunk, FileTable, LoadedTable, Plain, Span, reading
+from betahat.sources.source import with_row_names
+from betahat.sources.tables.arrow import declares_levels, readable_type, stored_index
 
 CHUNK_CELLS = 1 << 20
 SPAN_ROWS = 1 << 21
-_MAPPED_CELLS = 1 << 23
 _MOST_CHUNK_ROWS = 1 << 16
-_PANDAS_INDEX = "__index_level_"
+_MOST_LEVELS = 10_000
 
 
-def _positions(names: Sequence[str]) -> dict[str, int]:
-    """Columns by name. pandas stores an unnamed index under a name of its own making."""
-    names = [ROW_NAMES if name == f"{_PANDAS_INDEX}0__" else name for name in names]
-    names = names if ROW_NAMES in names else with_row_names(names)
-    return {name: at for at, name in enumerate(names) if not name.startswith(_PANDAS_INDEX)}
-
-
-def _scan(file: DataFile) -> pl.LazyFrame:
-    return pl.scan_ipc(file.path, glob=False, hive_partitioning=False)
+def _as_frame(table: Any) -> pl.DataFrame:
+    """An Arrow table or batch as a frame, by way of its fields, which carry Polars' own types."""
+    fields = []
+    for field in table.schema:
+        is_extension = b"ARROW:extension:name" in (field.metadata or ())
+        plain = field.remove_metadata() if is_extension else field
+        fields.append(plain.with_type(readable_type(field.type)))
+    schema = pyarrow.schema(fields)
+    if not schema.equals(table.schema.remove_metadata(), check_metadata=True):
+        table = table.cast(schema, safe=False)
+    return pl.DataFrame(table)
 
 
 class ColumnarTable(FileTable):
-    """A file that states its types and its number of rows."""
+    """A file whose rows come in groups, each of which can be read on its own."""
 
-    errors: tuple[type[Exception], ...] = ()
-    """What the reader raises for a damaged file, besides the usual."""
-
-    def __init__(self, file: DataFile, schema: pl.Schema, rows: int) -> None:
+    def __init__(self, file: DataFile, schema: Any, group_sizes: Iterable[int]) -> None:
         super().__init__(file)
-        names = schema.names()
-        self.rows, self.stored = rows, {name: names[at] for name, at in _positions(names).items()}
-        self.dtypes = {name: schema[stored] for name, stored in self.stored.items()}
+        self._edges = list(accumulate(group_sizes, initial=0))
+        self.rows = self._edges[-1]
+        fields = self._usable_fields(schema)
+        self.stored = dict(zip(with_row_names(list(fields)), fields, strict=True))
+        empty = _as_frame(pyarrow.Table.from_batches([], pyarrow.schema(fields.values())))
+        self.dtypes = dict(zip(self.stored, empty.dtypes, strict=True))
+        self.stored_index = stored_index(schema)
+        self._unread_levels = {
+            name
+            for name, own in self.stored.items()
+            if self.dtypes[name] == pl.Categorical and declares_levels(fields[own], schema)
+        }
+
+    def _usable_fields(self, schema: Any) -> dict[str, Any]:
+        fields = {}
+        for field in schema:
+            if field.name in fields:
+                raise DataError(
+                    f"Several columns of {self.file.title} are named {field.name!r}. "
+                    "Rename all but one."
+                )
+            if readable_type(field.type) is None:
+                self.note(f"Left out {field.name!r}, whose type {field.type} cannot be read.")
+            else:
+                fields[field.name] = field
+        return fields
 
     @abstractmethod
-    def frames(
-        self, names: Sequence[str], start: int, stop: int, size: int, serial: bool
-    ) -> Iterator[pl.DataFrame]:
-        """Some columns of a span, about `size` rows at a time."""
+    def batches(
+        self, stored: Sequence[str], groups: range, size: int, serial: bool
+    ) -> Iterator[Any]:
+        """Some columns of some groups, as Arrow batches of about `size` rows."""
+
+    @abstractmethod
+    def dictionaries(self, stored: str) -> Iterator[Any]:
+        """A categorical column's dictionaries, with None where its levels were not recorded."""
 
     @property
     def weight(self) -> int:
         return max(8 * self.rows * len(self.dtypes), self.file.size)
+
+    def _levels(self, name: str) -> list[str]:
+        levels: dict[str, None] = {}
+        for dictionary in self.dictionaries(self.stored[name]):
+            if dictionary is None or len(dictionary) > _MOST_LEVELS:
+                return []
+            levels |= dict.fromkeys(dictionary.drop_null().to_pylist())
+        return list(levels)
+
+    def expect(self, names: Iterable[str]) -> None:
+        for name in self._unread_levels.intersection(names):
+            with reading(self.file.title, pyarrow.ArrowException):
+                if levels := self._levels(name):
+                    self.dtypes[name] = pl.Enum(levels)
+            self._unread_levels.discard(name)
 
     def chunks(
         self, names: Sequence[str], plain: Plain, span: Span = None, serial: bool = False
@@ -65,12 +107,17 @@ class ColumnarTable(FileTable):
             yield Chunk({}, stop - start, range(start + 1, stop + 1), 1.0)
             return
         size = min(max(CHUNK_CELLS // len(names), 1), _MOST_CHUNK_ROWS, stop - start)
-        with reading(self.file.title, *self.errors):
-            for frame in self.frames(names, start, stop, size, serial) if size else ():
+        groups = range(bisect_right(self._edges, start) - 1, bisect_left(self._edges, stop))
+        stored = [self.stored[name] for name in names]
+        with reading(self.file.title, pyarrow.ArrowException):
+            for batch in self.batches(stored, groups, size, serial) if size else ():
+                frame = _as_frame(batch.select(stored).slice(0, stop - start))
                 places = range(start + 1, start + frame.height + 1)
                 start += frame.height
                 columns = dict(zip(names, frame.get_columns(), strict=True))
                 yield Chunk(columns, frame.height, places, start / self.rows)
+                if start == stop:
+                    break
         if start != stop:
             self.file.require_unchanged()
             raise DataError(
@@ -80,41 +127,25 @@ class ColumnarTable(FileTable):
     def opening(self, rows: int) -> Span:
         return 0, min(rows, self.rows)
 
-
-class ArrowTable(ColumnarTable):
-    """An Arrow IPC (Feather) file."""
-
-    def __init__(self, file: DataFile) -> None:
-        with reading(file.title):
-            scan = _scan(file)
-            super().__init__(file, scan.collect_schema(), scan.select(pl.len()).collect().item())
-
-    def frames(
-        self, names: Sequence[str], start: int, stop: int, size: int, serial: bool
-    ) -> Iterator[pl.DataFrame]:
-        scan = _scan(self.file)
-        # By position, because Polars reads some names as patterns.
-        positions = _positions(scan.collect_schema().names())
-        columns = scan.select(pl.nth([positions[name] for name in names]))
-        # Polars maps the file into memory, where its pages stay until the query ends.
-        step = max(_MAPPED_CELLS // len(self.dtypes), 1)
-        for offset in range(start, stop, step):
-            rows = min(step, stop - offset)
-            query = columns.slice(offset, rows)
-            yield from [query.collect()] if rows <= size else query.collect_batches(chunk_size=size)
-
     def spans(self) -> Iterator[tuple[Span, int | None]]:
-        for start in range(0, max(self.rows, 1), SPAN_ROWS):
-            stop = min(start + SPAN_ROWS, self.rows)
-            yield (start, stop), stop - start
+        start = 0
+        for edge in self._edges[1:-1]:
+            if edge - start >= SPAN_ROWS and edge < self.rows:
+                yield (start, edge), edge - start
+                start = edge
+        yield (start, self.rows), self.rows - start
 
 
-class ArrowStreamTable(LoadedTable):
-    """Arrow's streaming format, which has no index of its batches."""
+class PolarsTable(LoadedTable):
+    """A file with Polars' own 128-bit integers, which no other library reads."""
+
+    def __init__(self, file: DataFile, kind: str) -> None:
+        self._kind = kind
+        super().__init__(file)
 
     def load(self) -> Mapping[str, pl.Series]:
-        with reading(self.file.title):
-            frame = pl.read_ipc_stream(self.file.path)
-        columns = {name: frame.to_series(at) for name, at in _positions(frame.columns).items()}
+        readers: Mapping[str, Any] = {"parquet": pl.read_parquet, "arrow": pl.read_ipc}
+        frame = readers.get(self._kind, pl.read_ipc_stream)(self.file.path.read_bytes())
+        columns = dict(zip(with_row_names(frame.columns), frame.get_columns(), strict=True))
         self.dtypes = {name: values.dtype for name, values in columns.items()}
         return columns

@@ -1,86 +1,51 @@
-"""Parquet files, decoded a page at a time.
+"""Parquet files, decoded a page at a time."""
 
-Polars decodes several whole row groups at once, which takes gigabytes for a file that pandas
-wrote with its defaults. So PyArrow does the reading.
-"""
-
-from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, islice
 from typing import Any
 
-import polars as pl
-import pyarrow
 from pyarrow.parquet import ParquetFile
 
 from betahat.sources.files.finding import DataFile
-from betahat.sources.files.formats import columnar
-from betahat.sources.files.table import Span, reading
-from betahat.sources.tables.memory import readable_type
+from betahat.sources.files.formats.columnar import ColumnarTable
 
 _BUFFER_BYTES = 1 << 16
-_MOST_CATEGORIES = 10_000
-_TEXT_DICTIONARIES = ("dictionary<values=string", "dictionary<values=large_string")
 
 
 def _open(file: DataFile) -> Any:
-    return ParquetFile(file.path, pre_buffer=False, buffer_size=_BUFFER_BYTES)
+    # In nanoseconds, the 96-bit times of Spark and Impala would overflow after the year 2262.
+    return ParquetFile(
+        file.path, pre_buffer=False, buffer_size=_BUFFER_BYTES, coerce_int96_timestamp_unit="us"
+    )
 
 
-def _readable(table: Any) -> pl.DataFrame:
-    """An Arrow table or batch as a frame, by way of its fields, which carry Polars' own types."""
-    fields = [field.with_type(readable_type(field.type)) for field in table.schema]
-    if fields != list(table.schema):
-        table = table.cast(pyarrow.schema(fields), safe=False)
-    return pl.DataFrame(table)
+def _lists_all_values(dictionary: Any, column: Any) -> bool:
+    """Whether a row group's metadata agrees that its dictionary was stored, and is complete."""
+    if not column.has_dictionary_page:
+        return False
+    summary = column.statistics
+    ends = {summary.min, summary.max} if summary and summary.has_min_max else set()
+    return ends <= set(dictionary.to_pylist())
 
 
-def _pandas_categories(parquet: Any) -> dict[str, pl.DataType]:
-    """The order of pandas' categories, which only each row group's dictionary records."""
-    schema = parquet.schema_arrow
-    names = [field.name for field in schema if str(field.type).startswith(_TEXT_DICTIONARIES)]
-    if not (names and b"pandas" in (schema.metadata or ())):
-        return {}
-    levels: dict[str, dict[str, None]] = {name: {} for name in names}
-    for group in range(parquet.num_row_groups):
-        for first in islice(parquet.iter_batches(1, [group], list(levels)), 1):
-            for name in list(levels):
-                found = first[name].dictionary
-                if 0 < len(found) <= _MOST_CATEGORIES:
-                    levels[name] |= dict.fromkeys(found.to_pylist())
-                else:
-                    del levels[name]
-    return {name: pl.Enum(list(found)) for name, found in levels.items() if found}
-
-
-class ParquetTable(columnar.ColumnarTable):
-    """Spans are whole row groups."""
-
-    errors = (pyarrow.ArrowException,)
+class ParquetTable(ColumnarTable):
+    """Its groups are Parquet's row groups."""
 
     def __init__(self, file: DataFile) -> None:
-        with reading(file.title, *self.errors), _open(file) as parquet:
+        with _open(file) as parquet:
             groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
-            self._edges = list(accumulate((group.num_rows for group in groups), initial=0))
-            schema = _readable(pyarrow.Table.from_batches([], parquet.schema_arrow)).schema
-            schema.update(_pandas_categories(parquet))
-        super().__init__(file, schema, self._edges[-1])
+            super().__init__(file, parquet.schema_arrow, (group.num_rows for group in groups))
 
-    def frames(
-        self, names: Sequence[str], start: int, stop: int, size: int, serial: bool
-    ) -> Iterator[pl.DataFrame]:
-        groups = range(bisect_right(self._edges, start) - 1, bisect_left(self._edges, stop))
-        stored = [self.stored[name] for name in names]
+    def batches(
+        self, stored: Sequence[str], groups: range, size: int, serial: bool
+    ) -> Iterator[Any]:
         with _open(self.file) as parquet:
-            for batch in parquet.iter_batches(size, groups, stored, use_threads=not serial):
-                yield _readable(batch.select(stored).slice(0, stop - start))
-                if (start := start + batch.num_rows) >= stop:
-                    return
+            yield from parquet.iter_batches(size, groups, stored, use_threads=not serial)
 
-    def spans(self) -> Iterator[tuple[Span, int | None]]:
-        start = 0
-        for edge in self._edges[1:-1]:
-            if edge - start >= columnar.SPAN_ROWS and edge < self.rows:
-                yield (start, edge), edge - start
-                start = edge
-        yield (start, self.rows), self.rows - start
+    def dictionaries(self, stored: str) -> Iterator[Any]:
+        with _open(self.file) as parquet:
+            place = [column.path for column in parquet.schema].index(stored)
+            for group in range(parquet.num_row_groups):
+                column = parquet.metadata.row_group(group).column(place)
+                if column.num_values:
+                    dictionary = next(parquet.iter_batches(1, [group], [stored]))[stored].dictionary
+                    yield dictionary if _lists_all_values(dictionary, column) else None

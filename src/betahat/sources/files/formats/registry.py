@@ -6,7 +6,7 @@ from codecs import BOM_UTF8
 from betahat.errors import DataError
 from betahat.sources.files.finding import DataFile
 from betahat.sources.files.options import ReadOptions
-from betahat.sources.files.table import FileTable
+from betahat.sources.files.table import FileTable, reading
 from betahat.sources.files.text.blocks import MAGIC_BYTES, TextFile, compression_of, open_bytes
 
 _SIGNATURES = {
@@ -20,7 +20,9 @@ _SIGNATURES = {
     b"\0" * 12 + b"\xc2\xea\x81\x60": "sas7bdat",
     b"HEADER RECORD*******LIB": "xport",
 }
+_R_SIGNATURES = (b"X\n\0\0", b"RDX2\n", b"RDX3\n")
 _SUFFIXES = {
+    **dict.fromkeys([".rds", ".rda", ".rdata"], "r"),
     **dict.fromkeys([".parquet", ".pq"], "parquet"),
     **dict.fromkeys([".arrow", ".feather", ".ipc"], "arrow"),
     **dict.fromkeys([".xlsx", ".xlsm", ".xlsb", ".ods"], "workbook"),
@@ -35,8 +37,6 @@ _UNREAD = {
     b"\x80\4": "a pickle",
     b"\x80\5": "a pickle",
     b"SQLite format": "an SQLite database",
-    b"RDX": "an R workspace",
-    b"X\n\0\0": "an R object",
     b"\x28\xb5\x2f\xfd": "compressed with Zstandard",
     b"<!DOCTYPE": "a web page",
     b"<!doctype": "a web page",
@@ -69,6 +69,8 @@ def _kind_of(file: DataFile) -> tuple[str, str | None]:
             start = content.read(64)
         if start.startswith((*_SIGNATURES, b"PK\3\4")):
             raise DataError(f"Only text can be read while compressed. Unpack {file.title} first.")
+    if start.startswith(_R_SIGNATURES):
+        return "r", None
     start = start.removeprefix(BOM_UTF8)
     for magic, what in _UNREAD.items():
         if start.startswith(magic):
@@ -78,6 +80,20 @@ def _kind_of(file: DataFile) -> tuple[str, str | None]:
     # UTF-16 puts a zero byte beside each sign.
     is_json = re.match(rb"(?:[#/`].*\n)?[\s\0\xfe\xff]*(?:{|\[[\s\0]*(?:[\[\]{]|$))", start)
     return "json" if is_json else "delimited", compression
+
+
+def _open_columnar(file: DataFile, kind: str) -> FileTable:
+    import pyarrow
+
+    from betahat.sources.files.formats import arrow, columnar, parquet
+
+    with reading(file.title, pyarrow.ArrowException):
+        try:
+            if kind == "parquet":
+                return parquet.ParquetTable(file)
+            return arrow.ArrowTable(file) if kind == "arrow" else arrow.ArrowStreamTable(file)
+        except pyarrow.ArrowNotImplementedError:
+            return columnar.PolarsTable(file, kind)
 
 
 def open_table(file: DataFile, options: ReadOptions) -> FileTable:
@@ -98,14 +114,12 @@ def open_table(file: DataFile, options: ReadOptions) -> FileTable:
 
         return SheetTable(file, options)
     if kind in ("parquet", "arrow", "arrow stream"):
-        from betahat.sources.files.formats.columnar import ArrowStreamTable, ArrowTable
-
         options.refuse_others(file.title)
-        if kind != "parquet":
-            return ArrowTable(file) if kind == "arrow" else ArrowStreamTable(file)
-        from betahat.sources.files.formats.parquet import ParquetTable
+        return _open_columnar(file, kind)
+    if kind == "r":
+        from betahat.sources.files.formats.r_data import RTable
 
-        return ParquetTable(file)
+        return RTable(file, options)
     from betahat.sources.files.formats.labelled import LabelledTable
 
     return LabelledTable(file, kind, options)

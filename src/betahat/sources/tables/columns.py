@@ -1,0 +1,163 @@
+"""A column of any library as a NumPy array or a Polars Series, without a copy where possible."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from betahat.errors import DataError
+from betahat.sources.batch import Column
+
+_SHARED_TYPES = frozenset([pl.Float64, pl.Int64])
+
+
+def _is_plain(array: Any) -> bool:
+    """Whether both NumPy and Polars can compute on an array as it is."""
+    dtype = array.dtype
+    return bool(dtype.kind in "fiu" and dtype.isnative and dtype.char not in "eg")
+
+
+def as_column(name: str, values: Any) -> Column:
+    """The values as a column of a batch."""
+    if type(values) is np.ndarray and values.ndim == 1 and _is_plain(values):
+        return values
+    try:
+        if isinstance(values, pl.Series):
+            return _from_series(name, values)
+        library = type(values).__module__.partition(".")[0]
+        if library == "pandas":
+            return _from_pandas_column(name, values)
+        if library == "pyarrow":
+            return _from_arrow_column(name, values)
+        if isinstance(values, np.ndarray):
+            return _from_array(name, values)
+        if isinstance(values, Mapping | set | frozenset):
+            raise TypeError("it has no order")
+        return _from_objects(name, list(values))
+    except (TypeError, ValueError, OverflowError, pl.exceptions.PolarsError) as error:
+        raise DataError(
+            f"Column {name!r} is not a sequence of numbers, text, booleans or dates: {error}"
+        ) from error
+
+
+def _from_series(name: str, series: pl.Series) -> Column:
+    values = unwrapped(series.cast(pl.Float32) if series.dtype == pl.Float16 else series)
+    is_objects = values is series and isinstance(series.dtype, pl.Object)
+    return _from_objects(name, series.to_list()) if is_objects else values
+
+
+def unwrapped(series: pl.Series) -> Column:
+    """As a NumPy array where that takes no copy."""
+    if type(series.dtype) in _SHARED_TYPES and series.n_chunks() == 1:
+        return series if series.has_nulls() else series.to_numpy()
+    return series
+
+
+def wrapped(values: Column) -> Column:
+    """As a Series where that takes no copy."""
+    if isinstance(values, np.ndarray) and values.dtype == np.float64 and values.flags.contiguous:
+        return pl.Series(values)
+    return values
+
+
+def _from_array(name: str, array: Any) -> Column:
+    if array.ndim == 2 and array.shape[1] == 1:
+        array = array[:, 0]
+    if array.ndim != 1:
+        raise ValueError(f"it has shape {array.shape}")
+    if isinstance(array, np.ma.MaskedArray) or array.dtype.kind in "OT":
+        return _from_objects(name, array.tolist())
+    if array.dtype.kind in "fiu":
+        if _is_plain(array):
+            return np.asarray(array)
+        # Half and extended precision, and the other byte order.
+        is_whole, is_short = array.dtype.kind != "f", array.dtype.itemsize < 8
+        native = array.dtype.newbyteorder("=")
+        with np.errstate(over="ignore"):
+            return np.asarray(array, native if is_whole else np.float32 if is_short else np.float64)
+    if array.dtype.kind in "mM" and np.datetime_data(array.dtype)[0] not in ("ms", "us", "ns"):
+        is_date = array.dtype.kind == "M" and np.datetime_data(array.dtype)[0] in "YMWD"
+        array = array.astype("M8[D]" if is_date else f"{array.dtype.kind}8[us]")
+    if array.dtype.kind == "c":
+        raise TypeError("it holds complex numbers")
+    return pl.Series(array)
+
+
+def factor_from_codes(codes: Any, labels: Sequence[Any]) -> pl.Series:
+    """A factor from codes, negative where missing, into labels in their declared order."""
+    texts = [str(label) for label in labels]
+    lookup = pl.Series([*texts, None], dtype=pl.Enum(texts))
+    return lookup.gather(np.where(codes < 0, len(texts), codes.astype(np.int64)))
+
+
+def _from_pandas_column(name: str, column: Any) -> Column:
+    dtype = column.dtype
+    if dtype.name == "category":
+        categorical = getattr(column, "array", column)
+        return factor_from_codes(categorical.codes, dtype.categories.tolist())
+    if dtype.name.startswith("period"):
+        # A period stands for its start, which is a date unless periods are shorter than a day.
+        starts = pl.Series(np.asarray(getattr(column, "array", column).to_timestamp(), "M8[us]"))
+        dates = starts.cast(pl.Date)
+        return dates if (dates == starts).all() else starts
+    if isinstance(dtype, np.dtype) and dtype.kind != "O":
+        return _from_array(name, np.asarray(column))
+    if dtype.kind in "fiu" and not column.isna().any():
+        return _from_array(name, column.to_numpy())
+    if dtype.kind == "f":
+        return _from_array(name, column.to_numpy(dtype=np.float64, na_value=np.nan))
+    if getattr(dtype, "storage", None) == "pyarrow" or dtype.kind == "M":
+        import pyarrow
+
+        return _from_arrow_column(name, pyarrow.array(column))
+    return _from_objects(name, column.to_numpy(dtype=object, na_value=None).tolist())
+
+
+def factor_from_dictionary(column: Any) -> pl.Series:
+    """An Arrow dictionary column as a factor, with its levels in the dictionary's order."""
+    whole = column.combine_chunks() if hasattr(column, "chunks") else column
+    codes = whole.indices.cast("int64").fill_null(-1).to_numpy()
+    return factor_from_codes(codes, whole.dictionary.to_pylist())
+
+
+def _from_arrow_column(name: str, column: Any) -> Column:
+    from betahat.sources.tables.arrow import readable_type
+
+    if (readable := readable_type(column.type)) is None:
+        raise TypeError(f"its type is {column.type}")
+    if readable != column.type:
+        column = column.cast(readable, safe=False)
+    if getattr(column.type, "ordered", False):
+        return factor_from_dictionary(column)
+    series = pl.from_arrow(column, rechunk=False)
+    assert isinstance(series, pl.Series)
+    return _from_series(name, series)
+
+
+def _native(value: np.generic) -> Any:
+    return float(value) if isinstance(value, np.floating) else value.item()
+
+
+def _from_objects(name: str, values: list[Any]) -> Column:
+    """Python objects of one kind. Numbers mixed with text are refused, never made a factor."""
+    types = set(map(type, values)) - {type(None)}
+    if types <= {float}:
+        return np.array(values, dtype=np.float64)
+    if len(types) > 1 or issubclass(next(iter(types)), np.generic):
+        # NaN marks a missing value in a column of any kind.
+        values = [_native(value) if isinstance(value, np.generic) else value for value in values]
+        values = [
+            None if isinstance(value, float) and value != value else value for value in values
+        ]
+        types = set(map(type, values)) - {type(None)}
+    if len(types) > 1 and any(issubclass(kind, str) for kind in types):
+        row = next(index for index, value in enumerate(values) if isinstance(value, str))
+        other = next(value for value in values if not isinstance(value, str | None))
+        raise DataError(
+            f"Column {name!r} mixes text ({values[row]!r} in row {row + 1:,}) with other values "
+            f"such as {other!r}. Correct the text, or make the whole column text."
+        )
+    if len(types) > 1 and all(hasattr(kind, "__float__") for kind in types):
+        return np.array(values, dtype=np.float64)
+    return pl.Series(values)
