@@ -18,7 +18,17 @@ if TYPE_CHECKING:
     from betahat.api.fit import Fit
     from betahat.api.grouped import GroupedFit
     from betahat.api.loading import load
-    from betahat.api.models import bayes, elastic_net, fwls, lasso, logit, ols, polynomial, ridge
+    from betahat.api.models import (
+        bayes,
+        elastic_net,
+        fwls,
+        glm,
+        lasso,
+        logit,
+        ols,
+        polynomial,
+        ridge,
+    )
     from betahat.api.reading import read
     from betahat.api.several import Comparison, ModelTable, anova, bayes_factor, compare, table
     from betahat.api.simulation import Simulation, simulate
@@ -46,6 +56,7 @@ __all__ = [
     "dataset",
     "elastic_net",
     "fwls",
+    "glm",
     "lasso",
     "load",
     "logit",
@@ -64,7 +75,7 @@ _HOMES = {
     "api.fit": "Fit",
     "api.grouped": "GroupedFit",
     "api.loading": "load",
-    "api.models": "bayes elastic_net fwls lasso logit ols polynomial ridge",
+    "api.models": "bayes elastic_net fwls glm lasso logit ols polynomial ridge",
     "api.reading": "read",
     "api.several": "Comparison ModelTable anova bayes_factor compare table",
     "api.simulation": "Simulation simulate",

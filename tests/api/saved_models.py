@@ -9,7 +9,7 @@ from pathlib import Path
 import polars as pl
 
 import betahat as bh
-from betahat.api.saving import VERSION
+from betahat.storage.model_files import VERSION
 from tests.support import SURVEY
 
 NEW = SURVEY[[4, 9]]

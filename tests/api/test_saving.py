@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import betahat as bh
-from betahat.api.saving import checksum
+from betahat.storage.model_files import checksum
 from tests.api.saved_models import FITS, NEW, outputs
 from tests.support import SURVEY, D, close
 
@@ -64,7 +64,7 @@ def test_pickling_leaves_the_rows_behind():
     ("damage", "message"),
     [
         (lambda text: text[: len(text) // 2], "cut short"),
-        (lambda text: text.replace('"version": 1', '"version": 99'), "newer"),
+        (lambda text: text.replace('"version": 2', '"version": 99'), "newer"),
         (lambda text: text.replace('"nobs": 8', '"nobs": 9'), "damaged"),
         (lambda text: "[1, 2]", "not a betahat model"),
         (lambda text: "[" * 100_000, "not a saved model"),
@@ -85,7 +85,7 @@ JUNK = st.sampled_from(
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @settings(max_examples=400)
-@given(st.sampled_from(sorted(FIXTURES.glob("v1/*.model.json"))), st.data())
+@given(st.sampled_from(sorted(FIXTURES.glob("v*/*.model.json"))), st.data())
 def test_any_edit_loads_or_is_refused(tmp_path_factory, path, choices):
     """Even with the checksum made to match, so that the edit reaches the decoder."""
     document = json.loads(path.read_text())

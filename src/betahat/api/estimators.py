@@ -15,7 +15,7 @@ from betahat.api.fit import Fit
 from betahat.errors import BetahatError, BetahatWarning
 from betahat.formula.syntax import quote
 from betahat.linalg.arrays import Floats
-from betahat.models.families import BINOMIAL
+from betahat.models.families.binomial import BINOMIAL
 from betahat.models.glm.separation import SeparationError
 from betahat.sources.source import ROW_NAMES
 
@@ -267,7 +267,7 @@ class _Classifier(ClassifierMixin, _Linear):  # type: ignore[misc]
 
     def predict_proba(self, X: Any) -> Floats:  # noqa: N803
         """The probability of each class."""
-        return BINOMIAL.mean_and_slope(self._linear_predictor(X)[:, None] * [-1, 1])[0]
+        return BINOMIAL.link.mean(self._linear_predictor(X)[:, None] * [-1, 1])
 
     def predict(self, X: Any) -> Any:  # noqa: N803
         """The more probable class."""

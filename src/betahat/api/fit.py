@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
@@ -64,6 +64,15 @@ class Fit(Predictor):
         """The standard error of each term. NaN where there is none."""
         return self._by_term(summaries.term_errors(self._result))
 
+    def vcov(self) -> Floats:
+        """The covariance of the estimates, in the order of `coef`. NaN where there is none."""
+        return summaries.term_covariance(self._result)
+
+    @property
+    def formula(self) -> str:
+        """The formula that was fitted."""
+        return self._result.formula
+
     @property
     def nobs(self) -> int:
         """The number of observations used."""
@@ -96,8 +105,8 @@ class Fit(Predictor):
     ) -> pl.DataFrame:
         """One row a term: estimate, standard error, test and interval.
 
-        For a logistic fit, `interval="profile"` gives profile-likelihood intervals, and
-        `exponentiate=True` gives odds ratios.
+        For a generalised fit, `interval="profile"` gives profile-likelihood intervals, and
+        `exponentiate=True` gives odds ratios or rate ratios.
         """
         return summaries.tidy(self._result, level, interval, exponentiate)
 
@@ -218,7 +227,11 @@ class Fit(Predictor):
         """The result, once it remembers every measure that would need the rows later."""
         result = self._result
         summaries.glance(result)
-        if not result.binary and not result.weighted and (log := logarithm(result.design.response)):
+        if (
+            result.family.is_linear
+            and not result.weighted
+            and (log := logarithm(result.design.response))
+        ):
             with suppress(DataError):
                 smearing_factor(result, log)
         return result
@@ -228,8 +241,9 @@ class Fit(Predictor):
         saving.write(self._completed(), path)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # As in a saved file, the rows stay behind.
-        return Fit, (replace(self._completed(), sample=None, refit=None),)
+        from betahat.api.loading import unpickled
+
+        return unpickled, (saving.contents(self._completed()),)
 
     def __copy__(self) -> "Fit":
         return self

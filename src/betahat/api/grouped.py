@@ -59,6 +59,11 @@ class GroupedFit(Predictor):
         """Write the fits as JSON, for `load`. The file holds no rows."""
         saving.write(self._result, path)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        from betahat.api.loading import unpickled
+
+        return unpickled, (saving.contents(self._result),)
+
     def __getattr__(self, name: str) -> Any:
         raise _SingleFitError(
             f"With by=, a fit has tidy(), glance(), predict() and save(), but no {name}. "

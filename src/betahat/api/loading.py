@@ -1,17 +1,30 @@
 """Open saved models."""
 
-from betahat.api import saving
+from pathlib import Path
+
 from betahat.api.fit import Fit
 from betahat.api.grouped import GroupedFit
+from betahat.errors import DataError
 from betahat.inference.groupwise import GroupedResult
 from betahat.inference.result import Result
 from betahat.storage.files import PathLike
+from betahat.storage.model_files import from_json
 
 
 def _front(result: Result | GroupedResult) -> Fit | GroupedFit:
     return Fit(result) if isinstance(result, Result) else GroupedFit(result)
 
 
+def unpickled(content: bytes) -> Fit | GroupedFit:
+    """A pickle holds a model file, so later releases open it too. Keep this name and place."""
+    return _front(from_json(content, "The pickle", lambda result: None))
+
+
 def load(path: PathLike) -> Fit | GroupedFit:
     """Open a model written by `save`. It prints, tests and predicts as it did before."""
-    return _front(saving.read(path, lambda result: _front(result).summary()))
+    try:
+        content = Path(path).expanduser().read_bytes()
+    except (OSError, TypeError, ValueError) as error:
+        cause = getattr(error, "strerror", error)
+        raise DataError(f"Cannot read the model {path}: {cause}.") from error
+    return _front(from_json(content, str(path), lambda result: _front(result).summary()))

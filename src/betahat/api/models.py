@@ -6,25 +6,25 @@ the threads used, and `scheduler` is the address of a Dask cluster that can reac
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from typing import Any, overload
 
-from betahat.api import estimation
 from betahat.api.fit import Fit
 from betahat.api.grouped import GroupedFit
 from betahat.api.options import strict, warn
 from betahat.design.preparation import Roles
 from betahat.design.variables.specification import columns_named
-from betahat.inference.result import Result
+from betahat.inference.fitting import fit_model
+from betahat.inference.groupwise import fit_groups
+from betahat.models.options import Options
+from betahat.models.registry import MODELS
 from betahat.sources.letter_case import matching_case
 from betahat.sources.opening import open_source
-from betahat.sources.source import Source
 
 Columns = str | Sequence[str]
 Penalty = float | Sequence[float]
 
 
-def _columns_wanted(formula: Any, options: estimation.Options) -> list[object]:
+def _columns_wanted(formula: Any, options: Options) -> list[object]:
     wanted: list[object] = [*columns_named(formula)] if isinstance(formula, str) else []
     for option, value in options.items():
         if option == "variance" and isinstance(value, str):
@@ -34,19 +34,17 @@ def _columns_wanted(formula: Any, options: estimation.Options) -> list[object]:
     return wanted
 
 
-def _split(arguments: Mapping[str, Any]) -> tuple[str, Source, estimation.Options]:
-    """A function's arguments as its formula, its source, and the other options that were given."""
-    options = {name: value for name, value in arguments.items() if value is not None}
-    options.pop("formula", None)
-    where = [options.pop(name, None) for name in ("data", "threads", "scheduler")]
-    formula, source = arguments["formula"], open_source(*where)
-    return formula, matching_case(source, _columns_wanted(formula, options)), options
-
-
-def _fit(
-    estimator: Callable[[str, Source, estimation.Options], Result], arguments: Mapping[str, Any]
-) -> Fit:
-    result = estimator(*_split(arguments))
+def _fit(name: str, arguments: Mapping[str, Any]) -> Any:
+    """Fit a registered model with the arguments of its function."""
+    model, given = MODELS[name], dict(arguments)
+    formula, *where = (given.pop(key) for key in ("formula", "data", "threads", "scheduler"))
+    options, source = model.checked(given), open_source(*where)
+    source = matching_case(source, _columns_wanted(formula, options))
+    if "by" in options:
+        groups = fit_groups(formula, source, options)
+        warn(groups.warnings)
+        return GroupedFit(groups)
+    result = fit_model(model, formula, source, options)
     warn(result.warnings)
     return Fit(result)
 
@@ -81,11 +79,7 @@ def ols(
     - lags: the Newey-West lags; by default 4 (n/100)^(2/9), rounded down.
     - by: fit each group of this column separately, giving a `GroupedFit`.
     """
-    if by is None:
-        return _fit(estimation.ols, locals())
-    result = estimation.grouped(*_split(locals()))
-    warn(result.warnings)
-    return GroupedFit(result)
+    return _fit("ols", locals())  # type: ignore[no-any-return]
 
 
 @strict
@@ -106,7 +100,7 @@ def fwls(
     The log of the error variance is modelled by `variance`, such as "~ x + z", which defaults to
     the regressors. Checks and prediction intervals use that model. Other options are as in `ols`.
     """
-    return _fit(estimation.fwls, locals())
+    return _fit("fwls", locals())  # type: ignore[no-any-return]
 
 
 @strict
@@ -132,7 +126,7 @@ def polynomial(
     '1se' (default) takes the lowest within one standard error of the best, and 'min' the best.
     Other options are as in `ols`.
     """
-    return _fit(estimation.polynomial, locals())
+    return _fit("polynomial", locals())  # type: ignore[no-any-return]
 
 
 @strict
@@ -158,7 +152,35 @@ def logit(
 
     Other options are as in `ols`.
     """
-    return _fit(estimation.logit, locals())
+    return _fit("logit", locals())  # type: ignore[no-any-return]
+
+
+@strict
+def glm(
+    formula: str,
+    data: Any,
+    family: str | None = None,
+    *,
+    link: str | None = None,
+    weights: str | None = None,
+    counts: str | None = None,
+    vcov: str | None = None,
+    cluster: Columns | None = None,
+    order: str | None = None,
+    lags: int | None = None,
+    firth: bool | None = None,
+    event: str | float | bool | None = None,
+    threads: int | None = None,
+    scheduler: Any = None,
+) -> Fit:
+    """Fit a generalised linear model by maximum likelihood.
+
+    - family: the distribution of the response, such as 'binomial' or 'poisson'.
+    - link: the function of the mean that is linear in the terms. Each family has a default.
+
+    Other options are as in `ols` and `logit`.
+    """
+    return _fit("glm", locals())  # type: ignore[no-any-return]
 
 
 def _penalised(name: str, summary: str) -> Callable[..., Fit]:
@@ -190,7 +212,7 @@ def _penalised(name: str, summary: str) -> Callable[..., Fit]:
         - seed: sets the folds (default 0).
         """
         arguments = {key: value for key, value in locals().items() if key != "name"}
-        return _fit(partial(estimation.penalised, name), arguments)
+        return _fit(name, arguments)  # type: ignore[no-any-return]
 
     fit.__name__ = fit.__qualname__ = name
     fit.__doc__ = f"{summary}\n\n        {fit.__doc__}"
@@ -219,4 +241,4 @@ def bayes(
     A mapping states (mean, sd) by term, as in {"wt": (-4, 1)}; its key "sigma" takes a guess at
     the error's standard deviation and the number of observations that the guess is worth.
     """
-    return _fit(estimation.bayes, locals())
+    return _fit("bayes", locals())  # type: ignore[no-any-return]

@@ -92,14 +92,14 @@ def compare(fits: Fits, *, folds: int | str = 10, seed: int = 0) -> Comparison:
     Each is refitted without each fold, and its penalty or degree is tuned again there.
     """
     results = _results(fits, 2, "compare")
-    names = [f"{result.model}: {naming.shortened(result.formula, 40)}" for result in results]
+    names = [f"{result.model.name}: {naming.shortened(result.formula, 40)}" for result in results]
     return Comparison(_named(fits, results, names), folds, seed)
 
 
 def anova(*fits: Fit) -> pl.DataFrame:
     """Test nested fits against each other, with one row for each step up in size.
 
-    Linear fits get F tests and logistic fits likelihood-ratio tests; if the largest has robust
+    Linear fits get F tests and generalised ones likelihood-ratio tests; if the largest has robust
     errors, Wald tests with those.
     """
     listed = fits[0] if len(fits) == 1 and not isinstance(fits[0], Fit) else fits

@@ -9,9 +9,8 @@ from typing import Annotated, Any
 import betahat as bh
 from betahat.cli.parsing import Panels
 from betahat.errors import OptionError, require_choice
+from betahat.models.registry import MODELS
 from betahat.present.prose.calls import flags
-
-MODELS = ("ols", "fwls", "polynomial", "logit", "ridge", "lasso", "elastic_net", "bayes")
 
 Formula = Annotated[str, 'For example "y ~ x + g".']
 Data = Annotated[
@@ -34,49 +33,24 @@ _READING: Mapping[str, tuple[Any, str]] = {
     "dates": (str, "The order in dates like 01/02/2024: dmy, mdy or ymd."),
     "text": (list[str], "A column to keep as text. Repeatable."),
 }
+_MODEL_OPTIONS = {option.name: option for model in MODELS.values() for option in model.options}
+
+
+def _model_panels() -> Panels:
+    panels = {"Model": {"model": (list[str], f"{', '.join(MODELS)}. The default is ols.")}}
+    for name, option in _MODEL_OPTIONS.items():
+        panels.setdefault(option.heading, {})[name] = (option.flag_type, option.help)
+    return panels
+
+
 PANELS: Panels = {
-    "Model": {
-        "model": (list[str], f"{', '.join(MODELS)}. The default is ols."),
-        "weights": (str, "A column of precision weights."),
-        "counts": (str, "A column that says how often each row occurred."),
-        "by": (str, "Fit each group of this column separately."),
-        "variance": (str, 'fwls: the variance model, such as "~ x".'),
-        "degree": (int, "polynomial: the degree. By default, cross-validated."),
-        "event": (str, "The outcome that counts as the event."),
-        "firth": (bool, "logit: use Firth's penalty."),
-        "prior": (list[str], "bayes: flat, or TERM=MEAN,SD. Repeatable."),
-    },
-    "Standard errors": {
-        "vcov": (str, "classical, HC0 to HC3, HAC, CR1 or CR2."),
-        "cluster": (list[str], "A column of clusters. Repeat it for two-way errors."),
-        "order": (str, "The column that puts rows in time order."),
-        "lags": (int, "Lags for HAC errors."),
-    },
-    "Penalties and cross-validation": {
-        "penalty": (list[float], "The penalty. By default, cross-validated."),
-        "l1_ratio": (float, "elastic_net: from 0 (ridge) to 1 (lasso)."),
-        "family": (str, "gaussian or binomial."),
-        "standardize": (bool, "Penalise standardised columns (the default)."),
-        "folds": (str, "A number of folds, or a column of them."),
-        "rule": (str, "min or 1se."),
-        "seed": (int, "Sets anything random."),
-    },
+    **_model_panels(),
     "Reading": _READING,
     "Running": {
         "threads": (int, "The most threads to use."),
         "scheduler": (str, "The address of a Dask scheduler."),
     },
 }
-
-
-def _prior(entries: Sequence[str]) -> Any:
-    if entries in (["flat"], ["default"]):
-        return entries[0]
-    try:
-        pairs = [entry.rsplit("=", 1) for entry in entries]
-        return {term: tuple(map(float, numbers.split(","))) for term, numbers in pairs}
-    except ValueError:
-        raise OptionError("--prior takes flat, or TERM=MEAN,SD as in --prior wt=-4,1.") from None
 
 
 @dataclass(frozen=True)
@@ -115,13 +89,9 @@ class Given:
     def options(self) -> dict[str, Any]:
         """The options for those functions, as the library takes them."""
         options = {k: v for k, v in self.values.items() if k not in _READING and k != "model"}
-        for name in ("cluster", "penalty"):
-            if len(options.get(name, ())) == 1:
-                options[name] = options[name][0]
-        if options.get("folds", "").isdecimal():
-            options["folds"] = int(options["folds"])
-        if "prior" in options:
-            options["prior"] = _prior(options["prior"])
+        for name, option in _MODEL_OPTIONS.items():
+            if name in options and option.from_flag is not None:
+                options[name] = option.from_flag(options[name])
         return options
 
     def fits(self, pairs: Sequence[tuple[str, str]], own: Sequence[str] = ()) -> list[Any]:

@@ -4,7 +4,7 @@ import math
 import operator
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from math import inf
 from typing import Any
 
@@ -68,14 +68,21 @@ class RequiredColumns:
     def __or__(self, other: "RequiredColumns") -> "RequiredColumns":
         labels = tuple(dict.fromkeys(self.labels + other.labels))
         weights, counts = self.weights or other.weights, self.counts or other.counts
-        return RequiredColumns(
-            {**self.numbers, **other.numbers}, labels, weights, counts, self.keep or other.keep
-        )
+        keep = self.keep or other.keep
+        if self.keep is not None and other.keep is not None:
+            keep = partial(_kept_by_both, self.keep, other.keep)
+        return RequiredColumns({**self.numbers, **other.numbers}, labels, weights, counts, keep)
 
     @cached_property
     def names(self) -> Sequence[str]:
         """Every column, once."""
         return list(dict.fromkeys([*self.numbers, *self.labels]))
+
+
+def _kept_by_both(
+    first: Callable[["Frame"], Mask], second: Callable[["Frame"], Mask], frame: "Frame"
+) -> Mask:
+    return first(frame) & second(frame)
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,6 +97,8 @@ class Tally:
     zero_weight: int
     log_weights: float
     ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    set_aside: Mapping[str, int] = field(default_factory=dict)
+    """How many complete rows the model left out, by the reason, such as 'separated'."""
 
     def __add__(self, other: "Tally") -> "Tally":
         ranges = {

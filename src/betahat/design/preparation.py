@@ -7,13 +7,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from betahat.design.frame import FEW_ROWS, Frame, RequiredColumns, naming_rows, read_frame
+from betahat.design.frame import Frame, RequiredColumns, naming_rows, read_frame
 from betahat.design.matrix.design import Design
 from betahat.design.matrix.layout import lay_out
+from betahat.design.matrix.shifting import plan_shifts
 from betahat.design.sample import Sample
 from betahat.design.variables.factors import Factor, Level, too_many_levels
 from betahat.design.variables.learning import Learnt, learn
 from betahat.design.variables.specification import (
+    ResponseCoding,
     Specification,
     TextAsNumberError,
     require_column,
@@ -24,7 +26,6 @@ from betahat.errors import DataError, FormulaError, OptionError, listing
 from betahat.formula.syntax import Name, column
 from betahat.linalg.arrays import Floats
 from betahat.sources.source import HEAD_ROWS, Source
-from betahat.sources.tables.memory import MemorySource
 
 MAX_COLUMNS = 10_000
 # Squares of design values must stay well inside float64's range.
@@ -112,11 +113,11 @@ def _row_labels(specification: Specification, learnt: Learnt) -> list[str]:
 
 
 def specification_for(
-    formula: str, source: Source, reserved: Sequence[str], binary: bool
+    formula: str, source: Source, reserved: Sequence[str], coding: ResponseCoding
 ) -> Specification:
     """Check a formula against the columns of a source."""
     try:
-        return specify(formula, source, reserved, binary)
+        return specify(formula, source, reserved, coding)
     except TextAsNumberError as error:
         raise not_numeric(source, error.args[0]) from None
 
@@ -126,7 +127,7 @@ def _event(outcome: Factor, event: Level | None) -> Factor:
     name, labels = outcome.variable.label, outcome.labels
     if len(labels) != 2:
         raise DataError(
-            f"A logistic model needs a response with two values, but {name} has "
+            f"A binomial model needs a response with two values, but {name} has "
             + (
                 f"only {labels[0]!r} in the rows used."
                 if len(labels) == 1
@@ -157,7 +158,7 @@ def learn_sample(
     """Learn a design over the rows that are complete in `needs`."""
     grouped = [column(name) for name in groupings]
     response = specification.terms.response
-    outcomes = [response] if specification.binary and response else []
+    outcomes = [response] if specification.coding == "event" and response else []
     for variable in specification.factors:
         vet_numbers(source, variable)
     learnt = learn(
@@ -184,21 +185,14 @@ def learn_sample(
         learnt.constants,
         factors,
         layout,
+        plan_shifts(layout, specification.coding == "shifted"),
         np.zeros(len(layout.atoms) + 1),
         _event(learnt.factors[outcomes[0]], event) if outcomes else None,
     )
-    whole = None
     with naming_rows(source):
-        if (
-            isinstance(source, MemorySource)
-            and (batch := source.whole(used_columns.names)).size <= FEW_ROWS
-        ):
-            whole = read_frame(batch, used_columns)
-            centres = _centres(design, whole)
-        else:
-            centres = source.on_head(
-                used_columns.names, lambda head: _centres(design, read_frame(head, used_columns))
-            )
+        centres = source.on_head(
+            used_columns.names, lambda head: _centres(design, read_frame(head, used_columns))
+        )
     return Sample(
         source,
         design.centred_at(centres),
@@ -206,7 +200,6 @@ def learn_sample(
         {variable.name: learnt.factors[variable] for variable in grouped},
         warnings=(*specification.terms.warnings, *warnings),
         tally=learnt.tally,
-        whole=whole,
     )
 
 
@@ -215,7 +208,7 @@ def prepare(
     source: Source,
     roles: Roles,
     *,
-    binary: bool = False,
+    coding: ResponseCoding = "shifted",
     event: Level | None = None,
     also: RequiredColumns | None = None,
     max_columns: int = MAX_COLUMNS,
@@ -224,7 +217,7 @@ def prepare(
     reserved, skipped = roles.named(source), list[str]()
     are_folds = roles.groupings == [roles.folds]
     while True:
-        specification = specification_for(formula, source, reserved + skipped, binary)
+        specification = specification_for(formula, source, reserved + skipped, coding)
         if specification.terms.response is None:
             raise FormulaError('The formula needs a response before the ~, as in "y ~ x".')
         used_columns = (
@@ -241,4 +234,4 @@ def prepare(
             skipped += found.args[0]
             continue
         notes = tuple(f"The dot leaves out {name!r}, which labels the rows." for name in skipped)
-        return sample.but(notes=notes) if notes else sample
+        return replace(sample, notes=notes) if notes else sample

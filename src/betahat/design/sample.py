@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, TypeVar
+from functools import partial, reduce
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -22,8 +22,7 @@ from betahat.linalg.basis import Basis
 from betahat.linalg.block import Block, times
 from betahat.sources.batch import Batch
 from betahat.sources.source import Source, add
-from betahat.sources.tables.memory import MemorySource
-from betahat.sources.threads import blas_for
+from betahat.sources.threads import blas_for, map_in_order, serial_blas
 
 T = TypeVar("T")
 
@@ -32,7 +31,10 @@ BLOCK_ENTRIES = 600_000
 _MOST_ROWS = 1 << 16
 # A wide block outgrows the cache anyway, and has fixed costs for each column to spread.
 _WIDE_ROWS, _WIDE_ENTRIES, _FEWEST_ROWS = 8_192, 2_500_000, 1_024
-_NOT_OF_ROWS = {"signature", "basis", "notes", "held"}
+# What the cache may hold. Rows of a file are worth more, since each pass would parse them again.
+_CACHE_BYTES, _FILE_CACHE_BYTES = 64_000_000, 200_000_000
+# Any multiple that ordinary data will not cancel would do: this is the golden ratio less 1.
+_LIFT = 0.618
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -60,6 +62,20 @@ class Rows:
         """The group of each row."""
         return grouping.codes(self.frame, {})
 
+    def reweighted(self, precision: Floats) -> "Rows":
+        """The rows with their precision multiplied by this."""
+        own = times(precision, self.precision)
+        return replace(self, precision=own, weights=times(own, self.frame.counts))
+
+    def with_response(self, values: Floats) -> "Rows":
+        """The rows of a one-sided formula, with this as their response."""
+        dense = np.vstack([self.xy.dense[:-1], values])
+        return replace(self, xy=replace(self.xy, dense=dense))
+
+
+Stage = Callable[[Rows], Rows]
+"""Transforms each batch before any kernel sees it, as estimated weights do."""
+
 
 @dataclass(frozen=True, eq=False, slots=True)
 class _Signature:
@@ -73,7 +89,7 @@ class _Signature:
     @property
     def lift(self) -> float:
         # Without it, rows whose shifted response is zero would not count.
-        return 0.618 * math.sqrt(self.squares[-1] / self.squares[0]) if self.intercept else 0.0
+        return _LIFT * math.sqrt(self.squares[-1] / self.squares[0]) if self.intercept else 0.0
 
     def measure(self, block: Block, weights: Floats | None) -> Floats:
         return block.cross(times(block.dense[-1] + self.lift, weights))
@@ -108,22 +124,9 @@ class Sample:
     fingerprint: Fingerprint | None = None
     """Of the rows in the order in which the first pass met them."""
     basis: Basis | None = None
-    reweight: Callable[[Frame], Floats] | None = None
-    """Computes further precision weights, such as those of a variance model."""
-    respond: Callable[[Frame], Floats] | None = None
-    """Computes a response in place of the formula's, such as a function of residuals."""
-    whole: Frame | None = None
-    """All of the rows, if they are so few that they were read already. For the first pass only."""
-    held: Rows | None = None
-    """The only batch, while a fit lasts: its data cannot change between its passes."""
-
-    def but(self, **changes: Any) -> "Sample":
-        """A copy with some fields changed. A small fit makes several, and `replace` is slow."""
-        other = object.__new__(Sample)
-        vars(other).update(vars(self), **changes)
-        if self.held is not None and not changes.keys() <= _NOT_OF_ROWS:
-            vars(other)["held"] = None
-        return other
+    stages: tuple[Stage, ...] = ()
+    cache: tuple[Rows, ...] | None = None
+    """Every batch, ready for a kernel. See `cached`."""
 
     @property
     def counted(self) -> Tally:
@@ -134,32 +137,50 @@ class Sample:
     @property
     def weighted(self) -> bool:
         """Whether rows have precision weights."""
-        return self.used_columns.weights is not None or self.reweight is not None
+        return self.on_head(lambda rows: rows.precision is not None)
 
     def between_passes(self) -> AbstractContextManager[None]:
         """Keep algebra from waking BLAS threads, whose spinning would slow the next pass."""
-        return nullcontext() if self.held else blas_for(len(self.design.names), self.source.threads)
+        return blas_for(len(self.design.names), self.source.threads)
 
     def restricted(self, subset: RequiredColumns | None) -> "Sample":
         """The same design on only the rows that `subset` keeps, ready to be fitted afresh."""
         if subset is None:
             return self
-        columns = self.used_columns | subset
-        return self.but(used_columns=columns, tally=None, fingerprint=None, whole=None)
+        return replace(
+            self._unfitted(), used_columns=self.used_columns | subset, tally=None, fingerprint=None
+        )
+
+    def transformed(self, stage: Stage) -> "Sample":
+        """The same rows after one more stage, ready to be fitted afresh."""
+        return replace(self._unfitted(), stages=(*self.stages, stage))
+
+    def _unfitted(self) -> "Sample":
+        return replace(self, signature=None, basis=None, cache=None)
+
+    def cached(self) -> "Sample":
+        """For a computation of many passes: the sample with its rows at hand, if they fit.
+
+        Kernels must not write to such rows. The result must not outlive the computation, because
+        it holds the memory and no longer notices a change in the data.
+        """
+        width = self.design.dense_width + len(self.design.layout.crossings)
+        size = 8 * self.counted.total * (width + len(self.used_columns.names))
+        most = _FILE_CACHE_BYTES if self.source.paths else _CACHE_BYTES
+        if self.cache is not None or self.source.is_distributed or size > most:
+            return self
+        batches = self.reduce(lambda rows: [rows], extra_width=self.design.dense_width)
+        return replace(self, cache=tuple(batches))
 
     def rows_of(self, batch: Batch, precise: bool = False) -> Rows:
         """The usable rows of a batch, before any change of basis."""
         incomplete = None if self.tally is None else self.tally.missing
-        return self._rows_in(read_frame(batch, self.used_columns, incomplete), precise)
-
-    def _rows_in(self, frame: Frame, precise: bool = False) -> Rows:
-        precision = frame.precision
-        if self.reweight is not None:
-            precision = times(precision, self.reweight(frame))
-        block = self.design.block(frame, self.respond is None, precise)
-        if self.respond is not None:
-            block.dense[-1] += self.respond(frame)
-        return Rows(block, precision, times(precision, frame.counts), frame)
+        frame = read_frame(batch, self.used_columns, incomplete)
+        block = self.design.block(frame, precise=precise)
+        rows = Rows(block, frame.precision, times(frame.precision, frame.counts), frame)
+        for stage in self.stages:
+            rows = stage(rows)
+        return rows
 
     def on_head(self, kernel: Callable[[Rows], T]) -> T:
         """`kernel` of the first few rows, before any change of basis."""
@@ -171,23 +192,20 @@ class Sample:
     def _fingerprint_of(self, frame: Frame) -> Fingerprint:
         return fingerprint(frame, self.design.specification.kinds)
 
-    def _tallied(
-        self, kernel: Callable[[Rows], T], data: Batch | Frame
-    ) -> tuple[T, Tally, Fingerprint]:
+    def _tallied(self, kernel: Callable[[Rows], T], batch: Batch) -> tuple[T, Tally, Fingerprint]:
         # Overflow shows in the sums, where the column can be named.
         with np.errstate(over="ignore", invalid="ignore"):
-            rows = self.rows_of(data) if isinstance(data, Batch) else self._rows_in(data)
+            rows = self.rows_of(batch)
             return kernel(rows), rows.frame.tally(rows.precision), self._fingerprint_of(rows.frame)
 
     def first_pass(self, kernel: Callable[[Rows], T], extra_width: int = 0) -> tuple[T, "Sample"]:
-        """The first pass: sum `kernel` over the rows, and count them."""
-        size = batch_rows(self.design, extra_width)
+        """The sum of `kernel` over the rows, and the sample that has counted them."""
+        work, size = (
+            partial(self._detached()._tallied, kernel),
+            batch_rows(self.design, extra_width),
+        )
         with naming_rows(self.source):
-            if self.whole is not None and self.whole.size <= size:
-                result, tally, order = self._tallied(kernel, self.whole)
-            else:
-                work = partial(self._detached()._tallied, kernel)
-                result, tally, order = self.source.reduce(self.used_columns.names, work, size)
+            result, tally, order = self.source.reduce(self.used_columns.names, work, size)
         self._require_same(self.fingerprint is None or self.fingerprint.matches(order))
         if self.tally is not None:
             self._require_same(tally.used == self.tally.used)
@@ -198,40 +216,27 @@ class Sample:
         if self.fingerprint is None and self.used_columns.keep is None:
             warnings += tuple(code_warnings(self.source, tally.ranges))
             warnings += tuple(counter_warnings(self.source, self.design.specification, tally))
-        return result, self.but(tally=tally, fingerprint=order, whole=None, warnings=warnings)
+        return result, replace(self, tally=tally, fingerprint=order, warnings=warnings)
 
     def measured(self) -> tuple[Floats, "Sample"]:
         """The Gram matrix of the columns and the response, and the sample that remembers it."""
-        source, held = self.source, list[Rows]()
-        is_short = self.whole is not None or (
-            isinstance(source, MemorySource)
-            and source.whole(self.used_columns.names[:1]).size <= batch_rows(self.design)
-        )
+        gram, sample = self.first_pass(lambda rows: rows.xy.gram(rows.weights))
+        return gram, sample.remembering(gram)
 
-        def work(rows: Rows) -> Floats:
-            held.extend([rows] * is_short)
-            return rows.xy.gram(rows.weights)
-
-        gram, sample = self.first_pass(work)
-        if len(held) == 1:
-            held[0].xy.dense.flags.writeable = False
-            sample = sample.but(held=held[0])
-        return gram, sample.sealed(gram)
-
-    def sealed(self, gram: Floats) -> "Sample":
+    def remembering(self, gram: Floats) -> "Sample":
         """Remember the data by its Gram matrix, so that later passes notice a change."""
-        return self.sealed_by(gram[0].copy(), gram[-1].copy(), gram.diagonal().copy())
+        return self.remembering_sums(gram[0].copy(), gram[-1].copy(), gram.diagonal().copy())
 
-    def sealed_by(self, first: Floats, last: Floats, squares: Floats) -> "Sample":
-        """`sealed`, from only the first row, last row and diagonal of the Gram matrix."""
+    def remembering_sums(self, first: Floats, last: Floats, squares: Floats) -> "Sample":
+        """`remembering`, from only the first row, last row and diagonal of the Gram matrix."""
         if not math.isfinite(np.maximum.reduce(squares)):
             name = (*self.design.names, "The response")[int(np.isfinite(squares).argmin())]
             raise DataError(f"{name} is too large to square in float64. Change its units.")
-        return self.but(signature=_Signature(first, last, squares, self.design.intercept))
+        return replace(self, signature=_Signature(first, last, squares, self.design.intercept))
 
     def _detached(self) -> "Sample":
         """Without the source, so that work sent to other machines carries no data."""
-        return self.but(source=None, whole=None)
+        return replace(self, source=cast(Source, None), cache=None)
 
     def _in_basis(self, rows: Rows) -> Rows:
         if self.basis is None:
@@ -274,8 +279,8 @@ class Sample:
         """Merge `kernel` over all rows, in row order. A batch may have no usable rows."""
         size = batch_rows(self.design, extra_width)
         with naming_rows(self.source):
-            if self.held and not precise and self.held.xy.rows <= size and not self.source.threads:
-                return kernel(self._in_basis(self.held))
+            if self.cache is not None and not precise:
+                return self._reduce_cache(kernel, merge)
             result, seen = self.source.reduce(
                 self.used_columns.names,
                 self._checked(kernel, precise),
@@ -284,6 +289,13 @@ class Sample:
             )
         self._verify(*seen)
         return result
+
+    def _reduce_cache(self, kernel: Callable[[Rows], T], merge: Callable[[T, T], T]) -> T:
+        assert self.cache is not None
+        if len(self.cache) == 1 and self.source.threads is None:
+            return kernel(self.cache[0])
+        with serial_blas:
+            return reduce(merge, map_in_order(kernel, self.cache, self.source.threads))
 
     def stream(self, kernel: Callable[[Rows], T]) -> Iterator[T]:
         """Yield `kernel` of each batch, in row order."""

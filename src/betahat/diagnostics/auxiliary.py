@@ -1,5 +1,7 @@
 """Auxiliary regressions: of something made from the residuals, on columns made from the fit."""
 
+import math
+
 import numpy as np
 
 from betahat.design.sample import Rows
@@ -38,10 +40,10 @@ def sequential(gram: Floats) -> tuple[Floats, float]:
 
 def residual_scale(result: Result) -> float:
     """The root mean square of the weighted residuals, which keeps their powers in range."""
-    return 1.0 if result.binary else (result.estimate.deviance / result.estimate.tally.nobs) ** 0.5
+    return math.sqrt(result.estimate.deviance / result.estimate.tally.nobs)
 
 
 def weighted_residuals(equation: Equation, rows: Rows) -> Floats:
     """Residuals times the root of their precision, which should all have one variance."""
-    residuals = equation.residuals(rows)[0]
+    residuals = equation.residuals(rows)
     return residuals if rows.precision is None else residuals * np.sqrt(rows.precision)

@@ -9,18 +9,18 @@ from betahat.inference.prediction.ranking import outcomes_by_score
 from betahat.inference.result import Result
 from betahat.linalg.arrays import Floats
 from betahat.linalg.block import sums_by
-from betahat.models.families import BINOMIAL
+from betahat.models.families.links import Link
 
 # The mean gap between predicted and observed shares that matters.
 MATTERS_FROM = 0.02
 ENOUGH_EVENTS = 10
 
 
-def binned(scores: Floats, outcomes: Floats, bins: int) -> Floats:
+def binned(link: Link, scores: Floats, outcomes: Floats, bins: int) -> Floats:
     """For bins of about equal weight in order of risk: weight, expected events and events."""
     weights = outcomes.sum(axis=1)
     middles = (weights.cumsum() - weights / 2) / weights.sum()
-    expected = BINOMIAL.mean_and_slope(scores)[0] * weights
+    expected = link.mean(scores) * weights
     codes = np.minimum((middles * bins).astype(np.intp), bins - 1)
     sums = sums_by(codes, np.array([weights, expected, outcomes[:, 1]]), bins)
     return sums[:, sums[0] > 0]
@@ -28,7 +28,7 @@ def binned(scores: Floats, outcomes: Floats, bins: int) -> Floats:
 
 def calibration(result: Result, sample: Sample) -> list[Finding]:
     """Compare events with those expected in tenths of risk, and count the rarer outcome."""
-    weights, expected, events = binned(*outcomes_by_score(result, sample), 10)
+    weights, expected, events = binned(result.family.link, *outcomes_by_score(result, sample), 10)
     df, share = len(weights) - 2, events.sum() / weights.sum()
     test = Finding("calibration", "hosmer_lemeshow", "skipped")
     if df > 0:

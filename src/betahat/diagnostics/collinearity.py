@@ -8,6 +8,9 @@ from betahat.formula.terms import Term, term_label
 from betahat.inference.result import Result
 from betahat.linalg.arrays import Floats, Indices
 from betahat.linalg.elimination import upper_root
+from betahat.models.protocol import (
+    HasBread,
+)
 
 WARN_FROM, FAIL_FROM = 5.0, 10.0
 
@@ -34,7 +37,7 @@ def vif_table(result: Result) -> pl.DataFrame:
     unharmed.
     """
     equation, layout, first = result.equation, result.design.layout, int(result.design.intercept)
-    in_basis = upper_root(result.bread)
+    in_basis = upper_root(result.estimate.require(HasBread, "A VIF").bread)
     root = (equation.term_rows @ in_basis)[first:, first:]
     inverse = np.linalg.inv(root).astype(np.float64)
     places = {

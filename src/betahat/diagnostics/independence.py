@@ -81,7 +81,7 @@ def serial_tests(result: Result, sample: Sample) -> list[Finding]:
         return [Finding("independence", None, "skipped", details={"ordered": order is not None})]
 
     def values(rows: Rows) -> Floats:
-        residuals, slopes = equation.residuals(rows)
+        residuals, slopes = equation.scores(rows)
         roots = np.sqrt(np.maximum(1.0 if slopes is None else slopes, 1e-12))
         columns = np.vstack([regressors(equation, rows).transposed() * roots, residuals / roots])
         return columns if rows.precision is None else columns * np.sqrt(rows.precision)
@@ -104,4 +104,4 @@ def serial_tests(result: Result, sample: Sample) -> list[Finding]:
         p_value,
         math.sqrt(max(size, 0)),
     )
-    return [godfrey] if result.binary else [_durbin_watson(run, sums, nobs), godfrey]
+    return [_durbin_watson(run, sums, nobs), godfrey] if result.family.is_linear else [godfrey]

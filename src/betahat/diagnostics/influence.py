@@ -15,8 +15,10 @@ from betahat.inference.distributions import t_two_sided
 from betahat.inference.result import Result
 from betahat.inference.tables import float_columns
 from betahat.linalg.arrays import Floats, Indices
-from betahat.models.estimate import Estimate
-from betahat.models.penalised.elastic_net import PenalisedEstimate
+from betahat.models.protocol import (
+    Estimate,
+    HasLeverage,
+)
 from betahat.sources.batch import Batch, as_series
 from betahat.sources.source import Source
 
@@ -33,16 +35,11 @@ def row_measures(estimate: Estimate, rows: Rows) -> dict[str, Floats]:
     precision = 1.0 if rows.precision is None else rows.precision
     measures = {
         "fitted": equation.fitted(rows),
-        "residual": residuals,
+        "residual": equation.residuals(rows),
     }
-    if isinstance(estimate, PenalisedEstimate):
-        leverages, dispersion = np.full(len(residuals), np.nan), math.nan
-    else:
-        curvature = precision if slopes is None else precision * slopes
-        leverages, dispersion = (
-            rows.x.quadratic(estimate.bread) * curvature,
-            estimate.dispersion or math.nan,
-        )
+    leverages, dispersion = np.full(len(residuals), np.nan), math.nan
+    if isinstance(estimate, HasLeverage):
+        leverages, dispersion = estimate.leverages(rows), estimate.dispersion or math.nan
     with np.errstate(divide="ignore", invalid="ignore"):
         spare = np.where(leverages < FULL_LEVERAGE, 1 - leverages, np.nan)
         scaled = np.copysign(np.sqrt(deviances * precision), residuals)
@@ -51,7 +48,7 @@ def row_measures(estimate: Estimate, rows: Rows) -> dict[str, Floats]:
             pearson = residuals * np.sqrt(precision / slopes / spare)
             student = np.copysign(np.sqrt(scaled**2 + leverages * pearson**2), residuals)
         else:
-            df = estimate.tally.nobs - equation.rank
+            df = estimate.df_residual
             pearson = standard
             student = standard * np.sqrt((df - 1) / np.maximum(df - standard * standard, 0))
         odds = leverages / spare
@@ -59,7 +56,7 @@ def row_measures(estimate: Estimate, rows: Rows) -> dict[str, Floats]:
             "leverage": np.minimum(leverages, 1.0),
             "std_residual": standard,
             "student_residual": student,
-            "cooks_d": pearson * pearson * odds / equation.rank,
+            "cooks_d": pearson * pearson * odds / estimate.parameters,
             "dffits": student * np.sqrt(odds),
             "weighted_residual": scaled,
         }
@@ -132,7 +129,7 @@ def outliers_and_influence(result: Result, sample: Sample) -> Checking:
     residuals, distances, exact = (found.pairs for found in candidates)
     if not residuals or not distances:
         return [Finding("outliers and influence", None, "skipped")]
-    df = math.inf if result.binary else nobs - result.equation.rank - 1
+    df = estimate.df_residual - 1 if result.family.is_linear else math.inf
 
     def chance(size: float) -> float:
         return min(1.0, nobs * float(t_two_sided(size, df)))

@@ -1,6 +1,6 @@
 """Ramsey's RESET: do the square and cube of the fitted values explain the residuals?
 
-For a binary response, the same regression with the model's own weights is the score test of
+For other families, the same regression with the model's own weights is the score test of
 those two terms, known as the link test.
 """
 
@@ -52,7 +52,7 @@ def reset(result: Result, sample: Sample) -> Checking:
     centre, unit = sample.on_head(scale)
 
     def work(rows: Rows) -> Floats:
-        residuals, slopes = equation.residuals(rows)
+        residuals, slopes = equation.scores(rows)
         if slopes is not None:
             residuals = residuals / (slopes := np.maximum(slopes, 1e-12))
         fitted = (rows.x.times(equation.coef) - centre) / unit
@@ -78,10 +78,10 @@ def reset(result: Result, sample: Sample) -> Checking:
         float(np.nansum(explained)),
         sample.counted.nobs,
     )
-    name, df_residual = "link_test" if result.binary else "reset", nobs - width - df
+    name, df_residual = "reset" if result.family.is_linear else "link_test", nobs - width - df
     if not df or df_residual < 1:
         return [Finding("linearity", name, "skipped", details={"saturated": not df})]
-    if result.binary:
+    if not result.family.is_linear:
         statistic, p_value, size = gain, chi_squared_upper_tail(gain, df), gain / nobs
     else:
         statistic = gain / df / (left / df_residual) if left else math.inf

@@ -12,7 +12,7 @@ from betahat.diagnostics.thinning import sampled
 from betahat.inference.distributions import chi_squared_upper_tail
 from betahat.inference.result import Result
 from betahat.linalg.arrays import Floats
-from betahat.models.families import total
+from betahat.linalg.block import total
 
 # The skewness, or half the excess kurtosis, from which prediction intervals are noticeably off.
 MATTERS_FROM = 0.3

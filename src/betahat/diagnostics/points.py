@@ -13,6 +13,9 @@ from betahat.diagnostics.thinning import sampled
 from betahat.inference.margins.effects import mean_response, response_at_level, with_value
 from betahat.inference.result import Result
 from betahat.linalg.arrays import Floats, Indices, Mask
+from betahat.models.protocol import (
+    HasBread,
+)
 from betahat.sources.batch import Batch, Column, as_series
 
 _MOST_SAMPLED = 50_000
@@ -113,9 +116,10 @@ def points_of(result: Result) -> Points:
 
 def added_variable(result: Result, points: Points, place: int) -> tuple[Floats, Floats]:
     """A kept column and the response, each less what the other columns explain."""
-    bread, row = result.bread, result.equation.term_rows[place]
+    bread = result.estimate.require(HasBread, "An added-variable plot").bread
+    row = result.equation.term_rows[place]
     own = points.rows.x.times(bread @ row / (row @ bread @ row))
-    residuals, slopes = result.equation.residuals(points.rows)
+    residuals, slopes = result.equation.scores(points.rows)
     working = residuals if slopes is None else residuals / np.maximum(slopes, 1e-12)
     return own, working + result.equation.estimates[place] * own
 

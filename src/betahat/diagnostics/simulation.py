@@ -69,7 +69,7 @@ def _fit(formula: str, columns: dict[str, Floats], *kinds: str) -> list[tuple[Fl
     estimate, sample = fit_grouped(prepare(formula, source, roles), "sample")
     found = []
     for kind in kinds:
-        meat = groupwise.robust_meat(estimate, sample, covariance_options(kind, None, None, None))
+        meat = groupwise.robust_meat(estimate, sample, covariance_options({"vcov": kind}))
         table = groupwise.tidy(groupwise.GroupedResult({}, estimate, kind, meat, (), ()), 0.95)
         found.append((table["estimate"].to_numpy()[1::2], table["std_error"].to_numpy()[1::2]))
     return found

@@ -1,26 +1,29 @@
 """Standard errors, tables and predictions for one fit in each group."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from betahat.design.frame import Frame, RequiredColumns
+from betahat.design.preparation import prepare
 from betahat.design.sample import Rows, Sample, batch_rows
 from betahat.design.variables.new_data import match_columns, require_new_column
-from betahat.errors import OptionError
-from betahat.inference.covariance.options import CovarianceOptions
+from betahat.errors import OptionError, counted
+from betahat.inference.covariance.options import CovarianceOptions, covariance_options
 from betahat.inference.covariance.sandwich import FULL_LEVERAGE, hc_factor
 from betahat.inference.distributions import f_upper_tail, t_critical
 from betahat.inference.prediction.new_rows import Request, new_weights, outside, predicted_tables
-from betahat.inference.summaries import linear_measures
+from betahat.inference.summaries import classical_f, in_glance_order
 from betahat.inference.tables import frame_of, t_columns
 from betahat.linalg.arrays import Floats, Mask
 from betahat.linalg.block import times
 from betahat.linalg.grouped import eliminate_within, grams_within
-from betahat.models.linear.grouped import GroupedEstimate, mixed
+from betahat.models.linear.grouped import GroupedEstimate, fit_grouped, mixed
+from betahat.models.linear.least_squares import linear_measures
+from betahat.models.options import Options, roles_of
 from betahat.sources.letter_case import matching_case
 from betahat.sources.source import Source
 
@@ -36,14 +39,14 @@ class GroupedResult:
     """In coordinates where each group's bread is the identity."""
     notes: tuple[str, ...]
     warnings: tuple[str, ...]
-    sample: Sample | None = field(default=None, metadata={"saved": False})
+    sample: Sample | None = None
 
 
 def robust_meat(
     estimate: GroupedEstimate, sample: Sample, options: CovarianceOptions
 ) -> Floats | None:
     """Each group's heteroscedasticity-robust meat; NaN if one of its rows has leverage 1."""
-    if options.kind == "classical":
+    if options.kind in (None, "classical") and not options.cluster:
         return None
     if options.kind is None or not options.kind.startswith("HC"):
         raise OptionError("With by=, vcov is 'classical' or 'HC0' to 'HC3'.")
@@ -63,6 +66,20 @@ def robust_meat(
     meat = sample.reduce(work, extra_width=2 * len(coef))
     df = estimate.df_residual
     return meat * (estimate.nobs / df if kind == "HC1" else df / df)
+
+
+def fit_groups(formula: str, source: Source, options: Options) -> GroupedResult:
+    """Least squares in each group."""
+    errors = covariance_options(options)
+    estimate, sample = fit_grouped(prepare(formula, source, roles_of(options)), options["by"])
+    meat, warnings = robust_meat(estimate, sample, errors), list(sample.warnings)
+    if lacking := sum(reason is not None for reason in estimate.reasons):
+        warnings.append(
+            f"{lacking:,} of {counted(len(estimate.reasons), 'group')} lack some or all results. "
+            "The reason column of tidy() and glance() says why."
+        )
+    kind, notes = errors.kind or "classical", (*source.notes, *sample.notes)
+    return GroupedResult(options, estimate, kind, meat, notes, tuple(warnings), sample)
 
 
 def _variances(result: GroupedResult, whitened: Floats, codes: Any = slice(None)) -> Floats:
@@ -102,32 +119,30 @@ def tidy(result: GroupedResult, level: float) -> pl.DataFrame:
 def glance(result: GroupedResult) -> pl.DataFrame:
     """A row for each group."""
     estimate, intercept = result.estimate, result.estimate.design.intercept
-    measures = linear_measures(
-        estimate.nobs.astype(np.int64),
-        estimate.rank,
-        intercept,
-        estimate.rss,
-        estimate.model_ss,
-        estimate.log_weights,
-    )
+    nobs, rss, model_ss = estimate.nobs.astype(np.int64), estimate.rss, estimate.model_ss
+    df = nobs - estimate.rank
+    measures = linear_measures(nobs, df, intercept, rss, model_ss, estimate.log_weights)
+    statistic, p_value = classical_f(model_ss, estimate.rank - intercept, rss, df)
     if result.meat is not None:
         # Eliminating the meat from [meat, effects] leaves minus the Wald statistic.
-        effects, diagonal = (
-            estimate.effects[int(intercept) :],
+        sequential_roots, diagonal = (
+            estimate.sequential_roots[int(intercept) :],
             np.arange(len(result.meat) - intercept),
         )
-        bordered = np.zeros((len(effects) + 1, len(effects) + 1, effects.shape[1]))
+        bordered = np.zeros(
+            (len(sequential_roots) + 1, len(sequential_roots) + 1, sequential_roots.shape[1])
+        )
         bordered[:-1, :-1] = result.meat[int(intercept) :, int(intercept) :]
-        bordered[:-1, -1] = bordered[-1, :-1] = effects
+        bordered[:-1, -1] = bordered[-1, :-1] = sequential_roots
         with np.errstate(divide="ignore", invalid="ignore"):
             pivots = eliminate_within(bordered, 1e-11 * bordered[diagonal, diagonal])[1]
             statistic = -pivots[-1] / (estimate.rank - intercept)
         p_value = f_upper_tail(statistic, estimate.rank - intercept, estimate.df_residual)
-        measures |= {"f_statistic": statistic, "f_p_value": p_value}
+    measures |= {"nobs": nobs, "f_statistic": statistic, "f_p_value": p_value}
     measures["df_residual"] = pl.Series(
         measures["df_residual"] + 0 * estimate.rss, nan_to_null=True
     ).cast(pl.Int64)
-    return _led_by_group(result, 1, measures | {"vcov": [result.kind] * len(estimate.nobs)})
+    return _led_by_group(result, 1, in_glance_order(measures | {"vcov": [result.kind] * len(nobs)}))
 
 
 def predict(result: GroupedResult, source: Source, request: Request) -> Iterator[pl.DataFrame]:

@@ -11,23 +11,18 @@ from betahat.errors import OptionError
 from betahat.inference.hypotheses.nested import different_data, shared_sample
 from betahat.inference.result import Result
 from betahat.inference.tables import frame_of
-from betahat.models.bayes.conjugate import BayesEstimate
-from betahat.models.families import total
+from betahat.linalg.block import total
+from betahat.models.protocol import (
+    HasPosterior,
+)
 from betahat.models.tuning.folds import require_seed
 
 _MOST_DRAWN = 200_000_000
 
 
-def posterior_of(result: Result) -> BayesEstimate:
-    """The estimate, for a procedure that needs a posterior."""
-    if not isinstance(result.estimate, BayesEstimate):
-        raise OptionError(f"This needs a posterior, and {result.model}() has none. Fit bayes().")
-    return result.estimate
-
-
 def draws(result: Result, count: int, seed: int) -> pl.DataFrame:
     """Independent draws from the exact posterior: a column for each term, then sigma."""
-    posterior, equation = posterior_of(result), result.equation
+    posterior, equation = result.estimate.require(HasPosterior, "draws()"), result.equation
     most = _MOST_DRAWN // equation.rank
     if not isinstance(count, int | np.integer) or not 1 <= count <= most:
         raise OptionError(f"count={count!r} must be a whole number from 1 to {most:,}.")
@@ -43,7 +38,8 @@ def draws(result: Result, count: int, seed: int) -> pl.DataFrame:
 
 def bayes_factor(first: Result, second: Result) -> dict[str, Any]:
     """How many times more probable the data is under the first model than under the second."""
-    logs = [posterior_of(result).log_marginal_likelihood for result in (first, second)]
+    posteriors = [each.estimate.require(HasPosterior, "A Bayes factor") for each in (first, second)]
+    logs = [posterior.log_marginal_likelihood for posterior in posteriors]
     if math.isnan(sum(logs)):
         raise OptionError("A flat prior has no marginal likelihood. Use the default, or state one.")
     if first.design.response != second.design.response:

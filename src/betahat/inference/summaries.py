@@ -1,6 +1,7 @@
 """The tables of one row a term and one row a model."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,16 +9,29 @@ import polars as pl
 
 from betahat.errors import OptionError, require_choice
 from betahat.inference.covariance.matrix import JointTest
+from betahat.inference.dispersion import pearson_dispersion
 from betahat.inference.distributions import chi_squared_upper_tail, f_upper_tail, t_upper_tail
 from betahat.inference.hypotheses.profile import profile_limits
 from betahat.inference.prediction.ranking import area_under_curve
 from betahat.inference.result import Result
 from betahat.inference.tables import t_columns, term_table
 from betahat.linalg.arrays import Floats
-from betahat.models.bayes.conjugate import BayesEstimate
-from betahat.models.glm.logistic import LogitEstimate
-from betahat.models.linear.least_squares import LinearEstimate, gaussian_log_lik
-from betahat.models.penalised.elastic_net import PenalisedEstimate
+from betahat.models.protocol import (
+    HasBread,
+    HasLikelihood,
+    HasPath,
+    HasPosterior,
+    HasScores,
+    HasSumsOfSquares,
+)
+from betahat.models.tuning.folds import CrossValidation
+
+_GLANCE_ORDER = (
+    *("nobs", "df_residual", "df_posterior", "penalty", "l1_ratio", "nonzero"),
+    *("deviance", "null_deviance", "pseudo_r_squared", "r_squared", "adj_r_squared", "sigma"),
+    *("auc", "f_statistic", "f_p_value", "lr_statistic", "lr_p_value"),
+    *("wald_statistic", "wald_p_value", "log_lik", "aic", "bic"),
+)
 
 
 def term_errors(result: Result) -> Floats:
@@ -26,12 +40,23 @@ def term_errors(result: Result) -> Floats:
     return np.full(result.equation.rank, np.nan) if covariance is None else covariance.term_errors
 
 
+def term_covariance(result: Result) -> Floats:
+    """The covariance of all terms; NaN for those that are aliased or have no standard error."""
+    result.estimate.require(HasBread, "vcov()")
+    assert result.covariance is not None
+    equation, errors = result.equation, result.covariance.term_errors
+    matrix = equation.term_rows @ result.covariance.matrix @ equation.term_rows.T
+    matrix = np.where(np.isnan(np.add.outer(errors, errors)), np.nan, (matrix + matrix.T) / 2)
+    np.fill_diagonal(matrix, errors * errors)
+    return equation.padded(equation.padded(matrix).T)
+
+
 def inferred(
     result: Result, estimates: Floats, errors: Floats, df: Any, level: float
 ) -> dict[str, Floats]:
     """The numeric columns of `tidy`. A posterior has a probability in place of a test."""
     columns = t_columns(estimates, errors, df, level)
-    if isinstance(result.estimate, BayesEstimate):
+    if isinstance(result.estimate, HasPosterior):
         positive, blank = t_upper_tail(-columns["statistic"], df), np.full(len(errors), np.nan)
         columns |= {"statistic": blank, "p_value": blank, "prob_positive": positive}
     return columns
@@ -55,122 +80,65 @@ def tidy(
     return term_table(result.design.names, columns)
 
 
+def classical_f(model_ss: Any, df_model: Any, rss: Any, df_residual: Any) -> tuple[Any, Any]:
+    """The F statistic of all terms and its p-value, for one fit or for arrays of them."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        statistic = np.divide(model_ss, df_model) / np.divide(rss, df_residual)
+    return statistic, f_upper_tail(statistic, df_model, df_residual)
+
+
 def overall_test(result: Result) -> JointTest:
     """The Wald test that every coefficient but the intercept is zero."""
-    estimate, covariance = result.likelihood, result.tested
-    if covariance.kind == "classical" and isinstance(estimate, LinearEstimate):
-        measures = linear_glance(estimate)
-        return JointTest(
-            measures["f_statistic"], estimate.df_model, covariance.df, measures["f_p_value"]
-        )
+    fit, covariance = result.estimate, result.test_covariance
+    if covariance.kind == "classical" and isinstance(fit, HasSumsOfSquares):
+        statistic, p_value = classical_f(fit.model_ss, fit.df_model, fit.deviance, fit.df_residual)
+        return JointTest(statistic, fit.df_model, covariance.df, p_value)
     first = int(result.design.intercept)
-    return covariance.wald(np.eye(estimate.equation.rank)[first:], estimate.equation.coef[first:])
+    return covariance.wald(np.eye(fit.equation.rank)[first:], fit.equation.coef[first:])
 
 
-def _criteria(log_lik: Any, parameters: Any, nobs: Any) -> dict[str, Any]:
-    return {
-        "log_lik": log_lik,
-        "aic": 2 * parameters - 2 * log_lik,
-        "bic": np.log(nobs) * parameters - 2 * log_lik,
-    }
-
-
-def linear_measures(
-    nobs: Any, rank: Any, intercept: bool, rss: Any, model_ss: Any, log_weights: Any
-) -> dict[str, Any]:
-    """The measures of one linear fit, or of arrays of them. AIC and BIC count sigma."""
-    df, df_model, total = nobs - rank, rank - intercept, np.add(rss, model_ss)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        variance = np.divide(rss, df)
-        statistic = np.divide(model_ss, df_model) / variance
-        return {
-            "nobs": nobs,
-            "df_residual": df,
-            "r_squared": model_ss / total,
-            "adj_r_squared": 1 - variance * (df + df_model) / total,
-            "sigma": np.sqrt(variance),
-            "f_statistic": statistic,
-            "f_p_value": f_upper_tail(statistic, df_model, df),
-            **_criteria(gaussian_log_lik(rss, nobs, log_weights), rank + 1, nobs),
-        }
-
-
-def linear_glance(fit: LinearEstimate) -> dict[str, Any]:
-    """The measures of a least-squares fit, with the classical F test."""
-    tally, equation = fit.tally, fit.equation
-    return linear_measures(
-        tally.nobs,
-        equation.rank,
-        equation.design.intercept,
-        fit.rss,
-        fit.model_ss,
-        tally.log_weights,
-    )
-
-
-def _logit_glance(result: Result, fit: LogitEstimate) -> dict[str, Any]:
+def _overall_tests(result: Result) -> dict[str, Any]:
+    fit, wald, kind = result.estimate, overall_test(result), result.test_covariance.kind
+    if not isinstance(fit, HasLikelihood):
+        return {"f_statistic": wald.statistic, "f_p_value": wald.p_value, "vcov": kind}
     statistic = max(fit.null_objective - fit.objective, 0.0) if fit.df_model else math.nan
-    wald = overall_test(result)
     return {
-        "nobs": fit.tally.nobs,
-        "df_residual": fit.df_residual,
-        "deviance": fit.deviance,
-        "null_deviance": fit.null_deviance,
-        "pseudo_r_squared": 1 - fit.deviance / fit.null_deviance,
-        "auc": area_under_curve(result),
         "lr_statistic": statistic,
         "lr_p_value": float(chi_squared_upper_tail(statistic, fit.df_model)),
         "wald_statistic": wald.statistic * wald.df,
         "wald_p_value": wald.p_value,
-        **_criteria(fit.log_lik, fit.equation.rank, fit.tally.nobs),
+        "vcov": kind,
     }
 
 
-def _penalised_glance(result: Result, fit: PenalisedEstimate) -> dict[str, Any]:
-    explained = 1 - fit.deviance / fit.null_deviance if fit.null_deviance else math.nan
-    curve, undefined = result.validation, math.nan
+def _penalty_choice(curve: CrossValidation | None) -> dict[str, float]:
     return {
-        "nobs": fit.tally.nobs,
-        "penalty": fit.penalty,
-        "l1_ratio": fit.l1_ratio,
-        "nonzero": int(np.count_nonzero(fit.equation.estimates[int(result.design.intercept) :])),
-        "deviance": fit.deviance,
-        "pseudo_r_squared" if result.binary else "r_squared": explained,
-        "penalty_min": curve.candidates[curve.best] if curve else undefined,
-        "penalty_1se": curve.candidates[curve.simplest] if curve else undefined,
-        "cv_error": curve.errors[curve.chosen] if curve else undefined,
-        "cv_std_error": curve.standard_errors[curve.chosen] if curve else undefined,
+        "penalty_min": curve.candidates[curve.best] if curve else math.nan,
+        "penalty_1se": curve.candidates[curve.simplest] if curve else math.nan,
+        "cv_error": curve.errors[curve.chosen] if curve else math.nan,
+        "cv_std_error": curve.standard_errors[curve.chosen] if curve else math.nan,
     }
 
 
-def _bayes_glance(fit: BayesEstimate) -> dict[str, Any]:
-    return {
-        "nobs": fit.tally.nobs,
-        "df_posterior": float(fit.test_df),
-        "r_squared": 1 - fit.deviance / fit.total_ss,
-        "sigma": math.sqrt(fit.dispersion),
-        "log_marginal_likelihood": fit.log_marginal_likelihood,
-    }
+def in_glance_order(measures: Mapping[str, Any]) -> dict[str, Any]:
+    """The columns that models share, then a model's own, then the kind of covariance."""
+    shared = {key: measures[key] for key in _GLANCE_ORDER if key in measures}
+    return dict(sorted({**shared, **measures}.items(), key=lambda pair: pair[0] == "vcov"))
 
 
 def glance(result: Result) -> dict[str, Any]:
     """Measures of the whole model."""
-    match result.estimate:
-        case PenalisedEstimate() as penalised:
-            return _penalised_glance(result, penalised)
-        case BayesEstimate() as posterior:
-            return _bayes_glance(posterior)
-        case LogitEstimate() as logistic:
-            measures = _logit_glance(result, logistic)
-        case LinearEstimate() as linear:
-            measures = linear_glance(linear)
-            if result.tested.kind != "classical":
-                robust = overall_test(result)
-                measures |= {"f_statistic": robust.statistic, "f_p_value": robust.p_value}
-    if result.model == "polynomial":
-        curve = result.validation
-        measures["degree"] = curve.chosen + 1 if curve else int(result.options["degree"])
-    return measures | {"vcov": result.tested.kind}
+    estimate = result.estimate
+    measures = {"nobs": estimate.tally.nobs, **estimate.measures(), **result.settings}
+    if isinstance(estimate, HasScores):
+        measures |= _overall_tests(result)
+        if result.has_event:
+            measures["auc"] = area_under_curve(result)
+        if result.family.may_be_overdispersed:
+            measures["dispersion"] = pearson_dispersion(result)
+    if isinstance(estimate, HasPath):
+        measures |= _penalty_choice(result.validation)
+    return in_glance_order(measures)
 
 
 def cross_validation(result: Result) -> pl.DataFrame:

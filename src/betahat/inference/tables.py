@@ -1,7 +1,6 @@
 """Result tables: Polars frames in which an undefined value is null."""
 
 from collections.abc import Collection, Mapping, Sequence
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -50,14 +49,6 @@ def t_columns(estimates: Floats, errors: Floats, df: Any, level: float) -> dict[
     }
 
 
-@lru_cache(maxsize=32)
-def _term_frame(terms: tuple[str, ...]) -> pl.DataFrame:
-    return pl.Series("term", terms, dtype=pl.String).to_frame()
-
-
 def term_table(terms: Sequence[str], columns: Mapping[str, Any]) -> pl.DataFrame:
     """A table led by the names of its terms."""
-    names = _term_frame(tuple(terms))
-    if not all(isinstance(values, np.ndarray) for values in columns.values()):
-        return names.hstack(frame_of(columns))
-    return names.hstack(float_columns(columns, np.concatenate([*columns.values()])))
+    return frame_of({"term": pl.Series(terms, dtype=pl.String), **columns})

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from betahat.design.sample import Rows
-from betahat.errors import OptionError
 from betahat.inference.result import Result
 from betahat.linalg.arrays import Floats
-from betahat.models.families import total
-from betahat.models.linear.least_squares import LinearEstimate
+from betahat.linalg.block import total
+from betahat.models.protocol import (
+    HasSumsOfSquares,
+)
 
 ALL_ROWS_UP_TO = 40
 FIRST_ROWS = 10
@@ -29,11 +30,7 @@ class Working:
 
 def working(result: Result) -> Working:
     """Gather the sums in one pass."""
-    if not isinstance(result.estimate, LinearEstimate):
-        raise OptionError(
-            f"steps() works through least squares by hand, and {result.model}() is not solved that "
-            "way. See explain() for this fit, or steps() of the ols() fit of the same formula."
-        )
+    result.estimate.require(HasSumsOfSquares, "steps(), which works through the sums by hand,")
     sample, equation = result.rows("The worked calculation"), result.equation
     raw, used = result.design.unshifted(), sample.counted.used
     shown, most = (
@@ -46,7 +43,7 @@ def working(result: Result) -> Working:
         picks[np.arange(len(shown)), shown] = 1
         columns = raw.block(rows.frame).times(picks)
         weights = np.ones(rows.frame.size) if rows.weights is None else rows.weights
-        residuals = equation.residuals(rows)[0]
+        residuals = equation.residuals(rows)
         first = np.vstack(
             [each[..., :most] for each in (columns, weights, columns[-1] - residuals, residuals)]
         )

@@ -6,7 +6,7 @@ make the threads of a reduction take turns.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import overload
+from typing import Any, overload
 
 import numpy as np
 
@@ -26,6 +26,11 @@ def times(first: Floats | None, second: Floats | None) -> Floats | None:
     if first is None or second is None:
         return second if first is None else first
     return first * second
+
+
+def total(values: Floats, weights: Floats | None) -> Any:
+    """The weighted sum along the last axis."""
+    return values.sum(axis=-1) if weights is None else np.dot(values, weights)
 
 
 def _square(matrix: Floats) -> Floats:

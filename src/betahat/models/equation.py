@@ -4,15 +4,21 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from betahat.design.frame import Frame, Tally
+from betahat.design.frame import Frame
 from betahat.design.matrix.design import Design
 from betahat.design.sample import Rows
 from betahat.errors import listing
 from betahat.linalg.arrays import Floats, Indices
 from betahat.linalg.basis import Basis
-from betahat.linalg.block import Block
+from betahat.linalg.block import Block, times
 from betahat.linalg.least_squares.solver import Solution
-from betahat.models.families import Family, family_of, predictor
+from betahat.models.families.family import Family
+
+
+def linear_predictor(design: Design, rows: Rows, coef: Floats) -> Floats:
+    """X b with any offset, on the scale of `rows.y`."""
+    linear, offset = rows.x.times(coef), design.remaining_offset(rows.frame)
+    return linear if offset is None else linear + offset
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +29,7 @@ class Equation:
     """
 
     design: Design
+    family: Family
     basis: Basis
     coef: Floats
     kept: Indices
@@ -35,10 +42,11 @@ class Equation:
     """A row for each aliased column: the combination of kept columns that it equals."""
 
     @staticmethod
-    def of(design: Design, solution: Solution) -> "Equation":
+    def of(design: Design, solution: Solution, family: Family) -> "Equation":
         """The equation of a least-squares solution."""
         return Equation(
             design,
+            family,
             solution.basis,
             solution.coef,
             solution.kept,
@@ -90,28 +98,30 @@ class Equation:
         offset = self.design.offset(frame)
         return values if offset is None else values + offset
 
-    @property
-    def family(self) -> Family:
-        """How the response depends on the linear predictor."""
-        return family_of(self.design)
-
     def linear(self, rows: Rows) -> Floats:
         """The linear predictor on the scale of `rows.y`."""
-        return predictor(self.design, rows, self.coef)
+        return linear_predictor(self.design, rows, self.coef)
 
     def fitted(self, rows: Rows) -> Floats:
         """The mean response, or probability, of each row."""
-        return self.family.mean_and_slope(self.link(rows.x, rows.frame))[0]
+        return self.family.link.mean(self.link(rows.x, rows.frame))
 
     def squared_errors(self, frame: Frame) -> Floats:
         """The squared residuals of a linear model, on rows that were read for another design."""
         block = self.basis.apply(self.design.block(frame))
         return np.square(block.times(np.append(-self.coef, 1)))
 
-    def residuals(self, rows: Rows) -> tuple[Floats, Floats | None]:
-        """Response less mean, and the slope of the mean in the predictor (None for 1)."""
-        means, slopes = self.family.mean_and_slope(self.linear(rows))
-        return rows.y - means, slopes
+    def residuals(self, rows: Rows) -> Floats:
+        """Response less mean."""
+        return rows.y - self.family.link.mean(self.linear(rows))
+
+    def scores(self, rows: Rows) -> tuple[Floats, Floats | None]:
+        """Each row's score multiplier and working weight: its residual and None, if linear."""
+        return self.family.scores(rows.y, self.linear(rows))
+
+    def working_weights(self, rows: Rows) -> Floats | None:
+        """The weight of one copy of each row in the information."""
+        return times(None if self.family.is_linear else self.scores(rows)[1], rows.precision)
 
     def departures(self, raw: Block) -> tuple[Floats, Floats]:
         """How far unshifted rows break each dependence among aliased terms, and what is rounding.
@@ -137,25 +147,3 @@ class Equation:
             f"No coefficient can be estimated for {listing(reasons)}. An aliased term adds "
             "nothing to the terms before it, which absorb its effect."
         ]
-
-
-@dataclass(frozen=True, eq=False)
-class Unpenalised:
-    """What least-squares and logistic estimates share. Matrices are in the equation's basis."""
-
-    equation: Equation
-    tally: Tally
-    bread: Floats
-    """The inverse of X'WX, which for a logistic fit is the Fisher information."""
-    unscaled_variances: Floats
-    """The diagonal of that inverse for the terms."""
-
-    @property
-    def df_residual(self) -> int:
-        """Observations less rank."""
-        return self.tally.nobs - self.equation.rank
-
-    @property
-    def df_model(self) -> int:
-        """Coefficients other than the intercept."""
-        return self.equation.rank - self.equation.design.intercept

@@ -71,6 +71,8 @@ class Source(ABC):
     threads: int | None = None
     stored_index: Sequence[str] = ()
     """Columns that were a pandas index. A formula can name them, but its dot leaves them out."""
+    is_distributed = False
+    """Whether kernels run on other machines, where the rows must stay."""
 
     @property
     @abstractmethod

@@ -1,7 +1,7 @@
 """A learnt design, which turns the rows of any batch into a numeric block."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import groupby
 from typing import Any
@@ -10,7 +10,7 @@ import numpy as np
 
 from betahat.design.frame import STACKED_ROWS, Frame
 from betahat.design.matrix.layout import Crossing, Layout, Piece
-from betahat.design.matrix.shifting import Factorisation, Shifting, plan_shifts
+from betahat.design.matrix.shifting import Factorisation, Shifting
 from betahat.design.variables.expressions import Constants, evaluate, evaluate_columns
 from betahat.design.variables.factors import Factor
 from betahat.design.variables.specification import Specification
@@ -36,6 +36,8 @@ class Design:
     constants: Constants
     factors: tuple[Factor, ...]
     layout: Layout
+    shifting: Shifting
+    """Which atoms are shifted in which columns."""
     centres: Floats
     """The shift of each atom, then of the response: a typical value, not an exact mean."""
     event: Factor | None = None
@@ -58,11 +60,6 @@ class Design:
         return self.specification.terms.response
 
     @property
-    def shifting(self) -> Shifting:
-        """Which atoms are shifted in which columns."""
-        return plan_shifts(self.layout, not self.specification.binary)
-
-    @property
     def shifts(self) -> Shifts:
         """The change from the block's columns to the user's."""
         return self.shifting.shifts(self.centres)
@@ -79,9 +76,7 @@ class Design:
 
     def centred_at(self, centres: Floats) -> "Design":
         """The same columns, with these shifts."""
-        return Design(
-            self.specification, self.constants, self.factors, self.layout, centres, self.event
-        )
+        return replace(self, centres=centres)
 
     def unshifted(self) -> "Design":
         """The design whose blocks hold the user's own columns."""
@@ -106,8 +101,12 @@ class Design:
         ]
         return sum(values[1:], values[0]) if values else None
 
+    def remaining_offset(self, frame: Frame) -> Floats | None:
+        """The offset, unless a block's response has had it taken away already."""
+        return None if self.specification.coding == "shifted" else self.offset(frame)
+
     def atoms(self, frame: Frame, with_response: bool = True) -> list[Any]:
-        """The values of each atom, then of the response (less any offset, for a linear model)."""
+        """The values of each atom, then of the response in its coding."""
         names, computed = self.layout.origins
         values: list[Any] = list(map(frame.numbers.get, names))
         columns: dict[Expr, list[Floats]] = {}
@@ -125,7 +124,7 @@ class Design:
             if isinstance(self.response, Name)
             else evaluate_columns(self.response, frame, self.constants)
         )
-        offset = self.offset(frame)
+        offset = self.offset(frame) if self.specification.coding == "shifted" else None
         return [*values, response if offset is None else response - offset]
 
     def codes(self, frame: Frame) -> list[Indices]:

@@ -196,13 +196,6 @@ def lay_out(
     atoms: dict[Atom, int] = {}
     for term, full, axes in zip(terms.terms, fullness, widths, strict=True):
         start = len(names)
-        if len(term) == 1 and not full and isinstance(term[0], Name):
-            # A shortcut for a column of the data, of which there may be thousands.
-            names.append(term[0].name)
-            unambiguous.append(term[0].text)
-            term_columns[term] = range(start, start + 1)
-            pieces.append(Piece(((atoms.setdefault((term[0], 0), len(atoms)), 1),), (), (start,)))
-            continue
         suffixes = [
             _suffixes(each, width, factor_of.get(each), full.get(each, False))
             for each, width in zip(term, axes, strict=True)

@@ -5,7 +5,7 @@ is unchanged. The response is the last atom and the last column.
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property, lru_cache
@@ -107,26 +107,32 @@ def _shiftable(piece: Piece, earlier: Mapping[tuple[Monomial, Codings], Piece]) 
     return shifted
 
 
+def pieces_of(layout: Layout) -> tuple[Piece, ...]:
+    """The layout's pieces, then the response."""
+    return (*layout.pieces, Piece(((len(layout.atoms), 1),), (), (len(layout.names),)))
+
+
 @lru_cache(maxsize=16)
 def plan_shifts(layout: Layout, shift_response: bool) -> Shifting:
     """Shift every atom whose lower-order columns all come earlier."""
-    pieces = (*layout.pieces, Piece(((len(layout.atoms), 1),), (), (len(layout.names),)))
+    earlier: dict[tuple[Monomial, Codings], Piece] = {}
+    chosen = []
+    for piece in pieces_of(layout):
+        chosen.append(_shiftable(piece, earlier))
+        earlier.setdefault((piece.monomial, piece.codings), piece)
+    if not shift_response:
+        chosen[-1] = set()
+    return shifting_of(layout, chosen)
+
+
+def shifting_of(layout: Layout, chosen: Sequence[set[int]]) -> Shifting:
+    """What follows from shifting these atoms in each piece, by the binomial theorem."""
+    pieces = pieces_of(layout)
     earlier: dict[tuple[Monomial, Codings], Piece] = {}
     factorisations, first_order, higher_order = list[Factorisation](), list[tuple[int, ...]](), []
     rows: set[int] = set()
     density = np.ones(len(layout.names) + 1)
-    for piece in pieces:
-        may_shift = shift_response or piece is not pieces[-1]
-        if not piece.codings and len(piece.monomial) == 1 == piece.monomial[0][1]:
-            # A shortcut for a column that is just an atom, of which there may be thousands.
-            atom, constant = piece.monomial[0][0], earlier.get(((), ())) if may_shift else None
-            factorisations.append(((atom, 1, constant is not None),))
-            if constant is not None:
-                rows.update(constant.columns)
-                first_order.append((*piece.columns, *constant.columns, atom, 1))
-            earlier.setdefault((piece.monomial, ()), piece)
-            continue
-        shifted = _shiftable(piece, earlier) if may_shift else set()
+    for piece, shifted in zip(pieces, chosen, strict=True):
         factorisations.append(tuple((atom, k, atom in shifted) for atom, k in piece.monomial))
         if len(piece.columns) > 1:
             density[list(piece.columns)] = 1 / len(piece.columns)

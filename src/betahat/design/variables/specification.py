@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import filterfalse
+from typing import Literal
 
 from betahat.design.frame import RequiredColumns
 from betahat.dialects import column_hint
@@ -26,6 +27,9 @@ from betahat.formula.terms import Terms, expand
 from betahat.sources.batch import Kind
 from betahat.sources.source import Source
 
+ResponseCoding = Literal["shifted", "number", "event"]
+"""How a block holds the response: centred and less any offset, as it is, or as 0 and 1."""
+
 COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 _LEARNT = ("center", "scale", "mean", "sd", "median", "min", "max", *BASES)
 
@@ -39,8 +43,7 @@ class Specification:
     """The columns that `.` stands for."""
     kinds: Mapping[str, Kind]
     terms: Terms
-    binary: bool
-    """Whether the response is a two-level outcome rather than a number."""
+    coding: ResponseCoding
     factors: tuple[Expr, ...]
     learnt: tuple[Call, ...]
     """The calls whose constants come from the data, inner ones first."""
@@ -196,7 +199,7 @@ def _specification(
     terms: Terms,
     used: tuple[str, ...],
     known: tuple[Kind, ...],
-    binary: bool,
+    coding: ResponseCoding,
 ) -> Specification:
     kinds = dict(zip(used, known, strict=True))
     for name, kind in kinds.items():
@@ -215,7 +218,7 @@ def _specification(
         dot,
         kinds,
         terms,
-        binary,
+        coding,
         tuple(factors),
         tuple(
             dict.fromkeys(
@@ -228,7 +231,7 @@ def _specification(
         ),
         _used_columns(formula, kinds, numeric, factors),
         _used_columns(formula, kinds, numeric, response + factors)
-        if binary
+        if coding == "event"
         else _used_columns(formula, kinds, response + numeric, factors),
     )
 
@@ -239,16 +242,18 @@ def columns_named(text: str) -> list[str]:
 
 
 def restore(
-    text: str, dot: tuple[str, ...], kinds: Mapping[str, Kind], binary: bool
+    text: str, dot: tuple[str, ...], kinds: Mapping[str, Kind], coding: ResponseCoding
 ) -> Specification:
     """The specification of a formula whose columns are already known."""
     formula = parse(text)
     crossed = tuple((name, kinds.get(name, "number")) for name in _mentioned(formula)[1])
     terms, used = _expand(formula, dot, crossed)
-    return _specification(formula, dot, terms, used, tuple(kinds[name] for name in used), binary)
+    return _specification(formula, dot, terms, used, tuple(kinds[name] for name in used), coding)
 
 
-def specify(text: str, source: Source, reserved: Collection[str], binary: bool) -> Specification:
+def specify(
+    text: str, source: Source, reserved: Collection[str], coding: ResponseCoding
+) -> Specification:
     """Bind a formula to a source. `.` leaves out the response and the `reserved` columns."""
     if not isinstance(text, str):
         raise FormulaError(
@@ -272,7 +277,7 @@ def specify(text: str, source: Source, reserved: Collection[str], binary: bool) 
     terms, used = _expand(formula, dot, tuple((name, source.kind(name)) for name in crossed))
     if terms.lost_arithmetic:
         raise error_at(text, *terms.lost_arithmetic)
-    return _specification(formula, dot, terms, used, source.kinds(used), binary)
+    return _specification(formula, dot, terms, used, source.kinds(used), coding)
 
 
 def require_column(source: Source, option: str, name: object) -> str:

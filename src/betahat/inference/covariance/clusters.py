@@ -14,13 +14,15 @@ from betahat.errors import DataError, OptionError, listing
 from betahat.inference.covariance.matrix import Covariance
 from betahat.inference.covariance.options import CovarianceOptions
 from betahat.inference.covariance.satterthwaite import ClusterMoments, adjustment
-from betahat.inference.covariance.scores import sandwiched, scores_of
+from betahat.inference.covariance.scores import sandwiched
 from betahat.linalg.arrays import Floats, Indices
 from betahat.linalg.block import Block, sums_by, times
 from betahat.linalg.elimination import upper_root
 from betahat.linalg.grouped import GroupSums, grams_within, number_keys
-from betahat.models.estimate import Likelihood
-from betahat.models.linear.least_squares import LinearEstimate
+from betahat.models.protocol import (
+    HasScores,
+    HasSumsOfSquares,
+)
 from betahat.sources.batch import Column
 
 FEW_CLUSTERS = 50
@@ -43,7 +45,7 @@ class _Labels(frozenset[str]):
 
 
 def _cluster_scores(
-    estimate: Likelihood, sample: Sample, names: Sequence[str]
+    estimate: HasScores, sample: Sample, names: Sequence[str]
 ) -> tuple[list[Floats], list[str]]:
     """The summed scores of each cluster: by each column and, for two, by their intersection.
 
@@ -51,7 +53,8 @@ def _cluster_scores(
     """
 
     def work(rows: Rows) -> tuple[tuple[GroupSums, ...], tuple[_Labels, ...]]:
-        scores = times(scores_of(estimate, rows)[0], rows.frame.counts)
+        scores = estimate.scores(rows)
+        multipliers = times(scores.multipliers, rows.frame.counts)
         columns = [rows.frame.labels[name] for name in names]
         groupings = [number_keys(keys_of(column)) for column in columns]
         labels = tuple(
@@ -61,7 +64,7 @@ def _cluster_scores(
         if len(groupings) == 2:
             groupings.append(paired(*groupings))
         sums = tuple(
-            GroupSums.of(keys, codes, rows.x.sums_within(codes, len(keys), scores))
+            GroupSums.of(keys, codes, scores.block.sums_within(codes, len(keys), multipliers))
             for keys, codes in groupings
         )
         return sums, labels
@@ -76,7 +79,7 @@ def _cluster_scores(
     return [each.pooled()[1] for each in sums], warnings
 
 
-def _bias_reduced(estimate: LinearEstimate, sample: Sample, name: str, count: int) -> Covariance:
+def _bias_reduced(estimate: HasSumsOfSquares, sample: Sample, name: str, count: int) -> Covariance:
     rank, weighted = estimate.equation.rank, sample.weighted
     if count * (rank * (1 + weighted)) ** 2 > _MOST_CR2_ENTRIES:
         raise OptionError(
@@ -89,7 +92,7 @@ def _bias_reduced(estimate: LinearEstimate, sample: Sample, name: str, count: in
 
     def work(rows: Rows) -> GroupSums:
         columns = rows.x.times(whiten.T)
-        residuals, _ = estimate.equation.residuals(rows)
+        residuals = estimate.equation.residuals(rows)
         if rows.precision is not None:
             columns = np.vstack([columns, columns * (rows.precision / typical)])
         keys, codes = number_keys(keys_of(rows.frame.labels[name]))
@@ -118,7 +121,7 @@ def _bias_reduced(estimate: LinearEstimate, sample: Sample, name: str, count: in
 
 
 def clustered(
-    estimate: Likelihood, sample: Sample, options: CovarianceOptions
+    estimate: HasScores, sample: Sample, options: CovarianceOptions
 ) -> tuple[Covariance, list[str]]:
     """CR2 if chosen, or for a linear fit with few clusters; otherwise CR1. Also any warnings."""
     sums, warnings = _cluster_scores(estimate, sample, options.cluster)
@@ -129,10 +132,10 @@ def clustered(
             "and clustered errors need at least two. Choose another column, or vcov='HC3'."
         )
     few = options.kind is None and len(counts) == 1 and counts[0] < FEW_CLUSTERS
-    if isinstance(estimate, LinearEstimate) and (few or options.kind == "CR2"):
+    if isinstance(estimate, HasSumsOfSquares) and (few or options.kind == "CR2"):
         return _bias_reduced(estimate, sample, options.cluster[0], counts[0]), warnings
     if options.kind == "CR2":
-        raise OptionError("CR2 is defined for linear models. Choose vcov='CR1'.")
+        raise OptionError("CR2 is defined for least squares. Choose vcov='CR1'.")
     meat = sum(
         sign * len(each) / (len(each) - 1) * (each.T @ each)
         for sign, each in zip((1, 1, -1), sums, strict=False)

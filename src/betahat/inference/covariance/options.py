@@ -1,19 +1,18 @@
 """The options for standard errors."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from betahat.errors import OptionError, require_choice
+from betahat.models.options import Options, cluster_names
 
 KINDS = ("classical", "HC0", "HC1", "HC2", "HC3", "HAC", "CR1", "CR2")
 
 
 @dataclass(frozen=True, slots=True)
 class CovarianceOptions:
-    """The covariance that the user asked for. `kind` is None if the clusters decide it."""
+    """The covariance that was asked for. `kind` is None if the clusters or the model decide."""
 
     kind: str | None
     cluster: tuple[str, ...]
@@ -21,19 +20,10 @@ class CovarianceOptions:
     lags: int | None
 
 
-def cluster_names(cluster: Any) -> tuple[str, ...]:
-    """The columns that the option `cluster` names."""
-    if cluster is None:
-        return ()
-    return tuple(cluster) if isinstance(cluster, list | tuple) else (cluster,)
-
-
-def covariance_options(
-    vcov: str | None, cluster: str | Sequence[str] | None, order: str | None, lags: int | None
-) -> CovarianceOptions:
+def covariance_options(options: Options) -> CovarianceOptions:
     """Check that the options for standard errors agree with each other."""
-    clusters = cluster_names(cluster)
-    kind = "classical" if not clusters else None
+    vcov, order, lags = map(options.get, ("vcov", "order", "lags"))
+    clusters, kind = cluster_names(options.get("cluster")), None
     if vcov is not None:
         kind = {name.lower(): name for name in KINDS}.get(str(vcov).lower(), vcov)
         require_choice("vcov", kind, KINDS)

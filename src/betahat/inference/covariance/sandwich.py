@@ -10,12 +10,15 @@ from betahat.errors import OptionError, counted, listing
 from betahat.inference.covariance.clusters import clustered
 from betahat.inference.covariance.matrix import Covariance
 from betahat.inference.covariance.options import CovarianceOptions
-from betahat.inference.covariance.scores import sandwiched, scores_of
+from betahat.inference.covariance.scores import sandwiched
 from betahat.inference.covariance.serial import in_time_order
 from betahat.linalg.arrays import Floats
 from betahat.linalg.block import Block, times
-from betahat.models.bayes.conjugate import BayesEstimate
-from betahat.models.estimate import Likelihood
+from betahat.models.protocol import (
+    HasBread,
+    HasLeverage,
+    HasScores,
+)
 
 FULL_LEVERAGE = 1 - 1e-10
 
@@ -27,20 +30,23 @@ def hc_factor(kind: str, leverages: Floats) -> Floats:
 
 
 def _heteroscedastic(
-    estimate: Likelihood, sample: Sample, kind: str
+    estimate: HasScores, sample: Sample, kind: str
 ) -> tuple[Covariance, list[str]]:
+    adjusted = None if kind in ("HC0", "HC1") else estimate.require(HasLeverage, kind)
+
     def work(rows: Rows) -> tuple[Floats, Floats | None, list[int]]:
-        scores, weights = scores_of(estimate, rows)
-        squares = times(scores * scores, rows.frame.counts)
-        if kind in ("HC0", "HC1"):
-            return rows.x.gram(squares), None, []
-        leverages = rows.x.quadratic(estimate.bread) * (1.0 if weights is None else weights)
-        meat = rows.x.gram(times(squares, hc_factor(kind, leverages)))
+        scores = estimate.scores(rows)
+        squares = times(np.square(scores.multipliers), rows.frame.counts)
+        if adjusted is None:
+            return scores.block.gram(squares), None, []
+        leverages = adjusted.leverages(rows)
+        meat = scores.block.gram(times(squares, hc_factor(kind, leverages)))
         exact = np.flatnonzero(leverages >= FULL_LEVERAGE)
         if not len(exact):
             return meat, None, []
+        weights = estimate.equation.working_weights(rows)
         own = None if weights is None else weights[exact]
-        return meat, rows.x.take(exact).gram(own), rows.frame.index[exact].tolist()
+        return meat, scores.block.take(exact).gram(own), rows.frame.index[exact].tolist()
 
     meat, exact_gram, exact_rows = sample.reduce(work, extra_width=sample.design.dense_width)
     if kind == "HC1":
@@ -74,7 +80,7 @@ def _bartlett(lags: int, scores: Floats) -> Floats:
     return products
 
 
-def _newey_west(estimate: Likelihood, sample: Sample, options: CovarianceOptions) -> Covariance:
+def _newey_west(estimate: HasScores, sample: Sample, options: CovarianceOptions) -> Covariance:
     assert options.order is not None
     nobs = estimate.tally.nobs
     lags = default_lags(nobs) if options.lags is None else options.lags
@@ -82,7 +88,8 @@ def _newey_west(estimate: Likelihood, sample: Sample, options: CovarianceOptions
         raise OptionError(f"lags={lags} must be less than the number of observations, {nobs:,}.")
 
     def scores(rows: Rows) -> Floats:
-        return rows.x.transposed() * scores_of(estimate, rows)[0]
+        own = estimate.scores(rows)
+        return own.block.transposed() * own.multipliers
 
     rank = estimate.equation.rank
     run = in_time_order(sample, options.order, scores, rank, lags, partial(_bartlett, lags))
@@ -90,11 +97,11 @@ def _newey_west(estimate: Likelihood, sample: Sample, options: CovarianceOptions
     return sandwiched(estimate, "HAC", description, run.padded(True, True), estimate.test_df)
 
 
-def classical(estimate: Likelihood | BayesEstimate) -> Covariance:
+def implied_covariance(estimate: HasBread) -> Covariance:
     """The dispersion times the bread."""
     return Covariance(
-        "classical",
-        "classical",
+        estimate.covariance_kind,
+        estimate.covariance_kind,
         estimate.dispersion * estimate.bread,
         np.sqrt(estimate.dispersion * estimate.unscaled_variances),
         estimate.test_df,
@@ -102,15 +109,15 @@ def classical(estimate: Likelihood | BayesEstimate) -> Covariance:
 
 
 def covariance_of(
-    estimate: Likelihood, sample: Sample, options: CovarianceOptions
+    estimate: HasScores, sample: Sample, options: CovarianceOptions
 ) -> tuple[Covariance, list[str]]:
     """The chosen covariance, and any warnings about it."""
-    if options.kind == "classical":
-        return classical(estimate), []
+    kind = options.kind or estimate.equation.family.default_vcov
+    if kind == "classical" and not options.cluster:
+        return implied_covariance(estimate), []
     with sample.between_passes():
         if options.cluster:
             return clustered(estimate, sample, options)
         if options.kind == "HAC":
             return _newey_west(estimate, sample, options), []
-        assert options.kind is not None
-        return _heteroscedastic(estimate, sample, options.kind)
+        return _heteroscedastic(estimate, sample, kind)

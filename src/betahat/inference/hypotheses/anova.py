@@ -19,8 +19,11 @@ from betahat.inference.result import Result
 from betahat.inference.tables import term_table
 from betahat.linalg.arrays import Floats
 from betahat.linalg.elimination import upper_root
-from betahat.models.glm.logistic import restricted
-from betahat.models.linear.least_squares import LinearEstimate
+from betahat.models.protocol import (
+    HasLikelihood,
+    HasScores,
+    HasSumsOfSquares,
+)
 
 
 def _null_space(matrix: Floats) -> Floats:
@@ -87,7 +90,9 @@ def _steps(result: Result, kind: int) -> Iterator[Step]:
     identity = np.eye(equation.rank)
     if kind == 1:
         # Each row of the Gram matrix's triangular factor holds one sequential effect.
-        sequential = np.linalg.inv(upper_root(result.bread)).astype(np.float64)
+        sequential = np.linalg.inv(
+            upper_root(result.estimate.require(HasScores, "anova()").bread)
+        ).astype(np.float64)
         for term in terms:
             span = result.design.layout.term_columns[term]
             start, stop = equation.kept.searchsorted([span.start, span.stop])
@@ -120,7 +125,8 @@ def _tested(step: Step, covariance: Floats) -> Floats:
 
 def _test(result: Result, step: Step) -> tuple[JointTest, float]:
     """The test of one step, and the sum of squares or deviance that it explains."""
-    estimate, covariance, coef = result.likelihood, result.tested, result.equation.coef
+    estimate, covariance = result.estimate.require(HasScores, "anova()"), result.test_covariance
+    coef = estimate.equation.coef
     rows = _tested(step, estimate.bread)
     if not len(rows):
         return JointTest(math.nan, 0, covariance.df, math.nan), 0.0
@@ -129,12 +135,14 @@ def _test(result: Result, step: Step) -> tuple[JointTest, float]:
     robust = covariance.kind != "classical" and (covariance.matrix.diagonal() > 0).all()
     own = _tested(step, covariance.matrix) if robust else rows
     wald = covariance.wald(own, own @ (coef - origin))
-    if isinstance(estimate, LinearEstimate):
+    if isinstance(estimate, HasSumsOfSquares):
         values = rows @ (coef - origin)
         return wald, float(values @ np.linalg.solve(rows @ estimate.bread @ rows.T, values))
+    if not isinstance(estimate, HasLikelihood):
+        return wald, math.nan
     sample = result.rows("A likelihood-ratio test")
     without, held = (
-        restricted(estimate, sample, each, each @ origin).objective
+        estimate.restricted(sample, each, each @ origin).objective
         for each in (step.wider, step.narrower)
     )
     change = max(without - held, 0.0)
@@ -145,14 +153,14 @@ def _test(result: Result, step: Step) -> tuple[JointTest, float]:
 
 
 def step_table(result: Result, steps: Iterable[Step], with_residuals: bool) -> pl.DataFrame:
-    """A row for each step. For a logistic model, `sum_sq` holds deviance."""
+    """A row for each step. Where a likelihood was maximised, `sum_sq` holds deviance."""
     rows = []
     for step in steps:
         test, amount = _test(result, step)
         statistic = test.statistic * (test.df if math.isinf(test.df_residual) else 1)
         rows.append((step.label, test.df, amount, statistic, test.p_value))
     if with_residuals:
-        estimate = result.likelihood
+        estimate = result.estimate
         rows.append(("Residuals", estimate.df_residual, estimate.deviance, math.nan, math.nan))
     labels, *columns = map(list, zip(*rows, strict=True))
     names = ("df", "sum_sq", "statistic", "p_value")
@@ -164,5 +172,5 @@ def anova(result: Result, kind: object) -> pl.DataFrame:
     number = {"1": 1, "2": 2, "3": 3, "I": 1, "II": 2, "III": 3}.get(str(kind))
     if number is None:
         raise OptionError(f"type={kind!r} must be 1, 2 or 3.")
-    _ = result.likelihood
+    result.estimate.require(HasScores, "anova()")
     return step_table(result, _steps(result, number), with_residuals=True)

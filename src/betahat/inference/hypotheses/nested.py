@@ -16,8 +16,10 @@ from betahat.formula.terms import term_label
 from betahat.inference.hypotheses.anova import Step, step_table
 from betahat.inference.result import Result
 from betahat.linalg.arrays import Floats
-from betahat.linalg.block import times
-from betahat.models.families import total
+from betahat.linalg.block import times, total
+from betahat.models.protocol import (
+    HasScores,
+)
 
 
 def shared_sample(results: Sequence[Result], base: Result, purpose: str) -> Sample:
@@ -34,7 +36,7 @@ def shared_sample(results: Sequence[Result], base: Result, purpose: str) -> Samp
     )
     if not set(used_columns.names) <= set(sample.source.names):
         raise different_data()
-    return sample.but(used_columns=used_columns)
+    return replace(sample, used_columns=used_columns)
 
 
 def different_data() -> OptionError:
@@ -47,14 +49,15 @@ def different_data() -> OptionError:
 
 def _embed(small: Result, large: Result, sample: Sample) -> tuple[Floats, Floats]:
     """The restrictions that turn `large` into `small`, and coefficients that satisfy them."""
-    inner, outer, bread = small.equation, large.equation, large.likelihood.bread
+    inner, outer = small.equation, large.equation
+    bread = large.estimate.require(HasScores, "anova()").bread
     nothing = replace(outer, coef=0 * outer.coef)
 
     def work(rows: Rows) -> tuple[Floats, Floats, float]:
         x = inner.x(rows.frame)
         gap = inner.link(x, rows.frame) - nothing.link(rows.x, rows.frame)
         columns = np.vstack([x.transposed(), gap])
-        weights = times(outer.residuals(rows)[1], rows.weights)
+        weights = times(outer.scores(rows)[1], rows.weights)
         weighted = columns if weights is None else columns * weights
         deviances = outer.family.assess(rows.y, gap + nothing.linear(rows))[0]
         squares = np.einsum("ij,ij->i", weighted, columns)
@@ -87,8 +90,12 @@ def _added(small: Result, large: Result) -> str:
 
 def nested_anova(results: Sequence[Result]) -> pl.DataFrame:
     """A row for each step up in size, tested with the covariance of the largest fit."""
-    if len({type(result.likelihood) for result in results}) > 1:
-        raise OptionError("A linear and a logistic fit cannot be nested in each other.")
+    kinds = {(each.estimate.require(HasScores, "anova()").method, each.family) for each in results}
+    if len(kinds) > 1:
+        raise OptionError(
+            "Fits of different families or methods cannot be nested in each other. To rank them, "
+            "use compare()."
+        )
     ordered = sorted(results, key=lambda result: result.equation.rank)
     largest = ordered[-1]
     sample = shared_sample(ordered, largest, "Comparing fits")

@@ -1,4 +1,4 @@
-"""Profile-likelihood intervals for a logistic model."""
+"""Profile-likelihood intervals for coefficients."""
 
 import math
 
@@ -9,16 +9,18 @@ from betahat.errors import OptionError
 from betahat.inference.distributions import t_critical
 from betahat.inference.result import Result
 from betahat.linalg.arrays import Floats
-from betahat.models.glm.logistic import LogitEstimate, restricted
+from betahat.models.protocol import (
+    HasLikelihood,
+)
 
 
-def _distance(estimate: LogitEstimate, sample: Sample, row: Floats, target: float) -> float:
+def _distance(estimate: HasLikelihood, sample: Sample, row: Floats, target: float) -> float:
     """How far along `row` the best deviance has risen by `target` squared; both are signed."""
     centre, error = float(row @ estimate.equation.coef), math.sqrt(row @ estimate.bread @ row)
     near, far, distance = 0.0, math.inf, abs(target) * error
     sign, toward = math.copysign(1, target), estimate.bread @ row / error**2
     for _ in range(100):
-        point = restricted(estimate, sample, row[None], np.array([centre + sign * distance]))
+        point = estimate.restricted(sample, row[None], np.array([centre + sign * distance]))
         root = math.sqrt(max(point.objective - estimate.objective, 1e-300))
         if abs(root - abs(target)) < 1e-8:
             break
@@ -34,12 +36,13 @@ def _distance(estimate: LogitEstimate, sample: Sample, row: Floats, target: floa
 
 def profile_limits(result: Result, level: float) -> tuple[Floats, Floats]:
     """For each kept term, the values that a likelihood-ratio test would just reject."""
-    estimate = result.estimate
-    if not isinstance(estimate, LogitEstimate):
-        raise OptionError("Profile intervals are for logit(); other models' are already exact.")
-    if result.tested.kind != "classical":
-        raise OptionError("Profile intervals trust the likelihood, so they cannot be robust.")
-    sample, z = result.rows("A profile interval"), float(t_critical(level, math.inf))
+    estimate = result.estimate.require(HasLikelihood, "A profile interval")
+    if result.test_covariance.kind != "classical":
+        raise OptionError(
+            "Profile intervals trust the likelihood, so they cannot be robust. Fit with "
+            "vcov='classical' if its variance holds."
+        )
+    sample, z = result.rows("A profile interval").cached(), float(t_critical(level, math.inf))
     low, high = (
         estimate.equation.estimates
         + [_distance(estimate, sample, row, target) for row in estimate.equation.term_rows]

@@ -45,7 +45,7 @@ def joint_test(result: Result, weights: Floats, targets: Floats) -> JointTest:
     # The response was shifted, and only the intercept knows.
     targets = targets - weights[:, 0] * equation.design.response_shift
     gaps = rows @ equation.coef - (np.linalg.solve(triangle, targets) if targets.any() else 0.0)
-    return result.tested.wald(rows, gaps)
+    return result.test_covariance.wald(rows, gaps)
 
 
 def _linear(expr: Expr, size: int) -> Floats:
@@ -143,7 +143,7 @@ def restrictions_of(result: Result, texts: Sequence[str]) -> tuple[Floats, Float
 
 def test(result: Result, texts: Sequence[str]) -> dict[str, Any]:
     """An F test of equalities; or a t test of one inequality, which states the alternative."""
-    covariance = result.tested
+    covariance = result.test_covariance
     weights, targets, relation = restrictions_of(result, texts)
     if len(weights) > 1:
         joint, estimate, error = joint_test(result, weights, targets), math.nan, math.nan

@@ -25,9 +25,8 @@ from betahat.inference.result import Result
 from betahat.inference.summaries import inferred
 from betahat.inference.tables import term_table
 from betahat.linalg.arrays import Floats
-from betahat.linalg.block import Block
+from betahat.linalg.block import Block, total
 from betahat.models.equation import Equation
-from betahat.models.families import total
 
 # Summed over a batch: an effect, then its gradient in the coefficients.
 _Measure = Callable[[Equation, Rows], Floats]
@@ -49,10 +48,11 @@ def _summed(values: Floats, block: Block, multipliers: Floats, frame: Frame) -> 
 
 def _link_terms(equation: Equation, x: Block, frame: Frame) -> tuple[Floats, Floats, Any]:
     """The mean, and its first and second derivatives in the linear predictor."""
-    means, slopes = equation.family.mean_and_slope(equation.link(x, frame))
+    link, linear = equation.family.link, equation.link(x, frame)
+    means, slopes = link.mean_and_slope(linear)
     if slopes is None:
         return means, np.ones(frame.size), None
-    return means, slopes, slopes * (1 - 2 * means)
+    return means, slopes, link.second_derivative(linear)
 
 
 def summed_slope(name: str, at: float | None, equation: Equation, rows: Rows) -> Floats:
@@ -67,7 +67,7 @@ def summed_slope(name: str, at: float | None, equation: Equation, rows: Rows) ->
         block, through_offset = slope_block(equation.design, frame, name)
         changes = equation.basis.apply(block).without_last()
         linear = changes.times(equation.coef) + through_offset
-        if at is not None or not equation.design.specification.binary:
+        if at is not None or equation.family.is_linear:
             return _summed(linear, changes, np.ones(frame.size), frame)
         _, slopes, bends = _link_terms(equation, rows.x, frame)
         through_bend = _summed(0 * linear, rows.x, bends * linear, frame)
@@ -112,7 +112,7 @@ def response_at_level(
     if len(equation.aliases):
         raws = (_level_block(design.unshifted(), frame, factor, each)[0] for each in levels)
         departures, rounding = np.array([*map(equation.departures, raws)]).swapaxes(0, 1)
-        if against is not None and not design.specification.binary:
+        if against is not None and equation.family.is_linear:
             departures = departures[0] - departures[1]
         if (np.abs(departures) > rounding.sum(axis=0)).any():
             return np.full(equation.rank + 1, np.nan)
@@ -137,7 +137,8 @@ def _terms_with(design: Design, factor: Factor) -> int:
     return sum(factor.variable in term for term in design.specification.terms.terms)
 
 
-def _effects_of(design: Design) -> Iterator[_Effect]:
+def _effects_of(equation: Equation) -> Iterator[_Effect]:
+    design = equation.design
     uses, alone, seen = _uses(design), design.layout.term_columns, set[str]()
     numbers = {factor.variable: index for index, factor in enumerate(design.factors)}
     for variable in design.specification.terms.variables:
@@ -148,7 +149,7 @@ def _effects_of(design: Design) -> Iterator[_Effect]:
             simple = simple and len(alone[variable,]) == len(levels) and not factor.sum_coded
             for place, (level, label) in enumerate((at, factor.labels[at]) for at in levels):
                 name = f"{variable.label}[{label}]"
-                if simple and not design.specification.binary:
+                if simple and equation.family.is_linear:
                     yield _Effect(name, None, alone[variable,][place])
                 else:
                     yield _Effect(name, partial(_contrast, numbers[variable], level))
@@ -191,10 +192,13 @@ def delta_table(
 
 def effects(result: Result, level: float = 0.95) -> pl.DataFrame:
     """The average marginal effect of each variable."""
-    equation, wanted = result.equation, list(_effects_of(result.design))
+    equation, wanted = result.equation, list(_effects_of(result.equation))
     measures = [effect.measure for effect in wanted if effect.measure is not None]
-    averages = iter(averaged(result, [*[_mean_link_slope] * result.binary, *measures]))
-    link = next(averages) if result.binary else np.eye(1, equation.rank + 1)[0]
+    if equation.family.is_linear:
+        averages, link = iter(averaged(result, measures)), np.eye(1, equation.rank + 1)[0]
+    else:
+        averages = iter(averaged(result, [_mean_link_slope, *measures]))
+        link = next(averages)
     places = dict(zip(equation.kept.tolist(), range(equation.rank), strict=True))
     values = np.full(len(wanted), np.nan)
     gradients = np.zeros((len(wanted), equation.rank if result.covariance else 0))

@@ -9,7 +9,7 @@ from betahat.design.sample import Rows, Sample
 from betahat.formula.syntax import Call, Expr, unwrap
 from betahat.inference.result import Result
 from betahat.linalg.arrays import Floats
-from betahat.models.families import total
+from betahat.linalg.block import total
 
 _BASES = {"log": math.e, "log1p": math.e, "log2": 2.0, "log10": 10.0}
 
@@ -43,7 +43,7 @@ def smearing_factor(result: Result, log: Logarithm) -> float:
     equation = result.equation
 
     def work(rows: Rows) -> float:
-        return float(total(np.exp(equation.residuals(rows)[0] * log.scale), rows.frame.counts))
+        return float(total(np.exp(equation.residuals(rows) * log.scale), rows.frame.counts))
 
     def measure(sample: Sample) -> float:
         return sample.reduce(work) / sample.counted.nobs

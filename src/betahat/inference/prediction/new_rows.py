@@ -17,11 +17,13 @@ from betahat.design.variables.specification import require_column
 from betahat.errors import DataError, OptionError, require_choice
 from betahat.inference.distributions import require_level, t_critical
 from betahat.inference.prediction.log_response import logarithm, smearing_factor
-from betahat.inference.result import WHY_NO_ERRORS, Result
+from betahat.inference.result import Result
 from betahat.inference.tables import frame_of
 from betahat.linalg.arrays import Floats, Mask
 from betahat.models.linear.feasible import precision_by
-from betahat.models.penalised.elastic_net import PenalisedEstimate
+from betahat.models.protocol import (
+    HasBread,
+)
 from betahat.sources.batch import Batch
 from betahat.sources.letter_case import matching_case
 from betahat.sources.source import Source
@@ -101,11 +103,16 @@ def new_weights(frame: Frame, name: str) -> Floats:
 
 
 def _require_sensible(result: Result, request: Request) -> None:
-    if request.interval is not None and isinstance(result.estimate, PenalisedEstimate):
-        raise OptionError(f"{WHY_NO_ERRORS} Predict without interval=, or fit bayes().")
-    if request.interval == "prediction" and result.binary:
-        raise OptionError("A single outcome is 0 or 1. Ask for interval='confidence' instead.")
-    if request.scale == "original" and (result.binary or not logarithm(result.design.response)):
+    if request.interval is not None:
+        result.estimate.require(HasBread, "An interval")
+    if request.interval == "prediction" and not result.family.is_linear:
+        raise OptionError(
+            "A prediction interval adds a normal error to the mean, which does not suit the "
+            f"{result.family.name} family. Ask for interval='confidence' instead."
+        )
+    if request.scale == "original" and not (
+        result.family.is_linear and logarithm(result.design.response)
+    ):
         raise OptionError(
             f"scale='original' undoes a log, and the response is {result.design.response.text}."
         )
@@ -118,7 +125,8 @@ def predictions_for(
     equation, x = result.equation, result.equation.x(frame)
     centre = equation.link(x, frame)
     columns = {"prediction": centre}
-    noise = getattr(result.estimate, "dispersion", np.nan) / precision
+    estimate = result.estimate
+    noise = (estimate.dispersion if isinstance(estimate, HasBread) else np.nan) / precision
     if request.interval is not None:
         assert result.covariance is not None
         errors, df = result.covariance.errors(x)
@@ -137,7 +145,7 @@ def predictions_for(
         return columns | {"mean": log.undo(centre, factor)}
     if request.scale == "link":
         return columns
-    return {name: equation.family.mean_and_slope(values)[0] for name, values in columns.items()}
+    return {name: equation.family.link.mean(values) for name, values in columns.items()}
 
 
 def predict(result: Result, source: Source, request: Request) -> Iterator[pl.DataFrame]:
@@ -150,7 +158,7 @@ def predict(result: Result, source: Source, request: Request) -> Iterator[pl.Dat
     wanted = [name for each in designs for name in each.specification.kinds]
     source = matching_case(source, (*wanted, result.options.get("weights"), *request.keep))
     used_columns, weights = match_columns(source, designs), result.options.get("weights")
-    if not needs_noise or result.binary:
+    if not needs_noise:
         weights = None
     elif weights is not None and weights not in source.names and request.interval == "prediction":
         raise DataError(
@@ -171,11 +179,16 @@ def predict(result: Result, source: Source, request: Request) -> Iterator[pl.Dat
         if variance_model is not None:
             precision = precision_by(variance_model, frame)
         flags = outside(frame, design, detached.estimate.tally.ranges)
+        columns = predictions_for(detached, frame, request, precision)
         if len(detached.equation.aliases):
             raw = design.unshifted().block(frame, with_response=False)
             departures, rounding = detached.equation.departures(raw)
-            flags |= (np.abs(departures) > rounding).any(axis=0)
-        return predictions_for(detached, frame, request, precision), flags
+            breaks = (np.abs(departures) > rounding).any(axis=0)
+            flags |= breaks
+            # The separated rows broke the dependence too, and nothing finite predicts them.
+            if "separated" in detached.estimate.tally.set_aside:
+                columns = {name: np.where(breaks, np.nan, own) for name, own in columns.items()}
+        return columns, flags
 
     factors = [(factor, each.constants) for each in designs for factor in each.factors]
     return predicted_tables(
@@ -188,6 +201,6 @@ def fitted_and_residuals(result: Result) -> Floats:
     equation = result.equation
 
     def work(rows: Rows) -> Floats:
-        return np.stack([equation.fitted(rows), equation.residuals(rows)[0]])
+        return np.stack([equation.fitted(rows), equation.residuals(rows)])
 
     return np.concatenate(list(result.rows("A per-row result").stream(work)), axis=1)

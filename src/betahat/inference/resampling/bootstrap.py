@@ -5,30 +5,31 @@ alone. That is the usual resampling but for a random total, and lets every repli
 in the same pass over data of any size.
 """
 
+from collections.abc import Callable
 from functools import cache
 
 import numpy as np
 import polars as pl
 from scipy import special
 
-from betahat.design.sample import Rows
+from betahat.design.frame import Frame
 from betahat.design.variables.keys import keys_of
 from betahat.errors import FitError, OptionError
-from betahat.inference.covariance.options import cluster_names
 from betahat.inference.distributions import t_critical
 from betahat.inference.result import Result
 from betahat.inference.tables import term_table
 from betahat.linalg.arrays import Floats
-from betahat.linalg.elimination import upper_root
-from betahat.linalg.grouped import eliminate_within, scramble
-from betahat.models.families import BINOMIAL, predictor
-from betahat.models.glm.logistic import LogitEstimate
+from betahat.linalg.grouped import scramble
+from betahat.models.options import cluster_names
+from betahat.models.protocol import (
+    HasReplicates,
+    Multiplicities,
+)
 from betahat.models.tuning.folds import require_seed
 
 MAX_DRAWS = 100_000
 _MOST_ENTRIES = 50_000_000
-_CHUNK = 400_000
-_MAX_STEPS = 30
+_ENTRIES_AT_ONCE = 12_000_000
 
 
 @cache
@@ -40,10 +41,12 @@ def _poisson_quantiles(mean: float) -> Floats:
     return np.asarray(values[special.pdtr(values, mean).searchsorted(shares)])
 
 
-def _multiplicities(keys: np.ndarray, counts: Floats | None, draws: int, seed: int) -> Floats:
+def _multiplicities(keys: np.ndarray, counts: Floats | None, draws: range, seed: int) -> Floats:
     """How often each replicate takes each row, as a multiple of its count: rows x draws."""
-    streams = scramble(keys, seed)[:, None] + np.arange(-(-draws // 4), dtype=np.uint64)
-    uniform = scramble(streams).view(np.uint16)[:, :draws]
+    # One 64-bit number serves four draws.
+    words = np.arange(draws.start // 4, -(-draws.stop // 4), dtype=np.uint64)
+    streams = scramble(keys, seed)[:, None] + words
+    uniform = scramble(streams).view(np.uint16)[:, : len(draws)]
     if counts is None:
         return _poisson_quantiles(1.0).take(uniform)
     taken = np.empty(uniform.shape)
@@ -56,67 +59,42 @@ def _multiplicities(keys: np.ndarray, counts: Floats | None, draws: int, seed: i
 
 def _clusters(result: Result) -> str | None:
     names = cluster_names(result.options.get("cluster"))
-    firth = isinstance(result.estimate, LogitEstimate) and result.estimate.firth
-    if len(names) > 1 or result.tested.kind == "HAC" or firth:
+    if len(names) > 1 or result.test_covariance.kind == "HAC":
         raise OptionError(
-            "The bootstrap resamples independent rows or one set of clusters, and refits without "
-            "a penalty. It does not suit two-way clusters, HAC errors or Firth's method."
+            "The bootstrap resamples independent rows or one set of clusters. It does not suit "
+            "two-way clusters or HAC errors."
         )
     return names[0] if names else None
 
 
-def _replicates(result: Result, draws: int, seed: int) -> Floats:
-    """The change in the coefficients of each replicate that has an estimate."""
-    equation, sample, cluster = result.equation, result.rows("The bootstrap"), _clusters(result)
-    rank, binary = equation.rank, result.binary
-    root = upper_root(result.likelihood.bread)
-    upper, lower = np.triu_indices(rank)
-    changes = np.zeros((draws, rank))
-
-    def work(rows: Rows) -> Floats:
-        frame, sums = rows.frame, np.zeros((len(upper) + rank, draws))
+def _resamples(cluster: str | None, draws: range, seed: int) -> Multiplicities:
+    def in_batch(frame: Frame) -> Callable[[slice], Floats]:
         keys = frame.index if cluster is None else keys_of(frame.labels[cluster])
         counts = frame.counts if cluster is None else None
-        columns, linear = rows.x.times(root.T), predictor(equation.design, rows, equation.coef)
-        step = max(64, _CHUNK // max(draws, len(upper)))
-        for part in (slice(start, start + step) for start in range(0, frame.size, step)):
-            taken = _multiplicities(
-                keys[part], None if counts is None else counts[part], draws, seed
-            )
-            if rows.weights is not None:
-                taken *= rows.weights[part, None]
-            own, y = columns[:, part], rows.y[part]
-            if binary:
-                moved = linear[part, None] + np.dot(own.T, changes.T)
-                _, residuals, slopes = BINOMIAL.assess(y[:, None], moved)
-                sums[: len(upper)] += np.dot(own[upper] * own[lower], taken * slopes)
-                sums[len(upper) :] += np.dot(own, taken * residuals)
-            else:
-                sums += np.dot(
-                    np.vstack([own[upper] * own[lower], own * (y - linear[part])]), taken
-                )
-        return sums
+        return lambda part: _multiplicities(
+            keys[part], None if counts is None else counts[part], draws, seed
+        )
 
-    usable = np.ones(draws, dtype=bool)
-    for _ in range(_MAX_STEPS if binary else 1):
-        sums, grams = sample.reduce(work, extra_width=rank), np.zeros((rank + 1, rank + 1, draws))
-        grams[upper, lower] = grams[lower, upper] = sums[: len(upper)]
-        grams[:-1, -1] = grams[-1, :-1] = sums[len(upper) :]
-        weights, pivots = eliminate_within(grams, np.full((rank + 1, 1), 1e-8))
-        usable &= (pivots[:-1] > 1e-8).all(axis=0)
-        steps = -weights[:-1, -1].T * usable[:, None]
-        changes += steps
-        if np.abs(steps).max() < 1e-4:
-            break
-    settled = usable & (np.abs(steps).max(axis=1) < 1e-4) if binary else usable
-    return changes[settled] @ root.T
+    return in_batch
+
+
+def _replicates(result: Result, draws: int, seed: int) -> Floats:
+    """The change in the coefficients of each replicate that has an estimate."""
+    estimate = result.estimate.require(HasReplicates, "The bootstrap")
+    sample, cluster = result.rows("The bootstrap"), _clusters(result)
+    at_once = 4 * max(1, _ENTRIES_AT_ONCE // (4 * estimate.equation.rank**2))
+    shares = [range(start, min(start + at_once, draws)) for start in range(0, draws, at_once)]
+    return np.concatenate(
+        [estimate.replicates(sample, _resamples(cluster, own, seed), len(own)) for own in shares]
+    )
 
 
 def bootstrap(
     result: Result, draws: int, level: float, seed: int
 ) -> tuple[pl.DataFrame, list[str]]:
     """Estimates with bootstrap standard errors and intervals, and any warning."""
-    equation, df = result.equation, result.tested.df
+    result.estimate.require(HasReplicates, "The bootstrap")
+    equation, df = result.equation, result.test_covariance.df
     # Plain percentiles are too narrow in small samples; this is Hesterberg's (2015) expansion.
     widening = (1 + (1 if _clusters(result) else equation.rank) / df) ** 0.5 if df else 1.0
     tail = float(np.nan_to_num(special.ndtr(-widening * t_critical(level, df))))
@@ -139,6 +117,6 @@ def bootstrap(
         "conf_high": high,
     }
     table = term_table(result.design.names, {k: equation.padded(v) for k, v in columns.items()})
-    return table, [f"{failed:,} of {draws:,} resamples were left out: {cause}."] * (
-        failed > draws / 100
-    )
+    if failed > draws / 100:
+        return table, [f"{failed:,} of {draws:,} resamples were left out: {cause}."]
+    return table, []

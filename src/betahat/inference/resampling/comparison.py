@@ -20,12 +20,10 @@ from betahat.inference.distributions import t_critical
 from betahat.inference.hypotheses.nested import different_data, shared_sample
 from betahat.inference.prediction.log_response import Logarithm, logarithm, smearing_factor
 from betahat.inference.result import Result
-from betahat.inference.summaries import glance
 from betahat.inference.tables import frame_of
 from betahat.linalg.arrays import Floats, Mask
-from betahat.linalg.block import sums_by, times
+from betahat.linalg.block import sums_by, times, total
 from betahat.models.equation import Equation
-from betahat.models.families import total
 from betahat.models.tuning.folds import Folds
 
 # Sets the outer folds apart from those that a model tunes itself on with the same seed.
@@ -44,11 +42,11 @@ class Ranking:
 def _logs_to_undo(results: Sequence[Result]) -> list[Logarithm | None]:
     """For responses that differ only by a log, each fit's log; otherwise none is undone."""
     responses = [unwrap(result.design.response) for result in results]
-    if len(set(responses)) == 1 and len({result.binary for result in results}) == 1:
+    if len(set(responses)) == 1 and len({result.family.name for result in results}) == 1:
         return [None] * len(results)
     logs = [*map(logarithm, responses)]
     originals = {log.operand if log else own for log, own in zip(logs, responses, strict=True)}
-    if len(originals) > 1 or any(result.binary for result in results):
+    if len(originals) > 1 or not all(result.family.is_linear for result in results):
         raise OptionError(
             f"The fits model different responses ({listing(each.text for each in responses)}) or "
             "treat them differently, so their errors cannot be compared."
@@ -64,7 +62,7 @@ def _losses(equation: Equation, frame: Frame, log: Logarithm | None, smearing: f
         outcomes = design.event.codes(frame, design.constants).astype(np.float64)
         return equation.family.assess(outcomes, link)[0]
     observed = evaluate(log.operand if log else design.response, frame, design.constants)
-    return np.square(observed - (log.undo(link, smearing) if log else link))
+    return equation.family.assess(observed, log.undo(link, smearing) if log else link)[0]
 
 
 def _training(folds: Folds, fold: int, frame: Frame) -> Mask:
@@ -81,7 +79,7 @@ def _shared_folds(sample: Sample, folds: int | str, seed: int) -> tuple[Folds, S
     learnt = learn_sample(sample.source, sample.design.specification, used_columns, [folds])
     if learnt.counted.used != sample.counted.used:
         raise OptionError(f"folds={folds!r} is missing in rows that the fits use. Fill it in.")
-    return Folds.of(learnt, folds, seed), sample.but(used_columns=used_columns)
+    return Folds.of(learnt, folds, seed), replace(sample, used_columns=used_columns)
 
 
 def _criteria(
@@ -90,8 +88,9 @@ def _criteria(
     """AIC and BIC where they exist, with the Jacobian that puts a log on the original scale."""
     values = np.full((len(results), 2), np.nan)
     for index, (result, log) in enumerate(zip(results, logs, strict=True)):
-        if result.model in ("ols", "polynomial", "logit"):
-            measures, design = glance(result), result.design
+        measures, design = result.estimate.measures(), result.design
+        # Estimated weights are parameters too, which these criteria do not count.
+        if "aic" in measures and result.variance_model is None:
             values[index] = measures["aic"], measures["bic"]
             if log is not None:
                 values[index] += 2 * sample.reduce(partial(_log_jacobian, design, log))
@@ -184,5 +183,9 @@ def compare(named: Mapping[str, Result], folds: int | str, seed: int) -> Ranking
     )
     log = next(filter(None, logs), None)
     response = log.operand if log else results[0].design.response
-    loss = "mean deviance" if results[0].binary else f"mean squared error of {response.label}"
+    loss = (
+        f"mean squared error of {response.label}"
+        if results[0].family.is_linear
+        else "mean deviance"
+    )
     return Ranking(table.sort("cv_error", maintain_order=True), loss, len(refits))

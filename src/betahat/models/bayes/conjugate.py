@@ -6,18 +6,37 @@ posterior updates the least-squares fit, so it needs no further pass and inherit
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from betahat.design.frame import Tally
+from betahat.design.frame import RequiredColumns, Tally
+from betahat.design.preparation import prepare
 from betahat.errors import FitError, OptionError, suggestion
 from betahat.linalg.arrays import Floats
 from betahat.linalg.elimination import upper_root
 from betahat.models.equation import Equation
-from betahat.models.linear.least_squares import LinearEstimate
+from betahat.models.families.gaussian import Gaussian
+from betahat.models.linear.least_squares import LinearEstimate, fit_linear
+from betahat.models.options import (
+    BY,
+    COUNTS,
+    WEIGHTS,
+    Option,
+    Options,
+    roles_of,
+)
+from betahat.models.protocol import (
+    HasLeverage,
+    HasPosterior,
+    HasScores,
+    Prior,
+    Saved,
+)
+from betahat.models.registration import Estimator, Fitted, Model
+from betahat.sources.source import Source
 
 DEFAULT_WIDTH = 2.5
 _FORM = (
@@ -26,37 +45,84 @@ _FORM = (
 )
 
 
-@dataclass(frozen=True, eq=False)
-class Prior:
-    """Means and standard deviations of the kept terms, and the guess at sigma."""
+@dataclass(frozen=True, eq=False, kw_only=True)
+class BayesEstimate(HasPosterior, HasLeverage):
+    """The conjugate posterior."""
 
-    means: Floats
-    sds: Floats
-    stated: tuple[str, ...]
-    """The names that the user gave a prior for."""
-    centred: bool
-    """Whether the intercept's prior is on the mean response at the mean of the predictors."""
-    sigma: float
-    sigma_df: float
-
-
-@dataclass(frozen=True, eq=False)
-class BayesEstimate:
-    """A posterior: the coefficients are Student's t about the equation's."""
-
-    equation: Equation
-    tally: Tally
-    prior: Prior | None
-    """None for the flat prior, uniform in the coefficients and in log sigma."""
-    bread: Floats
-    unscaled_variances: Floats
-    dispersion: float
-    test_df: float
-    deviance: float
+    variance: float
+    """The scale of the posterior of sigma squared."""
+    df_posterior: float
     total_ss: float
-    log_marginal_likelihood: float
-    surprises: Floats
-    """How many standard deviations each least-squares estimate lies from its prior mean."""
+
+    method = "conjugate posterior"
+
+    @property
+    def dispersion(self) -> float:
+        return self.variance
+
+    @property
+    def test_df(self) -> float:
+        return self.df_posterior
+
+    def measures(self) -> dict[str, Any]:
+        return {
+            "df_posterior": float(self.df_posterior),
+            "r_squared": 1 - self.deviance / self.total_ss,
+            "sigma": math.sqrt(self.variance),
+            "log_marginal_likelihood": self.log_marginal_likelihood,
+        }
+
+    def why_not(self, capability: type) -> str:
+        if not issubclass(capability, HasScores):
+            return ""
+        return (
+            "A Bayesian fit has a posterior rather than significance tests. Read prob_positive "
+            "in tidy(), take draws(), or weigh two models with bayes_factor()."
+        )
+
+    def saved(self) -> Saved:
+        prior = self.prior
+        return {
+            "deviance": self.deviance,
+            "bread": self.bread,
+            "unscaled_variances": self.unscaled_variances,
+            "variance": self.variance,
+            "df_posterior": self.df_posterior,
+            "total_ss": self.total_ss,
+            "log_marginal_likelihood": self.log_marginal_likelihood,
+            "prior_conflicts": self.prior_conflicts,
+            "prior": prior
+            and {
+                "means": prior.means,
+                "sds": prior.sds,
+                "stated": prior.stated,
+                "centred": prior.centred,
+                "sigma": prior.sigma,
+                "sigma_df": prior.sigma_df,
+            },
+        }
+
+    @classmethod
+    def restore(cls, equation: Equation, tally: Tally, saved: Saved) -> Self:
+        prior = None
+        if (own := saved["prior"]) is not None:
+            stated = tuple(own["stated"])
+            prior = Prior(
+                own["means"], own["sds"], stated, own["centred"], own["sigma"], own["sigma_df"]
+            )
+        return cls(
+            equation=equation,
+            tally=tally,
+            deviance=saved["deviance"],
+            bread=saved["bread"],
+            unscaled_variances=saved["unscaled_variances"],
+            variance=saved["variance"],
+            df_posterior=saved["df_posterior"],
+            total_ss=saved["total_ss"],
+            log_marginal_likelihood=saved["log_marginal_likelihood"],
+            prior_conflicts=saved["prior_conflicts"],
+            prior=prior,
+        )
 
 
 def _pair(name: str, value: Any) -> tuple[float, float]:
@@ -77,7 +143,7 @@ def _prior(
     """The default: a term may explain 2.5 standard deviations of the response by itself."""
     equation, design = fit.equation, fit.equation.design
     names = equation.names
-    total_ss = fit.rss + fit.model_ss
+    total_ss = fit.deviance + fit.model_ss
     if not total_ss:
         raise FitError(f"{design.response.label} is constant, so there is nothing to model.")
     means, sds = np.zeros(len(names)), DEFAULT_WIDTH * np.sqrt(total_ss * fit.unscaled_variances)
@@ -85,7 +151,7 @@ def _prior(
     if centred:
         means[0] = mean_row @ equation.coef + design.response_shift
         sds[0] = DEFAULT_WIDTH * math.sqrt(total_ss / weight)
-    sigma, sigma_df = math.sqrt(fit.dispersion if fit.rss else total_ss / fit.tally.nobs), 1.0
+    sigma, sigma_df = math.sqrt(fit.dispersion if fit.deviance else total_ss / fit.tally.nobs), 1.0
     for name, value in stated.items():
         if name in names:
             means[names.index(name)], sds[names.index(name)] = _pair(name, value)
@@ -103,22 +169,22 @@ def _prior(
 
 def fit_bayes(fit: LinearEstimate, prior: object) -> BayesEstimate:
     """The posterior under the default prior (None), 'flat', or one stated by term."""
-    equation, nobs, total_ss = fit.equation, fit.tally.nobs, fit.rss + fit.model_ss
+    equation, nobs, total_ss = fit.equation, fit.tally.nobs, fit.deviance + fit.model_ss
     if isinstance(prior, str) and prior == "flat":
-        if not fit.rss:
+        if not fit.deviance:
             raise FitError("The fit is exact, so a flat prior gives no posterior. Use the default.")
         return BayesEstimate(
-            equation,
-            fit.tally,
-            None,
-            fit.bread,
-            fit.unscaled_variances,
-            fit.dispersion,
-            fit.df_residual,
-            fit.rss,
-            total_ss,
-            math.nan,
-            np.zeros(equation.rank),
+            equation=equation,
+            tally=fit.tally,
+            deviance=fit.deviance,
+            bread=fit.bread,
+            unscaled_variances=fit.unscaled_variances,
+            variance=fit.dispersion,
+            df_posterior=fit.df_residual,
+            total_ss=total_ss,
+            log_marginal_likelihood=math.nan,
+            prior_conflicts=np.zeros(equation.rank),
+            prior=None,
         )
     stated = {} if prior is None or (isinstance(prior, str) and prior == "default") else prior
     if not isinstance(stated, Mapping):
@@ -144,7 +210,7 @@ def fit_bayes(fit: LinearEstimate, prior: object) -> BayesEstimate:
     change, posterior_root = root @ shift, root @ inverse
 
     prior_ss = chosen.sigma_df * chosen.sigma**2
-    df, squares = chosen.sigma_df + nobs, prior_ss + fit.rss + float(triangle[-1, -1]) ** 2
+    df, squares = chosen.sigma_df + nobs, prior_ss + fit.deviance + float(triangle[-1, -1]) ** 2
     # Both changes of basis have determinant 1, so only the diagonals count.
     log_volumes = np.log(strengths * root.diagonal() / np.abs(triangle.diagonal()[:-1])).sum()
     log_marginal = (
@@ -156,15 +222,49 @@ def fit_bayes(fit: LinearEstimate, prior: object) -> BayesEstimate:
     )
     estimates = equation.estimates + equation.term_rows @ change
     return BayesEstimate(
-        replace(equation, coef=equation.coef + change, estimates=estimates),
-        fit.tally,
-        chosen,
-        posterior_root @ posterior_root.T,
-        np.square(equation.term_rows @ posterior_root).sum(axis=1),
-        squares / df,
-        df,
-        fit.rss + float(shift @ shift),
-        total_ss,
-        float(log_marginal),
-        -gaps / np.sqrt(chosen.sds**2 + chosen.sigma**2 * fit.unscaled_variances),
+        equation=replace(equation, coef=equation.coef + change, estimates=estimates),
+        tally=fit.tally,
+        deviance=fit.deviance + float(shift @ shift),
+        bread=posterior_root @ posterior_root.T,
+        unscaled_variances=np.square(equation.term_rows @ posterior_root).sum(axis=1),
+        variance=squares / df,
+        df_posterior=df,
+        total_ss=total_ss,
+        log_marginal_likelihood=float(log_marginal),
+        prior_conflicts=-gaps / np.sqrt(chosen.sds**2 + chosen.sigma**2 * fit.unscaled_variances),
+        prior=chosen,
     )
+
+
+def _prepare(formula: str, source: Source, options: Options) -> Estimator:
+    sample = prepare(formula, source, roles_of(options))
+
+    def fit(subset: RequiredColumns | None) -> Fitted:
+        least_squares, used = fit_linear(sample.restricted(subset))
+        with used.between_passes():
+            return Fitted(fit_bayes(least_squares, options.get("prior")), used)
+
+    return fit
+
+
+def _prior_from_flags(entries: Sequence[str]) -> Any:
+    if entries in (["flat"], ["default"]):
+        return entries[0]
+    try:
+        pairs = [entry.rsplit("=", 1) for entry in entries]
+        return {term: tuple(map(float, numbers.split(","))) for term, numbers in pairs}
+    except ValueError:
+        raise OptionError("--prior takes flat, or TERM=MEAN,SD as in --prior wt=-4,1.") from None
+
+
+_PRIOR = Option(
+    "prior", list[str], "bayes: flat, or TERM=MEAN,SD. Repeatable.", from_flag=_prior_from_flags
+)
+BAYES = Model(
+    "bayes",
+    (_PRIOR, WEIGHTS, COUNTS, BY),
+    _prepare,
+    lambda options, family: ("Bayesian linear regression", "Bayes"),
+    (BayesEstimate,),
+    (Gaussian,),
+)

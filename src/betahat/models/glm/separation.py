@@ -1,56 +1,78 @@
 """Complete and quasi-complete separation, found by checking a direction against every row.
 
-The estimate fails to exist exactly when some direction moves no row's log-odds away from its
-outcome and moves some towards it. Newton's steps converge to such a direction if there is one.
+The estimate fails to exist exactly when some direction moves some rows' predictors towards the
+infinity at which they are fitted perfectly, and moves no other row. Newton's steps converge to
+such a direction if there is one.
 """
+
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
+from betahat.design.frame import Frame
 from betahat.design.sample import Rows, Sample
 from betahat.errors import FitError, counted, listing
 from betahat.formula.terms import term_label
-from betahat.linalg.arrays import Floats
+from betahat.linalg.arrays import Floats, Mask
 from betahat.linalg.elimination import eliminate
 from betahat.models.equation import Equation
+from betahat.models.families.family import Family
 from betahat.models.glm.newton import Point, Watch
 
 # Ordinary fits have converged by now, and so never pay for the check.
 _PATIENCE = 7
 _SLACK = 1e-10
+_MOST_NAMED = 10
 
 
 class SeparationError(FitError):
     """The likelihood has no maximum."""
 
 
+class SeparatedRowsError(SeparationError):
+    """Some rows are separated, and the `others` can be fitted without them."""
+
+    def __init__(self, message: str, count: int, others: Callable[[Frame], Mask]) -> None:
+        super().__init__(message)
+        self.count, self.others = count, others
+
+
 def _least(first: Floats, second: Floats) -> Floats:
     return np.minimum(first, second)
 
 
-def _margins(sample: Sample, directions: Floats) -> tuple[Floats, Floats]:
-    """For each direction, the least and greatest move of a row towards its outcome."""
+def _margins(sample: Sample, family: Family, directions: Floats) -> tuple[Floats, Floats]:
+    """For each direction, the least and greatest move of a row towards its perfect fit."""
 
     def work(rows: Rows) -> Floats:
-        moves = rows.x.times(directions) * (2 * rows.y - 1)
+        moves, sides = rows.x.times(directions), family.limit_sides(rows.y)
+        moves = np.where(sides == 0, -np.abs(moves), moves * sides)
         return np.array([moves.min(axis=1, initial=np.inf), -moves.max(axis=1, initial=-np.inf)])
 
     least, negated = sample.reduce(work, _least)
     return least, -negated
 
 
-def _moved(sample: Sample, direction: Floats, least: float) -> int:
-    """How many rows a direction moves, if it truly leaves the others where they are.
+def _moved(sample: Sample, direction: Floats, least: float) -> tuple[int, list[int]]:
+    """How many rows a direction moves, and the first, if it truly leaves the others in place.
 
     Their columns must then be dependent. If they are not, it only seemed so beside an outlier.
     """
 
-    def work(rows: Rows) -> tuple[int, Floats]:
+    def work(rows: Rows) -> tuple[int, list[int], Floats]:
         still = np.abs(rows.x.times(direction)) <= least
-        return len(still) - int(still.sum()), rows.x.gram(still.astype(np.float64))
+        moved = rows.frame.index[~still]
+        return len(moved), moved[:_MOST_NAMED].tolist(), rows.x.gram(still.astype(np.float64))
 
-    count, gram = sample.reduce(work)
+    count, first, gram = sample.reduce(work)
     floors = 1e-10 * gram.diagonal()
-    return count if (eliminate(gram, floors)[1] <= floors).any() else 0
+    is_dependent = (eliminate(gram, floors)[1] <= floors).any()
+    return (count, first[:_MOST_NAMED]) if is_dependent else (0, [])
+
+
+def _unmoved(equation: Equation, direction: Floats, least: float, frame: Frame) -> Mask:
+    return np.abs(equation.x(frame).times(direction)) <= least
 
 
 def _lone_separators(sample: Sample) -> list[str]:
@@ -84,26 +106,44 @@ def _culprits(equation: Equation, direction: Floats, errors: Floats) -> list[str
 
 def watch_for_separation(sample: Sample, equation: Equation, errors: Floats) -> Watch:
     """A watcher for `maximise`. `errors` give each term a scale that is free of units."""
-    response = sample.design.response.label
-    remedy = (
-        "so the estimates would grow without limit. Pass firth=True for finite, bias-reduced "
-        "estimates, or remove the term or merge its rare levels."
-    )
+    family, response = equation.family, sample.design.response.label
+
+    def finding(names: list[str]) -> str:
+        return (
+            f"{response} is predicted perfectly by {listing(names)}, so the estimates would grow "
+            "without limit."
+        )
 
     def watch(number: int, point: Point, step: Floats) -> None:
         if number < _PATIENCE:
             return
-        (at_point, along_step), (_, longest) = _margins(sample, np.array([point.coef, step]))
+        (at_point, along_step), (_, longest) = _margins(
+            sample, family, np.array([point.coef, step])
+        )
         if at_point > 0:
             names = _lone_separators(sample) or _culprits(equation, point.coef, errors)
             raise SeparationError(
-                f"Complete separation: {response} is predicted perfectly by {listing(names)}, "
-                f"{remedy}"
+                f"Complete separation: {finding(names)} {family.separation_remedy}"
             )
-        if along_step >= -_SLACK * longest and (count := _moved(sample, step, 1e-6 * longest)):
+        if along_step < -_SLACK * longest:
+            return
+        count, first = _moved(sample, step, 1e-6 * longest)
+        if not count:
+            return
+        found = finding(_culprits(equation, step, errors))
+        if family.separation_remedy is not None:
             raise SeparationError(
-                f"Quasi-complete separation: in {counted(count, 'row')}, {response} is predicted "
-                f"perfectly by {listing(_culprits(equation, step, errors))}, {remedy}"
+                f"Quasi-complete separation: in {counted(count, 'row')}, {found} "
+                f"{family.separation_remedy}"
             )
+        places = ", ".join(map(sample.source.locate, first)) + (
+            ", ..." if count > len(first) else ""
+        )
+        raise SeparatedRowsError(
+            f"Separation: in {counted(count, 'row')} ({places}), {found} Those rows say nothing "
+            "about the other terms, and are left out.",
+            count,
+            partial(_unmoved, equation, step, 1e-6 * longest),
+        )
 
     return watch

@@ -32,7 +32,7 @@ class GroupedEstimate:
     coef: Floats
     root: Floats
     """R, where the inverse of X'WX is RR'."""
-    effects: Floats
+    sequential_roots: Floats
     """Signed roots of the sequential sums of squares."""
     rss: Floats
     log_weights: Floats
@@ -53,7 +53,9 @@ class GroupedEstimate:
     @property
     def model_ss(self) -> Floats:
         """The explained sum of squares of each group."""
-        explained: Floats = np.square(self.effects[int(self.design.intercept) :]).sum(axis=0)
+        explained: Floats = np.square(self.sequential_roots[int(self.design.intercept) :]).sum(
+            axis=0
+        )
         return explained
 
     @property
@@ -155,7 +157,7 @@ def fit_grouped(sample: Sample, by: str) -> tuple[GroupedEstimate, Sample]:
         )
 
     (grams, nobs, log_weights), sample = sample.first_pass(work, size - design.dense_width)
-    sample = sample.sealed(total := grams.sum(axis=-1))
+    sample = sample.remembering(total := grams.sum(axis=-1))
     norms = np.sqrt(grams[np.arange(size), np.arange(size)])
     shared = design.noise(np.sqrt(total.diagonal()))[:, None]
     mass = grams[0, 0] if design.intercept else nobs

@@ -1,54 +1,121 @@
 """Ordinary and weighted least squares."""
 
 import math
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
 
+from betahat.design.frame import Tally
+from betahat.design.preparation import prepare
 from betahat.design.sample import Sample
 from betahat.errors import FitError
 from betahat.linalg.arrays import Floats
 from betahat.linalg.basis import mixed_moments
 from betahat.linalg.least_squares.solver import Problem, Solution, solve
-from betahat.models.equation import Equation, Unpenalised
+from betahat.models.criteria import information_criteria
+from betahat.models.equation import Equation
+from betahat.models.families.family import Family
+from betahat.models.families.gaussian import GAUSSIAN, Gaussian
+from betahat.models.glm.replicates import family_replicates
+from betahat.models.options import (
+    BY,
+    COUNTS,
+    ERRORS,
+    WEIGHTS,
+    Options,
+    roles_of,
+)
+from betahat.models.protocol import (
+    HasLikelihood,
+    HasReplicates,
+    HasSumsOfSquares,
+    Multiplicities,
+    Saved,
+)
+from betahat.models.registration import Estimator, Fitted, Model, Titles
+from betahat.sources.source import Source
 from betahat.sources.threads import blas_for
 
 
-@dataclass(frozen=True, eq=False)
-class LinearEstimate(Unpenalised):
+def linear_measures(
+    nobs: Any, df_residual: Any, intercept: bool, rss: Any, model_ss: Any, log_weights: Any
+) -> dict[str, Any]:
+    """The measures of one linear fit, or of arrays of them. AIC and BIC count sigma."""
+    total = np.add(rss, model_ss)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        variance = np.divide(rss, df_residual)
+        log_lik = (log_weights - nobs * (np.log(2 * math.pi * rss / nobs) + 1)) / 2
+        return {
+            "df_residual": df_residual,
+            "r_squared": model_ss / total,
+            "adj_r_squared": 1 - variance * (nobs - intercept) / total,
+            "sigma": np.sqrt(variance),
+            **information_criteria(log_lik, nobs - df_residual + 1, nobs),
+        }
+
+
+class LinearEstimate(HasSumsOfSquares, HasReplicates):
     """A least-squares fit."""
 
-    effects: Floats
-    """Signed roots of the sequential sums of squares, one for each column."""
-    rss: float
+    method = "least squares"
 
     @property
     def dispersion(self) -> float:
-        """The error variance at weight 1: RSS / df."""
-        return self.rss / self.df_residual if self.df_residual else math.nan
-
-    @property
-    def model_ss(self) -> float:
-        """The explained sum of squares: about the mean with an intercept, else about zero."""
-        explained = self.effects[int(self.equation.design.intercept) :]
-        return float(explained @ explained)
+        return self.deviance / self.df_residual if self.df_residual else math.nan
 
     @property
     def test_df(self) -> float:
-        """The degrees of freedom of tests and intervals."""
         return self.df_residual
 
-    @property
-    def deviance(self) -> float:
-        """What the fit minimises."""
-        return self.rss
+    def measures(self) -> dict[str, Any]:
+        tally, intercept = self.tally, self.equation.design.intercept
+        return linear_measures(
+            tally.nobs, self.df_residual, intercept, self.deviance, self.model_ss, tally.log_weights
+        )
 
+    def warnings(self) -> list[str]:
+        return [*super().warnings(), *self._exactness_warnings()]
 
-def gaussian_log_lik(rss: Any, nobs: Any, log_weights: Any) -> Any:
-    """The maximised log-likelihood of a weighted linear model. Infinite for a perfect fit."""
-    with np.errstate(divide="ignore"):
-        return (log_weights - nobs * (np.log(2 * math.pi * rss / nobs) + 1)) / 2
+    def _exactness_warnings(self) -> list[str]:
+        response = self.equation.design.response.label
+        if not self.df_residual:
+            return [
+                "There are as many coefficients as observations, so the fit is exact and has no "
+                "standard errors. Use fewer terms or more rows, or a ridge or lasso model."
+            ]
+        if not self.deviance and not self.model_ss:
+            return [f"{response} is constant, so R-squared and the tests are undefined."]
+        if self.deviance <= 1e-28 * self.model_ss:
+            return [
+                f"The terms determine {response} exactly, so standard errors and tests mean little."
+            ]
+        return []
+
+    def why_not(self, capability: type) -> str:
+        return "Its own intervals are already exact." if capability is HasLikelihood else ""
+
+    def replicates(self, sample: Sample, multiplicities: Multiplicities, draws: int) -> Floats:
+        return family_replicates(self, sample, multiplicities, draws)
+
+    def saved(self) -> Saved:
+        return {
+            "deviance": self.deviance,
+            "bread": self.bread,
+            "unscaled_variances": self.unscaled_variances,
+            "sequential_roots": self.sequential_roots,
+        }
+
+    @classmethod
+    def restore(cls, equation: Equation, tally: Tally, saved: Saved) -> Self:
+        return cls(
+            equation=equation,
+            tally=tally,
+            deviance=saved["deviance"],
+            bread=saved["bread"],
+            unscaled_variances=saved["unscaled_variances"],
+            sequential_roots=saved["sequential_roots"],
+        )
 
 
 def least_squares(sample: Sample) -> tuple[Solution, Sample]:
@@ -72,35 +139,34 @@ def least_squares(sample: Sample) -> tuple[Solution, Sample]:
         solution = solve(problem, remeasure)
     if not len(solution.kept):
         raise FitError("Every term is zero in all rows used, so there is nothing to estimate.")
-    return solution, sample.but(basis=solution.basis)
+    return solution, replace(sample, basis=solution.basis)
 
 
 def fit_linear(sample: Sample) -> tuple[LinearEstimate, Sample]:
     """Minimise the weighted sum of squared residuals."""
     solution, sample = least_squares(sample)
     estimate = LinearEstimate(
-        Equation.of(sample.design, solution),
-        sample.counted,
-        solution.inverse,
-        solution.variances,
-        solution.effects,
-        solution.rss,
+        equation=Equation.of(sample.design, solution, GAUSSIAN),
+        tally=sample.counted,
+        deviance=solution.rss,
+        bread=solution.inverse,
+        unscaled_variances=solution.variances,
+        sequential_roots=solution.effects,
     )
     return estimate, sample
 
 
-def linear_warnings(estimate: LinearEstimate) -> list[str]:
-    """What a reader must know about a degenerate fit."""
-    response = estimate.equation.design.response.label
-    if not estimate.df_residual:
-        return [
-            "There are as many coefficients as observations, so the fit is exact and has no "
-            "standard errors. Use fewer terms or more rows, or a ridge or lasso model."
-        ]
-    if not estimate.rss and not estimate.model_ss:
-        return [f"{response} is constant, so R-squared and the tests are undefined."]
-    if estimate.rss <= 1e-28 * estimate.model_ss:
-        return [
-            f"The terms determine {response} exactly, so standard errors and tests mean little."
-        ]
-    return []
+def _prepare(formula: str, source: Source, options: Options) -> Estimator:
+    sample = prepare(formula, source, roles_of(options))
+    return lambda subset: Fitted(*fit_linear(sample.restricted(subset)))
+
+
+def _titles(options: Options, family: Family) -> Titles:
+    if "weights" in options:
+        return "Weighted least squares", "WLS"
+    return "Ordinary least squares", "OLS"
+
+
+OLS = Model(
+    "ols", (WEIGHTS, COUNTS, *ERRORS, BY), _prepare, _titles, (LinearEstimate,), (Gaussian,)
+)

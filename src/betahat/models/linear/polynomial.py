@@ -4,6 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from betahat.design.frame import RequiredColumns
+from betahat.design.preparation import prepare
 from betahat.design.sample import Sample
 from betahat.design.variables.polynomials import TooFewValuesError
 from betahat.design.variables.specification import Specification
@@ -11,7 +13,21 @@ from betahat.errors import DataError, FormulaError, OptionError
 from betahat.formula.functions import MAX_DEGREE, TERM_FUNCTIONS
 from betahat.formula.syntax import Call, Expr, Name
 from betahat.linalg.elimination import eliminate
+from betahat.models.families.gaussian import Gaussian
+from betahat.models.linear.least_squares import LinearEstimate, fit_linear
+from betahat.models.options import (
+    BY,
+    DEFAULT_FOLDS,
+    ERRORS,
+    TUNING,
+    WEIGHTS,
+    Option,
+    Options,
+    roles_of,
+)
+from betahat.models.registration import Estimator, Fitted, Model
 from betahat.models.tuning.folds import CrossValidation, Folds, fold_moments
+from betahat.sources.source import Source
 
 HIGHEST_TRIED = 10
 
@@ -31,7 +47,7 @@ def _with_terms(specification: Specification, inserted: list[str]) -> str:
     assert terms.response is not None
     first, *rest = (":".join(variable.text for variable in term) for term in terms.terms)
     offsets = [f"offset({expr.text})" for expr in terms.offsets]
-    right = ["0"] * (not terms.intercept) + [first, *inserted, *rest, *offsets]
+    right = [*([] if terms.intercept else ["0"]), first, *inserted, *rest, *offsets]
     return f"{terms.response.text} ~ {' + '.join(dict.fromkeys(right))}"
 
 
@@ -83,3 +99,36 @@ def choose_degree(
         losses[fold] = np.maximum((held_out @ residuals * residuals).sum(axis=0), 0)
     degrees = np.arange(1.0, highest + 1)
     return CrossValidation.of("degree", degrees, losses, totals[filled], rule)
+
+
+def _prepare(formula: str, source: Source, options: Options) -> Estimator:
+    roles = roles_of(options)
+    specification = prepare(formula, source, roles).design.specification
+    folds, seed = options.get("folds", DEFAULT_FOLDS), options.get("seed", 0)
+
+    def fit(subset: RequiredColumns | None) -> Fitted:
+        def sample_for(text: str) -> Sample:
+            return prepare(text, source, roles).restricted(subset)
+
+        degree, curve = options.get("degree"), None
+        if degree is None:
+            curve = choose_degree(
+                specification, sample_for, folds, seed, options.get("rule", "1se")
+            )
+            degree = curve.chosen + 1
+        estimate, used = fit_linear(sample_for(raw_formula(specification, degree)))
+        return Fitted(estimate, used, validation=curve, settings={"degree": degree})
+
+    return fit
+
+
+_DEGREE = Option("degree", int, "polynomial: the degree. By default, cross-validated.")
+POLYNOMIAL = Model(
+    "polynomial",
+    (_DEGREE, *TUNING, WEIGHTS, *ERRORS, BY),
+    _prepare,
+    lambda options, family: ("Polynomial regression", "Polynomial"),
+    (LinearEstimate,),
+    (Gaussian,),
+    refit_as="ols",
+)

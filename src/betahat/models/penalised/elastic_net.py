@@ -5,48 +5,112 @@ with divisor n inside each fold, which amounts to weighting each one's penalty b
 """
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 
-from betahat.design.frame import Tally
-from betahat.design.preparation import MAX_COLUMNS
+from betahat.design.frame import RequiredColumns, Tally
+from betahat.design.preparation import MAX_COLUMNS, prepare
 from betahat.design.sample import Sample
-from betahat.errors import FitError, FormulaError
-from betahat.linalg.arrays import Floats
+from betahat.errors import FitError, FormulaError, OptionError, require_choice
 from betahat.linalg.basis import Basis
 from betahat.models.equation import Equation
-from betahat.models.penalised.penalties import Settings
+from betahat.models.families.binomial import Binomial
+from betahat.models.families.family import Family
+from betahat.models.families.gaussian import Gaussian
+from betahat.models.options import (
+    BY,
+    DEFAULT_FOLDS,
+    EVENT,
+    FAMILY,
+    TUNING,
+    TUNING_HEADING,
+    WEIGHTS,
+    Option,
+    Options,
+    lone_or_list,
+    roles_of,
+)
+from betahat.models.penalised.penalties import Settings, read_penalties
+from betahat.models.protocol import (
+    HasBread,
+    HasPath,
+    Path,
+    Saved,
+)
+from betahat.models.registration import Estimator, Fitted, Model, Titles
 from betahat.models.tuning.folds import CrossValidation, Folds
+from betahat.sources.source import Source
 from betahat.sources.threads import blas_for
 
 MAX_WIDE_COLUMNS = 100_000
 _MOST_HELD = 500_000_000
+_FAMILIES: tuple[type[Family], ...] = (Gaussian, Binomial)
+_WHY_NO_ERRORS = (
+    "A penalty shrinks the estimates on purpose and is tuned on the same data, so the usual "
+    "standard errors, p-values and intervals would be wrong."
+)
 
 
-@dataclass(frozen=True, eq=False)
-class Path:
-    """The estimates of every term, and the share of deviance explained, at each penalty."""
-
-    penalties: Floats
-    estimates: Floats
-    explained: Floats
-    spreads: Floats
-    """The standard deviation of each column but the intercept."""
-
-
-@dataclass(frozen=True, eq=False)
-class PenalisedEstimate:
+@dataclass(frozen=True, eq=False, kw_only=True)
+class PenalisedEstimate(HasPath):
     """The fit at the chosen penalty."""
 
-    equation: Equation
-    tally: Tally
-    l1_ratio: float
-    standardize: bool
-    penalty: float
-    deviance: float
     null_deviance: float
-    path: Path | None = field(default=None, metadata={"saved": False})
+    followed: Path | None = None
+    """The path that led to it, which is not saved."""
+
+    method = "penalised"
+
+    def measures(self) -> dict[str, Any]:
+        equation = self.equation
+        explained = 1 - self.deviance / self.null_deviance if self.null_deviance else math.nan
+        return {
+            "penalty": self.penalty,
+            "l1_ratio": self.l1_ratio,
+            "nonzero": int(np.count_nonzero(equation.estimates[int(equation.design.intercept) :])),
+            "deviance": self.deviance,
+            "r_squared" if equation.family.is_linear else "pseudo_r_squared": explained,
+        }
+
+    def why_not(self, capability: type) -> str:
+        return _WHY_NO_ERRORS if issubclass(capability, HasBread) else ""
+
+    def path(self, sample: Callable[[], Sample]) -> Path:
+        """The path that was cross-validated; or, for a fit at one penalty, the default path."""
+        if self.followed is not None and len(self.followed.penalties) > 1:
+            return self.followed
+        rows = sample()
+        # Any pass checks that the rows are still those of the fit.
+        rows.reduce(lambda _: 0)
+        settings = Settings(self.equation.family, self.l1_ratio, self.standardize, None, None)
+        again = fit_penalised(replace(rows, signature=None), settings)[0]
+        assert again.followed is not None
+        return again.followed
+
+    def saved(self) -> Saved:
+        return {
+            "deviance": self.deviance,
+            "null_deviance": self.null_deviance,
+            "penalty": self.penalty,
+            "l1_ratio": self.l1_ratio,
+            "standardize": self.standardize,
+        }
+
+    @classmethod
+    def restore(cls, equation: Equation, tally: Tally, saved: Saved) -> Self:
+        return cls(
+            equation=equation,
+            tally=tally,
+            deviance=saved["deviance"],
+            null_deviance=saved["null_deviance"],
+            penalty=saved["penalty"],
+            l1_ratio=saved["l1_ratio"],
+            standardize=saved["standardize"],
+        )
 
 
 def _is_wide(sample: Sample) -> bool:
@@ -110,6 +174,7 @@ def fit_penalised(
     sample, null = solved.sample, float(solved.losses[0])
     equation = Equation(
         design,
+        settings.family,
         Basis(np.arange(width + 1), np.empty((0, width + 1))),
         block_coefs[chosen].copy(),
         np.arange(width),
@@ -119,13 +184,80 @@ def fit_penalised(
     )
     doubled_weight = 2 * float(solved.totals.sum())
     estimate = PenalisedEstimate(
-        equation,
-        sample.counted,
-        settings.l1_ratio,
-        settings.standardize,
-        float(penalties[chosen]),
-        float(losses[chosen]) * doubled_weight,
-        null * doubled_weight,
-        Path(penalties, estimates, 1 - losses / (null or math.nan), solved.spreads),
+        equation=equation,
+        tally=sample.counted,
+        deviance=float(losses[chosen]) * doubled_weight,
+        null_deviance=null * doubled_weight,
+        penalty=float(penalties[chosen]),
+        l1_ratio=settings.l1_ratio,
+        standardize=settings.standardize,
+        followed=Path(penalties, estimates, 1 - losses / (null or math.nan), solved.spreads),
     )
     return estimate, sample, validation
+
+
+def _settings(name: str, fixed_ratio: float | None, options: Options) -> Settings:
+    families = {family.name: family(family.links[0]) for family in _FAMILIES}
+    require_choice("family", family := options.get("family", "gaussian"), families)
+    if "event" in options and families[family].coding != "event":
+        raise OptionError("event= names an outcome, and so needs family='binomial'.")
+    ratio = options.get("l1_ratio", 0.5 if fixed_ratio is None else fixed_ratio)
+    if not 0 <= ratio <= 1:
+        raise OptionError(f"l1_ratio={ratio!r} must lie between 0 (ridge) and 1 (lasso).")
+    if fixed_ratio not in (None, ratio):
+        raise OptionError(
+            f"{name}() has l1_ratio={fixed_ratio:g}. For another mix, use elastic_net()."
+        )
+    penalties, rule = read_penalties(options.get("penalty")), options.get("rule", "min")
+    require_choice("rule", rule, ("min", "1se"))
+    folds = options.get("folds", DEFAULT_FOLDS) if len(penalties or ()) != 1 else None
+    standardize, seed = options.get("standardize", True), options.get("seed", 0)
+    return Settings(families[family], float(ratio), standardize, penalties, folds, rule, seed)
+
+
+def _prepare(
+    name: str, fixed_ratio: float | None, formula: str, source: Source, options: Options
+) -> Estimator:
+    settings = _settings(name, fixed_ratio, options)
+    sample = prepare(
+        formula,
+        source,
+        roles_of(options),
+        coding=settings.family.coding,
+        event=options.get("event"),
+        max_columns=MAX_WIDE_COLUMNS,
+    )
+
+    def fit(subset: RequiredColumns | None) -> Fitted:
+        estimate, used, curve = fit_penalised(sample.restricted(subset), settings)
+        return Fitted(estimate, used, validation=curve)
+
+    return fit
+
+
+_OPTIONS = (
+    Option(
+        "penalty",
+        list[float],
+        "The penalty. By default, cross-validated.",
+        TUNING_HEADING,
+        lone_or_list,
+    ),
+    Option("l1_ratio", float, "elastic_net: from 0 (ridge) to 1 (lasso).", TUNING_HEADING),
+    Option("standardize", bool, "Penalise standardised columns (the default).", TUNING_HEADING),
+    *(FAMILY, WEIGHTS, *TUNING, EVENT, BY),
+)
+
+
+def _model(name: str, fixed_ratio: float | None, title: str, short_title: str) -> Model:
+    def titles(options: Options, family: Family) -> Titles:
+        suffix = "" if family.is_linear else f" ({family.name})"
+        return title + suffix, short_title + suffix
+
+    estimator = partial(_prepare, name, fixed_ratio)
+    return Model(name, _OPTIONS, estimator, titles, (PenalisedEstimate,), _FAMILIES)
+
+
+RIDGE = _model("ridge", 0.0, "Ridge regression", "Ridge")
+LASSO = _model("lasso", 1.0, "Lasso", "Lasso")
+ELASTIC_NET = _model("elastic_net", None, "Elastic net", "Elastic net")

@@ -7,9 +7,11 @@ import numpy as np
 
 from betahat.design.sample import Rows, Sample
 from betahat.linalg.arrays import Floats, Indices, Mask
+from betahat.linalg.block import total
 from betahat.linalg.paths.active_set import Curvature, DataCurvature, GramCurvature
 from betahat.linalg.paths.quadratic import ridge_path
-from betahat.models.families import BINOMIAL, Family, predictor, total
+from betahat.models.equation import linear_predictor
+from betahat.models.families.family import Family
 from betahat.models.penalised.proximal import Assessment, Local, follow_path
 from betahat.models.penalised.standardising import Standardised, profiled
 from betahat.models.tuning.folds import Folds
@@ -26,9 +28,10 @@ def _training(codes: Indices, left_out: Indices, weights: Floats | None) -> Floa
 
 @dataclass
 class StreamedLoss:
-    """The binomial loss over a sample. A curvature is kept for as long as it converges fast."""
+    """A family's loss over a sample. A curvature is kept for as long as it converges fast."""
 
     sample: Sample
+    family: Family
     columns: Standardised
     folds: Folds
     left_out: Indices
@@ -38,10 +41,12 @@ class StreamedLoss:
 
     def assess(self, fits: Indices, coefs: Floats) -> Assessment:
         design, folds, left_out = self.sample.design, self.folds, self.left_out[fits]
-        block_coefs = self.columns.block_coef(coefs)
+        block_coefs, family = self.columns.block_coef(coefs), self.family
 
         def work(rows: Rows) -> tuple[Floats, Floats, Floats]:
-            deviances, residuals, _ = BINOMIAL.assess(rows.y, predictor(design, rows, block_coefs))
+            deviances, residuals, _ = family.assess(
+                rows.y, linear_predictor(design, rows, block_coefs)
+            )
             weights = _training(folds.codes(rows.frame), left_out, rows.weights)
             trained = np.einsum("ij,ij->i", deviances, weights)
             return (
@@ -55,16 +60,17 @@ class StreamedLoss:
         descents = self.columns.products(descents) / totals[:, None]
         return Assessment(trained / (2 * totals), descents, held_out)
 
-    def approximate(self, fits: Indices, coefs: Floats, chosen: Indices, slow: Mask) -> Local:
+    def approximate(self, fits: Indices, coefs: Floats, chosen: Indices, stalled: Mask) -> Local:
         if self.known is None:
             self.known = np.full((len(self.totals), coefs.shape[1], coefs.shape[1]), np.nan)
-        is_stale = slow | np.isnan(self.known[fits, 0, 0])
+        is_stale = stalled | np.isnan(self.known[fits, 0, 0])
         stale = fits[is_stale]
         design, folds, left_out = self.sample.design, self.folds, self.left_out[stale]
-        block_coefs = self.columns.block_coef(coefs[is_stale])
+        block_coefs, family = self.columns.block_coef(coefs[is_stale]), self.family
 
         def work(rows: Rows) -> Floats:
-            slopes = BINOMIAL.mean_and_slope(predictor(design, rows, block_coefs))[1]
+            slopes = family.scores(rows.y, linear_predictor(design, rows, block_coefs))[1]
+            assert slopes is not None
             weights = _training(folds.codes(rows.frame), left_out, rows.weights)
             return np.array([rows.x.gram(own) for own in np.maximum(slopes, 1e-12) * weights])
 
@@ -101,7 +107,7 @@ class HeldLoss:
     def ridge_path(self, penalties: Floats) -> tuple[Floats, Floats, Floats]:
         """For a lone fit with equal penalties: its coefficients, losses and held-out deviance."""
         ones = np.ones(len(self.columns))
-        if self.family is BINOMIAL:
+        if not self.family.is_linear:
             _, coefs, losses, _ = follow_path(self, ones[None], 0.0, lambda _: penalties, False)
             return coefs, losses, self.assess(np.zeros(len(coefs), dtype=np.intp), coefs).held_out
         (weights,) = self.training
@@ -129,8 +135,8 @@ class HeldLoss:
             (deviances * self.testing[fits]).sum(axis=1),
         )
 
-    def approximate(self, fits: Indices, coefs: Floats, chosen: Indices, slow: Mask) -> Local:
-        slopes = self.family.mean_and_slope(self._linear(coefs))[1]
+    def approximate(self, fits: Indices, coefs: Floats, chosen: Indices, stalled: Mask) -> Local:
+        slopes = self.family.scores(self.y, self._linear(coefs))[1]
         weights = self.training[fits] * (1.0 if slopes is None else np.maximum(slopes, 1e-12))
         totals = weights.sum(axis=1)
         sums = [self.columns[some] @ own for some, own in zip(chosen, weights, strict=True)]

@@ -10,6 +10,7 @@ import numpy as np
 from betahat.design.sample import Sample
 from betahat.errors import OptionError
 from betahat.linalg.arrays import Floats
+from betahat.models.families.family import Family
 from betahat.models.penalised.standardising import Standardised
 
 _PATH_LENGTH = 100
@@ -22,6 +23,7 @@ _FEW_COLUMNS = 10
 class Settings:
     """What to fit. With one penalty there is no cross-validation."""
 
+    family: Family
     l1_ratio: float
     standardize: bool
     penalties: tuple[float, ...] | None

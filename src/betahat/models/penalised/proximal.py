@@ -45,12 +45,12 @@ class Loss(Protocol):
     def assess(self, fits: Indices, coefs: Floats) -> Assessment:
         """Evaluate some of the fits at these coefficients."""
 
-    def approximate(self, fits: Indices, coefs: Floats, chosen: Indices, slow: Mask) -> Local:
-        """Approximate some fits, each on its `chosen` columns. The `slow` need it done afresh."""
+    def approximate(self, fits: Indices, coefs: Floats, chosen: Indices, stalled: Mask) -> Local:
+        """A quadratic for each fit on its `chosen` columns. Only `stalled` fits need a new one."""
 
 
 def _working_set(slopes: Floats, gaps: Floats, is_sparse: bool) -> Indices:
-    """For each fit, the non-zero coefficients and the keenest of the others."""
+    """For each fit, the non-zero coefficients and the others that are furthest from optimal."""
     held = slopes != 0
     most = int(np.count_nonzero(held, axis=1).max())
     size = most + max(most // 4, min(int(np.count_nonzero(gaps > 0, axis=1).max()), most)) + 30

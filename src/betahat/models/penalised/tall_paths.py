@@ -31,7 +31,7 @@ def _squared_errors(grams: Floats, block_coefs: Floats) -> Floats:
 
 
 def solve_tall(sample: Sample, settings: Settings, folds: Folds) -> Solved:
-    """One pass for the Gaussian family; the binomial takes more for each penalty."""
+    """One pass for the Gaussian family; others take more for each penalty."""
     grams, sums, totals, sample = fold_moments(sample, folds)
     filled, plain = folds.filled(totals), Standardised.of(sample.design)
     if len(filled) < len(totals):
@@ -46,8 +46,10 @@ def solve_tall(sample: Sample, settings: Settings, folds: Folds) -> Solved:
     grid = partial(settings.grid, scales[0], sample.counted.used)
     solved = partial(Solved, sample, columns, spreads[0], totals)
 
-    if sample.design.specification.binary:
-        loss = StreamedLoss(sample, columns, folds, folds.left_out(filled), weights)
+    if not settings.family.is_linear:
+        loss = StreamedLoss(
+            sample.cached(), settings.family, columns, folds, folds.left_out(filled), weights
+        )
         return solved(
             *follow_path(loss, scales, settings.l1_ratio, grid, settings.penalties is None)
         )

@@ -7,7 +7,6 @@ import numpy as np
 from betahat.design.sample import Rows, Sample
 from betahat.linalg.arrays import Floats
 from betahat.linalg.block import sums_by
-from betahat.models.families import family_of
 from betahat.models.penalised.losses import HeldLoss
 from betahat.models.penalised.penalties import Settings, Solved
 from betahat.models.penalised.proximal import follow_path
@@ -68,8 +67,8 @@ def solve_wide(sample: Sample, settings: Settings, folds: Folds) -> Solved:
     design, plain = sample.design, Standardised.of(sample.design)
 
     def gather(rows: Rows) -> tuple[list[Floats], list[Floats]]:
-        ones, offset = np.ones(len(rows.y)), design.offset(rows.frame)
-        offset = offset if design.specification.binary and offset is not None else 0 * ones
+        ones, offset = np.ones(len(rows.y)), design.remaining_offset(rows.frame)
+        offset = 0 * ones if offset is None else offset
         weights = ones if rows.weights is None else rows.weights
         return [rows.xy.transposed()], [np.array([weights, offset, folds.codes(rows.frame)])]
 
@@ -80,7 +79,7 @@ def solve_wide(sample: Sample, settings: Settings, folds: Folds) -> Solved:
     y = block[-1].copy()
     first, last = block @ (block[0] * weights), block @ (y * weights)
     squares = [np.square(block[some]) @ weights for some in _stretches(block)]
-    sample = sample.sealed_by(first, last, np.concatenate(squares))
+    sample = sample.remembering_sums(first, last, np.concatenate(squares))
     matrix = np.ascontiguousarray(plain.unshifted(block[:-1].T).T[int(design.intercept) :])
 
     totals = sums_by(codes.astype(np.intp), weights, folds.count)
@@ -99,7 +98,7 @@ def solve_wide(sample: Sample, settings: Settings, folds: Folds) -> Solved:
         matrix,
         y,
         offset,
-        family_of(design),
+        settings.family,
         design.intercept,
         training,
         testing,

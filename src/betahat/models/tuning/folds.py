@@ -92,7 +92,7 @@ def fold_moments(sample: Sample, folds: Folds) -> tuple[Floats, Floats, Floats, 
         return grams, sums, totals
 
     (grams, sums, totals), sample = sample.first_pass(work)
-    return grams, sums, totals, sample.sealed(grams.sum(axis=0))
+    return grams, sums, totals, sample.remembering(grams.sum(axis=0))
 
 
 @dataclass(frozen=True, eq=False)

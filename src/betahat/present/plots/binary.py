@@ -23,7 +23,7 @@ def roc(ax: Axes, data: PlotData) -> None:
 
 def calibration(ax: Axes, data: PlotData) -> None:
     """Observed against predicted shares in tenths of risk, with Wilson's 95% intervals."""
-    weights, expected, events = binned(*data.outcomes, 10)
+    weights, expected, events = binned(data.result.family.link, *data.outcomes, 10)
     sizes = weights * data.result.estimate.tally.nobs / weights.sum()
     observed, pull = events / weights, 1.96**2 / sizes
     centres = (observed + pull / 2) / (1 + pull)
@@ -39,7 +39,9 @@ def calibration(ax: Axes, data: PlotData) -> None:
 def binned_residuals(ax: Axes, data: PlotData) -> None:
     """Mean residuals by risk. About 95% should lie in the band, with no pattern."""
     nobs = data.result.estimate.tally.nobs
-    weights, expected, events = binned(*data.outcomes, int(np.clip(nobs**0.5, 3, 100)))
+    weights, expected, events = binned(
+        data.result.family.link, *data.outcomes, int(np.clip(nobs**0.5, 3, 100))
+    )
     risks = expected / weights
     bounds = 1.96 * np.sqrt(risks * (1 - risks) * weights.sum() / (weights * nobs))
     ax.fill_between(risks, -bounds, bounds, color=GREY, alpha=0.2, linewidth=0, label="95% band")

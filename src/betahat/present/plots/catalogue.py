@@ -8,6 +8,11 @@ from matplotlib.figure import Figure
 
 from betahat.errors import OptionError, listing, suggestion
 from betahat.inference.result import Result
+from betahat.models.protocol import (
+    HasLeverage,
+    HasPath,
+    HasPosterior,
+)
 from betahat.present.plots import binary, fitted, residuals, tuning
 from betahat.present.plots.canvas import new_axes
 from betahat.present.plots.data import PlotData
@@ -42,28 +47,29 @@ _SYNONYMS = {
 
 def kinds_for(result: Result) -> list[str]:
     """The kinds that make sense for a fit."""
-    penalised = result.covariance is None
-    return [
-        "diagnostics",
-        "fit",
-        "residuals",
-        "predictors",
-        *(("roc", "calibration", "binned") if result.binary else ("qq", "scale_location")),
-        *(("path",) if penalised else ("leverage", "added_variable")),
-        "effects",
-        "coefficients",
-        *["cv"] * (result.validation is not None),
-        *["posterior"] * (result.model == "bayes"),
-    ]
+    estimate = result.estimate
+    suits = {
+        **dict.fromkeys(("diagnostics", "fit", "residuals", "predictors"), True),
+        **dict.fromkeys(("roc", "calibration", "binned"), result.has_event),
+        **dict.fromkeys(("qq", "scale_location"), not result.has_event),
+        "path": isinstance(estimate, HasPath),
+        **dict.fromkeys(("leverage", "added_variable"), isinstance(estimate, HasLeverage)),
+        **dict.fromkeys(("effects", "coefficients"), True),
+        "cv": result.validation is not None,
+        "posterior": isinstance(estimate, HasPosterior),
+    }
+    return [kind for kind, is_suited in suits.items() if is_suited]
 
 
 def _panel_kinds(result: Result) -> list[str]:
     first = (
-        ["binned", "calibration", "roc"] if result.binary else ["residuals", "qq", "scale_location"]
+        ["binned", "calibration", "roc"]
+        if result.has_event
+        else ["residuals", "qq", "scale_location"]
     )
     return [
         *first,
-        "leverage" if result.covariance else "cv" if result.validation else "coefficients",
+        next(kind for kind in ("leverage", "cv", "coefficients") if kind in kinds_for(result)),
     ]
 
 

@@ -58,13 +58,14 @@ class PlotData:
     def outcome(self) -> str:
         """What the vertical axis shows when it shows the response."""
         result = self.result
-        return f"P({naming.event(result)})" if result.binary else result.design.response.label
+        return f"P({naming.event(result)})" if result.has_event else result.design.response.label
 
     @property
     def residual_label(self) -> str:
         """What the residuals that are drawn are called."""
-        kind = "Deviance" if self.result.binary else "Weighted" if self.result.weighted else ""
-        return f"{kind} residual".strip().capitalize()
+        if not self.result.family.is_linear:
+            return "Deviance residual"
+        return "Weighted residual" if self.result.weighted else "Residual"
 
     def positions(self, ax: Axes, name: str) -> Floats:
         """Where each row lies along the bottom, with the axis marked to suit."""

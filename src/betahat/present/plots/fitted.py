@@ -13,6 +13,9 @@ from betahat.inference.summaries import tidy
 from betahat.linalg.arrays import Floats
 from betahat.linalg.block import Block
 from betahat.models.linear.feasible import precision_by
+from betahat.models.protocol import (
+    HasPosterior,
+)
 from betahat.present.plots.canvas import (
     BLUE,
     GREY,
@@ -37,7 +40,11 @@ def _observed(data: PlotData) -> Floats:
 
 
 def _band_label(data: PlotData) -> str:
-    return "95% credible band" if data.result.model == "bayes" else "95% confidence band"
+    return (
+        "95% credible band"
+        if isinstance(data.result.estimate, HasPosterior)
+        else "95% confidence band"
+    )
 
 
 def data_and_fit(ax: Axes, data: PlotData) -> None:
@@ -45,7 +52,7 @@ def data_and_fit(ax: Axes, data: PlotData) -> None:
     result, points = data.result, data.points
     names = result.design.specification.predictors.names
     if len(names) != 1 or data.factors:
-        if len(names) == 1 or result.model == "polynomial":
+        if len(names) == 1 or "degree" in result.settings:
             effect(ax, data, data.variables[0], with_data=True)
             return
         scatter(ax, points.measures["fitted"], _observed(data), points)
@@ -61,7 +68,9 @@ def data_and_fit(ax: Axes, data: PlotData) -> None:
         with_value(points.rows.frame, name, 0), size=len(grid), keep=None, numbers={name: grid}
     )
     scatter(ax, data.positions(ax, name), _observed(data), points)
-    precision: Floats | float | None = None if result.weighted or result.binary else 1.0
+    precision: Floats | float | None = (
+        1.0 if result.family.is_linear and not result.weighted else None
+    )
     if result.variance_model and result.variance_model.design.specification.predictors.names in (
         [],
         names,
@@ -102,8 +111,7 @@ def _band(data: PlotData, averages: Floats) -> tuple[Floats, Floats, Floats]:
         errors, df = result.covariance.errors(Block(averages[known, 1:].T))
         margins[known] = t_critical(0.95, df) * errors
     low, high = (
-        np.clip(each, 0, 1) if result.binary else each
-        for each in (means - margins, means + margins)
+        np.clip(each, *result.family.link.mean_range) for each in (means - margins, means + margins)
     )
     return means, low, high
 
@@ -180,4 +188,7 @@ def coefficients(ax: Axes, data: PlotData) -> None:
     ax.plot(table["estimate"].to_numpy(), places, "o", color=BLUE, markersize=5)
     ax.set_yticks(places, [literal(term, 32) for term in table["term"]], fontsize=SMALL)
     ax.set_ylim(table.height - 0.5, -0.5)
-    finish(ax, title, "Log-odds" if result.binary else "Estimate, in each term's own units", "")
+    scale = result.family.wording.predictor.capitalize()
+    finish(
+        ax, title, "Estimate, in each term's own units" if result.family.is_linear else scale, ""
+    )

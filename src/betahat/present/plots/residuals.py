@@ -156,5 +156,5 @@ def added(ax: Axes, data: PlotData, name: str) -> None:
     ends = np.array([x.min(), x.max()])
     ax.plot(ends, ends * result.equation.estimates[place], color=ORANGE, linewidth=1.5)
     name_points(ax, x, y, _worst(data, points.measures["cooks_d"]))
-    outcome = "Working response" if result.binary else data.outcome
+    outcome = data.outcome if result.family.is_linear else "Working response"
     finish(ax, f"Added variable: {name}", f"{name} | others", f"{outcome} | others")

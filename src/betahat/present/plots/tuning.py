@@ -5,10 +5,12 @@ from matplotlib.axes import Axes
 from scipy.special import gammaln
 
 from betahat.inference.penalty_path import penalty_path
-from betahat.inference.posterior import posterior_of
 from betahat.inference.summaries import cross_validation, term_errors
 from betahat.linalg.arrays import Floats
-from betahat.models.penalised.elastic_net import PenalisedEstimate
+from betahat.models.protocol import (
+    HasPath,
+    HasPosterior,
+)
 from betahat.present.plots.canvas import (
     BLUE,
     GREY,
@@ -28,7 +30,7 @@ _MOST_LINES = 200
 def path(ax: Axes, data: PlotData) -> None:
     """Each coefficient as the penalty eases, with the largest named."""
     result, found = data.result, penalty_path(data.result)
-    assert isinstance(result.estimate, PenalisedEstimate)
+    assert isinstance(result.estimate, HasPath)
     first = int(result.design.intercept)
     scaled = found.estimates[:, first:] * found.spreads
     ranked = np.argsort(-np.abs(scaled).mean(axis=0), kind="stable")[:_MOST_LINES]
@@ -89,7 +91,7 @@ def validation(ax: Axes, data: PlotData) -> None:
     if errors.max() > 30 * errors.min() > 0:
         ax.set_yscale("log")
     legend(ax, 2, below=True)
-    loss = "deviance" if data.result.binary else "squared error"
+    loss = "squared error" if data.result.family.is_linear else "deviance"
     finish(
         ax, f"{curve.folds}-fold cross-validation", curve.parameter.title(), f"Held-out mean {loss}"
     )
@@ -105,7 +107,7 @@ def _t_density(grid: Floats, centre: float, scale: float, df: float) -> Floats:
 
 def prior_and_posterior(ax: Axes, data: PlotData, name: str) -> None:
     """The marginal densities of one coefficient."""
-    result, posterior = data.result, posterior_of(data.result)
+    result, posterior = data.result, data.result.estimate.require(HasPosterior, "This plot")
     place, prior = (
         result.equation.names.index(name),
         posterior.prior,

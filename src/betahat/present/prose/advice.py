@@ -7,6 +7,10 @@ from betahat.diagnostics.findings import Finding
 from betahat.errors import listing
 from betahat.formula.syntax import Name
 from betahat.inference.result import Result
+from betahat.models.protocol import (
+    HasReplicates,
+)
+from betahat.models.registry import MODELS
 from betahat.present.document.numbers import plain
 from betahat.present.prose.calls import Calls
 
@@ -36,6 +40,8 @@ def _passed(findings: Sequence[Finding], what: str) -> Advice:
 def _logged(result: Result, calls: Calls) -> list[tuple[str, str]]:
     response = result.design.response
     low, _ = result.estimate.tally.ranges.get(response.label, (0, 0))
+    if not result.family.is_linear:
+        return []
     if not isinstance(response, Name) or low <= 0 or result.design.specification.terms.offsets:
         return []
     right = result.formula[result.design.specification.formula.right.position :]
@@ -57,7 +63,7 @@ def _linearity(result: Result, findings: Sequence[Finding], calls: Calls) -> Adv
         "ranges and too low in others, and a slope is only an average over this data. Repair this "
         "first, since it can set off the other checks."
     )
-    look = ("See where it bends", calls.use("plot", "binned" if result.binary else "predictors"))
+    look = ("See where it bends", calls.use("plot", "binned" if result.has_event else "predictors"))
     if not result.design.intercept and not result.design.factors:
         freed = ("Allow an intercept", calls.refit(formula=f"{result.formula} + 1"))
         return Advice(text + " Forcing the fit through zero is the likely cause.", [freed, look])
@@ -83,7 +89,7 @@ def _variance(result: Result, findings: Sequence[Finding], calls: Calls) -> Advi
     remedies = []
     if result.covariance.kind in ("classical", "posterior"):
         text += " and makes this fit's standard errors and intervals wrong."
-        model = "ols" if result.model == "bayes" else None
+        model = None if "vcov" in result.model.named_options else "ols"
         remedies.append(("Use robust standard errors", calls.refit(model, vcov="HC3")))
     else:
         text += (
@@ -93,6 +99,19 @@ def _variance(result: Result, findings: Sequence[Finding], calls: Calls) -> Advi
     if not result.weighted and "counts" not in result.options:
         remedies.append(("Weight rows by their estimated variance", calls.refit("fwls")))
     return Advice(text, remedies or [("See how it changes", calls.use("plot", "scale_location"))])
+
+
+def _dispersion(result: Result, findings: Sequence[Finding], calls: Calls) -> Advice:
+    if not _failed(findings):
+        return _passed(findings, "more variance than the family allows")
+    text = (
+        f"The variance is about {plain(1 + findings[0].size, 2)} times what the "
+        f"{result.family.name} family expects. That does not bias the estimates"
+    )
+    if result.covariance is None or result.covariance.kind != "classical":
+        return Advice(text + ". Robust standard errors allow for it; AIC and BIC do not.")
+    remedy = ("Use robust standard errors", calls.refit(vcov=None))
+    return Advice(text + ", but it makes this fit's standard errors too small.", [remedy])
 
 
 def _independence(result: Result, findings: Sequence[Finding], calls: Calls) -> Advice:
@@ -134,7 +153,7 @@ def _normality(result: Result, findings: Sequence[Finding], calls: Calls) -> Adv
     remedies = [("See how they differ", calls.use("plot", "qq"))]
     # Resampling single rows would ignore their order or their clusters.
     independent = not {"order", "cluster"} & result.options.keys()
-    if result.model in ("ols", "fwls", "polynomial") and independent:
+    if isinstance(result.estimate, HasReplicates) and independent:
         remedies.insert(0, ("Take intervals that assume no distribution", calls.use("bootstrap")))
     return Advice(text, remedies + (_logged(result, calls) if shape["skewness"] > 0 else []))
 
@@ -156,11 +175,11 @@ def _collinearity(result: Result, findings: Sequence[Finding], calls: Calls) -> 
         "are unbiased but imprecise, and hard to read one at a time; predictions are unharmed. "
         f"Drop or combine terms that measure the same thing, or test them jointly. {structural}"
     )
-    ridge = calls.refit("ridge", family="binomial" if result.binary else None)
-    return Advice(
-        text.strip(),
-        [] if "counts" in result.options else [("For stable predictions, shrink them", ridge)],
-    )
+    family = result.family
+    if "counts" in result.options or type(family) not in MODELS["ridge"].families:
+        return Advice(text.strip())
+    ridge = calls.refit("ridge", family=None if family.is_linear else family.name)
+    return Advice(text.strip(), [("For stable predictions, shrink them", ridge)])
 
 
 def _influence(result: Result, findings: Sequence[Finding], calls: Calls) -> Advice:
@@ -241,6 +260,7 @@ def _exact(result: Result, findings: Sequence[Finding], calls: Calls) -> Advice:
 ADVISERS: Mapping[str, Callable[[Result, Sequence[Finding], Calls], Advice]] = {
     "linearity": _linearity,
     "constant variance": _variance,
+    "dispersion": _dispersion,
     "independence": _independence,
     "normality": _normality,
     "collinearity": _collinearity,

@@ -7,15 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from betahat.inference.result import Result
-
-_ERRORS = ("vcov", "cluster", "order", "lags")
-# The options that mean the same when a fit is redone with another function.
-_CARRIED = {
-    "ols": ("weights", "counts", *_ERRORS),
-    "logit": ("weights", "counts", "event", "firth", *_ERRORS),
-    "fwls": _ERRORS,
-    "ridge": ("weights", "event"),
-}
+from betahat.models.registry import MODELS
 
 
 def flags(options: Mapping[str, Any]) -> list[str]:
@@ -52,9 +44,8 @@ class Calls:
     def refit(self, model: str | None = None, formula: str | None = None, **changes: Any) -> str:
         """The fit again, with another function, formula or options. None removes an option."""
         result, options = self.result, dict(self.result.options)
-        model = model or ("ols" if result.model == "polynomial" else result.model)
-        if model != result.model:
-            options = {name: options[name] for name in _CARRIED[model] if name in options}
+        model = model or result.model.refit_as or result.model.name
+        options = {k: v for k, v in options.items() if k in MODELS[model].named_options}
         options = {name: value for name, value in (options | changes).items() if value is not None}
         formula = " ".join((formula or result.formula).splitlines())
         if self.shell is not None:
@@ -68,4 +59,4 @@ class Calls:
             return f"fit.{method}({'' if kind is None else _literal(kind)})"
         extra = {"kind": kind, "output": f"{kind}.png"} if kind else {}
         result = self.result
-        return self._command(method, result.model, result.formula, {**result.options, **extra})
+        return self._command(method, result.model.name, result.formula, {**result.options, **extra})

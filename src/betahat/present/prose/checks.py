@@ -20,6 +20,7 @@ _TEST_NAMES = {
     "link_test": "Link test",
     "breusch_pagan": "Breusch-Pagan",
     "white": "White",
+    "overdispersion": "Cameron-Trivedi",
     "durbin_watson": "Durbin-Watson",
     "breusch_godfrey": "Breusch-Godfrey",
     "shapiro_wilk": "Shapiro-Wilk",

@@ -6,11 +6,14 @@ from typing import Any
 import numpy as np
 
 from betahat.errors import counted, listing
-from betahat.inference.result import WHY_NO_ERRORS, Result
+from betahat.inference.result import Result
 from betahat.inference.summaries import glance
-from betahat.models.bayes.conjugate import BayesEstimate
-from betahat.models.glm.logistic import LogitEstimate
-from betahat.models.penalised.elastic_net import PenalisedEstimate
+from betahat.models.protocol import (
+    HasBread,
+    HasLikelihood,
+    HasPath,
+    HasPosterior,
+)
 from betahat.present.document.document import Document
 from betahat.present.document.numbers import p_phrase, percent, plain, share
 from betahat.present.document.parts import Heading, Paragraph
@@ -26,7 +29,9 @@ def _as_percent(value: float) -> str:
 
 def _opening(result: Result, reader: Reader) -> Iterator[str]:
     outcome = (
-        f"the chance that {naming.event(result)}" if result.binary else result.design.response.label
+        f"the chance that {naming.event(result)}"
+        if result.has_event
+        else result.design.response.label
     )
     predictors = f" in terms of {listing(reader.uses)}" if reader.uses else ""
     others = ", with the other terms held fixed" * (len(reader.uses) > 1)
@@ -43,15 +48,15 @@ def _opening(result: Result, reader: Reader) -> Iterator[str]:
         )
     if result.weighted:
         yield "Rows with more weight are treated as more precise, and count for more in the fit."
-    if isinstance(estimate := result.estimate, PenalisedEstimate):
+    if isinstance(estimate := result.estimate, HasPath):
         zeros = np.array(result.design.names)[estimate.equation.estimates == 0]
         dropped = f" It set {listing(zeros)} to zero, which does not show that they are unrelated."
         yield (
             f"A penalty of {plain(estimate.penalty)} pulls the coefficients towards zero, "
             f"accepting some bias for steadier predictions.{dropped * bool(len(zeros))} "
-            f"{WHY_NO_ERRORS}"
+            f"{estimate.why_not(HasBread)}"
         )
-    if result.model == "polynomial" and result.validation is not None:
+    if "degree" in result.settings and result.validation is not None:
         yield (
             f"Cross-validation chose degree {result.validation.chosen + 1}. Outside the data, a "
             "polynomial soon goes astray."
@@ -108,20 +113,20 @@ def _linear_fit(result: Result, measures: Mapping[str, Any], level: float) -> It
         yield _criteria(measures)
 
 
-def _binary_fit(result: Result, measures: Mapping[str, Any], level: float) -> Iterator[str]:
+def _deviance_fit(result: Result, measures: Mapping[str, Any], level: float) -> Iterator[str]:
     yield (
-        f"The terms remove {_as_percent(measures['pseudo_r_squared'])} of the deviance (McFadden's "
+        f"The terms remove {_as_percent(measures['pseudo_r_squared'])} of the deviance (a "
         "pseudo R-squared, which runs much lower than a linear model's R-squared)."
     )
-    if not isinstance(result.estimate, LogitEstimate):
+    if not isinstance(result.estimate, HasLikelihood):
         return
-    if np.isfinite(measures["auc"]):
+    if np.isfinite(measures.get("auc", np.nan)):
         yield (
             f"Of two rows in this sample, one with the event and one without, the model gives the "
             f"first the higher probability {_as_percent(measures['auc'])} of the time (the AUC; "
             "guessing gives 50%)."
         )
-    key = "lr" if result.tested.kind == "classical" else "wald"
+    key = "lr" if result.test_covariance.kind == "classical" else "wald"
     if np.isfinite(measures[f"{key}_p_value"]):
         statistic = f"chi-squared = {plain(measures[f'{key}_statistic'], 4)}"
         yield _overall(statistic, measures[f"{key}_p_value"], level)
@@ -129,7 +134,7 @@ def _binary_fit(result: Result, measures: Mapping[str, Any], level: float) -> It
 
 
 def _certainty(result: Result, measures: Mapping[str, Any], level: float) -> Iterator[str]:
-    if isinstance(result.estimate, BayesEstimate):
+    if isinstance(result.estimate, HasPosterior):
         yield (
             f"Given the model and the prior, a coefficient lies in its {percent(level)} credible "
             f"interval with probability {percent(level)}."
@@ -141,7 +146,7 @@ def _certainty(result: Result, measures: Mapping[str, Any], level: float) -> Ite
             f"{result.covariance.description}. Run the checks to see whether they can be trusted."
         )
     elif result.validation is not None:
-        loss = "deviance" if result.binary else "squared error"
+        loss = "squared error" if result.family.is_linear else "deviance"
         yield (
             f"On held-out rows the mean {loss} was {plain(measures['cv_error'])}. That is slightly "
             "optimistic, as the same rows chose the penalty; compare() tunes inside each fold."
@@ -152,7 +157,7 @@ def explanation(result: Result, level: float = 0.95) -> Document:
     """What the coefficients and the measures of fit mean, in the user's own variables."""
     reader, measures = Reader(result, level), glance(result)
     terms = [*reader.coefficients(_MOST_TERMS), *reader.averages(_MOST_TERMS), *reader.intercept()]
-    fit = (_binary_fit if result.binary else _linear_fit)(result, measures, level)
+    fit = (_linear_fit if result.family.is_linear else _deviance_fit)(result, measures, level)
     return Document(
         [
             Heading(f"What it means: {naming.shortened(result.formula)}", 1),

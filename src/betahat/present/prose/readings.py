@@ -19,7 +19,9 @@ from betahat.inference.margins.turning_points import turning_points
 from betahat.inference.prediction.log_response import logarithm
 from betahat.inference.result import Result
 from betahat.inference.summaries import tidy
-from betahat.models.bayes.conjugate import BayesEstimate
+from betahat.models.protocol import (
+    HasPosterior,
+)
 from betahat.present.document.numbers import p_phrase, percent, plain, probability, ratio
 from betahat.present.prose import naming
 from betahat.present.tables.summary import exp
@@ -34,11 +36,12 @@ class Reader:
     def __init__(self, result: Result, level: float) -> None:
         self.result, self.level, self.design = result, level, result.design
         self.rows = tidy(result, level).to_dicts()
-        self.log = None if result.binary else logarithm(self.design.response)
+        self.log = logarithm(self.design.response) if result.family.is_linear else None
+        self.wording, self.is_linear = result.family.wording, result.family.is_linear
         self.factors = {factor.variable: factor for factor in self.design.factors}
         self.terms = self.design.specification.terms.terms
         self.uses = Counter(name for term in self.terms for each in term for name in each.columns)
-        self.bayesian = isinstance(result.estimate, BayesEstimate)
+        self.bayesian = isinstance(result.estimate, HasPosterior)
 
     def _with_interval(self, row: Row, write: Callable[[float], str], lead: str) -> str:
         if row["conf_low"] is None:
@@ -65,8 +68,8 @@ class Reader:
 
     def change(self, row: Row, step: float = 1.0) -> str:
         """What goes with a coefficient, on the scale that a reader thinks in."""
-        if self.result.binary:
-            odds = f"times the odds of {naming.event(self.result)}"
+        if self.wording.multiplied is not None:
+            odds = f"times the {self.wording.multiplied} of {naming.outcome(self.result)}"
             lead = f"{ratio(exp(row['estimate'] * step), 3)} {odds}"
             return self._with_interval(row, lambda value: ratio(exp(value * step), 3), lead)
         if self.log is None:
@@ -87,7 +90,7 @@ class Reader:
             )
         if row["p_value"] is None:
             return ""
-        letter = "z" if math.isinf(self.result.tested.df) else "t"
+        letter = "z" if math.isinf(self.result.test_covariance.df) else "t"
         test = f"{letter} = {plain(row['statistic'])}, {p_phrase(row['p_value'])}"
         if row["p_value"] < 1 - self.level:
             return f" That is good evidence against a coefficient of zero ({test})."
@@ -198,7 +201,7 @@ class Reader:
             factor = self.factors[other]
             own, baseline = factor.labels[1 - factor.reference], factor.labels[factor.reference]
             where = f"where {names[term.index(other)]} is {own} than where it is {baseline}"
-        scale = "log-odds" if self.result.binary else self.design.response.label
+        scale = self.design.response.label if self.is_linear else self.wording.predictor
         difference = self._difference(rows[0], float)
         return (
             f"{text} On the scale of {scale}, {what} is {difference} "
@@ -255,7 +258,7 @@ class Reader:
         tangled |= {
             name for term in self.terms if len(term) > 1 for each in term for name in each.columns
         }
-        if (not tangled and not self.result.binary) or self.result.equation.rank > 10 * most:
+        if (not tangled and self.is_linear) or self.result.equation.rank > 10 * most:
             return
         try:
             table = effects.effects(self.result, self.level)
@@ -266,10 +269,10 @@ class Reader:
         subjects = {
             name: f"one {self._unit(name)} more of {name}"
             for name in self.uses
-            if name in tangled or self.result.binary
+            if name in tangled or not self.is_linear
         }
         for variable, factor in self.factors.items():
-            if self.result.binary or tangled & {*variable.columns}:
+            if not self.is_linear or tangled & {*variable.columns}:
                 name, against = factor_operand(variable).label, factor.labels[factor.reference]
                 subjects |= {
                     f"{variable.label}[{label}]": f"having {name} = {label} rather than {against}"
@@ -278,13 +281,13 @@ class Reader:
         for row in [row for row in table.to_dicts() if row["term"] in subjects and row["estimate"]][
             :most
         ]:
-            outcome = self._probability(row) if self.result.binary else self.change(row)
+            outcome = self.change(row) if self.is_linear else self._change_in_mean(row)
             rate = " at the model's slope" * (
                 row["term"] in self.design.specification.predictors.numbers
             )
             text = f"Averaged over the data{rate}, {subjects[row['term']]} goes with {outcome}."
             if (
-                self.result.binary
+                self.result.has_event
                 and rate
                 and self.result.estimate.tally.ranges[row["term"]] == (0, 1)
             ):
@@ -307,7 +310,9 @@ class Reader:
             )
             yield f"The curve in {row['term']} reaches its {row['kind']} at {where}{beyond}."
 
-    def _probability(self, row: Row) -> str:
+    def _change_in_mean(self, row: Row) -> str:
+        if not self.result.has_event:
+            return f"a mean {self.design.response.label} that is {self._difference(row, float)}"
         difference = self._difference(row, lambda value: 100 * value, " points")
         return f"a percentage chance of {naming.event(self.result)} that is {difference}"
 
@@ -315,11 +320,8 @@ class Reader:
         """What the intercept is, and whether it lies outside the data."""
         if not self.design.intercept:
             return
-        outcome = (
-            f"log-odds of {naming.event(self.result)}"
-            if self.result.binary
-            else f"mean {self.design.response.label}"
-        )
+        joint = " " if self.is_linear else " of "
+        outcome = f"{self.wording.predictor}{joint}{naming.outcome(self.result)}"
         where = " when every term is zero" * bool(self.terms)
         if self.factors:
             where += " and each factor is at its baseline"

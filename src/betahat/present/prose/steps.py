@@ -4,9 +4,11 @@ import math
 from collections.abc import Iterable, Iterator
 
 from betahat.inference.result import Result
-from betahat.inference.summaries import linear_glance
+from betahat.inference.summaries import classical_f
 from betahat.inference.worked import SHOWN_COLUMNS, Working, working
-from betahat.models.linear.least_squares import LinearEstimate
+from betahat.models.protocol import (
+    HasSumsOfSquares,
+)
 from betahat.present.document.document import Document
 from betahat.present.document.numbers import plain
 from betahat.present.document.parts import Heading, Paragraph, Part, Table
@@ -18,9 +20,14 @@ def _cells(numbers: Iterable[float], digits: int = 8) -> list[str]:
     return [plain(float(each), digits).replace(",", "") for each in numbers]
 
 
+def _classical_measures(fit: HasSumsOfSquares) -> dict[str, float]:
+    statistic, p_value = classical_f(fit.model_ss, fit.df_model, fit.deviance, fit.df_residual)
+    return fit.measures() | {"f_statistic": statistic, "f_p_value": p_value}
+
+
 class _Steps:
     def __init__(self, fit: Result, work: Working) -> None:
-        assert isinstance(fit.estimate, LinearEstimate)
+        assert isinstance(fit.estimate, HasSumsOfSquares)
         self.fit, self.estimate, self.work = fit, fit.estimate, work
         self.names = fit.equation.names
         self.weighted = fit.weighted or "counts" in fit.options
@@ -50,7 +57,7 @@ class _Steps:
         size = r"\sum w" if self.weighted else "N"
         # The centred sums come from the fit itself, where raw ones could have cancelled.
         xx = 1 / estimate.unscaled_variances[1]
-        xy, yy, df = slope * xx, estimate.rss + estimate.model_ss, estimate.tally.nobs - 1
+        xy, yy, df = slope * xx, estimate.deviance + estimate.model_ss, estimate.tally.nobs - 1
 
         yield Heading("1. Add up the data")
         weight_note = " and w is the weight" * self.weighted
@@ -192,7 +199,7 @@ class _Steps:
             *[weights * residuals] * self.weighted,
             weights * residuals**2,
         ]
-        sums = ["", "", *[""] * self.weighted, *_cells([total, estimate.rss])]
+        sums = ["", "", *[""] * self.weighted, *_cells([total, estimate.deviance])]
         yield self.row_table(
             header,
             [
@@ -208,7 +215,7 @@ class _Steps:
             else "Without an intercept, the residuals need not sum to zero."
         )
         yield Heading(f"{number + 1}. Sums of squares and R-squared")
-        rss, explained, about = estimate.rss, estimate.model_ss, r" - \bar{y}" * intercept
+        rss, explained, about = estimate.deviance, estimate.model_ss, r" - \bar{y}" * intercept
         yield equations(
             [r"\mathrm{TSS}", rf"\sum {w}(y{about})^{{2}}", result(rss + explained)],
             [r"\mathrm{RSS}", rf"\sum {w}e^{{2}}", result(rss)],
@@ -217,7 +224,7 @@ class _Steps:
                 "R^{2}",
                 r"\frac{\mathrm{ESS}}{\mathrm{TSS}}",
                 rf"\frac{{{value(explained)}}}{{{value(rss + explained)}}}",
-                result(float(linear_glance(estimate)["r_squared"]), 6),
+                result(float(_classical_measures(estimate)["r_squared"]), 6),
             ],
             [
                 "s",
@@ -237,11 +244,11 @@ def steps(fit: Result) -> Document:
         Heading(f"By hand: {naming.shortened(fit.formula)}", 1),
         *(writer.line() if is_line else writer.normal_equations()),
     ]
-    if fit.tested.kind != "classical":
+    if fit.test_covariance.kind != "classical":
         parts.append(
             Paragraph(
                 "These are the classical standard errors. The fit reports "
-                f"{fit.tested.description} ones, which replace the single s with the residuals "
+                f"{fit.test_covariance.description} ones, which replace the single s with the residuals "
                 "themselves.",
                 "note",
             )

@@ -11,7 +11,9 @@ from markupsafe import Markup
 
 from betahat.diagnostics.checks import run_checks
 from betahat.inference.result import Result
-from betahat.models.linear.least_squares import LinearEstimate
+from betahat.models.protocol import (
+    HasSumsOfSquares,
+)
 from betahat.present.document.document import Document
 from betahat.present.plots.catalogue import compose, kinds_for, variables_for
 from betahat.present.plots.data import PlotData
@@ -70,7 +72,7 @@ def _draggable(data: PlotData) -> dict[str, Any] | None:
     """The points for the line that the reader drags, if the fit is a straight line."""
     result, design = data.result, data.result.design
     is_line = design.intercept and len(design.names) == result.equation.rank == 2
-    if not is_line or not isinstance(result.estimate, LinearEstimate):
+    if not is_line or not isinstance(result.estimate, HasSumsOfSquares):
         return None
     points = data.points
     chosen = points.typical.nonzero()[0]
@@ -105,5 +107,5 @@ def report(result: Result, shell: tuple[str, ...] | None = None) -> str:
         checks=_body(check_document(findings, Calls(result, shell))),
         figures=_figures(data),
         line=_draggable(data),
-        steps=_body(steps(result)) if isinstance(result.estimate, LinearEstimate) else None,
+        steps=_body(steps(result)) if isinstance(result.estimate, HasSumsOfSquares) else None,
     )

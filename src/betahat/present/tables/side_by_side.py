@@ -7,9 +7,9 @@ import polars as pl
 
 from betahat.design.matrix.layout import INTERCEPT
 from betahat.errors import OptionError, listing
-from betahat.inference.covariance.options import cluster_names
 from betahat.inference.result import Result
 from betahat.inference.summaries import glance, tidy
+from betahat.models.options import cluster_names
 from betahat.present.document.document import Document
 from betahat.present.document.numbers import STAR_RULE, UNDEFINED, digits_for, number, share, stars
 from betahat.present.document.parts import Table
@@ -31,7 +31,7 @@ def _clustering(result: Result) -> str:
 
 def _descriptions(result: Result) -> dict[str, str]:
     return {
-        "Response": naming.event(result) if result.binary else result.design.response.label,
+        "Response": naming.outcome(result),
         "Estimator": naming.estimator(result, short=True),
         "Standard errors": result.covariance.kind if result.covariance else "none",
     }

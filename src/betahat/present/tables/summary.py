@@ -8,12 +8,16 @@ from betahat.design.frame import TIME_UNITS
 from betahat.design.matrix.design import Design
 from betahat.errors import counted, listing
 from betahat.inference import groupwise
-from betahat.inference.result import WHY_NO_ERRORS, Result
+from betahat.inference.result import Result
 from betahat.inference.summaries import glance, overall_test, tidy
-from betahat.models.bayes.conjugate import DEFAULT_WIDTH, BayesEstimate
-from betahat.models.glm.logistic import LogitEstimate
-from betahat.models.linear.least_squares import LinearEstimate
-from betahat.models.penalised.elastic_net import PenalisedEstimate
+from betahat.models.bayes.conjugate import DEFAULT_WIDTH
+from betahat.models.protocol import (
+    HasBread,
+    HasLikelihood,
+    HasPath,
+    HasPosterior,
+    HasSumsOfSquares,
+)
 from betahat.present.document.document import Document
 from betahat.present.document.numbers import (
     STAR_RULE,
@@ -45,12 +49,13 @@ def _coefficients(result: Result, level: float, interval: str) -> Table:
     estimate, covariance = result.estimate, result.covariance
     assert covariance is not None
     degrees = None if covariance.term_df is None else result.equation.padded(covariance.term_df)
-    rows = []
+    rows, wording = [], result.family.wording
+    multiplied = wording.multiplied
     for index, row in enumerate(tidy(result, level, interval).iter_rows(named=True)):
         digits = digits_for(row["estimate"], row["std_error"], 4)
         cells = {"Term": row["term"], "Estimate": number(row["estimate"], max(digits, 6))}
         ends = {"low": row["conf_low"], "high": row["conf_high"]}
-        if isinstance(estimate, BayesEstimate):
+        if isinstance(estimate, HasPosterior):
             cells |= {
                 "Scale": number(row["std_error"]),
                 "P(> 0)": probability(row["prob_positive"]),
@@ -61,22 +66,22 @@ def _coefficients(result: Result, level: float, interval: str) -> Table:
             if degrees is not None:
                 cells["df"] = number(degrees[index], 3)
             cells |= {"p": p_value(row["p_value"]), "": stars(row["p_value"])}
-        if result.binary:
-            cells["Odds ratio"] = ratio(exp(row["estimate"]), 4)
+        if multiplied:
+            cells[f"{multiplied.capitalize()} ratio"] = ratio(exp(row["estimate"]), 4)
         for end, value in ends.items():
             cells[f"{percent(level)} {end}"] = (
-                ratio(exp(value), 4) if result.binary else number(value, digits)
+                ratio(exp(value), 4) if multiplied else number(value, digits)
             )
         aliased = [row["term"], "aliased", *[""] * (len(cells) - 2)]
         rows.append(aliased if row["estimate"] is None else [*cells.values()])
     notes = (
-        ["Intervals are credible intervals."]
-        if isinstance(estimate, BayesEstimate)
-        else [STAR_RULE]
+        ["Intervals are credible intervals."] if isinstance(estimate, HasPosterior) else [STAR_RULE]
     )
-    notes += [
-        f"Estimates are log-odds; the {interval.title()} interval is for the odds ratio."
-    ] * result.binary
+    if multiplied:
+        notes.append(
+            f"Estimates are on the {wording.predictor} scale; the {interval.title()} interval is "
+            f"for the {multiplied} ratio."
+        )
     align = "".join("l" if name in ("Term", "") else "d" for name in cells)
     return Table([*cells], rows, align, notes=notes)
 
@@ -84,7 +89,7 @@ def _coefficients(result: Result, level: float, interval: str) -> Table:
 def _shrunken(result: Result) -> Table:
     pairs = list(zip(result.design.names, result.equation.estimates.tolist(), strict=True))
     rows = [[name, number(value, 6)] for name, value in pairs if value]
-    notes = [WHY_NO_ERRORS]
+    notes = [result.estimate.why_not(HasBread)]
     if zeros := [name for name, value in pairs if not value]:
         notes.insert(0, f"Set to zero: {listing(zeros)}.")
     if len(rows) > _MOST_PENALISED_ROWS:
@@ -107,7 +112,7 @@ def _linear_lines(result: Result, measures: Mapping[str, Any]) -> Iterator[str]:
         f"R-squared{centring} {share(measures['r_squared'])}, adjusted "
         f"{share(measures['adj_r_squared'])}"
     )
-    test, kind = overall_test(result), result.tested.kind
+    test, kind = overall_test(result), result.test_covariance.kind
     if test.df:
         label = "" if kind == "classical" else f" ({kind}{', p by the HTZ test' * (kind == 'CR2')})"
         df = number(test.df_residual, 3) if kind == "CR2" else f"{test.df_residual:.0f}"
@@ -115,16 +120,21 @@ def _linear_lines(result: Result, measures: Mapping[str, Any]) -> Iterator[str]:
     yield _criteria(measures)
 
 
-def _logit_lines(result: Result, fit: LogitEstimate, measures: Mapping[str, Any]) -> Iterator[str]:
+def _likelihood_lines(
+    result: Result, fit: HasLikelihood, measures: Mapping[str, Any]
+) -> Iterator[str]:
     yield (
         f"Deviance {number(fit.deviance, 5)} on {counted(fit.df_residual, 'degree')} of freedom; "
-        f"null deviance {number(fit.null_deviance, 5)}"
+        f"null deviance {number(measures['null_deviance'], 5)}"
     )
-    yield (
-        f"McFadden's pseudo R-squared {share(measures['pseudo_r_squared'])}, AUC "
-        f"{share(measures['auc'])}"
-    )
-    kind = result.tested.kind
+    explained = share(measures["pseudo_r_squared"])
+    if "auc" in measures:
+        yield f"McFadden's pseudo R-squared {explained}, AUC {share(measures['auc'])}"
+    else:
+        yield f"Deviance explained {explained}"
+    if "dispersion" in measures:
+        yield f"Dispersion {number(measures['dispersion'])} (the family expects 1)"
+    kind = result.test_covariance.kind
     name, key = ("Likelihood-ratio", "lr") if kind == "classical" else (f"Wald ({kind})", "wald")
     if fit.df_model:
         yield (
@@ -134,7 +144,7 @@ def _logit_lines(result: Result, fit: LogitEstimate, measures: Mapping[str, Any]
     yield _criteria(measures)
 
 
-def _prior_lines(result: Result, fit: BayesEstimate) -> Iterator[str]:
+def _prior_lines(result: Result, fit: HasPosterior) -> Iterator[str]:
     prior = fit.prior
     if prior is None:
         yield "Prior: flat in the coefficients and in log sigma, which gives the OLS intervals"
@@ -156,22 +166,22 @@ def _prior_lines(result: Result, fit: BayesEstimate) -> Iterator[str]:
 
 def _how_fitted(result: Result) -> Iterator[str]:
     yield naming.rows_used(result.estimate.tally)
-    if result.binary:
+    if result.has_event:
         yield f"Event: {naming.event(result)}"
     if "weights" in result.options:
         yield f"Weights: {result.options['weights']}"
     if result.variance_model is not None:
         terms = naming.shortened(result.variance_model.design.specification.formula.text)
         yield f"Weights: 1 / variance, with the log variance modelled by {terms}"
-    if isinstance(result.estimate, BayesEstimate):
+    if isinstance(result.estimate, HasPosterior):
         yield from _prior_lines(result, result.estimate)
-    elif isinstance(fit := result.estimate, PenalisedEstimate):
+    elif isinstance(fit := result.estimate, HasPath):
         scaling = "standardised" if fit.standardize else "unstandardised"
         yield (
             f"Penalty {plain(fit.penalty, 4)} with l1_ratio {fit.l1_ratio:g}, on {scaling} columns"
         )
     else:
-        yield f"Standard errors: {result.tested.description}"
+        yield f"Standard errors: {result.test_covariance.description}"
     if curve := result.validation:
         rule = "least error" if curve.rule == "min" else "one-standard-error rule"
         value = plain(curve.candidates[curve.chosen], 4)
@@ -184,13 +194,13 @@ def _how_fitted(result: Result) -> Iterator[str]:
 def _measures(result: Result) -> Iterator[str]:
     measures = glance(result)
     match result.estimate:
-        case LinearEstimate():
+        case HasSumsOfSquares():
             yield from _linear_lines(result, measures)
             if result.validation:
                 yield "Tests and intervals take the degree as given, and so are a little optimistic"
-        case LogitEstimate() as fit:
-            yield from _logit_lines(result, fit, measures)
-        case BayesEstimate():
+        case HasLikelihood() as fit:
+            yield from _likelihood_lines(result, fit, measures)
+        case HasPosterior():
             yield (
                 f"Sigma {number(measures['sigma'])}, with {plain(measures['df_posterior'], 9)} "
                 "posterior df"
@@ -198,17 +208,16 @@ def _measures(result: Result) -> Iterator[str]:
             yield f"R-squared {share(measures['r_squared'])}"
             if result.estimate.prior is not None:
                 yield f"Log marginal likelihood {number(measures['log_marginal_likelihood'], 5)}"
-        case PenalisedEstimate():
+        case HasPath():
             slopes = result.equation.rank - result.design.intercept
             yield f"{measures['nonzero']:,} of {counted(slopes, 'coefficient')} not zero"
-            explained = measures["pseudo_r_squared" if result.binary else "r_squared"]
-            yield (
-                f"{'Deviance explained' if result.binary else 'R-squared'} {share(explained)} in "
-                "sample"
-            )
+            if "r_squared" in measures:
+                yield f"R-squared {share(measures['r_squared'])} in sample"
+            else:
+                yield f"Deviance explained {share(measures['pseudo_r_squared'])} in sample"
             if result.validation:
                 yield (
-                    f"Held-out {'deviance' if result.binary else 'mean squared error'} "
+                    f"Held-out {'mean squared error' if result.family.is_linear else 'deviance'} "
                     f"{number(measures['cv_error'])} (standard error "
                     f"{number(measures['cv_std_error'])})"
                 )

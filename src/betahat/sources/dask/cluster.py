@@ -223,6 +223,7 @@ class ClusterSource(Source):
     """Rows that are read where the work runs. Only the results of `work` travel."""
 
     client: Any = None
+    is_distributed = True
 
     @abstractmethod
     def stretches(self, names: Sequence[str]) -> Sequence[Stretch]:

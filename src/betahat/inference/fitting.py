@@ -1,0 +1,51 @@
+"""From a registered model and its options to a result: the one way through every fit."""
+
+from betahat.design.frame import RequiredColumns
+from betahat.inference.covariance.options import CovarianceOptions, covariance_options
+from betahat.inference.covariance.sandwich import covariance_of, implied_covariance
+from betahat.inference.result import Refit, Result
+from betahat.models.options import Options
+from betahat.models.protocol import HasBread, HasScores
+from betahat.models.registration import Fitted, Model
+from betahat.sources.source import Source
+
+
+def result_of(
+    model: Model,
+    options: Options,
+    fitted: Fitted,
+    errors: CovarianceOptions | None,
+    refit: Refit | None = None,
+) -> Result:
+    """Add the covariance that `errors` asks for; without it, the one that the model implies."""
+    estimate, sample = fitted.estimate, fitted.sample
+    covariance, about_errors = None, list[str]()
+    if errors is not None and isinstance(estimate, HasScores):
+        covariance, about_errors = covariance_of(estimate, sample, errors)
+    elif isinstance(estimate, HasBread):
+        covariance = implied_covariance(estimate)
+    return Result(
+        model=model,
+        options=options,
+        estimate=estimate,
+        covariance=covariance,
+        notes=(*sample.source.notes, *sample.notes),
+        warnings=(*sample.warnings, *estimate.warnings(), *about_errors),
+        variance_model=fitted.variance_model,
+        validation=fitted.validation,
+        settings=fitted.settings,
+        sample=sample,
+        refit=refit,
+    )
+
+
+def fit_model(model: Model, formula: str, source: Source, options: Options) -> Result:
+    """Fit all rows, and keep the means to fit only some."""
+    errors = covariance_options(options)
+    estimator = model.prepare(formula, source, options)
+
+    def refit(subset: RequiredColumns) -> Result:
+        # A refit serves prediction alone, and its rows might lack a cluster.
+        return result_of(model, options, estimator(subset), None)
+
+    return result_of(model, options, estimator(None), errors, refit)

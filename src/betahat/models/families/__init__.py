@@ -1,0 +1,1 @@
+"""How a response depends on the linear predictor: links, and families of distributions."""

@@ -1,0 +1,90 @@
+"""Links: the mean as a function of the linear predictor, with its derivatives."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from betahat.linalg.arrays import Floats
+
+# Beyond this, an exponential or its reciprocal leaves float64.
+LARGEST_EXPONENT = 700.0
+
+
+@dataclass(frozen=True)
+class Link(ABC):
+    """The function g in g(mean) = linear predictor."""
+
+    name: ClassVar[str]
+    mean_range: ClassVar[tuple[float, float]] = (-np.inf, np.inf)
+
+    @abstractmethod
+    def predictor(self, means: Any) -> Any:
+        """g itself."""
+
+    @abstractmethod
+    def mean_and_slope(self, linear: Floats) -> tuple[Floats, Floats | None]:
+        """The mean and its first derivative, for which None stands for 1."""
+
+    @abstractmethod
+    def second_derivative(self, linear: Floats) -> Floats:
+        """The second derivative of the mean."""
+
+    def mean(self, linear: Floats) -> Floats:
+        """The inverse of g."""
+        return self.mean_and_slope(linear)[0]
+
+
+class Identity(Link):
+    """The mean is the predictor."""
+
+    name = "identity"
+
+    def predictor(self, means: Any) -> Any:
+        return means
+
+    def mean_and_slope(self, linear: Floats) -> tuple[Floats, None]:
+        return linear, None
+
+    def second_derivative(self, linear: Floats) -> Floats:
+        return np.zeros(linear.shape)
+
+
+class Logit(Link):
+    """The predictor is the log-odds. Both tails keep full precision."""
+
+    name = "logit"
+    mean_range = (0.0, 1.0)
+
+    def predictor(self, means: Any) -> Any:
+        return np.log(means / (1 - means))
+
+    def mean_and_slope(self, linear: Floats) -> tuple[Floats, Floats]:
+        with np.errstate(over="ignore"):
+            means, complements = 1 / (1 + np.exp(-linear)), 1 / (1 + np.exp(linear))
+        return means, means * complements
+
+    def second_derivative(self, linear: Floats) -> Floats:
+        means, slopes = self.mean_and_slope(linear)
+        return slopes * (1 - 2 * means)
+
+
+class Log(Link):
+    """The predictor is the log of the mean, so that terms multiply it."""
+
+    name = "log"
+    mean_range = (0.0, np.inf)
+
+    def predictor(self, means: Any) -> Any:
+        return np.log(means)
+
+    def mean_and_slope(self, linear: Floats) -> tuple[Floats, Floats]:
+        means = np.exp(np.clip(linear, -LARGEST_EXPONENT, LARGEST_EXPONENT))
+        return means, means
+
+    def second_derivative(self, linear: Floats) -> Floats:
+        return self.mean(linear)
+
+
+IDENTITY, LOGIT, LOG = Identity(), Logit(), Log()

@@ -1,0 +1,105 @@
+"""The maximum-likelihood estimate of a generalised linear model."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from betahat.design.frame import Tally
+from betahat.design.sample import Sample
+from betahat.errors import OptionError
+from betahat.linalg.arrays import Floats
+from betahat.models.criteria import information_criteria
+from betahat.models.equation import Equation
+from betahat.models.glm.likelihood import Likelihood
+from betahat.models.glm.newton import Point
+from betahat.models.glm.replicates import family_replicates
+from betahat.models.protocol import (
+    HasLeverage,
+    HasLikelihood,
+    HasReplicates,
+    Multiplicities,
+    Saved,
+)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class GlmEstimate(HasLikelihood, HasLeverage, HasReplicates):
+    """The bread is the inverse of the Fisher information."""
+
+    spread: Floats
+    """The mean of xx' over rows."""
+    null_deviance: float
+    saturated_log_lik: float
+    firth: bool
+
+    method = "maximum likelihood"
+
+    @property
+    def dispersion(self) -> float:
+        return 1.0
+
+    @property
+    def test_df(self) -> float:
+        return math.inf
+
+    def measures(self) -> dict[str, Any]:
+        null, log_lik = self.null_deviance, self.saturated_log_lik - self.deviance / 2
+        return {
+            "df_residual": self.df_residual,
+            "deviance": self.deviance,
+            "null_deviance": null,
+            "pseudo_r_squared": 1 - self.deviance / null if null > 0 else math.nan,
+            **information_criteria(log_lik, self.parameters, self.tally.nobs),
+        }
+
+    def why_not(self, capability: type) -> str:
+        return "It maximises a likelihood by iteration. explain() says what its numbers mean."
+
+    def restricted(self, sample: Sample, rows: Floats, targets: Floats) -> Point:
+        likelihood = Likelihood(sample, self.equation.family, self.spread, self.firth)
+        coef, scales = self.equation.coef, np.sqrt(self.bread.diagonal())
+        if not len(rows):
+            return likelihood.at(coef)
+        toward = self.bread @ rows.T
+        start = coef + toward @ np.linalg.solve(rows @ toward, targets - rows @ coef)
+        free = np.linalg.qr((rows * scales).T, mode="complete")[0][:, len(rows) :].T * scales
+        return likelihood.maximum(likelihood.at(start), free).point
+
+    def replicates(self, sample: Sample, multiplicities: Multiplicities, draws: int) -> Floats:
+        if self.firth:
+            raise OptionError(
+                "The bootstrap refits without a penalty, so it does not suit Firth's method. "
+                "Use tidy(interval='profile')."
+            )
+        return family_replicates(self, sample, multiplicities, draws)
+
+    def saved(self) -> Saved:
+        return {
+            "deviance": self.deviance,
+            "bread": self.bread,
+            "unscaled_variances": self.unscaled_variances,
+            "penalised_deviance": self.objective,
+            "penalised_null_deviance": self.null_objective,
+            "mean_products": self.spread,
+            "null_deviance": self.null_deviance,
+            "saturated_log_lik": self.saturated_log_lik,
+            "firth": self.firth,
+        }
+
+    @classmethod
+    def restore(cls, equation: Equation, tally: Tally, saved: Saved) -> Self:
+        return cls(
+            equation=equation,
+            tally=tally,
+            deviance=saved["deviance"],
+            bread=saved["bread"],
+            unscaled_variances=saved["unscaled_variances"],
+            objective=saved["penalised_deviance"],
+            null_objective=saved["penalised_null_deviance"],
+            spread=saved["mean_products"],
+            null_deviance=saved["null_deviance"],
+            saturated_log_lik=saved["saturated_log_lik"],
+            firth=saved["firth"],
+        )

@@ -1,0 +1,106 @@
+"""Fit any family by maximum likelihood. Least squares first settles the rank and the basis."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from betahat.design.frame import RequiredColumns
+from betahat.design.preparation import prepare
+from betahat.design.sample import Sample
+from betahat.linalg.least_squares.solver import Solution
+from betahat.models.equation import Equation
+from betahat.models.families.family import Family
+from betahat.models.glm.estimate import GlmEstimate
+from betahat.models.glm.firth import firth_maximum
+from betahat.models.glm.likelihood import Likelihood
+from betahat.models.glm.separation import SeparatedRowsError, watch_for_separation
+from betahat.models.glm.starting import starting_point
+from betahat.models.linear.least_squares import least_squares
+from betahat.models.options import BY, COUNTS, ERRORS, WEIGHTS, Option, Options, roles_of
+from betahat.models.registration import Estimator, Fitted, Model, Titles
+from betahat.sources.source import Source
+
+
+def _maximum_likelihood(
+    solution: Solution, sample: Sample, family: Family, firth: bool
+) -> GlmEstimate:
+    equation = Equation.of(sample.design, solution, family)
+    gram = np.linalg.inv(solution.inverse)
+    # With an intercept, the first entry is the total weight.
+    if sample.design.intercept:
+        weight = float(gram[0, 0])
+    else:
+        weight = sample.reduce(
+            lambda rows: len(rows.y) if rows.weights is None else rows.weights.sum()
+        )
+    likelihood = Likelihood(sample, family, gram / weight)
+    start = starting_point(likelihood, solution, weight)
+    watch = watch_for_separation(sample, equation, np.sqrt(solution.variances))
+    if firth:
+        peak, null = firth_maximum(likelihood, start.null_coef, watch)
+        null_deviance, null_objective = null.deviance, null.objective
+    else:
+        peak = likelihood.maximum(start.point, watch=watch)
+        null_deviance = null_objective = start.null_deviance
+
+    coef, rows, information = (
+        peak.point.coef + peak.step,
+        equation.term_rows,
+        peak.point.information,
+    )
+    scales = np.outer(*[np.sqrt(information.diagonal())] * 2)
+    bread = np.linalg.inv(information / scales) / scales
+    return GlmEstimate(
+        equation=replace(equation, coef=coef, estimates=rows @ coef),
+        tally=sample.counted,
+        deviance=max(peak.point.deviance, 0.0),
+        bread=bread,
+        unscaled_variances=((rows @ bread) * rows).sum(axis=1),
+        objective=peak.point.objective,
+        null_objective=null_objective,
+        spread=likelihood.spread,
+        null_deviance=null_deviance,
+        saturated_log_lik=start.saturated_log_lik,
+        firth=firth,
+    )
+
+
+def fit_glm(sample: Sample, family: Family, firth: bool = False) -> Fitted:
+    """Where the family allows, separated rows are set aside until the others have an estimate."""
+    separated = 0
+    while True:
+        solution, sample = least_squares(sample)
+        if separated:
+            set_aside = {**sample.counted.set_aside, "separated": separated}
+            sample = replace(sample, tally=replace(sample.counted, set_aside=set_aside))
+        try:
+            with sample.between_passes():
+                return Fitted(_maximum_likelihood(solution, sample.cached(), family, firth), sample)
+        except SeparatedRowsError as found:
+            separated += found.count
+            sample = sample.restricted(RequiredColumns({}, keep=found.others))
+            sample = replace(sample, warnings=(*sample.warnings, str(found)))
+
+
+def prepare_glm(family: Family, formula: str, source: Source, options: Options) -> Estimator:
+    """The estimator of one family."""
+    sample = prepare(
+        formula, source, roles_of(options), coding=family.coding, event=options.get("event")
+    )
+    return lambda subset: fit_glm(sample.restricted(subset), family, options.get("firth", False))
+
+
+def glm_titles(options: Options, family: Family) -> Titles:
+    """The family's own titles, with any penalty."""
+    wording = family.wording
+    if options.get("firth"):
+        return f"{wording.title} with Firth's penalty", f"Firth {wording.short_title.lower()}"
+    return wording.title, wording.short_title
+
+
+def family_model(name: str, family: Family, *own_options: Option) -> Model:
+    """The registration of a function that fits one family with one link."""
+    options = (WEIGHTS, COUNTS, *ERRORS, *own_options, BY)
+    estimator = partial(prepare_glm, family)
+    return Model(name, options, estimator, glm_titles, (GlmEstimate,), (type(family),))

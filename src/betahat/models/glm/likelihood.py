@@ -1,0 +1,79 @@
+"""A family's likelihood over a sample: its value, score and information in one pass."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from betahat.design.sample import Rows, Sample
+from betahat.errors import FitError
+from betahat.linalg.arrays import Floats
+from betahat.linalg.block import times, total
+from betahat.models.equation import linear_predictor
+from betahat.models.families.family import Family
+from betahat.models.families.links import LOGIT
+from betahat.models.glm.newton import MAX_STEPS, Maximum, Point, Watch, maximise
+
+
+@dataclass(frozen=True, eq=False)
+class Likelihood:
+    """`spread` is the mean of xx' over rows. `firth` adds Jeffreys' penalty to a logistic fit."""
+
+    sample: Sample
+    family: Family
+    spread: Floats
+    firth: bool = False
+
+    def at(self, coef: Floats) -> Point:
+        """One pass over the rows, or two with Firth's penalty."""
+        design, family = self.sample.design, self.family
+
+        def work(rows: Rows) -> tuple[float, Floats, Floats]:
+            # A step that overflows gives an infinite deviance, and is then halved.
+            with np.errstate(over="ignore", invalid="ignore"):
+                linear = linear_predictor(design, rows, coef)
+                deviances, scores, weights = family.assess(rows.y, linear)
+                return (
+                    float(total(deviances, rows.weights)),
+                    rows.x.cross(times(scores, rows.weights)),
+                    rows.x.gram(times(weights, rows.weights)),
+                )
+
+        deviance, score, information = self.sample.reduce(work, extra_width=design.dense_width)
+        point = Point(coef, deviance, deviance, score, information, information)
+        return self._with_firth_penalty(point) if self.firth else point
+
+    def _with_firth_penalty(self, point: Point) -> Point:
+        design, coef, information = self.sample.design, point.coef, point.information
+        sign, log_determinant = np.linalg.slogdet(information)
+        if sign <= 0:
+            return Point(coef, point.deviance, math.inf, point.score, information, information)
+        inverse = np.linalg.inv(information).astype(np.float64)
+
+        def penalty(rows: Rows) -> tuple[Floats, Floats]:
+            means, slopes = LOGIT.mean_and_slope(linear_predictor(design, rows, coef))
+            leverages = rows.x.quadratic(inverse) * times(slopes, rows.weights)
+            return rows.x.cross(leverages * (0.5 - means)), rows.x.gram(leverages * slopes)
+
+        score, curvature = self.sample.reduce(penalty, extra_width=2 * design.dense_width)
+        objective = float(point.deviance - log_determinant)
+        return Point(
+            coef,
+            point.deviance,
+            objective,
+            point.score + score,
+            information,
+            information + curvature,
+        )
+
+    def maximum(
+        self, start: Point, free: Floats | None = None, watch: Watch | None = None
+    ) -> Maximum:
+        """The peak that Newton's method reaches from `start`."""
+        found = maximise(self.at, start, self.spread, free, watch)
+        if not found.converged:
+            raise FitError(
+                f"The fit did not converge in {MAX_STEPS} steps. Extreme values of a predictor "
+                "are the usual cause: correct them, or take its log."
+            )
+        return found

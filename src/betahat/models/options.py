@@ -1,0 +1,94 @@
+"""The options that several models share. A model declares its own beside its registration."""
+
+import numbers
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from betahat.design.preparation import Roles
+from betahat.errors import OptionError
+
+Options = Mapping[str, Any]
+"""The options that were given, by name."""
+
+
+def lone_or_list(values: list[Any]) -> Any:
+    """The value of a flag that may be repeated."""
+    return values[0] if len(values) == 1 else values
+
+
+@dataclass(frozen=True)
+class Option:
+    """A keyword of a model's function, and the flag of the same name."""
+
+    name: str
+    flag_type: Any
+    help: str
+    heading: str = "Model"
+    from_flag: Callable[[Any], Any] | None = None
+    """Turns the flag's value into the keyword's, where they differ."""
+
+    def checked(self, value: Any) -> Any:
+        """The value as a plain Python one. Truth values and whole numbers must be just that."""
+        value = value.tolist() if isinstance(value, np.generic | np.ndarray) else value
+        if self.flag_type is bool and not (isinstance(value, int) and value in (0, 1)):
+            raise OptionError(f"{self.name}={value!r} must be True or False, without quotes.")
+        if self.flag_type in (int, float) and (
+            isinstance(value, bool) or not isinstance(value, numbers.Real)
+        ):
+            raise OptionError(f"{self.name}={value!r} must be a number, without quotes.")
+        return bool(value) if self.flag_type is bool else value
+
+
+WEIGHTS = Option("weights", str, "A column of weights.")
+COUNTS = Option("counts", str, "A column that says how often each row occurred.")
+BY = Option("by", str, "Fit each group of this column separately.")
+EVENT = Option("event", str, "The outcome that counts as the event.")
+FAMILY = Option("family", str, "The distribution of the response, such as binomial or poisson.")
+
+_ERRORS = "Standard errors"
+ERRORS = (
+    Option("vcov", str, "classical, HC0 to HC3, HAC, CR1 or CR2.", _ERRORS),
+    Option(
+        "cluster",
+        list[str],
+        "A column of clusters. Repeat it for two-way errors.",
+        _ERRORS,
+        lone_or_list,
+    ),
+    Option("order", str, "The column that puts rows in time order.", _ERRORS),
+    Option("lags", int, "Lags for HAC errors.", _ERRORS),
+)
+
+TUNING_HEADING = "Penalties and cross-validation"
+DEFAULT_FOLDS = 10
+TUNING = (
+    Option(
+        "folds",
+        str,
+        "A number of folds, or a column of them.",
+        TUNING_HEADING,
+        lambda text: int(text) if text.isdecimal() else text,
+    ),
+    Option("rule", str, "min or 1se.", TUNING_HEADING),
+    Option("seed", int, "Sets anything random.", TUNING_HEADING),
+)
+
+
+def cluster_names(cluster: Any) -> tuple[str, ...]:
+    """The columns that the option `cluster` names."""
+    if cluster is None:
+        return ()
+    return tuple(cluster) if isinstance(cluster, list | tuple) else (cluster,)
+
+
+def roles_of(options: Options) -> Roles:
+    """The columns that the options name."""
+    get = options.get
+    if "counts" in options and "order" in options:
+        raise OptionError("order= needs one row for each time, so it cannot go with counts=.")
+    folds = get("folds") if isinstance(get("folds"), str) else None
+    clusters = cluster_names(get("cluster"))
+    return Roles(get("weights"), get("counts"), get("order"), clusters, get("by"), folds)

@@ -1,0 +1,234 @@
+"""What every estimate has, and the capabilities that some add.
+
+Outside `models/`, code asks an estimate what it can do, never which model made it. It either
+tests for a capability with `isinstance`, or calls `require`, which explains a refusal.
+All matrices are in the basis of the estimate's equation.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self, TypeVar
+
+from betahat.design.frame import Frame, Tally
+from betahat.design.sample import Rows, Sample
+from betahat.errors import OptionError
+from betahat.linalg.arrays import Floats
+from betahat.linalg.block import Block, times
+from betahat.models.equation import Equation
+from betahat.models.glm.newton import Point
+
+Saved = Mapping[str, Any]
+"""Numbers, text, arrays, and lists and mappings of them. Its keys are part of the file format."""
+Capability = TypeVar("Capability", bound="Estimate")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Estimate(ABC):
+    """Fitted coefficients, with what they were fitted to and how well."""
+
+    equation: Equation
+    tally: Tally
+    deviance: float
+    """The family's deviance: for a linear model, the weighted sum of squared residuals."""
+
+    method: ClassVar[str]
+    """Names the kind of estimate in a saved file."""
+    capability: ClassVar[str] = "an estimate"
+    """What a procedure that requires this class needs, in words."""
+
+    @property
+    def parameters(self) -> int:
+        """How many numbers were estimated for the mean."""
+        return self.equation.rank
+
+    @property
+    def df_residual(self) -> int:
+        """Observations less parameters."""
+        return self.tally.nobs - self.parameters
+
+    @property
+    def df_model(self) -> int:
+        """Coefficients other than the intercept."""
+        return self.equation.rank - self.equation.design.intercept
+
+    @abstractmethod
+    def measures(self) -> dict[str, Any]:
+        """The columns of `glance` that need neither the rows nor a covariance."""
+
+    @abstractmethod
+    def saved(self) -> Saved:
+        """All but the equation and the tally."""
+
+    @classmethod
+    @abstractmethod
+    def restore(cls, equation: Equation, tally: Tally, saved: Saved) -> Self:
+        """The inverse of `saved`."""
+
+    def warnings(self) -> list[str]:
+        """What a reader must know about a degenerate fit."""
+        return self.equation.alias_warnings()
+
+    def why_not(self, capability: type) -> str:
+        """Why a capability is lacking and what to do instead, where there is more to say."""
+        return ""
+
+    def require(self, capability: Callable[..., Capability], purpose: str) -> Capability:
+        """This estimate, for a procedure that needs a capability."""
+        # Typed as a callable, because mypy takes no abstract class as a type.
+        assert isinstance(capability, type)
+        assert issubclass(capability, Estimate)
+        if not isinstance(self, capability):
+            problem = f"{purpose} needs {capability.capability}, which this fit does not have."
+            raise OptionError(f"{problem} {self.why_not(capability)}".strip())
+        return self  # type: ignore[return-value]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class HasBread(Estimate):
+    """The model implies a covariance: the dispersion times the bread."""
+
+    bread: Floats
+    """The inverse of the derivative of the summed scores: for least squares, of X'WX."""
+    unscaled_variances: Floats
+    """The diagonal of the bread for the user's terms."""
+
+    capability = "the covariance of the estimates"
+    covariance_kind: ClassVar[str] = "classical"
+
+    @property
+    @abstractmethod
+    def dispersion(self) -> float:
+        """The variance of a row of weight 1, as a multiple of the family's variance function."""
+
+    @property
+    @abstractmethod
+    def test_df(self) -> float:
+        """The degrees of freedom of tests and intervals; infinite for z."""
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Scores:
+    """For one copy of each row, its score is its row of `block` times its multiplier."""
+
+    block: Block
+    multipliers: Floats
+
+
+class HasScores(HasBread):
+    """The estimate sets a sum of scores to zero, and so has every covariance and Wald test."""
+
+    capability = "significance tests"
+
+    def scores(self, rows: Rows) -> Scores:
+        """By default, those of the family's likelihood."""
+        return Scores(rows.x, times(self.equation.scores(rows)[0], rows.precision))
+
+
+class HasLeverage(HasBread):
+    """Each row's pull on its own fitted value is known."""
+
+    capability = "each row's leverage"
+
+    def leverages(self, rows: Rows) -> Floats:
+        """The diagonal of the hat matrix, for one copy of each row."""
+        return times(rows.x.quadratic(self.bread), self.equation.working_weights(rows))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class HasSumsOfSquares(HasScores, HasLeverage):
+    """The fit is an orthogonal projection, so F tests are exact and sums of squares add up."""
+
+    sequential_roots: Floats
+    """Signed roots of the sequential sums of squares, one for each column."""
+
+    capability = "a least-squares fit"
+
+    @property
+    def model_ss(self) -> float:
+        """The explained sum of squares: about the mean with an intercept, else about zero."""
+        explained = self.sequential_roots[int(self.equation.design.intercept) :]
+        return float(explained @ explained)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class HasLikelihood(HasScores):
+    """A likelihood was maximised by iteration, so it can be profiled and ratios of it tested."""
+
+    objective: float
+    """The deviance, with any penalty."""
+    null_objective: float
+
+    capability = "a likelihood to profile"
+
+    @abstractmethod
+    def restricted(self, sample: Sample, rows: Floats, targets: Floats) -> Point:
+        """The best fit whose coefficients satisfy `rows` b = `targets`."""
+
+
+Multiplicities = Callable[[Frame], Callable[[slice], Floats]]
+"""For a batch and then a stretch of it: how often each draw takes each row, as rows x draws."""
+
+
+class HasReplicates(HasScores):
+    """The fit can be repeated for many resamples at once."""
+
+    capability = "a fit that can be repeated on resamples"
+
+    @abstractmethod
+    def replicates(self, sample: Sample, multiplicities: Multiplicities, draws: int) -> Floats:
+        """The change in the coefficients, in each resample that has an estimate."""
+
+
+@dataclass(frozen=True, eq=False)
+class Prior:
+    """Means and standard deviations of the kept terms, and the guess at sigma."""
+
+    means: Floats
+    sds: Floats
+    stated: tuple[str, ...]
+    """The names that the user gave a prior for."""
+    centred: bool
+    """Whether the intercept's prior is on the mean response at the mean of the predictors."""
+    sigma: float
+    sigma_df: float
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class HasPosterior(HasBread):
+    """The coefficients are Student's t about the equation's."""
+
+    prior: Prior | None
+    """None for the flat prior, uniform in the coefficients and in log sigma."""
+    log_marginal_likelihood: float
+    prior_conflicts: Floats
+    """How many standard deviations each least-squares estimate lies from its prior mean."""
+
+    capability = "the posterior that bayes() gives"
+    covariance_kind = "posterior"
+
+
+@dataclass(frozen=True, eq=False)
+class Path:
+    """The estimates of every term, and the share of deviance explained, at each penalty."""
+
+    penalties: Floats
+    estimates: Floats
+    explained: Floats
+    spreads: Floats
+    """The standard deviation of each column but the intercept."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class HasPath(Estimate):
+    """The fit is one point on a path of penalties."""
+
+    penalty: float
+    l1_ratio: float
+    standardize: bool
+
+    capability = "the path of a penalised model"
+
+    @abstractmethod
+    def path(self, sample: Callable[[], Sample]) -> Path:
+        """The whole path. `sample` gives the rows, should they be needed again."""

@@ -1,0 +1,23 @@
+"""Every model, by the name of its function."""
+
+from collections.abc import Mapping
+
+from betahat.models.bayes.conjugate import BAYES
+from betahat.models.glm.general import general_model
+from betahat.models.glm.logistic import LOGIT_MODEL
+from betahat.models.linear.feasible import FWLS
+from betahat.models.linear.least_squares import OLS
+from betahat.models.linear.polynomial import POLYNOMIAL
+from betahat.models.penalised.elastic_net import ELASTIC_NET, LASSO, RIDGE
+from betahat.models.registration import Model
+
+_GENERALISED = (LOGIT_MODEL,)
+MODELS: Mapping[str, Model] = {
+    model.name: model
+    for model in (
+        *(OLS, FWLS, POLYNOMIAL),
+        *(*_GENERALISED, general_model(_GENERALISED)),
+        *(RIDGE, LASSO, ELASTIC_NET),
+        BAYES,
+    )
+}

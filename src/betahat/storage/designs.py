@@ -1,0 +1,71 @@
+"""The saved form of a design: all that turns a new row into the columns that were fitted.
+
+The shifts are stored, not planned again, so a change to the planner cannot change what an old
+file predicts. The columns are rebuilt from the formula, and must have the stored names.
+"""
+
+from typing import Any
+
+from betahat.design.matrix.design import Design
+from betahat.design.matrix.layout import Layout, lay_out
+from betahat.design.matrix.shifting import pieces_of, shifting_of
+from betahat.design.variables.factors import Factor
+from betahat.design.variables.specification import Specification, restore
+from betahat.models.penalised.elastic_net import MAX_WIDE_COLUMNS
+from betahat.models.protocol import Saved
+
+
+def variable_names(layout: Layout) -> list[list[Any]]:
+    """Each numeric variable's text, with which of its columns is meant."""
+    return [[expr.text, index] for expr, index in layout.atoms]
+
+
+def saved_design(design: Design) -> Saved:
+    """`shifted` lists, for each column and then the response, the variables centred in it."""
+    specification, shifting = design.specification, design.shifting
+    shifted: list[list[int]] = [[]] * (len(design.names) + 1)
+    for piece, factorisation in zip(shifting.pieces, shifting.factorisations, strict=True):
+        for column in piece.columns:
+            shifted[column] = [atom for atom, _, is_shifted in factorisation if is_shifted]
+    return {
+        "formula": specification.formula.text,
+        "dot": specification.dot,
+        "kinds": specification.kinds,
+        "response_coding": specification.coding,
+        "constants": design.constants,
+        "levels": [factor.values for factor in design.factors],
+        "event": None if design.event is None else design.event.values,
+        "columns": design.names,
+        "variables": variable_names(design.layout),
+        "centres": design.centres,
+        "shifted": shifted,
+    }
+
+
+def laid_out(saved: Saved) -> tuple[Specification, tuple[Factor, ...], Layout]:
+    """What follows from a saved formula, kinds of column and levels."""
+    specification = restore(
+        saved["formula"], tuple(saved["dot"]), saved["kinds"], saved["response_coding"]
+    )
+    pairs = zip(specification.factors, saved["levels"], strict=True)
+    factors = tuple(Factor.of(variable, levels) for variable, levels in pairs)
+    levels = tuple(factor.values for factor in factors)
+    return specification, factors, lay_out(specification, levels, MAX_WIDE_COLUMNS)
+
+
+def restored_design(saved: Saved) -> Design:
+    """The inverse of `saved_design`."""
+    specification, factors, layout = laid_out(saved)
+    if list(layout.names) != saved["columns"] or variable_names(layout) != saved["variables"]:
+        raise ValueError("its formula does not give the columns that it names")
+    shifted = [set(saved["shifted"][piece.columns[0]]) for piece in pieces_of(layout)]
+    response, event = specification.terms.response, saved["event"]
+    return Design(
+        specification,
+        {call: tuple(values) for call, values in saved["constants"].items()},
+        factors,
+        layout,
+        shifting_of(layout, shifted),
+        saved["centres"].reshape(len(layout.atoms) + 1),
+        None if event is None or response is None else Factor.of(response, event),
+    )

@@ -1,0 +1,81 @@
+"""A model file: versioned JSON with a checksum, which holds no rows and no code."""
+
+import hashlib
+import json
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from betahat.errors import BetahatError, DataError
+from betahat.inference.groupwise import GroupedResult
+from betahat.inference.result import Result
+from betahat.storage import version1
+from betahat.storage.groups import restored_groups, saved_groups
+from betahat.storage.schema import restored_result, saved_result
+from betahat.storage.values import decoded, encoded
+
+FORMAT = "betahat model"
+VERSION = 2
+_REMEDY = "Save the model again from its data."
+_SIGNS_OF_DAMAGE = (
+    ArithmeticError,
+    AssertionError,
+    AttributeError,
+    BetahatError,
+    LookupError,
+    RecursionError,
+    TypeError,
+    ValueError,
+    pl.exceptions.PolarsError,
+    zlib.error,
+)
+
+
+def checksum(model: Any) -> str:
+    """A digest of a saved model that does not depend on how its JSON is spaced."""
+    canonical = json.dumps(model, sort_keys=True, separators=(",", ":"), allow_nan=False)
+    return hashlib.sha256(canonical.encode()).hexdigest()
+
+
+def to_json(result: Result | GroupedResult) -> bytes:
+    """The contents of a model file."""
+    model = encoded(saved_result(result) if isinstance(result, Result) else saved_groups(result))
+    document = {"format": FORMAT, "version": VERSION, "sha256": checksum(model), "model": model}
+    return json.dumps(document, allow_nan=False).encode() + b"\n"
+
+
+def _document(content: bytes, name: str) -> dict[str, Any]:
+    try:
+        document = json.loads(content)
+    except (ValueError, RecursionError):
+        raise DataError(f"{name} is not a saved model, or was cut short. {_REMEDY}") from None
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise DataError(f"{name} is not a betahat model. Make one with save() or --save.")
+    version = document.get("version")
+    if isinstance(version, int) and version > VERSION:
+        raise DataError(
+            f"{name} is in format version {version}, and this betahat reads up to {VERSION}. "
+            "Upgrade betahat to open this newer file."
+        )
+    return document
+
+
+def from_json(
+    content: bytes, name: str, try_out: Callable[[Any], object]
+) -> Result | GroupedResult:
+    """The result in a model file. `try_out` uses it once, so that damage shows now."""
+    document = _document(content, name)
+    try:
+        model, version = document["model"], document["version"]
+        if version not in range(1, VERSION + 1) or checksum(model) != document["sha256"]:
+            raise ValueError("its checksum does not match")
+        saved = version1.upgraded(model) if version == 1 else decoded(model)
+        result = restored_groups(saved) if "groups" in saved else restored_result(saved)
+        with np.errstate(all="ignore"):
+            try_out(result)
+    except _SIGNS_OF_DAMAGE as error:
+        raise DataError(f"{name} is damaged ({error}). {_REMEDY}") from error
+    return result
