@@ -156,6 +156,28 @@ def logit(
 
 
 @strict
+def poisson(
+    formula: str,
+    data: Any,
+    *,
+    weights: str | None = None,
+    counts: str | None = None,
+    vcov: str | None = None,
+    cluster: Columns | None = None,
+    order: str | None = None,
+    lags: int | None = None,
+    threads: int | None = None,
+    scheduler: Any = None,
+) -> Fit:
+    """Fit a Poisson regression, for a count or, with `offset(log(exposure))`, a rate.
+
+    Standard errors are robust by default; `vcov="classical"` trusts the variance to equal the mean.
+    Other options are as in `ols`.
+    """
+    return _fit("poisson", locals())  # type: ignore[no-any-return]
+
+
+@strict
 def glm(
     formula: str,
     data: Any,
