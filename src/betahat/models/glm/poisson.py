@@ -15,7 +15,7 @@ from betahat.models.glm.fitting import family_model
 
 def _y_log(y: Floats, ratios: Floats) -> Floats:
     """y log(ratio), which is zero where y is."""
-    return y * np.log(ratios + (y == 0))
+    return np.asarray(y * np.log(ratios + (y == 0)))
 
 
 class Poisson(Family):

@@ -248,8 +248,8 @@ def steps(fit: Result) -> Document:
         parts.append(
             Paragraph(
                 "These are the classical standard errors. The fit reports "
-                f"{fit.test_covariance.description} ones, which replace the single s with the residuals "
-                "themselves.",
+                f"{fit.test_covariance.description} ones, which replace the single s with the "
+                "residuals themselves.",
                 "note",
             )
         )
