@@ -23,6 +23,7 @@ FITS = {
     "polynomial": lambda: bh.polynomial("y ~ x", SURVEY),
     "logit": lambda: bh.logit("h ~ x + g", SURVEY, event="u", cluster=["firm", "k"]),
     "firth": lambda: bh.logit("b ~ x", SURVEY, firth=True),
+    "poisson": lambda: bh.poisson("c ~ x + g + offset(log(w))", SURVEY),
     "ridge": lambda: bh.ridge("y ~ x + g", SURVEY, penalty=0.1),
     "lasso": lambda: bh.lasso("b ~ x + g", SURVEY, family="binomial", penalty=[0.1, 0.01]),
     "elastic_net": lambda: bh.elastic_net("y ~ x + g", SURVEY, penalty=[0.5, 0.05], folds="fold"),

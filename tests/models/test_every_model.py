@@ -1,30 +1,47 @@
 """Faults that other tools have, checked for each model alike."""
 
-from functools import partial
+import inspect
 
 import numpy as np
 import polars as pl
 import pytest
 
 import betahat as bh
+from betahat.models.registry import MODELS
 from tests.support import SURVEY, close, with_missing
 
-MODELS = {
-    "ols": (bh.ols, "y"),
-    "fwls": (bh.fwls, "y"),
-    "polynomial": (partial(bh.polynomial, degree=2), "y"),
-    "logit": (bh.logit, "b"),
-    "ridge": (partial(bh.ridge, penalty=0.1), "y"),
-    "lasso": (partial(bh.lasso, penalty=0.01, family="binomial"), "b"),
-    "elastic_net": (partial(bh.elastic_net, penalty=0.01), "y"),
-    "bayes": (bh.bayes, "y"),
-}
+# Options for the models that take them: required ones, and those that spare a search.
+FIXED = {"degree": 2, "penalty": 0.01, "family": "binomial"}
 
 
 @pytest.fixture(params=MODELS)
 def fit(request):
-    model, response = MODELS[request.param]
-    return lambda terms, data, **options: model(f"{response} ~ {terms}", data, **options)
+    model = MODELS[request.param]
+    fixed = {name: value for name, value in FIXED.items() if name in model.named_options}
+    if model.name in ("ridge", "elastic_net"):
+        del fixed["family"]
+    response = "b" if "family" in fixed or model.families[0].coding == "event" else "y"
+    function = getattr(bh, model.name)
+    return lambda terms, data, **options: function(
+        f"{response} ~ {terms}", data, **fixed, **options
+    )
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_the_signature_is_the_registration(name):
+    parameters = set(inspect.signature(getattr(bh, name)).parameters)
+    assert parameters - {"formula", "data", "threads", "scheduler"} == {*MODELS[name].named_options}
+
+
+def test_what_a_fit_cannot_do_is_refused_with_the_reason(fit):
+    model, refusals = fit("x + g", SURVEY), []
+    for call in (model.steps, model.draws, model.path, model.anova, model.vcov):
+        try:
+            call()
+        except bh.OptionError as error:
+            refusals.append(str(error))
+    assert refusals
+    assert all("which this fit does not have" in message for message in refusals)
 
 
 def test_units_and_offsets(fit):
