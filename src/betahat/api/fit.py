@@ -187,6 +187,16 @@ class Fit(Predictor):
 
         return Check(self._result, shell)
 
+    def update(self, formula: str | None = None, **options: Any) -> "Fit":
+        """A refit on the same data, with another formula or options: `update(". ~ . + wt^2")`.
+
+        `.` stands for the old side of the formula, and None removes an option. `model="fwls"`
+        changes the function that fits, and `data=` the data.
+        """
+        from betahat.api.updating import update
+
+        return update(self._result, formula, options)
+
     @strict
     def explain(self, level: float = 0.95) -> Document:
         """What the numbers mean, in plain language."""

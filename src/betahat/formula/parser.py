@@ -192,6 +192,11 @@ def _read(text: str) -> Any:
         raise error_at(text, error.pos_in_stream or 0, f"{problem} {hint}") from None
 
 
+def tokens(text: str) -> list[tuple[str, int]]:
+    """The names, numbers and operators in a valid formula or a part of one, and where each is."""
+    return [(str(token), _start(token)) for token in _parser().lex(text)]
+
+
 @lru_cache(maxsize=128)
 def parse(text: str) -> Formula:
     """Parse `response ~ terms` or `~ terms`."""

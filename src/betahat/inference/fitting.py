@@ -48,4 +48,4 @@ def fit_model(model: Model, formula: str, source: Source, options: Options) -> R
         # A refit serves prediction alone, and its rows might lack a cluster.
         return result_of(model, options, estimator(subset), None)
 
-    return result_of(model, options, estimator(None), errors, refit)
+    return result_of(model, options, estimator(None), errors, Refit(formula, source, refit))

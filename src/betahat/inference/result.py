@@ -14,9 +14,20 @@ from betahat.models.options import Options
 from betahat.models.protocol import Estimate, HasScores
 from betahat.models.registration import Model
 from betahat.models.tuning.folds import CrossValidation
+from betahat.sources.source import Source
 
-Refit = Callable[[RequiredColumns], "Result"]
-"""Fits the same model, with any tuning, to only the rows that its argument keeps."""
+
+@dataclass(frozen=True, eq=False)
+class Refit:
+    """The means to fit again: the formula and the data as they were given."""
+
+    formula: str
+    source: Source
+    on_rows: Callable[[RequiredColumns], "Result"]
+
+    def __call__(self, subset: RequiredColumns) -> "Result":
+        """The same model, with any tuning, on only the rows that `subset` keeps."""
+        return self.on_rows(subset)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

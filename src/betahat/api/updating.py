@@ -1,0 +1,21 @@
+"""`Fit.update`: the call that made a fit, made again with changes."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import betahat
+from betahat.api.fit import Fit
+from betahat.inference.result import Result
+from betahat.inference.updating import Update, source_of, updated_call
+from betahat.sources.opening import open_source
+
+
+def update(result: Result, formula: str | None, given: Mapping[str, Any]) -> Fit:
+    """Call the model's own function, so that it checks the options and warns as it always does."""
+    changes = dict(given)
+    name, data = changes.pop("model", None), changes.pop("data", None)
+    running = {key: changes.pop(key) for key in ("threads", "scheduler") if key in changes}
+    source = source_of(result) if data is None else open_source(data)
+    model, text, options = updated_call(result, Update(formula, name, changes), source)
+    fit: Fit = getattr(betahat, model.name)(text, source, **options, **running)
+    return fit

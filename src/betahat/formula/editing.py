@@ -1,0 +1,103 @@
+"""New formulas from old ones, changing only what is asked."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from betahat.formula.parser import parse, tokens
+from betahat.formula.syntax import Chain, Expr, Group, Unary, quote
+from betahat.formula.terms import Term, Terms
+
+
+@dataclass(frozen=True)
+class Sides:
+    """A formula's text in parts. `rest` starts at the first `|`, and may be empty."""
+
+    left: str
+    right: str
+    rest: str
+
+    @staticmethod
+    def of(text: str) -> "Sides":
+        """Split a valid formula."""
+        depth, marks = 0, dict[str, int]()
+        for word, position in tokens(text):
+            depth += (word == "(") - (word == ")")
+            if depth == 0 and (word == "~" or (word == "|" and marks)):
+                marks.setdefault(word, position)
+        tilde, bar = marks["~"], marks.get("|", len(text))
+        return Sides(text[:tilde].strip(), text[tilde + 1 : bar].strip(), text[bar:].strip())
+
+    @property
+    def text(self) -> str:
+        """The whole formula."""
+        return f"{self.left} ~ {self.right} {self.rest}".strip()
+
+
+def has_word(text: str, word: str) -> bool:
+    """Whether part of a formula has this name or operator, outside any quotes."""
+    return any(found == word for found, _ in tokens(text))
+
+
+def with_dots_as(text: str, meaning: str) -> str:
+    """Part of a formula with each `.` written out, in parentheses where they might matter."""
+    words = [("", 0), *tokens(text), ("", len(text))]
+    is_one_word = len(tokens(meaning)) == 1
+    for at in range(len(words) - 2, 0, -1):
+        word, position = words[at]
+        if word != ".":
+            continue
+        before, after = words[at - 1][0], words[at + 1][0]
+        stands_alone = before in ("", "(", "+", "|") and after in ("", ")", "+", "-", "|")
+        written = meaning if stands_alone or is_one_word else f"({meaning})"
+        text = text[:position] + written + text[position + 1 :]
+    return text
+
+
+def without_dot(text: str, columns: Sequence[str]) -> Sides:
+    """A formula with the columns that its `.` stands for written out."""
+    sides = Sides.of(text)
+    if not columns:
+        return sides
+    return replace(sides, right=with_dots_as(sides.right, " + ".join(map(quote, columns))))
+
+
+def edited(old: Sides, text: str) -> Sides:
+    """A formula in which `.`, or an empty left side, stands for the same part of the old one.
+
+    The parts after `|` go with the old right side, unless the new formula has its own.
+    """
+    new = Sides.of(text)
+    rest = old.rest if has_word(new.right, ".") else ""
+    if new.rest:
+        rest = with_dots_as(new.rest, old.rest.removeprefix("|").strip() or ".")
+    return Sides(with_dots_as(new.left or ".", old.left), with_dots_as(new.right, old.right), rest)
+
+
+def term_text(term: Term) -> str:
+    """A term as a formula writes it."""
+    return ":".join(variable.text for variable in term)
+
+
+def right_side(terms: Terms) -> str:
+    """Expanded terms as text."""
+    parts = [*map(term_text, terms.terms), *(f"offset({each.text})" for each in terms.offsets)]
+    return " + ".join(parts if terms.intercept else ["0", *parts]) or "1"
+
+
+def with_variables(right: str, replacements: Mapping[str, str]) -> str:
+    """A right side in which some variables, named by their text, give way to others."""
+
+    def written(expr: Expr) -> str:
+        match expr:
+            case Group(operands=(inner,)):
+                return f"({written(inner)})"
+            case Unary(operator=sign, operands=(inner,)):
+                return sign + written(inner)
+            case Chain(operands=(first, *others), operators=operators):
+                return written(first) + "".join(
+                    (sign if sign in "^/:" else f" {sign} ") + written(operand)
+                    for sign, operand in zip(operators, others, strict=True)
+                )
+        return replacements.get(expr.text, expr.text)
+
+    return written(parse(f"~ {right}").right) if replacements else right
