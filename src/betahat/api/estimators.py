@@ -280,6 +280,20 @@ class _Classifier(ClassifierMixin, _Linear):  # type: ignore[misc]
         return tags
 
 
+def _logit(formula: str, data: dict[str, Any], options: dict[str, Any]) -> Fit:
+    """scikit-learn requires whole weights to act as copies of a row.
+
+    Sampling weights do, except against Firth's penalty. There, whole multiples of the smallest
+    weight are taken as copies, which still leaves the weights' scale without effect.
+    """
+    if options["firth"] and (name := options.get("weights")) and data[name].min() >= 0:
+        copies = data[name] / data[name][data[name] > 0].min()
+        if np.allclose(copies, copies.round(), rtol=0, atol=1e-9):
+            data = data | {name: copies.round()}
+            options = options | {"weights": None, "counts": name}
+    return models.logit(formula, data, **options)
+
+
 class LogisticRegression(_Classifier):
     """Unpenalised `betahat.logit`.
 
@@ -295,14 +309,13 @@ class LogisticRegression(_Classifier):
     def _estimate(self, formula: str, data: dict[str, Any], **options: Any) -> Fit:
         options["firth"] = False if self.firth == "auto" else self.firth
         try:
-            return models.logit(formula, data, **options)
+            return _logit(formula, data, options)
         except SeparationError:
             if self.firth != "auto":
                 raise
         message = "The classes are separated, so Firth's penalty was used."
         warnings.warn(message, BetahatWarning, stacklevel=4)
-        options["firth"] = True
-        return models.logit(formula, data, **options)
+        return _logit(formula, data, options | {"firth": True})
 
 
 class PenalizedLogisticRegression(_Classifier, _TunedWithL1Ratio):

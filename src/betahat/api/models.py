@@ -59,6 +59,7 @@ def ols(
     data: Any,
     *,
     weights: str | None = None,
+    sampling_weights: str | None = None,
     counts: str | None = None,
     vcov: str | None = None,
     cluster: Columns | None = None,
@@ -71,6 +72,8 @@ def ols(
     """Fit a linear model by least squares: `ols("mpg ~ wt", dataset("mtcars"))`.
 
     - weights: precision weights, proportional to 1 / variance. Rows of weight zero are dropped.
+    - sampling_weights: survey or inverse-probability weights. Errors are then HC3 by default,
+      averages are weighted, and the weights' scale changes nothing.
     - counts: how many identical observations each row stands for.
     - vcov: 'classical' (default), 'HC0' to 'HC3', 'HAC' (Newey-West), 'CR1' or 'CR2'.
     - cluster: one column of clusters, or a list of two. Alone, it means CR2 for fewer than 50
@@ -88,6 +91,7 @@ def fwls(
     data: Any,
     *,
     variance: str | None = None,
+    sampling_weights: str | None = None,
     vcov: str | None = None,
     cluster: Columns | None = None,
     order: str | None = None,
@@ -113,6 +117,7 @@ def polynomial(
     rule: str | None = None,
     seed: int | None = None,
     weights: str | None = None,
+    sampling_weights: str | None = None,
     vcov: str | None = None,
     cluster: Columns | None = None,
     order: str | None = None,
@@ -135,6 +140,7 @@ def logit(
     data: Any,
     *,
     weights: str | None = None,
+    sampling_weights: str | None = None,
     counts: str | None = None,
     vcov: str | None = None,
     cluster: Columns | None = None,
@@ -147,6 +153,7 @@ def logit(
 ) -> Fit:
     """Fit a logistic regression by maximum likelihood, without a penalty.
 
+    - weights: the same as `sampling_weights`. For repeated rows, use `counts`.
     - event: the outcome whose probability is modelled; by default True, 1 or the second level.
     - firth: use Firth's bias-reducing penalty, which gives finite estimates under separation.
 
@@ -161,6 +168,7 @@ def poisson(
     data: Any,
     *,
     weights: str | None = None,
+    sampling_weights: str | None = None,
     counts: str | None = None,
     vcov: str | None = None,
     cluster: Columns | None = None,
@@ -185,6 +193,7 @@ def glm(
     *,
     link: str | None = None,
     weights: str | None = None,
+    sampling_weights: str | None = None,
     counts: str | None = None,
     vcov: str | None = None,
     cluster: Columns | None = None,
@@ -215,6 +224,7 @@ def _penalised(name: str, summary: str) -> Callable[..., Fit]:
         family: str | None = None,
         standardize: bool | None = None,
         weights: str | None = None,
+        sampling_weights: str | None = None,
         folds: int | str | None = None,
         rule: str | None = None,
         seed: int | None = None,

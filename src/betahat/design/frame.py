@@ -54,6 +54,14 @@ class naming_rows:  # noqa: N801
             raise DataError(f"{before} in {self._source.locate(row)}{after}") from None
 
 
+@dataclass(frozen=True, slots=True)
+class SamplingWeights:
+    """A column of survey weights, and its mean over the rows used, by which it is divided."""
+
+    name: str
+    mean: float = 1.0
+
+
 @dataclass(frozen=True, eq=False)
 class RequiredColumns:
     """The columns to read: `numbers` for arithmetic, by kind, and `labels` as they are."""
@@ -64,6 +72,7 @@ class RequiredColumns:
     counts: str | None = None
     keep: Callable[["Frame"], Mask] | None = None
     """Picks rows, as cross-validation does."""
+    sampling_weights: SamplingWeights | None = None
 
     def __or__(self, other: "RequiredColumns") -> "RequiredColumns":
         labels = tuple(dict.fromkeys(self.labels + other.labels))
@@ -71,7 +80,9 @@ class RequiredColumns:
         keep = self.keep or other.keep
         if self.keep is not None and other.keep is not None:
             keep = partial(_kept_by_both, self.keep, other.keep)
-        return RequiredColumns({**self.numbers, **other.numbers}, labels, weights, counts, keep)
+        numbers = {**self.numbers, **other.numbers}
+        sampling = self.sampling_weights or other.sampling_weights
+        return RequiredColumns(numbers, labels, weights, counts, keep, sampling)
 
     @cached_property
     def names(self) -> Sequence[str]:
@@ -157,6 +168,20 @@ class Frame:
     def counts(self) -> Floats | None:
         """How many observations each row stands for."""
         return None if self.used_columns.counts is None else self.floats(self.used_columns.counts)
+
+    @property
+    def sampling_weights(self) -> Floats | None:
+        """The sampling weights, scaled to average 1 over the observations used."""
+        column = self.used_columns.sampling_weights
+        return None if column is None else self.floats(column.name) / column.mean
+
+    @property
+    def average_weights(self) -> Floats | None:
+        """Each row's weight in an average over the data: its count times its sampling weight.
+
+        Over all rows used they sum to `nobs`. Precision weights play no part.
+        """
+        return times(self.counts, self.sampling_weights)
 
     def floats(self, name: str) -> Floats:
         """A column as float64."""
@@ -337,7 +362,12 @@ def read_frame(
             name: as_numbers(frame.numbers[name], used_columns.numbers[name]) for name in numbers
         }
         frame = _drop_missing(replace(frame, numbers=converted), {}, nulls)
-    for option, column in (("weights", used_columns.weights), ("counts", used_columns.counts)):
+    sampling = used_columns.sampling_weights
+    for option, column in (
+        ("weights", used_columns.weights),
+        ("weights", None if sampling is None else sampling.name),
+        ("counts", used_columns.counts),
+    ):
         if column is not None and not (positive := _require_weights(frame, option, column)).all():
             zeros = frame.zero_weight + frame.size - int(np.count_nonzero(positive))
             frame = replace(frame.where(positive), zero_weight=zeros)

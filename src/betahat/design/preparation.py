@@ -7,11 +7,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from betahat.design.frame import Frame, RequiredColumns, naming_rows, read_frame
+from betahat.design.frame import Frame, RequiredColumns, SamplingWeights, naming_rows, read_frame
 from betahat.design.matrix.design import Design
 from betahat.design.matrix.layout import lay_out
 from betahat.design.matrix.shifting import plan_shifts
 from betahat.design.sample import Sample
+from betahat.design.sampling_weights import with_unit_mean_weights
 from betahat.design.variables.factors import Factor, Level, too_many_levels
 from betahat.design.variables.learning import Learnt, learn
 from betahat.design.variables.specification import (
@@ -43,6 +44,18 @@ class Roles:
     cluster: tuple[str, ...] = ()
     by: str | None = None
     folds: str | None = None
+    sampling_weights: str | None = None
+
+    def for_events(self) -> "Roles":
+        """A 0/1 outcome's variance follows from its mean, so its weights are sampling weights."""
+        if self.weights is None:
+            return self
+        if self.sampling_weights is not None:
+            raise OptionError(
+                "On a response with two values, weights= are sampling weights too. Give only one "
+                "of them. For repeated rows, use counts=."
+            )
+        return replace(self, weights=None, sampling_weights=self.weights)
 
     def named(self, source: Source) -> list[str]:
         """The columns, checked against the data."""
@@ -59,7 +72,7 @@ class Roles:
 
     def used_columns(self, source: Source) -> RequiredColumns:
         """How to read the columns."""
-        named = (self.weights, self.counts, self.order)
+        named = (self.weights, self.sampling_weights, self.counts, self.order)
         numbers = {name: source.kind(name) for name in named if name is not None}
         for name, kind in numbers.items():
             if kind == "text":
@@ -67,7 +80,11 @@ class Roles:
         for name in self.named(source):
             if source.kind(name) == "other":
                 raise DataError(f"Column {name!r} holds neither numbers, text nor dates.")
-        return RequiredColumns(numbers, (*self.cluster, *self.groupings), self.weights, self.counts)
+        sampling = None if self.sampling_weights is None else SamplingWeights(self.sampling_weights)
+        labels = (*self.cluster, *self.groupings)
+        return RequiredColumns(
+            numbers, labels, self.weights, self.counts, sampling_weights=sampling
+        )
 
 
 def _centres(design: Design, frame: Frame) -> Floats:
@@ -122,22 +139,25 @@ def specification_for(
         raise not_numeric(source, error.args[0]) from None
 
 
-def _event(outcome: Factor, event: Level | None) -> Factor:
-    """A binary response's two levels, with the event second."""
+def _event(outcome: Factor, event: Level | None, is_declared: bool) -> Factor:
+    """A binary response's two levels, with the event second.
+
+    Unless the data declares an order, text is ordered without regard to case: "no", then "Yes".
+    """
     name, labels = outcome.variable.label, outcome.labels
     if len(labels) != 2:
+        problem = f"A binomial model needs a response with two values, but {name} has"
+        if len(labels) == 1:
+            raise DataError(f"{problem} only {labels[0]!r} in the rows used.")
         raise DataError(
-            f"A binomial model needs a response with two values, but {name} has "
-            + (
-                f"only {labels[0]!r} in the rows used."
-                if len(labels) == 1
-                else f"{listing(labels)}. "
-            )
-            + f"Make it two-valued, as in I({outcome.variable.text} == ...) ~ ..."
-            * (len(labels) > 2)
+            f"{problem} {listing(labels)}. Make it two-valued, as in "
+            f"I({outcome.variable.text} == ...) ~ ..."
         )
     if event is None:
-        return outcome
+        first, second = (label.casefold() for label in labels)
+        if outcome.levels.dtype != pl.String or is_declared or first <= second:
+            return outcome
+        event = labels[0]
     spelt = {"1": "True", "0": "False"} if outcome.levels.dtype == pl.Boolean else {}
     wanted = outcome.label_of(event)
     wanted = spelt.get(wanted, wanted)
@@ -187,9 +207,12 @@ def learn_sample(
         layout,
         plan_shifts(layout, specification.coding == "shifted"),
         np.zeros(len(layout.atoms) + 1),
-        _event(learnt.factors[outcomes[0]], event) if outcomes else None,
+        _event(learnt.factors[outcomes[0]], event, outcomes[0] in learnt.declared)
+        if outcomes
+        else None,
     )
     with naming_rows(source):
+        used_columns = with_unit_mean_weights(source, used_columns)
         centres = source.on_head(
             used_columns.names, lambda head: _centres(design, read_frame(head, used_columns))
         )
@@ -215,6 +238,8 @@ def prepare(
 ) -> Sample:
     """Learn a formula's design over the usable rows, which must be complete in `also` too."""
     reserved, skipped = roles.named(source), list[str]()
+    if coding == "event":
+        roles = roles.for_events()
     are_folds = roles.groupings == [roles.folds]
     while True:
         specification = specification_for(formula, source, reserved + skipped, coding)

@@ -14,6 +14,7 @@ from betahat.design.frame import Frame, RequiredColumns, Tally, naming_rows, rea
 from betahat.design.matrix.design import Design
 from betahat.design.missing_codes import code_warnings
 from betahat.design.row_counters import counter_warnings
+from betahat.design.sampling_weights import with_unit_mean_weights
 from betahat.design.variables.factors import Factor
 from betahat.design.variables.learning import require_rows
 from betahat.errors import DataError
@@ -43,6 +44,7 @@ class Rows:
 
     xy: Block
     precision: Floats | None
+    """The weight of one copy of each row in the fit, any sampling weight included."""
     weights: Floats | None
     """Precision times count."""
     frame: Frame
@@ -57,6 +59,14 @@ class Rows:
         """The shifted response."""
         response: Floats = self.xy.dense[-1]
         return response
+
+    @property
+    def inverse_variances(self) -> Floats | None:
+        """`precision` without the sampling weights, which say nothing of a row's variance."""
+        sampling = self.frame.sampling_weights
+        if sampling is None or self.precision is None:
+            return self.precision
+        return self.precision / sampling
 
     def codes(self, grouping: Factor) -> Indices:
         """The group of each row."""
@@ -147,9 +157,9 @@ class Sample:
         """The same design on only the rows that `subset` keeps, ready to be fitted afresh."""
         if subset is None:
             return self
-        return replace(
-            self._unfitted(), used_columns=self.used_columns | subset, tally=None, fingerprint=None
-        )
+        with naming_rows(self.source):
+            used_columns = with_unit_mean_weights(self.source, self.used_columns | subset)
+        return replace(self._unfitted(), used_columns=used_columns, tally=None, fingerprint=None)
 
     def transformed(self, stage: Stage) -> "Sample":
         """The same rows after one more stage, ready to be fitted afresh."""
@@ -177,7 +187,8 @@ class Sample:
         incomplete = None if self.tally is None else self.tally.missing
         frame = read_frame(batch, self.used_columns, incomplete)
         block = self.design.block(frame, precise=precise)
-        rows = Rows(block, frame.precision, times(frame.precision, frame.counts), frame)
+        precision = times(frame.precision, frame.sampling_weights)
+        rows = Rows(block, precision, times(precision, frame.counts), frame)
         for stage in self.stages:
             rows = stage(rows)
         return rows
@@ -196,7 +207,8 @@ class Sample:
         # Overflow shows in the sums, where the column can be named.
         with np.errstate(over="ignore", invalid="ignore"):
             rows = self.rows_of(batch)
-            return kernel(rows), rows.frame.tally(rows.precision), self._fingerprint_of(rows.frame)
+            tally = rows.frame.tally(rows.inverse_variances)
+            return kernel(rows), tally, self._fingerprint_of(rows.frame)
 
     def first_pass(self, kernel: Callable[[Rows], T], extra_width: int = 0) -> tuple[T, "Sample"]:
         """The sum of `kernel` over the rows, and the sample that has counted them."""

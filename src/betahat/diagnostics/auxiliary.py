@@ -46,4 +46,5 @@ def residual_scale(result: Result) -> float:
 def weighted_residuals(equation: Equation, rows: Rows) -> Floats:
     """Residuals times the root of their precision, which should all have one variance."""
     residuals = equation.residuals(rows)
-    return residuals if rows.precision is None else residuals * np.sqrt(rows.precision)
+    precision = rows.inverse_variances
+    return residuals if precision is None else residuals * np.sqrt(precision)

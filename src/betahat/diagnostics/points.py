@@ -140,7 +140,7 @@ def average_response(
     """
     frame, equation = _few(points), result.equation
     frames = (with_value(frame, name, value) for value in values)
-    size = frame.size if frame.counts is None else frame.counts.sum()
+    size = frame.size if frame.average_weights is None else frame.average_weights.sum()
     if level is not None:
         return np.array([response_at_level(equation, each, *level) for each in frames]) / size
     return np.array([mean_response(equation, equation.x(each), each) for each in frames]) / size
@@ -149,6 +149,6 @@ def average_response(
 def average_by_level(result: Result, points: Points, factor: int, levels: range) -> Floats:
     """`average_response` for the levels of a factor."""
     frame, equation = _few(points), result.equation
-    size = frame.size if frame.counts is None else frame.counts.sum()
+    size = frame.size if frame.average_weights is None else frame.average_weights.sum()
     sums = [response_at_level(equation, frame, factor, level) for level in levels]
     return np.array(sums) / size

@@ -1,7 +1,7 @@
 """Standard errors, tables and predictions for one fit in each group."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -71,6 +71,8 @@ def robust_meat(
 def fit_groups(formula: str, source: Source, options: Options) -> GroupedResult:
     """Least squares in each group."""
     errors = covariance_options(options)
+    if "sampling_weights" in options and errors.kind is None:
+        errors = replace(errors, kind="HC3")
     estimate, sample = fit_grouped(prepare(formula, source, roles_of(options)), options["by"])
     meat, warnings = robust_meat(estimate, sample, errors), list(sample.warnings)
     if lacking := sum(reason is not None for reason in estimate.reasons):

@@ -76,7 +76,19 @@ class Result:
     @property
     def weighted(self) -> bool:
         """Whether rows differ in precision."""
-        return "weights" in self.options or self.variance_model is not None
+        return self.precision_column is not None or self.variance_model is not None
+
+    @property
+    def precision_column(self) -> str | None:
+        """The column of precision weights."""
+        return None if self.has_event else self.options.get("weights")
+
+    @property
+    def sampling_column(self) -> str | None:
+        """The column of sampling weights, which is what `weights` names for an event."""
+        implied = self.options.get("weights") if self.has_event else None
+        name: str | None = self.options.get("sampling_weights", implied)
+        return name
 
     @property
     def test_covariance(self) -> Covariance:

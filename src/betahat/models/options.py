@@ -43,6 +43,9 @@ class Option:
 
 
 WEIGHTS = Option("weights", str, "A column of weights.")
+SAMPLING_WEIGHTS = Option(
+    "sampling_weights", str, "A column of survey or inverse-probability weights."
+)
 COUNTS = Option("counts", str, "A column that says how often each row occurred.")
 BY = Option("by", str, "Fit each group of this column separately.")
 EVENT = Option("event", str, "The outcome that counts as the event.")
@@ -91,4 +94,12 @@ def roles_of(options: Options) -> Roles:
         raise OptionError("order= needs one row for each time, so it cannot go with counts=.")
     folds = get("folds") if isinstance(get("folds"), str) else None
     clusters = cluster_names(get("cluster"))
-    return Roles(get("weights"), get("counts"), get("order"), clusters, get("by"), folds)
+    return Roles(
+        get("weights"),
+        get("counts"),
+        get("order"),
+        clusters,
+        get("by"),
+        folds,
+        get("sampling_weights"),
+    )

@@ -108,11 +108,18 @@ def implied_covariance(estimate: HasBread) -> Covariance:
     )
 
 
+def _default_kind(estimate: HasScores, sample: Sample) -> str:
+    """Classical errors would take sampling weights for precisions."""
+    if sample.used_columns.sampling_weights is None:
+        return estimate.equation.family.default_vcov
+    return "HC3" if isinstance(estimate, HasLeverage) else "HC1"
+
+
 def covariance_of(
     estimate: HasScores, sample: Sample, options: CovarianceOptions
 ) -> tuple[Covariance, list[str]]:
     """The chosen covariance, and any warnings about it."""
-    kind = options.kind or estimate.equation.family.default_vcov
+    kind = options.kind or _default_kind(estimate, sample)
     if kind == "classical" and not options.cluster:
         return implied_covariance(estimate), []
     with sample.between_passes():

@@ -41,7 +41,7 @@ class _Effect:
 
 
 def _summed(values: Floats, block: Block, multipliers: Floats, frame: Frame) -> Floats:
-    counts = frame.counts
+    counts = frame.average_weights
     gradient = block.cross(multipliers if counts is None else multipliers * counts)
     return np.append(total(values, counts), gradient)
 

@@ -17,7 +17,16 @@ from betahat.models.glm.likelihood import Likelihood
 from betahat.models.glm.separation import SeparatedRowsError, watch_for_separation
 from betahat.models.glm.starting import starting_point
 from betahat.models.linear.least_squares import least_squares
-from betahat.models.options import BY, COUNTS, ERRORS, WEIGHTS, Option, Options, roles_of
+from betahat.models.options import (
+    BY,
+    COUNTS,
+    ERRORS,
+    SAMPLING_WEIGHTS,
+    WEIGHTS,
+    Option,
+    Options,
+    roles_of,
+)
 from betahat.models.registration import Estimator, Fitted, Model, Titles
 from betahat.sources.source import Source
 
@@ -101,6 +110,6 @@ def glm_titles(options: Options, family: Family) -> Titles:
 
 def family_model(name: str, family: Family, *own_options: Option) -> Model:
     """The registration of a function that fits one family with one link."""
-    options = (WEIGHTS, COUNTS, *ERRORS, *own_options, BY)
+    options = (WEIGHTS, SAMPLING_WEIGHTS, COUNTS, *ERRORS, *own_options, BY)
     estimator = partial(prepare_glm, family)
     return Model(name, options, estimator, glm_titles, (GlmEstimate,), (type(family),))

@@ -18,6 +18,7 @@ from betahat.models.linear.least_squares import LinearEstimate, fit_linear
 from betahat.models.options import (
     BY,
     ERRORS,
+    SAMPLING_WEIGHTS,
     Option,
     Options,
     roles_of,
@@ -75,7 +76,12 @@ def _prepare(formula: str, source: Source, options: Options) -> Estimator:
 
 FWLS = Model(
     "fwls",
-    (Option("variance", str, 'fwls: the variance model, such as "~ x".'), *ERRORS, BY),
+    (
+        Option("variance", str, 'fwls: the variance model, such as "~ x".'),
+        SAMPLING_WEIGHTS,
+        *ERRORS,
+        BY,
+    ),
     _prepare,
     lambda options, family: ("Feasible weighted least squares", "FWLS"),
     (LinearEstimate,),

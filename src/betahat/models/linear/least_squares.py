@@ -22,6 +22,7 @@ from betahat.models.options import (
     BY,
     COUNTS,
     ERRORS,
+    SAMPLING_WEIGHTS,
     WEIGHTS,
     Options,
     roles_of,
@@ -162,11 +163,16 @@ def _prepare(formula: str, source: Source, options: Options) -> Estimator:
 
 
 def _titles(options: Options, family: Family) -> Titles:
-    if "weights" in options:
+    if "weights" in options or "sampling_weights" in options:
         return "Weighted least squares", "WLS"
     return "Ordinary least squares", "OLS"
 
 
 OLS = Model(
-    "ols", (WEIGHTS, COUNTS, *ERRORS, BY), _prepare, _titles, (LinearEstimate,), (Gaussian,)
+    "ols",
+    (WEIGHTS, SAMPLING_WEIGHTS, COUNTS, *ERRORS, BY),
+    _prepare,
+    _titles,
+    (LinearEstimate,),
+    (Gaussian,),
 )

@@ -19,6 +19,7 @@ from betahat.models.options import (
     BY,
     DEFAULT_FOLDS,
     ERRORS,
+    SAMPLING_WEIGHTS,
     TUNING,
     WEIGHTS,
     Option,
@@ -125,7 +126,7 @@ def _prepare(formula: str, source: Source, options: Options) -> Estimator:
 _DEGREE = Option("degree", int, "polynomial: the degree. By default, cross-validated.")
 POLYNOMIAL = Model(
     "polynomial",
-    (_DEGREE, *TUNING, WEIGHTS, *ERRORS, BY),
+    (_DEGREE, *TUNING, WEIGHTS, SAMPLING_WEIGHTS, *ERRORS, BY),
     _prepare,
     lambda options, family: ("Polynomial regression", "Polynomial"),
     (LinearEstimate,),

@@ -26,6 +26,7 @@ from betahat.models.options import (
     DEFAULT_FOLDS,
     EVENT,
     FAMILY,
+    SAMPLING_WEIGHTS,
     TUNING,
     TUNING_HEADING,
     WEIGHTS,
@@ -245,7 +246,7 @@ _OPTIONS = (
     ),
     Option("l1_ratio", float, "elastic_net: from 0 (ridge) to 1 (lasso).", TUNING_HEADING),
     Option("standardize", bool, "Penalise standardised columns (the default).", TUNING_HEADING),
-    *(FAMILY, WEIGHTS, *TUNING, EVENT, BY),
+    *(FAMILY, WEIGHTS, SAMPLING_WEIGHTS, *TUNING, EVENT, BY),
 )
 
 

@@ -30,7 +30,7 @@ class _Steps:
         assert isinstance(fit.estimate, HasSumsOfSquares)
         self.fit, self.estimate, self.work = fit, fit.estimate, work
         self.names = fit.equation.names
-        self.weighted = fit.weighted or "counts" in fit.options
+        self.weighted = fit.weighted or "counts" in fit.options or bool(fit.sampling_column)
         self.w = "w " * self.weighted
         self.response = fit.design.response.label + " less the offset" * bool(
             fit.design.specification.terms.offsets

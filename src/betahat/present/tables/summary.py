@@ -168,8 +168,10 @@ def _how_fitted(result: Result) -> Iterator[str]:
     yield naming.rows_used(result.estimate.tally)
     if result.has_event:
         yield f"Event: {naming.event(result)}"
-    if "weights" in result.options:
-        yield f"Weights: {result.options['weights']}"
+    if result.precision_column is not None:
+        yield f"Weights: {result.precision_column}"
+    if result.sampling_column is not None:
+        yield f"Sampling weights: {result.sampling_column}"
     if result.variance_model is not None:
         terms = naming.shortened(result.variance_model.design.specification.formula.text)
         yield f"Weights: 1 / variance, with the log variance modelled by {terms}"
