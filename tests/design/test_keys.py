@@ -3,7 +3,7 @@ import polars as pl
 from hypothesis import given
 from hypothesis import strategies as st
 
-from betahat.design.variables.keys import keys_of
+from betahat.design.variables.keys import groups_of, keys_of
 
 TEXTS = st.lists(st.text("ab\0\u00e9", max_size=20), max_size=30)
 
@@ -12,6 +12,9 @@ TEXTS = st.lists(st.text("ab\0\u00e9", max_size=20), max_size=30)
 def test_keys_are_equal_where_texts_are_in_any_batch_or_storage(first, second):
     parts = pl.Series(first, dtype=pl.String), pl.Series(second, dtype=pl.Categorical)
     keys = np.concatenate([keys_of(each) for each in parts]).tolist()
+    distinct, places = groups_of(parts[0])
+    assert distinct[places].tolist() == keys[: len(first)]
+    assert distinct.tolist() == sorted(set(keys[: len(first)]))
     texts = first + second
     assert len(set(keys)) == len(set(texts)) == len(set(zip(keys, texts, strict=True)))
 

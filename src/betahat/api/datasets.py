@@ -5,6 +5,7 @@ from pathlib import Path
 import polars as pl
 
 from betahat.errors import DataError, suggestion
+from betahat.sources.forking import require_polars_threads
 
 _FOLDER = Path(__file__).parents[1] / "data"
 _NAMES = ("mtcars", "wages", "birthwt", "seatbelts", "anscombe")
@@ -22,5 +23,6 @@ def dataset(name: str) -> pl.DataFrame:
     if name not in _NAMES:
         hint = suggestion(str(name), _NAMES, "data sets")
         raise DataError(f"There is no data set {name!r}. {hint}")
+    require_polars_threads()
     content = (_FOLDER / f"{name}.csv").read_bytes()
     return pl.read_csv(content, infer_schema_length=None, try_parse_dates=True).rechunk()

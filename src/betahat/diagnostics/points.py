@@ -17,6 +17,7 @@ from betahat.models.protocol import (
     HasBread,
 )
 from betahat.sources.batch import Batch, Column, as_series
+from betahat.sources.forking import require_polars_threads
 
 _MOST_SAMPLED = 50_000
 _MOST_ENTRIES = 5_000_000
@@ -89,6 +90,7 @@ def points_of(result: Result) -> Points:
         )
 
     def merge(first: pl.DataFrame, second: pl.DataFrame) -> pl.DataFrame:
+        require_polars_threads()
         both = pl.concat([first, second], how="vertical_relaxed")
         keep = both["typical"].to_numpy().copy()
         if np.count_nonzero(~keep) < 50 * _EXTREMES:

@@ -31,7 +31,7 @@ def _pool_answers(_process: int) -> bool:
 
 
 def require_polars_threads() -> None:
-    """Call before work that Polars does on its threads: files, text and factors."""
+    """Call before work that Polars does on its threads: files, text, factors, joins and sorts."""
     if _may_be_forked() and not _pool_answers(os.getpid()):
         raise BetahatError(
             "This process was forked from one that had used Polars, whose threads do not survive "

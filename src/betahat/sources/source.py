@@ -11,6 +11,7 @@ import polars as pl
 
 from betahat.errors import DataError
 from betahat.sources.batch import Batch, Kind, ValueCodes, as_series
+from betahat.sources.forking import require_polars_threads
 from betahat.sources.progress import reporting, tracked
 from betahat.sources.threads import map_in_order, serial_blas
 
@@ -155,6 +156,7 @@ class Source(ABC):
         if self._is_single(loaders):
             yield from map(work, loaders[0]().split(rows))
             return
+        require_polars_threads()
         for results in self._map(lambda load: list(map(work, load().split(rows))), loaders):
             yield from results
 

@@ -1,5 +1,7 @@
 """Integer keys for the values of a column, equal where the values are."""
 
+from typing import Any, TypeGuard
+
 import numpy as np
 import polars as pl
 
@@ -7,6 +9,7 @@ from betahat.linalg.arrays import Indices
 from betahat.linalg.grouped import Keys, number_keys, scramble
 from betahat.sources.batch import LONG_INTEGERS, Column
 
+_MULTIPLIERS = np.array([0xBF58476D1CE4E5B9, 0x94D049BB133111EB], dtype=np.uint64)
 _WORD_MASKS = np.array([(1 << 8 * size) - 1 for size in range(9)], dtype=np.uint64)
 
 
@@ -18,46 +21,84 @@ def _digests(text: pl.Series) -> Keys:
     lengths = text.str.len_bytes().to_numpy().astype(np.intp)
     content = text.str.join().cast(pl.Binary)[0] + bytes(8)
     words = np.ndarray(len(content) - 7, "<u8", content, strides=(1,))
-    starts, digests = lengths.cumsum() - lengths, scramble(lengths)
-    rows = np.arange(len(text))
-    while len(rows):
-        word = words[starts] & _WORD_MASKS.take(lengths, mode="clip")
-        digests[rows] = scramble(digests[rows] ^ word)
-        longer = lengths > 8
-        rows, starts, lengths = rows[longer], starts[longer] + 8, lengths[longer] - 8
-    return digests.view(np.int64)
+    starts, digests = lengths.cumsum() - lengths, lengths.astype(np.uint64) * _MULTIPLIERS[0]
+    rows: Any = slice(None)
+    while True:
+        mixed = digests[rows] ^ (words[starts] & _WORD_MASKS.take(lengths, mode="clip"))
+        for multiplier in _MULTIPLIERS:
+            mixed *= multiplier
+            mixed ^= mixed >> np.uint64(32)
+        digests[rows], starts, lengths = mixed, starts + 8, lengths - 8
+        if not (longer := lengths > 0).any():
+            break
+        if not longer.all():
+            kept = np.flatnonzero(longer)
+            rows = kept if isinstance(rows, slice) else rows.take(kept)
+            starts, lengths = starts.take(kept), lengths.take(kept)
+    keys: Keys = digests.view(np.int64)
+    return keys
 
 
-def _text_keys(column: pl.Series) -> Keys:
-    """Digest each distinct value once. Polars' hash only tells them apart within this batch."""
+def _is_text(column: Column) -> TypeGuard[pl.Series]:
+    """Whether values are told apart by their text, since NumPy has no type for them."""
+    if not isinstance(column, pl.Series) or column.dtype.is_temporal():
+        return False
+    dtype = column.dtype
+    return not dtype.is_numeric() or dtype.is_decimal() or dtype in LONG_INTEGERS
+
+
+def _distinct_digests(column: pl.Series) -> tuple[Keys, Indices]:
+    """Digests with few repeats, and each row's place among them."""
     text = column.cast(pl.String)
-    hashes = text.hash().to_numpy()
-    slots = (hashes & np.uint64((1 << len(text).bit_length()) - 1)).astype(np.intp)
-    owners = np.empty(2 * len(text) + 1, dtype=np.intp)
-    owners[slots] = rows = np.arange(len(text))
+    # Polars' own hash is good enough to tell values apart within one batch.
+    hashes = text.hash().to_numpy().view(np.int64)
+    slots, rows = hashes & ((1 << len(text).bit_length()) - 1), np.arange(len(text))
+    owners = np.empty(2 * len(text), dtype=np.intp)
+    owners[slots] = rows
     # Each row follows the last one in its slot, unless that has another value.
-    leaders = owners[slots]
-    leaders = np.where(hashes[leaders] == hashes, leaders, rows)
+    leaders = owners.take(slots)
+    leaders = np.where(hashes.take(leaders) == hashes, leaders, rows)
     distinct = np.flatnonzero(leaders == rows)
-    keys = np.empty(len(text), dtype=np.int64)
-    keys[distinct] = _digests(text.gather(distinct))
-    return keys[leaders]
+    if 2 * len(distinct) > len(text):
+        return _digests(text), rows
+    owners[distinct] = rows[: len(distinct)]
+    return _digests(text.gather(distinct)), owners.take(leaders)
 
 
 def keys_of(column: Column) -> Keys:
     """Whole numbers stand for themselves; text and fractions for a 64-bit digest."""
-    if isinstance(column, pl.Series):
-        dtype = column.dtype
-        if dtype.is_temporal():
-            column = column.to_physical()
-        elif not dtype.is_numeric() or dtype.is_decimal() or dtype in LONG_INTEGERS:
-            return _text_keys(column)
-        column = column.to_numpy()
+    if _is_text(column):
+        digests, places = _distinct_digests(column)
+        return digests.take(places)
+    values = column.to_physical().to_numpy() if isinstance(column, pl.Series) else column
     with np.errstate(invalid="ignore"):
-        whole = column.astype(np.int64, copy=False)
-    if column.dtype.kind != "f" or (exact := whole == column).all():
+        whole = values.astype(np.int64, copy=False)
+    if values.dtype.kind != "f" or (exact := whole == values).all():
         return whole
-    return np.where(exact, whole, scramble(column.astype(np.float64).view(np.int64)).view(np.int64))
+    return np.where(exact, whole, scramble(values.astype(np.float64).view(np.int64)).view(np.int64))
+
+
+def _number_digests(digests: Keys) -> tuple[Keys, Indices]:
+    """`number_keys` by a plain sort, which is several times faster than sorting row numbers."""
+    # The high bits nearly always settle the order, so the low ones can carry each row's number.
+    low_bits = (1 << len(digests).bit_length()) - 1
+    order = np.sort((digests & ~low_bits) | np.arange(len(digests))) & low_bits
+    ordered = digests.take(order)
+    if not len(digests) or (ordered[1:] < ordered[:-1]).any():
+        return number_keys(digests)
+    is_new = np.concatenate([[True], ordered[1:] != ordered[:-1]])
+    codes = np.empty(len(digests), dtype=np.intp)
+    codes[order] = is_new.cumsum() - 1
+    return ordered[is_new], codes
+
+
+def groups_of(column: Column) -> tuple[Keys, Indices]:
+    """Sorted keys that include those of a column, and each row's place among them."""
+    if not _is_text(column):
+        return number_keys(keys_of(column))
+    digests, places = _distinct_digests(column)
+    keys, codes = _number_digests(digests)
+    return keys, codes.take(places)
 
 
 def paired(first: tuple[Keys, Indices], second: tuple[Keys, Indices]) -> tuple[Keys, Indices]:

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from betahat.design.sample import Rows, Sample
-from betahat.design.variables.keys import keys_of, paired
+from betahat.design.variables.keys import groups_of, paired
 from betahat.design.variables.text_levels import MOST_VETTED, vet_spelling
 from betahat.errors import DataError, OptionError, listing
 from betahat.inference.covariance.matrix import Covariance
@@ -18,7 +18,7 @@ from betahat.inference.covariance.scores import sandwiched
 from betahat.linalg.arrays import Floats, Indices
 from betahat.linalg.block import Block, sums_by, times
 from betahat.linalg.elimination import upper_root
-from betahat.linalg.grouped import GroupSums, grams_within, number_keys
+from betahat.linalg.grouped import GroupSums, grams_within
 from betahat.models.protocol import (
     HasScores,
     HasSumsOfSquares,
@@ -56,7 +56,7 @@ def _cluster_scores(
         scores = estimate.scores(rows)
         multipliers = times(scores.multipliers, rows.frame.counts)
         columns = [rows.frame.labels[name] for name in names]
-        groupings = [number_keys(keys_of(column)) for column in columns]
+        groupings = [groups_of(column) for column in columns]
         labels = tuple(
             _Labels.of(column, codes, len(keys))
             for column, (keys, codes) in zip(columns, groupings, strict=True)
@@ -95,7 +95,7 @@ def _bias_reduced(estimate: HasSumsOfSquares, sample: Sample, name: str, count: 
         residuals = estimate.equation.residuals(rows)
         if rows.precision is not None:
             columns = np.vstack([columns, columns * (rows.precision / typical)])
-        keys, codes = number_keys(keys_of(rows.frame.labels[name]))
+        keys, codes = groups_of(rows.frame.labels[name])
         counts = rows.frame.counts
         moments = grams_within(columns, codes, len(keys), counts).T
         scores = sums_by(codes, times(columns * residuals, counts), len(keys)).T

@@ -25,6 +25,7 @@ from betahat.linalg.arrays import Floats, Mask
 from betahat.linalg.block import sums_by, times, total
 from betahat.models.equation import Equation
 from betahat.models.tuning.folds import Folds
+from betahat.sources.forking import require_polars_threads
 
 # Sets the outer folds apart from those that a model tunes itself on with the same seed.
 _OUTER_SEED = 1 << 32
@@ -104,6 +105,7 @@ def _log_jacobian(design: Design, log: Logarithm, rows: Rows) -> float:
 
 def compare(named: Mapping[str, Result], folds: int | str, seed: int) -> Ranking:
     """Rank fits by their error on held-out rows, and say where the ranking is within noise."""
+    require_polars_threads()
     results = list(named.values())
     logs = _logs_to_undo(results)
     for result in results:
