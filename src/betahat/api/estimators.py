@@ -194,21 +194,21 @@ class Ridge(_Regressor, _Tuned):
     """`betahat.ridge`. Without `penalty`, it is cross-validated."""
 
     def _estimate(self, formula: str, data: dict[str, Any], **options: Any) -> Fit:
-        return models.ridge(formula, data, **options)
+        return models.ridge(formula, data, by=None, **options)
 
 
 class Lasso(_Regressor, _Tuned):
     """`betahat.lasso`. Without `penalty`, it is cross-validated."""
 
     def _estimate(self, formula: str, data: dict[str, Any], **options: Any) -> Fit:
-        return models.lasso(formula, data, **options)
+        return models.lasso(formula, data, by=None, **options)
 
 
 class ElasticNet(_Regressor, _TunedWithL1Ratio):
     """`betahat.elastic_net`. Without `penalty`, it is cross-validated."""
 
     def _estimate(self, formula: str, data: dict[str, Any], **options: Any) -> Fit:
-        return models.elastic_net(formula, data, **options)
+        return models.elastic_net(formula, data, by=None, **options)
 
 
 class BayesianLinearRegression(_Regressor):
@@ -221,7 +221,7 @@ class BayesianLinearRegression(_Regressor):
         # In scikit-learn, a whole-number weight stands for that many copies of the row.
         if "weights" in options and not (data[options["weights"]] % 1).any():
             options["counts"] = options.pop("weights")
-        return models.bayes(formula, data, **options)
+        return models.bayes(formula, data, by=None, **options)
 
 
 class PolynomialRegression(_Regressor):
@@ -235,7 +235,7 @@ class PolynomialRegression(_Regressor):
         self.degree, self.cv, self.rule, self.seed = degree, cv, rule, seed
 
     def _estimate(self, formula: str, data: dict[str, Any], **options: Any) -> Fit:
-        return models.polynomial(formula, data, **options)
+        return models.polynomial(formula, data, by=None, **options)
 
     def predict(self, X: Any) -> Floats:  # noqa: N803
         """The mean response of each row."""
@@ -291,7 +291,7 @@ def _logit(formula: str, data: dict[str, Any], options: dict[str, Any]) -> Fit:
         if np.allclose(copies, copies.round(), rtol=0, atol=1e-9):
             data = data | {name: copies.round()}
             options = options | {"weights": None, "counts": name}
-    return models.logit(formula, data, **options)
+    return models.logit(formula, data, by=None, **options)
 
 
 class LogisticRegression(_Classifier):
@@ -322,4 +322,4 @@ class PenalizedLogisticRegression(_Classifier, _TunedWithL1Ratio):
     """Binomial `betahat.elastic_net`: `l1_ratio` 0 is ridge, and 1 is the lasso."""
 
     def _estimate(self, formula: str, data: dict[str, Any], **options: Any) -> Fit:
-        return models.elastic_net(formula, data, family="binomial", **options)
+        return models.elastic_net(formula, data, by=None, family="binomial", **options)

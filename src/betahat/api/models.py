@@ -3,16 +3,19 @@
 `data` is a Polars, pandas or Arrow table, a mapping of columns, a LazyFrame, a Dask DataFrame, a
 path or glob, or the result of `read`. Options that name a column take its name. `threads` limits
 the threads used, and `scheduler` is the address of a Dask cluster that can reach the files.
+`by` fits each group of a column separately, and gives a `GroupedFit`.
 """
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, overload
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from betahat.api.fit import Fit
 from betahat.api.grouped import GroupedFit
-from betahat.api.options import strict, warn
+from betahat.api.options import warn
+from betahat.api.signatures import ModelFunction, model_function
 from betahat.design.preparation import Roles
 from betahat.design.variables.specification import columns_named
+from betahat.errors import OptionError
 from betahat.inference.fitting import fit_model
 from betahat.inference.groupwise import fit_groups
 from betahat.models.options import Options
@@ -34,13 +37,15 @@ def _columns_wanted(formula: Any, options: Options) -> list[object]:
     return wanted
 
 
-def _fit(name: str, arguments: Mapping[str, Any]) -> Any:
+def _fit(name: str, arguments: Mapping[str, Any]) -> Fit | GroupedFit:
     """Fit a registered model with the arguments of its function."""
     model, given = MODELS[name], dict(arguments)
     formula, *where = (given.pop(key) for key in ("formula", "data", "threads", "scheduler"))
     options, source = model.checked(given), open_source(*where)
     source = matching_case(source, _columns_wanted(formula, options))
     if "by" in options:
+        if name != "ols":
+            raise OptionError("Only ols() takes by= so far.")
         groups = fit_groups(formula, source, options)
         warn(groups.warnings)
         return GroupedFit(groups)
@@ -49,11 +54,7 @@ def _fit(name: str, arguments: Mapping[str, Any]) -> Any:
     return Fit(result)
 
 
-@overload
-def ols(formula: str, data: Any, *, by: str, **options: Any) -> GroupedFit: ...
-@overload
-def ols(formula: str, data: Any, **options: Any) -> Fit: ...
-@strict  # type: ignore[misc]
+@model_function
 def ols(
     formula: str,
     data: Any,
@@ -82,10 +83,10 @@ def ols(
     - lags: the Newey-West lags; by default 4 (n/100)^(2/9), rounded down.
     - by: fit each group of this column separately, giving a `GroupedFit`.
     """
-    return _fit("ols", locals())  # type: ignore[no-any-return]
+    return _fit("ols", locals())
 
 
-@strict
+@model_function
 def fwls(
     formula: str,
     data: Any,
@@ -96,18 +97,19 @@ def fwls(
     cluster: Columns | None = None,
     order: str | None = None,
     lags: int | None = None,
+    by: str | None = None,
     threads: int | None = None,
     scheduler: Any = None,
-) -> Fit:
+) -> Fit | GroupedFit:
     """Fit by feasible weighted least squares, the one-call remedy for unequal variance.
 
     The log of the error variance is modelled by `variance`, such as "~ x + z", which defaults to
     the regressors. Checks and prediction intervals use that model. Other options are as in `ols`.
     """
-    return _fit("fwls", locals())  # type: ignore[no-any-return]
+    return _fit("fwls", locals())
 
 
-@strict
+@model_function
 def polynomial(
     formula: str,
     data: Any,
@@ -122,19 +124,20 @@ def polynomial(
     cluster: Columns | None = None,
     order: str | None = None,
     lags: int | None = None,
+    by: str | None = None,
     threads: int | None = None,
     scheduler: Any = None,
-) -> Fit:
+) -> Fit | GroupedFit:
     """Fit a polynomial in the formula's first predictor, shown as raw powers.
 
     Without `degree`, degrees 1 to 10 are cross-validated on `folds` (10, or a column). The `rule`
     '1se' (default) takes the lowest within one standard error of the best, and 'min' the best.
     Other options are as in `ols`.
     """
-    return _fit("polynomial", locals())  # type: ignore[no-any-return]
+    return _fit("polynomial", locals())
 
 
-@strict
+@model_function
 def logit(
     formula: str,
     data: Any,
@@ -148,9 +151,10 @@ def logit(
     lags: int | None = None,
     firth: bool | None = None,
     event: str | float | bool | None = None,
+    by: str | None = None,
     threads: int | None = None,
     scheduler: Any = None,
-) -> Fit:
+) -> Fit | GroupedFit:
     """Fit a logistic regression by maximum likelihood, without a penalty.
 
     - weights: the same as `sampling_weights`. For repeated rows, use `counts`.
@@ -159,10 +163,10 @@ def logit(
 
     Other options are as in `ols`.
     """
-    return _fit("logit", locals())  # type: ignore[no-any-return]
+    return _fit("logit", locals())
 
 
-@strict
+@model_function
 def poisson(
     formula: str,
     data: Any,
@@ -174,18 +178,19 @@ def poisson(
     cluster: Columns | None = None,
     order: str | None = None,
     lags: int | None = None,
+    by: str | None = None,
     threads: int | None = None,
     scheduler: Any = None,
-) -> Fit:
+) -> Fit | GroupedFit:
     """Fit a Poisson regression, for a count or, with `offset(log(exposure))`, a rate.
 
     Standard errors are robust by default; `vcov="classical"` trusts the variance to equal the mean.
     Other options are as in `ols`.
     """
-    return _fit("poisson", locals())  # type: ignore[no-any-return]
+    return _fit("poisson", locals())
 
 
-@strict
+@model_function
 def glm(
     formula: str,
     data: Any,
@@ -201,9 +206,10 @@ def glm(
     lags: int | None = None,
     firth: bool | None = None,
     event: str | float | bool | None = None,
+    by: str | None = None,
     threads: int | None = None,
     scheduler: Any = None,
-) -> Fit:
+) -> Fit | GroupedFit:
     """Fit a generalised linear model by maximum likelihood.
 
     - family: the distribution of the response, such as 'binomial' or 'poisson'.
@@ -211,10 +217,10 @@ def glm(
 
     Other options are as in `ols` and `logit`.
     """
-    return _fit("glm", locals())  # type: ignore[no-any-return]
+    return _fit("glm", locals())
 
 
-def _penalised(name: str, summary: str) -> Callable[..., Fit]:
+def _penalised(name: str, summary: str) -> ModelFunction[...]:
     def fit(
         formula: str,
         data: Any,
@@ -229,9 +235,10 @@ def _penalised(name: str, summary: str) -> Callable[..., Fit]:
         rule: str | None = None,
         seed: int | None = None,
         event: str | float | bool | None = None,
+        by: str | None = None,
         threads: int | None = None,
         scheduler: Any = None,
-    ) -> Fit:
+    ) -> Fit | GroupedFit:
         """It minimises RSS/2n + penalty (l1_ratio |b|_1 + (1 - l1_ratio) |b|^2 / 2).
 
         - penalty: a number; or a list to cross-validate; by default a path of 100 is.
@@ -244,11 +251,11 @@ def _penalised(name: str, summary: str) -> Callable[..., Fit]:
         - seed: sets the folds (default 0).
         """
         arguments = {key: value for key, value in locals().items() if key != "name"}
-        return _fit(name, arguments)  # type: ignore[no-any-return]
+        return _fit(name, arguments)
 
     fit.__name__ = fit.__qualname__ = name
     fit.__doc__ = f"{summary}\n\n        {fit.__doc__}"
-    return strict(fit)
+    return model_function(fit)
 
 
 ridge = _penalised("ridge", "Fit a ridge regression (l1_ratio 0), which shrinks every coefficient.")
@@ -256,7 +263,7 @@ lasso = _penalised("lasso", "Fit a lasso (l1_ratio 1), which sets some coefficie
 elastic_net = _penalised("elastic_net", "Fit an elastic net, with l1_ratio 0.5 by default.")
 
 
-@strict
+@model_function
 def bayes(
     formula: str,
     data: Any,
@@ -264,13 +271,14 @@ def bayes(
     prior: str | Mapping[str, Any] | None = None,
     weights: str | None = None,
     counts: str | None = None,
+    by: str | None = None,
     threads: int | None = None,
     scheduler: Any = None,
-) -> Fit:
+) -> Fit | GroupedFit:
     """Fit a Bayesian linear regression, whose conjugate posterior is exact.
 
     The default prior is weak and free of units. `prior="flat"` gives the least-squares intervals.
     A mapping states (mean, sd) by term, as in {"wt": (-4, 1)}; its key "sigma" takes a guess at
     the error's standard deviation and the number of observations that the guess is worth.
     """
-    return _fit("bayes", locals())  # type: ignore[no-any-return]
+    return _fit("bayes", locals())
