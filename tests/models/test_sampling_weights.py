@@ -42,7 +42,7 @@ def test_the_scale_changes_no_test_or_resample():
         lambda fit: fit.tidy(interval="profile"),
         lambda fit: fit.anova(),
         lambda fit: fit.bootstrap(50),
-        lambda fit: bh.compare({"a": fit, "b": fit}, folds=3),
+        lambda fit: bh.compare({"a": fit, "b": fit}, folds=3).tidy(),
     ):
         close(numbers(table(scaled)), numbers(table(plain)), 1e-6)
 

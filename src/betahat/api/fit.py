@@ -1,7 +1,6 @@
 """`Fit`: the front of a fitted model. It only delegates."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,7 +13,6 @@ from betahat.api import saving
 from betahat.api.options import strict, warn
 from betahat.api.predicting import Predictor, deliver
 from betahat.diagnostics import influence
-from betahat.errors import DataError
 from betahat.inference import posterior, summaries
 from betahat.inference.hypotheses import anova
 from betahat.inference.hypotheses import restrictions as hypotheses
@@ -23,7 +21,7 @@ from betahat.inference.margins.standardized import standardized
 from betahat.inference.margins.turning_points import turning_points
 from betahat.inference.penalty_path import path_table
 from betahat.inference.prediction import new_rows as prediction
-from betahat.inference.prediction.log_response import logarithm, smearing_factor
+from betahat.inference.prediction.smearing import remember_smearing
 from betahat.inference.resampling import bootstrap
 from betahat.inference.result import Result
 from betahat.inference.tables import one_row
@@ -237,13 +235,7 @@ class Fit(Predictor):
         """The result, once it remembers every measure that would need the rows later."""
         result = self._result
         summaries.glance(result)
-        if (
-            result.family.is_linear
-            and not result.weighted
-            and (log := logarithm(result.design.response))
-        ):
-            with suppress(DataError):
-                smearing_factor(result, log)
+        remember_smearing(result)
         return result
 
     def save(self, path: PathLike) -> None:

@@ -77,8 +77,9 @@ class Predictor(ABC):
         """One row for each row of `data`, whose columns are matched by name.
 
         - interval: 'confidence' for the mean response, or 'prediction' for a single new one.
-        - scale: 'original' undoes a log response: `prediction` is then the median, and `mean`
-          the smeared mean. 'link' gives a logistic model's log-odds.
+        - scale: 'original' undoes a monotone response, such as a log or a root: `prediction` is
+          then the median, and `mean` the smeared mean, which a confidence interval surrounds.
+          'link' gives a logistic model's log-odds.
         - unseen: 'null' leaves the prediction empty for a new level, instead of raising.
         - keep: columns of `data` to copy into the result, such as an identifier.
         - output: stream the rows to this .csv, .parquet or .json file instead of returning them.

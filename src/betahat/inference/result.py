@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from betahat.design.frame import RequiredColumns
 from betahat.design.matrix.design import Design
@@ -43,7 +44,7 @@ class Result:
     variance_model: Equation | None
     validation: CrossValidation | None
     settings: Mapping[str, float]
-    remembered: dict[str, float] = field(default_factory=dict)
+    remembered: dict[str, Any] = field(default_factory=dict)
     """Measures that take a pass of their own, kept once they have been asked for."""
     sample: Sample | None = None
     refit: Refit | None = None
@@ -110,4 +111,4 @@ class Result:
         """A measure of the rows, taken once."""
         if name not in self.remembered:
             self.remembered[name] = float(measure(self.rows(f"The {name}")))
-        return self.remembered[name]
+        return float(self.remembered[name])

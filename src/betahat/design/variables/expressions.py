@@ -5,12 +5,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial, reduce
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import polars as pl
 
-from betahat.design.frame import Frame
+from betahat.design.frame import Frame, RequiredColumns
 from betahat.design.variables.intervals import intervals_of
 from betahat.design.variables.polynomials import orthogonal_columns
 from betahat.design.variables.specification import (
@@ -21,10 +21,10 @@ from betahat.design.variables.specification import (
 )
 from betahat.design.variables.splines import spline_columns
 from betahat.errors import FormulaError, listing
-from betahat.formula.functions import BASES, SUMMARIES
+from betahat.formula.functions import BASES, ELEMENTWISE, SUMMARIES
 from betahat.formula.syntax import Call, Chain, Constant, Expr, Name, Unary, unwrap
 from betahat.linalg.arrays import Floats
-from betahat.sources.batch import Column
+from betahat.sources.batch import Batch, Column
 
 Constants = Mapping[str, tuple[float, ...]]
 """What was learnt from the data, by the text of the call that needs it."""
@@ -61,6 +61,26 @@ def evaluate(expr: Expr, frame: Frame, constants: Constants) -> Floats:
     with np.errstate(all="ignore"):
         values = _value(expr, frame, constants)
     return values if values.ndim else np.full(frame.size, values)
+
+
+def is_arithmetic(expr: Expr) -> bool:
+    """Whether an expression has only numbers, operators and smooth functions of them."""
+    if isinstance(expr, Call) and expr.function in SUMMARIES:
+        return True
+    match expr:
+        case Chain(operators=operators) if not {*operators} <= {*"+-*/^"}:
+            return False
+        case Call(function=function) if function not in (*ELEMENTWISE, "I", "center", "scale"):
+            return False
+    return not is_logical(expr) and all(map(is_arithmetic, expr.operands))
+
+
+def evaluate_at(expr: Expr, numbers: Mapping[str, Floats], constants: Constants) -> Floats:
+    """An arithmetic expression at these values of its columns. NaN where it is undefined."""
+    # A frame that claims no rows has none to refuse.
+    frame = Frame(cast(Batch, None), RequiredColumns({}), None, 0, numbers, {}, {}, 0, {})
+    with np.errstate(all="ignore"):
+        return _value(expr, frame, constants)
 
 
 def evaluate_columns(expr: Expr, frame: Frame, constants: Constants) -> list[Floats]:

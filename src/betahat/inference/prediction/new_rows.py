@@ -16,7 +16,8 @@ from betahat.design.variables.new_data import match_columns, require_new_column
 from betahat.design.variables.specification import require_column
 from betahat.errors import DataError, OptionError, require_choice
 from betahat.inference.distributions import require_level, t_critical
-from betahat.inference.prediction.log_response import logarithm, smearing_factor
+from betahat.inference.prediction.smearing import Smearing, smearing_of
+from betahat.inference.prediction.transformation import response_transformation
 from betahat.inference.result import Result
 from betahat.inference.tables import frame_of
 from betahat.linalg.arrays import Floats, Mask
@@ -110,12 +111,25 @@ def _require_sensible(result: Result, request: Request) -> None:
             "A prediction interval adds a normal error to the mean, which does not suit the "
             f"{result.family.name} family. Ask for interval='confidence' instead."
         )
-    if request.scale == "original" and not (
-        result.family.is_linear and logarithm(result.design.response)
-    ):
+    if request.scale == "original" and not response_transformation(result).steps:
         raise OptionError(
-            f"scale='original' undoes a log, and the response is {result.design.response.text}."
+            "scale='original' undoes a log, a root or another monotone function of a linear "
+            f"model's response, and the response is {result.design.response.text}."
         )
+
+
+def _on_original_scale(
+    smearing: Smearing, columns: dict[str, Floats], precision: Floats | float, is_of_mean: bool
+) -> dict[str, Floats]:
+    """The median, any limits, and the mean."""
+    transformation, centre = smearing.transformation, columns["prediction"]
+    undone = {name: transformation.undo(values) for name, values in columns.items()}
+    if is_of_mean:
+        undone |= {end: smearing.mean(columns[end], precision) for end in ("lower", "upper")}
+    if "lower" in undone and not transformation.is_increasing:
+        undone |= {"lower": undone["upper"], "upper": undone["lower"]}
+    undone["prediction"] = np.where(np.isinf(undone["prediction"]), np.nan, undone["prediction"])
+    return undone | {"mean": smearing.mean(centre, precision)}
 
 
 def predictions_for(
@@ -127,6 +141,7 @@ def predictions_for(
     columns = {"prediction": centre}
     estimate = result.estimate
     noise = (estimate.dispersion if isinstance(estimate, HasBread) else np.nan) / precision
+    smearing = smearing_of(result) if request.scale == "original" else None
     if request.interval is not None:
         assert result.covariance is not None
         errors, df = result.covariance.errors(x)
@@ -135,14 +150,12 @@ def predictions_for(
             if result.covariance.clusters is not None:
                 # Most of this variance is the error's own, which all residuals estimate.
                 df = result.covariance.df
+        elif smearing is not None:
+            errors = np.sqrt(errors * errors + smearing.added_variance(centre, precision))
         margin = t_critical(request.level, df) * errors
         columns |= {"lower": centre - margin, "upper": centre + margin}
-    if request.scale == "original" and (log := logarithm(result.design.response)):
-        factor = (
-            np.exp(noise * log.scale**2 / 2) if result.weighted else smearing_factor(result, log)
-        )
-        columns = {name: log.undo(values) for name, values in columns.items()}
-        return columns | {"mean": log.undo(centre, factor)}
+    if smearing is not None:
+        return _on_original_scale(smearing, columns, precision, request.interval == "confidence")
     if request.scale == "link":
         return columns
     return {name: equation.family.link.mean(values) for name, values in columns.items()}
@@ -151,25 +164,26 @@ def predictions_for(
 def predict(result: Result, source: Source, request: Request) -> Iterator[pl.DataFrame]:
     """Yield the predictions for each batch of rows."""
     _require_sensible(result, request)
-    design, log = result.design, logarithm(result.design.response)
+    design = result.design
     needs_noise = request.interval == "prediction" or request.scale == "original"
     variance_model = result.variance_model if needs_noise else None
     designs = [design, *([variance_model.design] if variance_model else [])]
     wanted = [name for each in designs for name in each.specification.kinds]
-    source = matching_case(source, (*wanted, result.options.get("weights"), *request.keep))
-    used_columns, weights = match_columns(source, designs), result.options.get("weights")
+    source = matching_case(source, (*wanted, result.precision_column, *request.keep))
+    used_columns, weights = match_columns(source, designs), result.precision_column
     if not needs_noise:
         weights = None
-    elif weights is not None and weights not in source.names and request.interval == "prediction":
+    elif weights is not None and weights not in source.names and request.interval is not None:
         raise DataError(
-            f"A prediction interval depends on each new row's weight, and the new data has no "
-            f"column {weights!r}. Add it, or ask for interval='confidence'."
+            f"This interval depends on each new row's weight, and the new data has no column "
+            f"{weights!r}. Add it, or ask for interval='confidence' on the response's own scale."
         )
     weight_columns = [str(weights)] if weights in source.names else []
     for name in weight_columns:
         require_new_column(source, name, "number")
-    if log and request.scale == "original" and not result.weighted:
-        smearing_factor(result, log)
+    if request.scale == "original":
+        # The residuals are summarised here, since the work on new rows cannot reach them.
+        smearing_of(result)
     detached = replace(result, sample=None, refit=None)
 
     def compute(frame: Frame) -> tuple[Mapping[str, Floats], Mask]:

@@ -18,7 +18,8 @@ from betahat.errors import BetahatError, FitError, OptionError, listing
 from betahat.formula.syntax import unwrap
 from betahat.inference.distributions import t_critical
 from betahat.inference.hypotheses.nested import different_data, shared_sample
-from betahat.inference.prediction.log_response import Logarithm, logarithm, smearing_factor
+from betahat.inference.prediction.smearing import Smearing, smearing_of
+from betahat.inference.prediction.transformation import Transformation, response_transformation
 from betahat.inference.result import Result
 from betahat.inference.tables import frame_of
 from betahat.linalg.arrays import Floats, Mask
@@ -40,30 +41,32 @@ class Ranking:
     folds: int
 
 
-def _logs_to_undo(results: Sequence[Result]) -> list[Logarithm | None]:
+def _logs_to_undo(results: Sequence[Result]) -> list[Transformation | None]:
     """For responses that differ only by a log, each fit's log; otherwise none is undone."""
     responses = [unwrap(result.design.response) for result in results]
     if len(set(responses)) == 1 and len({result.family.name for result in results}) == 1:
         return [None] * len(results)
-    logs = [*map(logarithm, responses)]
-    originals = {log.operand if log else own for log, own in zip(logs, responses, strict=True)}
+    logs = [*map(response_transformation, results)]
+    originals = {log.original for log in logs}
     if len(originals) > 1 or not all(result.family.is_linear for result in results):
         raise OptionError(
             f"The fits model different responses ({listing(each.text for each in responses)}) or "
             "treat them differently, so their errors cannot be compared."
         )
-    return logs
+    return [*logs]
 
 
-def _losses(equation: Equation, frame: Frame, log: Logarithm | None, smearing: float) -> Floats:
+def _losses(equation: Equation, frame: Frame, smearing: Smearing | None) -> Floats:
     """Each row's squared error or deviance."""
     design = equation.design
     link = equation.link(equation.x(frame), frame)
     if design.event is not None:
         outcomes = design.event.codes(frame, design.constants).astype(np.float64)
         return equation.family.assess(outcomes, link)[0]
-    observed = evaluate(log.operand if log else design.response, frame, design.constants)
-    return equation.family.assess(observed, log.undo(link, smearing) if log else link)[0]
+    if smearing is None:
+        return equation.family.assess(evaluate(design.response, frame, design.constants), link)[0]
+    observed = evaluate(smearing.transformation.original, frame, design.constants)
+    return np.square(observed - smearing.mean(link))
 
 
 def _training(folds: Folds, fold: int, frame: Frame) -> Mask:
@@ -84,7 +87,7 @@ def _shared_folds(sample: Sample, folds: int | str, seed: int) -> tuple[Folds, S
 
 
 def _criteria(
-    results: Sequence[Result], logs: Sequence[Logarithm | None], sample: Sample
+    results: Sequence[Result], logs: Sequence[Transformation | None], sample: Sample
 ) -> Floats:
     """AIC and BIC where they exist, with the Jacobian that puts a log on the original scale."""
     values = np.full((len(results), 2), np.nan)
@@ -98,9 +101,9 @@ def _criteria(
     return values
 
 
-def _log_jacobian(design: Design, log: Logarithm, rows: Rows) -> float:
-    logs = evaluate(design.response, rows.frame, design.constants) * log.scale
-    return float(total(logs + math.log(abs(log.scale)), rows.frame.counts))
+def _log_jacobian(design: Design, log: Transformation, rows: Rows) -> float:
+    logs = log.log_jacobian(evaluate(log.original, rows.frame, design.constants))
+    return -float(total(logs, rows.frame.average_weights))
 
 
 def compare(named: Mapping[str, Result], folds: int | str, seed: int) -> Ranking:
@@ -117,8 +120,8 @@ def compare(named: Mapping[str, Result], folds: int | str, seed: int) -> Ranking
 
     def own_deviances(rows: Rows) -> tuple[Floats, Floats]:
         frame = rows.frame
-        weights = times(frame.precision, frame.counts)
-        deviances = [total(_losses(equation, frame, None, 1.0), weights) for equation, _ in fitted]
+        weights = times(frame.precision, frame.average_weights)
+        deviances = [total(_losses(equation, frame, None), weights) for equation, _ in fitted]
         return np.array(deviances), sums_by(shared.codes(frame), None, shared.count)
 
     deviances, sizes = sample.reduce(own_deviances)
@@ -129,7 +132,7 @@ def compare(named: Mapping[str, Result], folds: int | str, seed: int) -> Ranking
             raise different_data()
 
     fold_column = (folds,) if isinstance(folds, str) else ()
-    refits: dict[int, list[tuple[Equation, float]]] = {}
+    refits: dict[int, list[tuple[Equation, Smearing | None]]] = {}
     for fold in np.flatnonzero(sizes).tolist():
         for (name, result), log in zip(named.items(), logs, strict=True):
             assert result.refit is not None
@@ -141,7 +144,7 @@ def compare(named: Mapping[str, Result], folds: int | str, seed: int) -> Ranking
                 raise FitError(
                     f"{name} cannot be fitted without fold {fold + 1}. {error}"
                 ) from error
-            smearing = smearing_factor(again, log) if log else 1.0
+            smearing = smearing_of(again) if log else None
             refits.setdefault(fold, []).append((again.equation, smearing))
 
     def held_out(rows: Rows) -> tuple[Floats, Floats, float]:
@@ -150,10 +153,8 @@ def compare(named: Mapping[str, Result], folds: int | str, seed: int) -> Ranking
         for fold, own in refits.items():
             inside = codes == fold
             part = frame.where(inside)
-            losses[:, inside] = [
-                _losses(e, part, log, s) for (e, s), log in zip(own, logs, strict=True)
-            ]
-        precision = np.ones(frame.size) if frame.precision is None else frame.precision
+            losses[:, inside] = [_losses(e, part, s) for e, s in own]
+        precision = np.ones(frame.size) if rows.precision is None else rows.precision
         losses *= precision
         gaps = losses[:, None] - np.vstack([losses, 0 * precision])
         return (
@@ -184,7 +185,7 @@ def compare(named: Mapping[str, Result], folds: int | str, seed: int) -> Ranking
         }
     )
     log = next(filter(None, logs), None)
-    response = log.operand if log else results[0].design.response
+    response = log.original if log else results[0].design.response
     loss = (
         f"mean squared error of {response.label}"
         if results[0].family.is_linear
