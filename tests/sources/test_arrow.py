@@ -77,6 +77,16 @@ def test_categories_written_without_a_dictionary(tmp_path, either_way):
     close(bh.ols("y ~ g", path).coef, [2, 5 / 3, 6])
 
 
+def test_categories_that_change_within_a_row_group(tmp_path):
+    frames = [D.filter(pl.col("g") != "b"), D]
+    tables = [pa.table(each.to_pandas().astype({"g": "category"})) for each in frames]
+    pq.write_table(table := pa.concat_tables(tables), path := tmp_path / "data.parquet")
+    with pytest.raises(bh.DataError, match='text="g"'):
+        bh.ols("y ~ g", path)
+    close(bh.ols("y ~ g", bh.read(path, text="g")).coef, [2, 5 / 3, 6])
+    assert bh.ols("y ~ g", table).coef["g[b]"] == pytest.approx(5 / 3)
+
+
 def test_unusual_types_do_not_spoil_a_fit(stored, capfd):
     table = pa.table(XY.to_pandas().assign(month=pd.period_range("2020-01", periods=8, freq="M")))
     seconds = table["x"].cast(pa.int64())

@@ -39,6 +39,7 @@ def survey(request, tmp_path, either_way):
     [
         ("y ~ as.numeric(rank) + I(foreign == 1)", "y ~ rank + I(foreign == 1)", {}),
         ("y ~ I(rank) + rank^2 + log(rank)", None, {}),
+        ("y ~ I(2 * Rank)", None, {}),
         ("rank ~ x + offset(foreign)", None, {}),
         ("y ~ x", None, {"weights": "rank", "cluster": "rank"}),
         ("y ~ factor(rank) + x:I(rank > 2)", None, {}),
@@ -52,10 +53,14 @@ def test_codes_serve_wherever_a_number_is_meant(survey, formula, plain, options)
     close(fit.predict(survey)["prediction"], expected.predict(CODES)["prediction"])
 
 
-def test_codes_in_new_data_effects_and_plots(survey):
+def test_codes_in_new_data_effects_and_plots(survey, tmp_path):
     fit = bh.ols("y ~ foreign + rank + x:as.numeric(rank)", survey)
     expected = bh.ols("y ~ factor(foreign) + factor(rank) + x:rank", CODES)
     close(fit.predict(CODES)["prediction"], expected.predict(CODES)["prediction"])
+    fit.save(saved := tmp_path / "fit.json")
+    close(bh.load(saved).predict(CODES)["prediction"], expected.predict(CODES)["prediction"])
+    with pytest.raises(bh.DataError, match="Give the codes"):
+        fit.predict({"foreign": "home", "rank": "low", "x": 1})
     close(fit.effects()["estimate"], expected.effects()["estimate"])
     assert bh.ols("y ~ as.numeric(rank)", survey).plot("fit").axes
     close(

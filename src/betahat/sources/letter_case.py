@@ -14,7 +14,10 @@ T = TypeVar("T")
 
 def _renamed(stored: Mapping[str, str], batch: Batch) -> Batch:
     columns = {name: batch.columns[own] for name, own in stored.items()}
-    return Batch(columns, batch.start, batch.size)
+    codes = {
+        name: batch.value_codes[own] for name, own in stored.items() if own in batch.value_codes
+    }
+    return Batch(columns, batch.start, batch.size, codes)
 
 
 def _on_renamed(stored: Mapping[str, str], work: Callable[[Batch], T], batch: Batch) -> T:

@@ -4,6 +4,7 @@ The shifts are stored, not planned again, so a change to the planner cannot chan
 file predicts. The columns are rebuilt from the formula, and must have the stored names.
 """
 
+from dataclasses import replace
 from typing import Any
 
 from betahat.design.matrix.design import Design
@@ -11,6 +12,7 @@ from betahat.design.matrix.layout import Layout, lay_out
 from betahat.design.matrix.shifting import pieces_of, shifting_of
 from betahat.design.variables.factors import Factor
 from betahat.design.variables.specification import Specification, restore
+from betahat.formula.syntax import Expr
 from betahat.models.penalised.elastic_net import MAX_WIDE_COLUMNS
 from betahat.models.protocol import Saved
 
@@ -27,6 +29,11 @@ def saved_design(design: Design) -> Saved:
     for piece, factorisation in zip(shifting.pieces, shifting.factorisations, strict=True):
         for column in piece.columns:
             shifted[column] = [atom for atom, _, is_shifted in factorisation if is_shifted]
+    codes = {
+        each.variable.text: [each.value_codes[str(level)] for level in each.values]
+        for each in design.factors
+        if each.value_codes
+    }
     return {
         "formula": specification.formula.text,
         "dot": specification.dot,
@@ -39,7 +46,14 @@ def saved_design(design: Design) -> Saved:
         "variables": variable_names(design.layout),
         "centres": design.centres,
         "shifted": shifted,
-    }
+    } | ({"value_codes": codes} if codes else {})
+
+
+def _factor(variable: Expr, levels: list[Any], saved: Saved) -> Factor:
+    factor, codes = Factor.of(variable, levels), saved.get("value_codes", {}).get(variable.text)
+    if codes is None:
+        return factor
+    return replace(factor, value_codes=dict(zip(levels, map(float, codes), strict=True)))
 
 
 def laid_out(saved: Saved) -> tuple[Specification, tuple[Factor, ...], Layout]:
@@ -48,7 +62,7 @@ def laid_out(saved: Saved) -> tuple[Specification, tuple[Factor, ...], Layout]:
         saved["formula"], tuple(saved["dot"]), saved["kinds"], saved["response_coding"]
     )
     pairs = zip(specification.factors, saved["levels"], strict=True)
-    factors = tuple(Factor.of(variable, levels) for variable, levels in pairs)
+    factors = tuple(_factor(variable, levels, saved) for variable, levels in pairs)
     levels = tuple(factor.values for factor in factors)
     return specification, factors, lay_out(specification, levels, MAX_WIDE_COLUMNS)
 

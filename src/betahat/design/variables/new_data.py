@@ -42,5 +42,10 @@ def match_columns(source: Source, designs: Sequence[Design]) -> RequiredColumns:
         for name in specification.predictors.names:
             kind = specification.kinds[name]
             by_code = kind == "labelled" and name in specification.predictors.numbers
+            if by_code and name in source.names and source.kind(name) == "text":
+                raise DataError(
+                    f"The formula computes with the codes of {name!r}, but the new data has text. "
+                    "Give the codes, as numbers."
+                )
             require_new_column(source, name, "number" if by_code else kind)
     return reduce(operator.or_, (design.specification.predictors for design in designs))

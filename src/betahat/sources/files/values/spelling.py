@@ -117,8 +117,20 @@ class Typed(Spelling):
         if raw.dtype != self.shared and not self.shared.is_nested():
             if self.shared == pl.String and raw.dtype.is_float():
                 raw = raw.cast(pl.String).str.strip_suffix(".0")
+            if isinstance(self.shared, pl.Enum):
+                self._require_declared(name, raw)
             raw = raw.cast(self.shared)
         return without(raw, self.missing)
+
+    def _require_declared(self, name: str, raw: pl.Series) -> None:
+        levels = raw.cast(self.shared, strict=False)
+        if levels.null_count() > raw.null_count():
+            row = (levels.is_null() & raw.is_not_null()).arg_true()[0]
+            raise StrayError(
+                row,
+                f"Column {name!r} has {raw[row]!r:.80}",
+                f"The file's list of its categories lacks that one. Set {setting('text', name)}.",
+            )
 
 
 @dataclass(frozen=True, kw_only=True)
