@@ -9,6 +9,7 @@ from betahat.linalg.arrays import Indices
 from betahat.linalg.grouped import Keys, number_keys, scramble
 from betahat.sources.batch import LONG_INTEGERS, Column
 
+_SAMPLED = 4_096
 _MULTIPLIERS = np.array([0xBF58476D1CE4E5B9, 0x94D049BB133111EB], dtype=np.uint64)
 _WORD_MASKS = np.array([(1 << 8 * size) - 1 for size in range(9)], dtype=np.uint64)
 
@@ -50,6 +51,9 @@ def _is_text(column: Column) -> TypeGuard[pl.Series]:
 def _distinct_digests(column: pl.Series) -> tuple[Keys, Indices]:
     """Digests with few repeats, and each row's place among them."""
     text = column.cast(pl.String)
+    if text.head(_SAMPLED).n_unique() > 0.9 * _SAMPLED:
+        # So few values repeat that finding them would cost more than it saves.
+        return _digests(text), np.arange(len(text))
     # Polars' own hash is good enough to tell values apart within one batch.
     hashes = text.hash().to_numpy().view(np.int64)
     slots, rows = hashes & ((1 << len(text).bit_length()) - 1), np.arange(len(text))
@@ -59,8 +63,6 @@ def _distinct_digests(column: pl.Series) -> tuple[Keys, Indices]:
     leaders = owners.take(slots)
     leaders = np.where(hashes.take(leaders) == hashes, leaders, rows)
     distinct = np.flatnonzero(leaders == rows)
-    if 2 * len(distinct) > len(text):
-        return _digests(text), rows
     owners[distinct] = rows[: len(distinct)]
     return _digests(text.gather(distinct)), owners.take(leaders)
 
