@@ -39,4 +39,9 @@ def test_a_name_that_two_columns_match_is_refused():
 
 def test_renaming_passes_on_all_that_a_source_may_override():
     public = {name for name in vars(Source) if not name.startswith("_")}
-    assert public - set(vars(RenamedSource)) == {"threads", "stored_index", "to_polars"}
+    assert public - set(vars(RenamedSource)) == {
+        "threads",
+        "stored_index",
+        "is_distributed",
+        "to_polars",
+    }
