@@ -46,6 +46,7 @@ _FUNCTIONS = _by_word(
 _LIBRARY_PREFIX = re.compile(r"^(?:np|numpy|math|pd)\.")
 
 # In a hint, {name} and {name=value} stand for our options, as Python or the shell spells them.
+# Of hints divided by |, the first whose options the caller has is given.
 _ROBUST = "Write {vcov=HC1} for the robust errors of Stata, or {vcov=HC3} for those of sandwich."
 _OPTIONS = _by_word(
     {
@@ -57,8 +58,7 @@ _OPTIONS = _by_word(
         "time order_by tsset": "Name the column of times in {order}.",
         "aweight aweights aw var_weights sample_weight": "Name the column in {weights}.",
         "fweight fweights fw freq_weights": "Name the column of frequencies in {counts}.",
-        "pweight pweights pw": "Name the column in {sampling_weights}."
-        "|Name the column in {weights}, and add {vcov=HC1}.",
+        "pweight pweights pw": "Name the column in {sampling_weights}.",
         "subset if": "Write {where}.|Filter the rows before fitting.",
         "offset": "Put it in the formula, as in y ~ x + offset(z).",
         "exposure": "Put it in the formula, as in y ~ x + offset(log(t)).",

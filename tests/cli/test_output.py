@@ -31,6 +31,31 @@ def test_a_redirected_input_is_not_written(line):
     assert pl.read_csv("d.csv").equals(D)
 
 
+def test_the_files_behind_a_lazy_frame_are_inputs():
+    D.write_csv("e.csv")
+    query = pl.concat([D.lazy(), pl.scan_csv(D.write_csv().encode()), pl.scan_csv("*.csv")])
+    with pytest.raises(bh.OptionError, match="is an input"):
+        bh.ols("y ~ x", query).augment(output="e.csv")
+    with pytest.raises(bh.OptionError, match="is an input"):
+        bh.ols("y ~ x", D).predict(
+            query.select(pl.col("x").map_batches(abs, pl.Int64)), output="e.csv"
+        )
+    assert pl.read_csv("e.csv").equals(D)
+
+
+def test_the_files_behind_a_dask_frame_are_inputs():
+    frames = pytest.importorskip("dask.dataframe")
+    os.mkdir("parts")
+    D.write_parquet("parts/0.parquet")
+    fit = bh.ols("y ~ x", D)
+    for frame, path in (
+        (frames.read_csv("*.csv"), "d.csv"),
+        (frames.read_parquet("parts"), "parts/0.parquet"),
+    ):
+        with pytest.raises(bh.OptionError, match="is an input"):
+            fit.predict(frame[frame.x > 1], output=path)
+
+
 @posix
 def test_the_name_of_an_open_file_appends():
     Path("log").write_text("earlier\n")

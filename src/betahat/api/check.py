@@ -16,7 +16,7 @@ class Check(Printable):
 
     def __init__(self, result: Result, shell: tuple[str, ...] | None = None) -> None:
         self._findings, self._calls = run_checks(result), Calls(result, shell)
-        self._inputs = tuple(result.rows("Checking").source.paths)
+        self._inputs = tuple(result.rows("Checking").source.inputs)
 
     def _document(self) -> Document:
         return check_document(self._findings, self._calls)

@@ -88,7 +88,8 @@ class Predictor(ABC):
         batches = self.predict_batches(
             source, interval, level, scale=scale, unseen=unseen, keep=keep
         )
-        return deliver(batches, output, [*source.paths, *self._inputs])
+        inputs = () if output is None else [*source.inputs, *self._inputs]
+        return deliver(batches, output, inputs)
 
     @strict
     def predict_batches(

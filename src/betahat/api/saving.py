@@ -9,7 +9,7 @@ from betahat.storage.files import PathLike, replacing
 
 def inputs_of(result: Result | GroupedResult) -> tuple[Path, ...]:
     """The files that a result was fitted on, which no output may replace."""
-    return tuple(result.sample.source.paths) if result.sample else ()
+    return tuple(result.sample.source.inputs) if result.sample else ()
 
 
 def contents(result: Result | GroupedResult) -> bytes:

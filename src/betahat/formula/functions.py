@@ -152,6 +152,5 @@ def membership(chain: Chain) -> Expr:
     )
     any_of = tests[0]
     if len(tests) > 1:
-        text = " | ".join(test.text for test in tests)
-        any_of = Chain(text, left.position, tests, chain.depth + 1, ("|",) * (len(tests) - 1))
+        any_of = Chain(chain.text, left.position, tests, chain.depth + 1, ("|",) * (len(tests) - 1))
     return Call(chain.text, chain.position, (any_of,), chain.depth + 2, "I")

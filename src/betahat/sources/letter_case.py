@@ -52,6 +52,10 @@ class RenamedSource(Source):
         return [*self._source.notes, f"Ignored letter case, to read {pairs}."]
 
     @property
+    def inputs(self) -> Sequence[Path]:
+        return self._source.inputs
+
+    @property
     def paths(self) -> Sequence[Path]:
         return self._source.paths
 

@@ -110,8 +110,13 @@ class Source(ABC):
         return ()
 
     @property
+    def inputs(self) -> Sequence[Path]:
+        """The files that no output may replace, even if another library reads them."""
+        return self.paths
+
+    @property
     def paths(self) -> Sequence[Path]:
-        """The files that are read, which no output may replace."""
+        """The files that betahat itself reads."""
         return ()
 
     @property

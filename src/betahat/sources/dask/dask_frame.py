@@ -1,13 +1,17 @@
 """A Dask DataFrame, whose partitions are turned into batches where they are computed."""
 
+import glob
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import accumulate
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
+from dask.task_spec import Task
+from fsspec.core import OpenFile
 
 from betahat.errors import BetahatError, DataError
 from betahat.sources.batch import Batch, Column, Kind, as_series, kind_of
@@ -71,6 +75,26 @@ def _stretch(place: tuple[Mapping[str, pl.DataType], int, int], partition: Any) 
     return partial(_batches, partition, *place)
 
 
+def _opened_files(operand: Any) -> Iterator[Path]:
+    """The files in the tasks of a text reader."""
+    if isinstance(operand, OpenFile):
+        yield Path(operand.path)
+    elif isinstance(operand, list | tuple | Task):
+        for part in operand.args if isinstance(operand, Task) else operand:
+            yield from _opened_files(part)
+
+
+def _files_read(frame: Any) -> Iterator[Path]:
+    """The local files behind Dask's own readers of text and Parquet."""
+    for step in frame.expr.walk():
+        operands = dict(zip(step._parameters, step.operands, strict=False))
+        yield from _opened_files(operands.get("iterables"))
+        places = operands.get("path", [])
+        for place in places if isinstance(places, list | tuple) else [places]:
+            for match in map(Path, glob.glob(str(place), recursive=True)):
+                yield from match.rglob("*") if match.is_dir() else [match]
+
+
 class DaskSource(ClusterSource):
     """Rows go by position, so the partitions are counted before the first pass."""
 
@@ -85,6 +109,10 @@ class DaskSource(ClusterSource):
     @property
     def names(self) -> Sequence[str]:
         return self._declared.names
+
+    @property
+    def inputs(self) -> Sequence[Path]:
+        return list(_files_read(self._frame))
 
     def _partitions(self, names: Sequence[str]) -> list[Any]:
         with _computing():

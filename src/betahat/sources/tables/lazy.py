@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property, partial
+from pathlib import Path
 from typing import TypeVar
 
 import polars as pl
@@ -52,12 +53,25 @@ def _reading() -> Iterator[None]:
         raise DataError(f"Cannot read the LazyFrame: {cause}") from error
 
 
+def _scanned_files(query: pl.LazyFrame) -> Iterator[Path]:
+    """From the plan that Polars offers to other engines, since `explain` cuts its lists short."""
+    with _reading():
+        plan = query._ldf.visit()
+    waiting = [plan.get_node()]
+    while waiting:
+        plan.set_node(waiting.pop())
+        waiting += plan.get_inputs()
+        # Polars declines to describe some steps, such as a scan of bytes in memory.
+        with suppress(NotImplementedError, TypeError):
+            yield from map(Path, getattr(plan.view_current_node(), "paths", ()))
+
+
 class LazySource(Source):
     """A query that is run again for each pass, on the columns that the pass uses."""
 
     def __init__(self, query: pl.LazyFrame) -> None:
         require_polars_threads()
-        self._query = query
+        self._query = self._given = query
         with _reading():
             schema = query.collect_schema()
             self._is_numbered = not _REORDERING_STEP.search(query.explain(optimized=False))
@@ -67,6 +81,10 @@ class LazySource(Source):
     @cached_property
     def names(self) -> Sequence[str]:
         return [name for name in self._dtypes if name != ROW_NAMES]
+
+    @property
+    def inputs(self) -> Sequence[Path]:
+        return list(_scanned_files(self._given))
 
     @property
     def notes(self) -> Sequence[str]:
