@@ -17,11 +17,12 @@ from betahat.formula.syntax import quote
 from betahat.linalg.arrays import Floats
 from betahat.models.families.binomial import BINOMIAL
 from betahat.models.glm.separation import SeparationError
-from betahat.sources.source import ROW_NAMES
+from betahat.sources.source import ROW_NAMES, UNNAMED_INDEX
 
 _ACCEPTED: dict[str, Any] = {"dtype": [np.float64, np.float32], "accept_sparse": "csr"}
 _MOST_DENSE_CELLS = 250_000_000
-_RESERVED = ("(Intercept)", ROW_NAMES)
+# A feature of one of these names would be taken for the intercept or for row labels.
+_RESERVED = ("(Intercept)", ROW_NAMES, *UNNAMED_INDEX)
 
 
 class _InputError(BetahatError, ValueError):

@@ -24,7 +24,7 @@ ROW_NAMES = "(row names)"
 ROW_NAMES_NOTE = "The unnamed column labels the rows, and is not a variable."
 # What becomes of R's row names and pandas' index on their way through a file.
 UNNAMED = ("", "Unnamed: 0", "Unnamed: 0.1", "rownames", "__UNNAMED__0")
-_UNNAMED_INDEX = ("__index_level_0__", "__null_dask_index__")
+UNNAMED_INDEX = ("__index_level_0__", "__null_dask_index__")
 _COLLECTED_ROWS = 1 << 20
 
 
@@ -32,7 +32,7 @@ def with_row_names(names: Sequence[str]) -> Sequence[str]:
     """Column names, with `ROW_NAMES` in place of a stored index or of an unnamed first one."""
     if len(names) < 2 or ROW_NAMES in names:
         return names
-    for index in _UNNAMED_INDEX:
+    for index in UNNAMED_INDEX:
         if index in names:
             return [ROW_NAMES if name == index else name for name in names]
     return [ROW_NAMES, *names[1:]] if names[0] in UNNAMED else names
