@@ -182,6 +182,6 @@ def test_simulation_agrees_with_theory():
         < value("heteroscedasticity", "OLS", "variance") / 2
     )
     assert value("autocorrelation", "OLS", "coverage") < value(
-        "autocorrelation", "OLS, Newey-West errors", "coverage"
+        "autocorrelation", "OLS, HAC errors", "coverage"
     )
     close(value("autocorrelation", "GLS, true correlation", "coverage"), 0.95, atol=0.012)

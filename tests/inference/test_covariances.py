@@ -47,7 +47,8 @@ def test_few_clusters_get_cr2(clusters, column, weights, supply):
 
 
 def test_cr2_with_a_dummy_for_each_cluster():
-    fit = bh.ols("y ~ x + z + k", SURVEY, cluster="k")
+    with pytest.warns(bh.BetahatWarning, match=r"estimate of k\[B\]"):
+        fit = bh.ols("y ~ x + z + k", SURVEY, cluster="k")
     close([fit.se["x"], fit.se["z"]], R["cr2_fixed_effects"]["se"])
     close([fit.test(term)["df_residual"][0] for term in "xz"], R["cr2_fixed_effects"]["df"])
 
@@ -70,6 +71,7 @@ def test_weighted_measures_and_prediction(weights):
     "errors", [{}, {"vcov": "HC1"}, {"vcov": "HC3"}, {"cluster": "k"}, {"cluster": "firm"}]
 )
 @pytest.mark.parametrize("model", ["ols", "logit"])
+@pytest.mark.filterwarnings("ignore:The estimate of ns")
 def test_counts_equal_repeated_rows(errors, model):
     formula = f"{'y' if model == 'ols' else 'b'} ~ poly(x, 2) + g + ns(z, 3) + scale(t)"
     repeated = SURVEY[np.arange(240).repeat(SURVEY["c"])]

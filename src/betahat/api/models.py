@@ -76,11 +76,11 @@ def ols(
     - sampling_weights: survey or inverse-probability weights. Errors are then HC3 by default,
       averages are weighted, and the weights' scale changes nothing.
     - counts: how many identical observations each row stands for.
-    - vcov: 'classical' (default), 'HC0' to 'HC3', 'HAC' (Newey-West), 'CR1' or 'CR2'.
+    - vcov: 'classical' (default), 'HC0' to 'HC3', 'HAC' (for time series), 'CR1' or 'CR2'.
     - cluster: one column of clusters, or a list of two. Alone, it means CR2 for fewer than 50
       clusters and CR1 otherwise.
     - order: the time order of the rows, for HAC errors and the checks of independence.
-    - lags: the Newey-West lags; by default 4 (n/100)^(2/9), rounded down.
+    - lags: makes HAC errors Newey-West's, with this many lags.
     - by: fit each group of this column separately, giving a `GroupedFit`.
     """
     return _fit("ols", locals())

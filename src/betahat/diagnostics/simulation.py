@@ -12,8 +12,8 @@ import polars as pl
 from betahat.design.preparation import Roles, prepare
 from betahat.errors import OptionError, require_choice
 from betahat.inference import groupwise
+from betahat.inference.covariance import cosines
 from betahat.inference.covariance.options import covariance_options
-from betahat.inference.covariance.sandwich import default_lags
 from betahat.inference.distributions import t_critical
 from betahat.linalg.arrays import Floats
 from betahat.models.linear.grouped import fit_grouped
@@ -40,6 +40,8 @@ class Sampled:
     estimator: str
     slopes: Floats
     errors: Floats
+    df: Floats | None = None
+    """Of each sample's interval, where they are not the residual ones."""
 
 
 def _draw(
@@ -75,15 +77,20 @@ def _fit(formula: str, columns: dict[str, Floats], *kinds: str) -> list[tuple[Fl
     return found
 
 
-def _newey_west(x: Floats, y: Floats, slopes: Floats) -> Floats:
-    centred, lags = x - x.mean(axis=1, keepdims=True), default_lags(x.shape[1])
-    scores = centred * (y - y.mean(axis=1, keepdims=True) - slopes[:, None] * centred)
-    padded = np.pad(scores, ((0, 0), (lags, lags)))
-    windows = np.lib.stride_tricks.sliding_window_view(padded, lags + 1, axis=1).sum(axis=2)
-    errors: Floats = np.sqrt(np.square(windows).sum(axis=1) / (lags + 1)) / np.square(centred).sum(
-        axis=1
-    )
-    return errors
+def _hac(x: Floats, y: Floats, slopes: Floats) -> tuple[Floats, Floats]:
+    """The default HAC error of each sample's slope, and its degrees of freedom. They share x."""
+    n, centred = len(x), x - x.mean()
+    columns = np.vstack([np.ones(n), centred])
+    residuals = y - y.mean(axis=1, keepdims=True) - slopes[:, None] * centred
+    if n <= cosines.SHORT:
+        meats, count = cosines.short_series_meats(columns, residuals)
+        counts = [count] * len(y)
+    else:
+        found = [cosines.long_series_meat(columns * each, each, n) for each in residuals]
+        meats = np.array([meat for meat, _ in found]) * (n / (n - 2))
+        counts = [count for _, count in found]
+    degrees = np.array([cosines.cosine_df(count) for count in counts], dtype=np.float64)
+    return np.sqrt(meats[:, 1, 1]) / (centred @ centred), degrees
 
 
 def _estimators(scenario: str, x: Floats, y: Floats, variances: Floats) -> Iterator[Sampled]:
@@ -91,7 +98,7 @@ def _estimators(scenario: str, x: Floats, y: Floats, variances: Floats) -> Itera
     yield Sampled(scenario, "OLS", *plain)
     yield Sampled(scenario, "OLS, HC3 errors", *robust)
     if scenario == "autocorrelation":
-        yield Sampled(scenario, "OLS, Newey-West errors", plain[0], _newey_west(x, y, plain[0]))
+        yield Sampled(scenario, "OLS, HAC errors", plain[0], *_hac(x[0], y, plain[0]))
 
     # The slope between the mean of the lower half of x and that of the upper half.
     sides = np.where(x > np.median(x, axis=1, keepdims=True), 1.0, 0.0)
@@ -132,7 +139,11 @@ def simulate(scenario: str | None, n: int, draws: int, seed: int) -> list[Sample
 
 def performance(samples: list[Sampled], n: int) -> pl.DataFrame:
     """Bias, variance, the mean reported standard error, and the coverage of 95% intervals."""
-    critical = t_critical(0.95, n - 2)
+
+    def coverage(each: Sampled) -> float:
+        critical = t_critical(0.95, n - 2 if each.df is None else each.df)
+        return float(np.mean(np.abs(each.slopes - TRUE_SLOPE) <= critical * each.errors))
+
     return pl.DataFrame(
         {
             "scenario": each.scenario,
@@ -140,7 +151,7 @@ def performance(samples: list[Sampled], n: int) -> pl.DataFrame:
             "bias": float(each.slopes.mean() - TRUE_SLOPE),
             "variance": float(each.slopes.var(ddof=1)),
             "mean_std_error": float(each.errors.mean()),
-            "coverage": float(np.mean(np.abs(each.slopes - TRUE_SLOPE) <= critical * each.errors)),
+            "coverage": coverage(each),
         }
         for each in samples
     )

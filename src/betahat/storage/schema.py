@@ -10,6 +10,7 @@ from betahat.design.frame import Tally
 from betahat.inference.covariance.matrix import Covariance
 from betahat.inference.covariance.sandwich import implied_covariance
 from betahat.inference.covariance.satterthwaite import ClusterMoments
+from betahat.inference.covariance.withheld import WithheldMoments
 from betahat.inference.result import Result
 from betahat.linalg.basis import Basis
 from betahat.models.equation import Equation
@@ -19,6 +20,7 @@ from betahat.models.registration import Model
 from betahat.models.registry import MODELS
 from betahat.models.tuning.folds import CrossValidation
 from betahat.storage.designs import restored_design, saved_design
+from betahat.storage.withholding import moments_to_save
 
 
 def _saved_family(family: Family) -> Saved:
@@ -85,13 +87,42 @@ def restored_tally(saved: Saved) -> Tally:
     )
 
 
-def _saved_covariance(covariance: Covariance | None, estimate: Estimate) -> Saved | None:
+def _saved_moments(moments: ClusterMoments | WithheldMoments | None) -> Saved | None:
+    if moments is None:
+        return None
+    if isinstance(moments, WithheldMoments):
+        return {
+            "whiten": moments.whiten,
+            "marks": moments.marks,
+            "degrees": moments.degrees,
+            "least_df": moments.least_df,
+        }
+    return {
+        "whiten": moments.whiten,
+        "coupling": moments.coupling,
+        "own": moments.own,
+        "shared": moments.shared,
+        "obliqueness": moments.obliqueness,
+        "vetted": True,
+    }
+
+
+def _restored_moments(saved: Saved | None) -> ClusterMoments | WithheldMoments | None:
+    if saved is None:
+        return None
+    if "marks" in saved:
+        return WithheldMoments(saved["whiten"], saved["marks"], saved["degrees"], saved["least_df"])
+    arrays = saved["whiten"], saved["coupling"], saved["own"], saved["shared"]
+    return ClusterMoments(*arrays, saved["obliqueness"], saved["vetted"])
+
+
+def _saved_covariance(result: Result) -> Saved | None:
     """Nothing where the estimate itself implies it."""
+    covariance, estimate = result.covariance, result.estimate
     if covariance is None or (
         isinstance(estimate, HasBread) and covariance.kind == estimate.covariance_kind
     ):
         return None
-    clusters = covariance.clusters
     return {
         "kind": covariance.kind,
         "description": covariance.description,
@@ -100,31 +131,26 @@ def _saved_covariance(covariance: Covariance | None, estimate: Estimate) -> Save
         "df": covariance.df,
         "term_df": covariance.term_df,
         "unknowable": covariance.unknowable,
-        "clusters": clusters
-        and {
-            "whiten": clusters.whiten,
-            "coupling": clusters.coupling,
-            "own": clusters.own,
-            "shared": clusters.shared,
-        },
+        "rounding": covariance.rounding,
+        "wishart": covariance.is_wishart,
+        "clusters": _saved_moments(moments_to_save(result)),
     }
 
 
 def _restored_covariance(saved: Saved | None, estimate: Estimate) -> Covariance | None:
     if saved is None:
         return implied_covariance(estimate) if isinstance(estimate, HasBread) else None
-    clusters = None
-    if (own := saved["clusters"]) is not None:
-        clusters = ClusterMoments(own["whiten"], own["coupling"], own["own"], own["shared"])
     return Covariance(
         kind=saved["kind"],
         description=saved["description"],
         matrix=saved["matrix"],
         term_errors=saved["term_errors"],
         df=saved["df"],
-        clusters=clusters,
+        clusters=_restored_moments(saved["clusters"]),
         unknowable=saved["unknowable"],
         term_df=saved["term_df"],
+        rounding=saved["rounding"],
+        is_wishart=saved["wishart"],
     )
 
 
@@ -160,7 +186,7 @@ def saved_result(result: Result) -> Saved:
         "equation": _saved_equation(estimate.equation),
         "method": estimate.method,
         "estimate": estimate.saved(),
-        "covariance": _saved_covariance(result.covariance, estimate),
+        "covariance": _saved_covariance(result),
         "variance_model": result.variance_model and _saved_equation(result.variance_model),
         "cross_validation": result.validation and _saved_validation(result.validation),
         "settings": result.settings,

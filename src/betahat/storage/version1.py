@@ -126,6 +126,13 @@ def _estimate(old: Saved) -> tuple[str, Saved]:
     }
 
 
+def _moments(old: Saved) -> Saved:
+    """They were saved whatever they revealed. Their obliqueness is known only without weights."""
+    is_weighted = old["coupling"]["shape"] != old["whiten"]["shape"]
+    own = {"obliqueness": np.inf if is_weighted else 1.0, "vetted": False}
+    return own | _arrays(old, "whiten", "coupling", "own", "shared")
+
+
 def _covariance(old: Saved | None) -> Saved | None:
     if old is None or old["kind"] in ("classical", "posterior"):
         return None
@@ -134,7 +141,9 @@ def _covariance(old: Saved | None) -> Saved | None:
         "kind": old["kind"],
         "description": old["description"],
         "df": _number(old["df"]),
-        "clusters": clusters and _arrays(clusters, "whiten", "coupling", "own", "shared"),
+        "clusters": clusters and _moments(clusters),
+        "rounding": None,
+        "wishart": False,
         **_arrays(old, "matrix", "term_errors", "term_df", "unknowable"),
     }
 

@@ -1,8 +1,8 @@
 """Cluster-robust covariances: CR1 by one or two columns, and CR2."""
 
-import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -11,22 +11,21 @@ from betahat.design.sample import Rows, Sample
 from betahat.design.variables.keys import groups_of, paired
 from betahat.design.variables.text_levels import MOST_VETTED, vet_spelling
 from betahat.errors import DataError, OptionError, listing
+from betahat.inference.covariance.bias_reduced import bias_reduced
+from betahat.inference.covariance.cluster_sums import DenseSums, SparseSums
 from betahat.inference.covariance.matrix import Covariance
 from betahat.inference.covariance.options import CovarianceOptions
-from betahat.inference.covariance.satterthwaite import ClusterMoments, adjustment
-from betahat.inference.covariance.scores import sandwiched
+from betahat.inference.covariance.reliance import Reliance
+from betahat.inference.covariance.scores import Meat, RowScores, sandwiched
 from betahat.linalg.arrays import Floats, Indices
-from betahat.linalg.block import Block, sums_by, times
-from betahat.linalg.elimination import upper_root
-from betahat.linalg.grouped import GroupSums, grams_within
-from betahat.models.protocol import (
-    HasScores,
-    HasSumsOfSquares,
-)
+from betahat.linalg.block import Block, times
+from betahat.linalg.grouped import GroupSums, Keys
+from betahat.models.protocol import HasScores, HasSumsOfSquares
 from betahat.sources.batch import Column
 
 FEW_CLUSTERS = 50
-_MOST_CR2_ENTRIES = 50_000_000
+# Up to this many rows times columns, a table of all clusters by all columns is surely small.
+_MOST_DENSE_ENTRIES = 5_000_000
 
 
 class _Labels(frozenset[str]):
@@ -44,17 +43,25 @@ class _Labels(frozenset[str]):
         return _Labels(column.gather(examples).to_list())
 
 
-def _cluster_scores(
-    estimate: HasScores, sample: Sample, names: Sequence[str]
-) -> tuple[list[Floats], list[str]]:
-    """The summed scores of each cluster: by each column and, for two, by their intersection.
+@dataclass(frozen=True, eq=False)
+class _Summed:
+    """What one pass finds: by each cluster column and, for two, by their intersection."""
 
-    Also any warning about clusters whose names nearly match.
-    """
+    keys: tuple[Keys, ...]
+    products: tuple[Floats, ...]
+    shares: tuple[GroupSums, ...]
+    warnings: list[str]
+    """About clusters whose names nearly match."""
 
-    def work(rows: Rows) -> tuple[tuple[GroupSums, ...], tuple[_Labels, ...]]:
-        scores = estimate.scores(rows)
-        multipliers = times(scores.multipliers, rows.frame.counts)
+
+def _summed(
+    scores: RowScores, sample: Sample, names: Sequence[str], reliance: Reliance | None = None
+) -> _Summed:
+    of, is_large = scores.of, sample.counted.used * scores.width > _MOST_DENSE_ENTRIES
+
+    def work(rows: Rows) -> tuple[tuple[Any, ...], tuple[GroupSums, ...], tuple[_Labels, ...]]:
+        own = of(rows)
+        multipliers = times(own.multipliers, rows.frame.counts)
         columns = [rows.frame.labels[name] for name in names]
         groupings = [groups_of(column) for column in columns]
         labels = tuple(
@@ -63,95 +70,83 @@ def _cluster_scores(
         )
         if len(groupings) == 2:
             groupings.append(paired(*groupings))
-        sums = tuple(
-            GroupSums.of(keys, codes, scores.block.sums_within(codes, len(keys), multipliers))
-            for keys, codes in groupings
-        )
-        return sums, labels
+        kind = SparseSums if is_large and own.block.cells else DenseSums
+        sums = tuple(kind.of(own.block, multipliers, keys, codes) for keys, codes in groupings)
+        if reliance is None:
+            return sums, (), labels
+        return sums, tuple(reliance.shares(rows, own.block, name) for name in names), labels
 
-    extra = estimate.equation.rank // 4 if sample.design.dense_width < estimate.equation.rank else 0
-    sums, labels = sample.reduce(work, extra_width=extra)
-    warnings = [
-        text
-        for pair in zip(names, map(sorted, labels), strict=True)
-        for text in vet_spelling(*pair)
-    ]
-    return [each.pooled()[1] for each in sums], warnings
+    sums, shares, labels = sample.reduce(work)
+    keys, products = zip(*(each.products() for each in sums), strict=True)
+    for name, own in zip(names, keys, strict=False):
+        if len(own) < 2:
+            raise DataError(
+                f"cluster={name!r} has only one cluster in the rows used, and clustered errors "
+                "need at least two. Choose another column, or vcov='HC3'."
+            )
+    spellings = zip(names, map(sorted, labels), strict=True)
+    warnings = [text for pair in spellings for text in vet_spelling(*pair)]
+    return _Summed(keys, products, shares, warnings)
 
 
-def _bias_reduced(estimate: HasSumsOfSquares, sample: Sample, name: str, count: int) -> Covariance:
-    rank, weighted = estimate.equation.rank, sample.weighted
-    if count * (rank * (1 + weighted)) ** 2 > _MOST_CR2_ENTRIES:
-        raise OptionError(
-            f"CR2 would need moments of {rank:,} coefficients in each of {count:,} clusters, "
-            "which is too much to hold. Choose vcov='CR1'."
-        )
-    # Weights of typical size 1 keep the two halves of U comparable.
-    typical = math.exp(estimate.tally.log_weights / estimate.tally.nobs)
-    whiten = upper_root(estimate.bread * typical)
-
-    def work(rows: Rows) -> GroupSums:
-        columns = rows.x.times(whiten.T)
-        residuals = estimate.equation.residuals(rows)
-        if rows.precision is not None:
-            columns = np.vstack([columns, columns * (rows.precision / typical)])
-        keys, codes = groups_of(rows.frame.labels[name])
-        counts = rows.frame.counts
-        moments = grams_within(columns, codes, len(keys), counts).T
-        scores = sums_by(codes, times(columns * residuals, counts), len(keys)).T
-        return GroupSums.of(keys, codes, np.concatenate([moments, scores[:, None]], axis=1))
-
-    sums = sample.reduce(work, extra_width=3 * rank).pooled()[1]
-    moments, scores = sums[:, :-1], sums[:, -1:]
-    coupling = -np.eye(rank)
-    if weighted:
-        squared_weights = moments[:, rank:, rank:].sum(axis=0)
-        coupling = np.block([[squared_weights, coupling], [coupling, 0 * coupling]])
-    adjusted = adjustment(moments, coupling)[:, :, -rank:]
-    effects = (scores @ adjusted)[:, 0] @ whiten.T
-    shared = moments @ adjusted
-    clusters = ClusterMoments(whiten, coupling, adjusted.mT @ shared, shared)
+def _cr1(summed: _Summed, names: Sequence[str], nobs: int, df_residual: int) -> Meat:
+    matrix = sum(
+        sign * len(keys) / (len(keys) - 1) * products
+        for sign, keys, products in zip((1, 1, -1), summed.keys, summed.products, strict=False)
+    ) * ((nobs - 1) / max(df_residual, 1))
+    counts = [len(keys) for keys in summed.keys[: len(names)]]
+    title = "cluster-robust" if len(names) == 1 else "two-way cluster-robust"
     description = (
-        f"cluster-robust (CR2) by {name}, {count:,} clusters, Satterthwaite degrees of freedom"
+        f"{title} (CR1) by {listing(names)}, {listing(f'{count:,}' for count in counts)} "
+        f"clusters, t with {min(counts) - 1:,} df"
     )
-    matrix = effects.T @ effects * (1.0 if estimate.df_residual else np.nan)
-    covariance = Covariance("CR2", description, matrix, np.empty(0), count - 1, clusters)
-    errors, degrees = covariance.errors(Block(estimate.equation.term_rows.T))
-    return replace(covariance, term_errors=errors, term_df=np.asarray(degrees))
+    return Meat("CR1", description, np.asarray(matrix), min(counts) - 1)
+
+
+def cluster_meat(scores: RowScores, sample: Sample, names: Sequence[str]) -> Meat:
+    """The CR1 meat of any scores."""
+    return _cr1(_summed(scores, sample, names), names, sample.counted.nobs, scores.df_residual)
+
+
+def _blank_warnings(estimate: HasScores, covariance: Covariance, names: Sequence[str]) -> list[str]:
+    """Why some terms have no standard error."""
+    blank = np.isnan(covariance.term_errors)
+    if not blank.any() or not estimate.df_residual:
+        return []
+    assert covariance.rounding is not None
+    terms, rows = np.array(estimate.equation.names)[blank], estimate.equation.term_rows[blank]
+    variances = Block(rows.T).quadratic(covariance.matrix)
+    negative, warnings = variances < -np.square(rows) @ covariance.rounding, []
+    if negative.any():
+        warnings.append(
+            f"The two-way variance of {listing(terms[negative].tolist())} is negative, so there is "
+            "no standard error. It is a sum of two variances less a third, which can fall below "
+            "zero when clusters are few. Cluster by the column with fewer clusters alone."
+        )
+    if not negative.all():
+        warnings.append(
+            f"There is no standard error for {listing(terms[~negative].tolist())}: the clustered "
+            f"variance is zero by construction. The model fits a cluster of {listing(names)} with "
+            "a term of its own, so that cluster's residuals cancel. Other terms are not affected."
+        )
+    return warnings
 
 
 def clustered(
     estimate: HasScores, sample: Sample, options: CovarianceOptions
 ) -> tuple[Covariance, list[str]]:
     """CR2 if chosen, or for a linear fit with few clusters; otherwise CR1. Also any warnings."""
-    sums, warnings = _cluster_scores(estimate, sample, options.cluster)
-    counts = [len(each) for each in sums[: len(options.cluster)]]
-    if min(counts) < 2:
-        raise DataError(
-            f"cluster={options.cluster[counts.index(1)]!r} has only one cluster in the rows used, "
-            "and clustered errors need at least two. Choose another column, or vcov='HC3'."
-        )
-    few = options.kind is None and len(counts) == 1 and counts[0] < FEW_CLUSTERS
+    names, reliance = options.cluster, Reliance.screening(estimate)
+    summed = _summed(RowScores.of_estimate(estimate), sample, names, reliance)
+    few = options.kind is None and len(names) == 1 and len(summed.keys[0]) < FEW_CLUSTERS
     if isinstance(estimate, HasSumsOfSquares) and (few or options.kind == "CR2"):
-        return _bias_reduced(estimate, sample, options.cluster[0], counts[0]), warnings
-    if options.kind == "CR2":
+        covariance = bias_reduced(estimate, sample, names[0], summed.keys[0])
+    elif options.kind == "CR2":
         raise OptionError("CR2 is defined for least squares. Choose vcov='CR1'.")
-    meat = sum(
-        sign * len(each) / (len(each) - 1) * (each.T @ each)
-        for sign, each in zip((1, 1, -1), sums, strict=False)
-    ) * ((estimate.tally.nobs - 1) / max(estimate.df_residual, 1))
-    description = (
-        f"{'two-way ' * (len(counts) - 1)}cluster-robust (CR1) by {listing(options.cluster)}, "
-        f"{listing(f'{count:,}' for count in counts)} clusters, t with {min(counts) - 1:,} df"
-    )
-    covariance = sandwiched(estimate, "CR1", description, np.asarray(meat), min(counts) - 1)
-    negative = estimate.equation.kept[np.isnan(covariance.term_errors)]
-    if len(counts) == 1 or not len(negative) or not estimate.df_residual:
-        return covariance, warnings
-    return covariance, [
-        *warnings,
-        f"The two-way variance of {listing(sample.design.names[at] for at in negative)} is "
-        "negative, so there is no standard error. It is a sum of two variances less a third, which "
-        "can fall below zero when clusters are few. Cluster by the column with fewer clusters "
-        "alone.",
-    ]
+    else:
+        meat = _cr1(summed, names, estimate.tally.nobs, estimate.df_residual)
+        covariance = sandwiched(estimate, meat)
+    warnings = summed.warnings + _blank_warnings(estimate, covariance, names)
+    for name, shares, keys in zip(names, summed.shares, summed.keys, strict=False):
+        warnings += reliance.warnings(shares, sample, name, len(keys), covariance.term_errors)
+    return covariance, warnings

@@ -1,4 +1,4 @@
-"""Classical, heteroscedasticity-robust and Newey-West covariances, as in R's sandwich."""
+"""Classical and heteroscedasticity-robust covariances, and the choice among all kinds."""
 
 from dataclasses import replace
 from functools import partial
@@ -6,12 +6,12 @@ from functools import partial
 import numpy as np
 
 from betahat.design.sample import Rows, Sample
-from betahat.errors import OptionError, counted, listing
+from betahat.errors import listing
+from betahat.inference.covariance.autocorrelation import hac_meat
 from betahat.inference.covariance.clusters import clustered
 from betahat.inference.covariance.matrix import Covariance
 from betahat.inference.covariance.options import CovarianceOptions
-from betahat.inference.covariance.scores import sandwiched
-from betahat.inference.covariance.serial import in_time_order
+from betahat.inference.covariance.scores import Meat, RowScores, sandwiched
 from betahat.linalg.arrays import Floats
 from betahat.linalg.block import Block, times
 from betahat.models.protocol import (
@@ -27,6 +27,55 @@ def hc_factor(kind: str, leverages: Floats) -> Floats:
     """What HC2 or HC3 multiplies a squared residual by; zero for a row fitted exactly."""
     spare = np.where(leverages < FULL_LEVERAGE, 1 - leverages, np.inf)
     return 1 / spare if kind == "HC2" else 1 / (spare * spare)
+
+
+def _exact_rows(estimate: HasLeverage, rows: Rows) -> list[int]:
+    exact = np.flatnonzero(estimate.leverages(rows) >= FULL_LEVERAGE)
+    return rows.frame.index[exact].tolist() if len(exact) else []
+
+
+def _leverage_one(sample: Sample, rows: list[int]) -> str:
+    places = [*map(sample.source.locate, rows[:10]), *rows[10:]]
+    return f"Leverage is 1 in {listing(places)}: the fit passes through it whatever its response"
+
+
+def _blank_terms(estimate: HasScores, covariance: Covariance) -> list[str]:
+    names = estimate.equation.names
+    return [names[at] for at in np.flatnonzero(np.isnan(covariance.term_errors))]
+
+
+def _zero_warnings(estimate: HasScores, covariance: Covariance) -> list[str]:
+    if not estimate.df_residual or not (names := _blank_terms(estimate, covariance)):
+        return []
+    return [
+        f"There is no standard error for {listing(names)}: the {covariance.kind} variance is zero, "
+        "because the rows that it rests on are fitted exactly. Merge rare levels, or use classical "
+        "errors, which pool all rows."
+    ]
+
+
+def _is_singular(covariance: Covariance) -> bool:
+    assert covariance.rounding is not None
+    try:
+        np.linalg.cholesky(covariance.matrix - np.diag(covariance.rounding))
+    except np.linalg.LinAlgError:
+        return True
+    return False
+
+
+def _unadjusted_warnings(estimate: HasScores, sample: Sample, covariance: Covariance) -> list[str]:
+    """HC0 and HC1 take no leverages, but a row of leverage 1 leaves them singular."""
+    warnings = _zero_warnings(estimate, covariance)
+    if not isinstance(estimate, HasLeverage) or not estimate.df_residual:
+        return warnings
+    if not _is_singular(covariance) or not (rows := sample.reduce(partial(_exact_rows, estimate))):
+        return warnings
+    return [
+        f"{_leverage_one(sample, rows)}, so {covariance.kind} leaves its error out. A standard "
+        "error that rests on it is too small, or null if nothing is left. Merge rare levels, or "
+        "choose vcov='HC3'.",
+        *warnings,
+    ]
 
 
 def _heteroscedastic(
@@ -52,49 +101,19 @@ def _heteroscedastic(
     if kind == "HC1":
         meat *= estimate.tally.nobs / max(estimate.df_residual, 1)
     description = f"heteroscedasticity-robust ({kind})"
-    covariance = sandwiched(estimate, kind, description, meat, estimate.test_df)
+    covariance = sandwiched(estimate, Meat(kind, description, meat, estimate.test_df))
+    if adjusted is None:
+        return covariance, _unadjusted_warnings(estimate, sample, covariance)
     if exact_gram is None:
-        return covariance, []
+        return covariance, _zero_warnings(estimate, covariance)
     unknowable = estimate.bread @ exact_gram @ estimate.bread - 1e-9 * estimate.bread
     covariance = replace(covariance, unknowable=unknowable)
     errors = covariance.standard_errors(Block(estimate.equation.term_rows.T))
-    names = np.array(sample.design.names)[estimate.equation.kept[np.isnan(errors)]]
-    places = [*map(sample.source.locate, exact_rows[:10]), *exact_rows[10:]]
-    return replace(covariance, term_errors=errors), [
-        f"Leverage is 1 in {listing(places)}: the fit passes through it whatever its response, so "
-        f"{kind} has no standard error for {listing(names)}. Merge rare levels, or drop such rows."
+    covariance = replace(covariance, term_errors=errors)
+    return covariance, [
+        f"{_leverage_one(sample, exact_rows)}, so {kind} has no standard error for "
+        f"{listing(_blank_terms(estimate, covariance))}. Merge rare levels, or drop such rows."
     ]
-
-
-def default_lags(nobs: int) -> int:
-    """Newey and West's (1994) rule of thumb."""
-    return min(int(4 * (nobs / 100) ** (2 / 9)), nobs - 1)
-
-
-def _bartlett(lags: int, scores: Floats) -> Floats:
-    """Windowed sums, whose products weigh lag l by 1 - l/(lags + 1)."""
-    running = np.cumsum(scores, axis=1)
-    windows = running[:, lags:].copy()
-    windows[:, 1:] -= running[:, : -lags - 1]
-    products: Floats = np.dot(windows, windows.T) / (lags + 1)
-    return products
-
-
-def _newey_west(estimate: HasScores, sample: Sample, options: CovarianceOptions) -> Covariance:
-    assert options.order is not None
-    nobs = estimate.tally.nobs
-    lags = default_lags(nobs) if options.lags is None else options.lags
-    if lags >= nobs:
-        raise OptionError(f"lags={lags} must be less than the number of observations, {nobs:,}.")
-
-    def scores(rows: Rows) -> Floats:
-        own = estimate.scores(rows)
-        return own.block.transposed() * own.multipliers
-
-    rank = estimate.equation.rank
-    run = in_time_order(sample, options.order, scores, rank, lags, partial(_bartlett, lags))
-    description = f"Newey-West (HAC) with {counted(lags, 'lag')}, ordered by {options.order}"
-    return sandwiched(estimate, "HAC", description, run.padded(True, True), estimate.test_df)
 
 
 def implied_covariance(estimate: HasBread) -> Covariance:
@@ -126,5 +145,7 @@ def covariance_of(
         if options.cluster:
             return clustered(estimate, sample, options)
         if options.kind == "HAC":
-            return _newey_west(estimate, sample, options), []
+            meat = hac_meat(RowScores.of_estimate(estimate), sample, options)
+            covariance = sandwiched(estimate, meat)
+            return covariance, _zero_warnings(estimate, covariance)
         return _heteroscedastic(estimate, sample, kind)

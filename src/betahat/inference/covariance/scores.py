@@ -3,23 +3,67 @@
 Each is bread x meat x bread, and they differ only in how the rows' scores are summed into the meat.
 """
 
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
 import numpy as np
 
+from betahat.design.sample import Rows
 from betahat.inference.covariance.matrix import Covariance
 from betahat.linalg.arrays import Floats
-from betahat.models.protocol import (
-    HasScores,
-)
+from betahat.linalg.block import Block
+from betahat.models.protocol import HasScores, Scores
+
+# A variance under this share of what went into it is rounding error.
+_ROUNDING = 1e-14
 
 
-def sandwiched(
-    estimate: HasScores, kind: str, description: str, meat: Floats, df: float
-) -> Covariance:
+@dataclass(frozen=True)
+class RowScores:
+    """Any scores that sum to zero, such as an estimate's or those of a score test."""
+
+    of: Callable[[Rows], Scores]
+    width: int
+    df_residual: int
+    test_df: float
+
+    @staticmethod
+    def of_estimate(estimate: HasScores) -> "RowScores":
+        """The scores that an estimate set to zero."""
+        rank = estimate.equation.rank
+        return RowScores(estimate.scores, rank, estimate.df_residual, estimate.test_df)
+
+
+@dataclass(frozen=True, eq=False)
+class Meat:
+    """The estimated covariance of the summed scores, with its reference distribution."""
+
+    kind: str
+    description: str
+    matrix: Floats
+    df: float
+    is_wishart: bool = False
+
+
+def sandwiched(estimate: HasScores, meat: Meat) -> Covariance:
     """The covariance with this meat."""
-    matrix = estimate.bread @ meat @ estimate.bread
+    bread = estimate.bread
+    matrix = bread @ meat.matrix @ bread
     if not estimate.df_residual:
         matrix[:] = np.nan
-    rows = estimate.equation.term_rows
-    variances = ((rows @ matrix) * rows).sum(axis=1)
-    errors = np.sqrt(np.where(variances >= 0, variances, np.nan))
-    return Covariance(kind, description, (matrix + matrix.T) / 2, errors, df)
+    # A family's fixed dispersion says nothing of the size of the scores.
+    spread = estimate.deviance / max(estimate.df_residual, 1)
+    if estimate.equation.family.is_linear:
+        spread = estimate.dispersion
+    sizes = spread * bread.diagonal() + np.square(bread) @ np.abs(meat.matrix.diagonal())
+    covariance = Covariance(
+        meat.kind,
+        meat.description,
+        (matrix + matrix.T) / 2,
+        np.empty(0),
+        meat.df,
+        rounding=_ROUNDING * sizes,
+        is_wishart=meat.is_wishart,
+    )
+    errors = covariance.standard_errors(Block(estimate.equation.term_rows.T))
+    return replace(covariance, term_errors=errors)

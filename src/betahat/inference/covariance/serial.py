@@ -1,9 +1,10 @@
 """Sums over windows of consecutive rows in time order, whatever order the data is stored in."""
 
+import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 from itertools import pairwise
 from typing import Any
 
@@ -11,12 +12,14 @@ import numpy as np
 
 from betahat.design.sample import Rows, Sample
 from betahat.errors import DataError
-from betahat.linalg.arrays import Floats
+from betahat.linalg.arrays import Floats, Indices
+from betahat.linalg.grouped import GroupSums, number_keys
 from betahat.sources.source import add
 
 # Unsorted data is sorted in stretches of about this many numbers, one pass for each.
 MOST_HELD = 8_000_000
 _SORTED_AT_ONCE = 50_000
+_TIMES_SAMPLED = 100_000
 
 Statistic = Callable[[Floats], Any]
 """Sums over every complete window of lags + 1 consecutive columns of its argument."""
@@ -31,15 +34,14 @@ class Run:
     total: Any
     head: Floats
     tail: Floats
-    first: float
-    last: float
 
     @staticmethod
-    def of(statistic: Statistic, lags: int, times: Floats, values: Floats) -> "Run":
+    def of(statistic: Statistic, lags: int, values: Floats) -> "Run":
         """The run of some rows that are in order."""
-        total = statistic(values) if len(times) > lags else None
-        head, tail = values[:, :lags].copy(), values[:, max(len(times) - lags, 0) :].copy()
-        return Run(statistic, lags, total, head, tail, times[0], times[-1])
+        size = values.shape[1]
+        total = statistic(values) if size > lags else None
+        head, tail = values[:, :lags].copy(), values[:, max(size - lags, 0) :].copy()
+        return Run(statistic, lags, total, head, tail)
 
     def __add__(self, later: "Run") -> "Run":
         seam = np.hstack([self.tail, later.head])
@@ -52,7 +54,6 @@ class Run:
             ),
             head=np.hstack([self.head, later.head])[:, : self.lags],
             tail=tail[:, max(tail.shape[1] - self.lags, 0) :],
-            last=later.last,
         )
 
     def padded(self, before: bool, after: bool) -> Any:
@@ -61,6 +62,72 @@ class Run:
         padding = replace(self, total=None, head=zeros, tail=zeros)
         run = padding + self if before else self
         return (run + padding if after else run).total
+
+
+@dataclass(frozen=True, eq=False)
+class _AsStored:
+    """A sum over rows as they are stored, which is given up once they prove out of order."""
+
+    total: Any
+    first: float = math.inf
+    last: float = -math.inf
+    is_sorted: bool = True
+
+    @staticmethod
+    def of(times: Floats, total: Callable[[], Any]) -> "_AsStored":
+        if not len(times):
+            return _AsStored(None)
+        if not (times[1:] > times[:-1]).all():
+            return _AsStored(None, is_sorted=False)
+        return _AsStored(total(), times[0], times[-1])
+
+    def __add__(self, later: "_AsStored") -> "_AsStored":
+        if not (self.is_sorted and later.is_sorted and self.last < later.first):
+            return _AsStored(None, is_sorted=False)
+        ends = min(self.first, later.first), max(self.last, later.last)
+        return _AsStored(add(self.total, later.total), *ends)
+
+
+def _if_sorted(
+    sample: Sample, order: str, kernel: Callable[[Rows], Any], width: int
+) -> tuple[Any, Floats]:
+    """The sum of `kernel` if the rows are stored in time order, else None; and a few times."""
+    # An odd step does not fall in with data that alternates.
+    step = (sample.counted.used // _TIMES_SAMPLED) | 1
+
+    def work(rows: Rows) -> tuple[_AsStored, list[Floats]]:
+        times = rows.frame.floats(order)
+        return _AsStored.of(times, lambda: kernel(rows)), [times[::step].copy()]
+
+    stored, times = sample.reduce(work, extra_width=width)
+    return stored.total, np.concatenate(times)
+
+
+def _sorted_parts(
+    sample: Sample, order: str, values: Callable[[Rows], Floats], width: int, some_times: Floats
+) -> Iterator[tuple[Floats, Floats]]:
+    """The times and values of all rows in order, a part at a time."""
+
+    def gather(low: float, high: float, rows: Rows) -> tuple[list[Floats], list[Floats]]:
+        times = rows.frame.floats(order)
+        inside = (times >= low) & (times < high)
+        return [times[inside]], [values(rows).T[inside]]
+
+    stretches = -(-sample.counted.used * (width + 1) // MOST_HELD)
+    inner = np.quantile(some_times, np.arange(1, stretches) / stretches)
+    for span in pairwise([-np.inf, *inner, np.inf]):
+        times, held = map(np.concatenate, sample.reduce(partial(gather, *span), extra_width=width))
+        ranks = times.argsort()
+        times = times[ranks]
+        if (repeated := times[1:] == times[:-1]).any():
+            raise DataError(
+                f"order={order!r} must give each row its own time, but "
+                f"{times[repeated.argmax()]:.15g} appears more than once. For several series in "
+                "one table, use cluster= instead."
+            )
+        for start in range(0, len(times), _SORTED_AT_ONCE):
+            part = slice(start, start + _SORTED_AT_ONCE)
+            yield times[part], held[ranks[part]].T
 
 
 def in_time_order(
@@ -72,63 +139,68 @@ def in_time_order(
     statistic: Statistic,
 ) -> Run:
     """Apply `statistic` to `width` values a row, as if the rows were sorted by `order`."""
-    stride = max(1, sample.counted.total // 100_000)
-    stride += stride > 1 and stride % 2 == 0
-
-    def as_stored(rows: Rows) -> tuple[Any, list[Floats]]:
-        times = rows.frame.floats(order)
-        glimpse = [times[rows.frame.index % stride == 0]]
-        if not len(times):
-            return None, glimpse
-        increasing = (times[1:] > times[:-1]).all()
-        return increasing and Run.of(statistic, lags, times, values(rows)), glimpse
-
-    def join(first: tuple[Any, list[Floats]], second: tuple[Any, list[Floats]]) -> tuple[Any, Any]:
-        earlier, later = first[0], second[0]
-        if earlier is None or later is None:
-            return add(earlier, later), first[1] + second[1]
-        return earlier and later and earlier.last < later.first and earlier + later, first[
-            1
-        ] + second[1]
-
-    run, glimpses = sample.reduce(as_stored, join, extra_width=width)
+    run, times = _if_sorted(
+        sample, order, lambda rows: Run.of(statistic, lags, values(rows)), width
+    )
     if isinstance(run, Run):
         return run
-
-    stretches = -(-sample.counted.used * (width + 1) // MOST_HELD)
-    inner = np.quantile(np.concatenate(glimpses), np.arange(1, stretches) / stretches)
-    runs = (
-        _sorted_run(sample, order, values, width, (low, high), lags, statistic)
-        for low, high in pairwise([-np.inf, *inner, np.inf])
-    )
-    return reduce(operator.add, filter(None, runs))
+    parts = _sorted_parts(sample, order, values, width, times)
+    return reduce(operator.add, (Run.of(statistic, lags, held) for _, held in parts))
 
 
-def _sorted_run(
+def _span_starts(sample: Sample, order: str, count: int, some_times: Floats) -> Floats:
+    """The first time of each of `count` spans with equally many rows."""
+    firsts, starts, seen = -(-np.arange(count) * sample.counted.used // count), [], 0
+    parts = _sorted_parts(sample, order, lambda rows: np.empty((0, rows.xy.rows)), 0, some_times)
+    for times, _ in parts:
+        inside = slice(*firsts.searchsorted([seen, seen + len(times)]))
+        starts.append(times[firsts[inside] - seen])
+        seen += len(times)
+    return np.concatenate(starts)
+
+
+def sums_over_spans(
     sample: Sample,
     order: str,
-    values: Callable[[Rows], Floats],
+    count: int,
+    summed: Callable[[Rows, Indices, int], Floats],
     width: int,
-    span: tuple[float, float],
-    lags: int,
-    statistic: Statistic,
-) -> Run | None:
-    def gather(rows: Rows) -> tuple[list[Floats], list[Floats]]:
-        times = rows.frame.floats(order)
-        inside = (times >= span[0]) & (times < span[1])
-        return [times[inside]], [values(rows).T[inside]]
+) -> Floats:
+    """A row of sums for each of `count` spans of time with equally many rows.
 
-    times, held = map(np.concatenate, sample.reduce(gather, extra_width=width))
-    ranks = times.argsort()
-    times = times[ranks]
-    if (repeated := times[1:] == times[:-1]).any():
-        raise DataError(
-            f"order={order!r} must give each row its own time, but {times[repeated.argmax()]:.15g} "
-            "appears more than once. For several series in one table, use cluster= instead."
-        )
-    parts = (
-        slice(start, start + _SORTED_AT_ONCE) for start in range(0, len(times), _SORTED_AT_ONCE)
+    `summed` adds up a batch within numbered groups. Only the times are ever sorted.
+    """
+    used, extra = sample.counted.used, max(width - sample.design.dense_width, 0) // 4
+
+    def by_span(rows: Rows, spans: Indices) -> GroupSums:
+        keys, codes = number_keys(spans)
+        return GroupSums.of(keys, codes, summed(rows, codes, len(keys)))
+
+    def by_place(rows: Rows) -> GroupSums:
+        return by_span(rows, rows.frame.index * count // used)
+
+    def outline(rows: Rows) -> list[tuple[float, int]]:
+        return [(rows.frame.floats(order)[0], rows.frame.size)]
+
+    # Where rows were dropped, a row's place in the data is not its rank in time.
+    is_whole = used == sample.counted.total
+    found, some_times = _if_sorted(sample, order, by_place if is_whole else outline, extra)
+    if isinstance(found, GroupSums):
+        return found.pooled()[1]
+    if found is None:
+        starts = _span_starts(sample, order, count, some_times)
+
+        def spans_of(times: Floats) -> Indices:
+            return starts.searchsorted(times, "right") - 1
+    else:
+        firsts, sizes = map(np.array, zip(*found, strict=True))
+        earlier = sizes.cumsum() - sizes
+
+        def spans_of(times: Floats) -> Indices:
+            ranks: Indices = earlier[firsts.searchsorted(times[:1])] + np.arange(len(times))
+            return ranks * count // used
+
+    sums = sample.reduce(
+        lambda rows: by_span(rows, spans_of(rows.frame.floats(order))), extra_width=extra
     )
-    runs = (Run.of(statistic, lags, times[part], held[ranks[part]].T) for part in parts)
-    result: Run | None = reduce(add, runs, None)
-    return result
+    return sums.pooled()[1]

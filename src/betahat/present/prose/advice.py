@@ -127,11 +127,11 @@ def _independence(result: Result, findings: Sequence[Finding], calls: Calls) -> 
         return _passed(findings, "correlation between errors that are close in time")
     text = "Errors that are close in time are correlated, so the rows are not separate evidence. "
     if kind == "HAC":
-        return Advice(text + "The Newey-West standard errors already allow for it.")
+        return Advice(text + "The HAC standard errors already allow for it.")
     return Advice(
         text + "That alone does not bias the estimates, but it makes the standard errors wrong, "
         "usually too small.",
-        [("Use Newey-West standard errors", calls.refit(vcov="HAC", cluster=None))],
+        [("Use HAC standard errors", calls.refit(vcov="HAC", cluster=None))],
     )
 
 

@@ -20,8 +20,8 @@ _LESSONS = {
     ),
     "autocorrelation": (
         f"Each error keeps {AUTOCORRELATION} of the one before. OLS is still unbiased, but its "
-        "classical and HC3 intervals are far too narrow. Newey-West helps, though slowly as n "
-        "grows."
+        "classical and HC3 intervals are far too narrow. HAC errors repair the intervals, and GLS "
+        "also varies less."
     ),
     "omitted_variable": (
         "A variable that moves both x and y is left out. Every estimator is biased, and neither "

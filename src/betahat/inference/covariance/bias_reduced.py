@@ -1,0 +1,150 @@
+"""The passes that gather each cluster's moments for CR2. `satterthwaite.py` has the algebra."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from betahat.design.sample import Rows, Sample
+from betahat.design.variables.keys import groups_of
+from betahat.errors import OptionError
+from betahat.inference.covariance.matrix import Covariance
+from betahat.inference.covariance.satterthwaite import ClusterMoments, adjustment, stretches
+from betahat.inference.covariance.scores import Meat, sandwiched
+from betahat.linalg.arrays import Floats, Indices
+from betahat.linalg.block import Block, sums_by, times
+from betahat.linalg.elimination import upper_root
+from betahat.linalg.grouped import GroupSums, Keys, grams_within, number_keys
+from betahat.models.protocol import HasSumsOfSquares
+
+_MOST_ENTRIES = 50_000_000
+# Each batch can meet every cluster, so a pass takes only as many clusters as this allows.
+_ENTRIES_IN_A_PASS = 5_000_000
+_FEWEST_ROWS_SAVED = 10
+_ALONE = 0.999
+
+
+@dataclass(frozen=True, eq=False)
+class _Columns:
+    """Makes U: the whitened columns Z and, under weights, WZ."""
+
+    estimate: HasSumsOfSquares
+    name: str
+    whiten: Floats
+    typical_weight: float
+
+    @staticmethod
+    def of(estimate: HasSumsOfSquares, name: str) -> "_Columns":
+        # Weights of typical size 1 keep the two halves of U comparable.
+        typical = math.exp(estimate.tally.log_weights / estimate.tally.nobs)
+        return _Columns(estimate, name, upper_root(estimate.bread * typical), typical)
+
+    def within(self, rows: Rows, keys: Keys) -> tuple[Indices | slice, Indices, Floats]:
+        """For the rows in these sorted clusters: their places, their clusters' places, and U'."""
+        own, codes = groups_of(rows.frame.labels[self.name])
+        wanted = (own >= keys[0]) & (own <= keys[-1])
+        inside = slice(None) if wanted.all() else np.flatnonzero(wanted[codes])
+        columns = rows.x.take(inside).times(self.whiten.T)
+        if rows.precision is not None:
+            columns = np.vstack([columns, columns * (rows.precision[inside] / self.typical_weight)])
+        return inside, keys.searchsorted(own)[codes[inside]], columns
+
+    def moments(self, keys: Keys, rows: Rows) -> GroupSums:
+        """For each cluster, U'U above U'e."""
+        inside, clusters, columns = self.within(rows, keys)
+        present, codes = number_keys(clusters)
+        counts = None if rows.frame.counts is None else rows.frame.counts[inside]
+        residuals = times(self.estimate.equation.residuals(rows)[inside], counts)
+        grams = grams_within(columns, codes, len(present), counts).T
+        scores = sums_by(codes, columns * residuals, len(present)).T
+        return GroupSums.of(present, codes, np.concatenate([grams, scores[:, None]], axis=1))
+
+    def by_stretch(self, sample: Sample, keys: Keys) -> Iterator[tuple[slice, Floats]]:
+        """The moments of all clusters, with a pass for each stretch of them."""
+        size = len(self.whiten) * (1 + sample.weighted)
+        for part in stretches(len(keys), size * size, _ENTRIES_IN_A_PASS):
+            work = partial(self.moments, keys[part])
+            yield part, sample.reduce(work, extra_width=3 * len(self.whiten)).pooled()[1]
+
+
+def _coupling(total: Floats, rank: int) -> tuple[Floats, float]:
+    """From U'U of all rows: C, and the squared norm of the hat matrix."""
+    negative = -np.eye(rank)
+    if len(total) == rank:
+        return negative, 1.0
+    squared_weights = total[rank:, rank:]
+    norm = np.linalg.eigvals(total[:rank, :rank] @ squared_weights).real.max()
+    return np.block([[squared_weights, negative], [negative, 0 * negative]]), float(norm)
+
+
+def bias_reduced(estimate: HasSumsOfSquares, sample: Sample, name: str, keys: Keys) -> Covariance:
+    """CR2 by the column `name`, whose clusters have these keys."""
+    rank, count = estimate.equation.rank, len(keys)
+    size = rank * (1 + sample.weighted)
+    if count * size**2 > _MOST_ENTRIES:
+        raise OptionError(
+            f"CR2 would need moments of {rank:,} coefficients in each of {count:,} clusters, "
+            "which is too much to hold. Choose vcov='CR1'."
+        )
+    columns = _Columns.of(estimate, name)
+    moments, scores = np.empty((count, size, size)), np.empty((count, 1, size))
+    for part, sums in columns.by_stretch(sample, np.sort(keys)):
+        moments[part], scores[part] = sums[:, :-1], sums[:, -1:]
+    coupling, obliqueness = _coupling(moments.sum(axis=0), rank)
+    # KF takes the place of K, which is not needed again.
+    own, shared = np.empty((count, rank, rank)), moments[:, :, :rank]
+    adjusted_scores = np.empty((count, rank))
+    for part in stretches(count, size * size):
+        adjusted = adjustment(moments[part], coupling)[:, :, -rank:]
+        adjusted_scores[part] = (scores[part] @ adjusted)[:, 0]
+        shared[part] = moments[part] @ adjusted
+        own[part] = adjusted.mT @ shared[part]
+    description = (
+        f"cluster-robust (CR2) by {name}, {count:,} clusters, Satterthwaite degrees of freedom"
+    )
+    # Back from whitened columns and scaled weights to the estimate's own scores.
+    summed = np.linalg.solve(columns.whiten.T, adjusted_scores.T) * columns.typical_weight
+    covariance = replace(
+        sandwiched(estimate, Meat("CR2", description, summed @ summed.T, count - 1)),
+        clusters=ClusterMoments(columns.whiten, coupling, own, shared, obliqueness),
+    )
+    degrees = covariance.errors(Block(estimate.equation.term_rows.T))[1]
+    return replace(covariance, term_df=np.asarray(degrees))
+
+
+def gives_rows_away(estimate: HasSumsOfSquares, sample: Sample, name: str) -> bool:
+    """Whether a cluster's cross-products could yield one of its rows.
+
+    They do if a row has leverage 1 within its cluster, as when it alone there has some level:
+    the products with that level's column are then the row itself. So may those of a few rows.
+    """
+
+    def sizes(rows: Rows) -> GroupSums:
+        own, codes = groups_of(rows.frame.labels[name])
+        return GroupSums.of(own, codes, sums_by(codes, None, len(own)))
+
+    keys, counts = sample.reduce(sizes).pooled()
+    if counts.min() < _FEWEST_ROWS_SAVED:
+        return True
+    columns = _Columns.of(estimate, name)
+
+    def any_alone(own: Keys, inverses: Floats, rows: Rows) -> bool:
+        inside, clusters, values = columns.within(rows, own)
+        leverages = np.empty(len(clusters))
+        order = clusters.argsort(kind="stable")
+        for members in np.split(order, np.flatnonzero(np.diff(clusters[order])) + 1):
+            if len(members):
+                inverse = inverses[clusters[members[0]]]
+                leverages[members] = Block(values[:, members]).quadratic(inverse)
+        weights = None if rows.frame.counts is None else rows.frame.counts[inside]
+        return bool((times(leverages, weights) > _ALONE).any())
+
+    for part, sums in columns.by_stretch(sample, keys):
+        inverses = np.asarray(np.linalg.pinv(sums[:, :-1], 1e-12, hermitian=True), np.float64)
+        if sample.reduce(
+            partial(any_alone, keys[part], inverses), max, extra_width=3 * len(sums[0])
+        ):
+            return True
+    return False

@@ -1,0 +1,105 @@
+"""The scores of each cluster, in memory that follows the pairs of cluster and level that occur."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from betahat.linalg.arrays import Floats, Indices
+from betahat.linalg.block import Block, times
+from betahat.linalg.grouped import GroupSums, Keys
+
+_DENSE_AT_ONCE = 4_000_000
+# From this share of entries that are not zero, BLAS beats a sparse product.
+_DENSE_FROM = 0.03
+
+
+@dataclass(frozen=True, eq=False)
+class DenseSums:
+    """A row of sums for each cluster."""
+
+    sums: GroupSums
+
+    @staticmethod
+    def of(block: Block, multipliers: Floats, keys: Keys, codes: Indices) -> "DenseSums":
+        """The sums of one batch."""
+        sums = block.sums_within(codes, len(keys), multipliers)
+        return DenseSums(GroupSums.of(keys, codes, sums))
+
+    def __add__(self, other: "DenseSums") -> "DenseSums":
+        return DenseSums(self.sums + other.sums)
+
+    def products(self) -> tuple[Keys, Floats]:
+        """The clusters, and the sum over them of each one's scores times their transpose."""
+        keys, sums = self.sums.pooled()
+        return keys, sums.T @ sums
+
+
+def _added_up(codes: Indices, count: int, rows: Any) -> Any:
+    from scipy.sparse import csr_array
+
+    places = np.arange(len(codes))
+    return csr_array((np.ones(len(codes)), (codes, places)), (count, len(codes))) @ rows
+
+
+def _gram(sums: Any) -> Floats:
+    count, width = sums.shape
+    if sums.nnz < _DENSE_FROM * count * width:
+        return np.asarray((sums.T @ sums).toarray())
+    gram, step = np.zeros((width, width)), max(_DENSE_AT_ONCE // width, width)
+    for start in range(0, count, step):
+        dense = sums[start : start + step].toarray()
+        gram += dense.T @ dense
+    return gram
+
+
+@dataclass(frozen=True, eq=False)
+class SparseSums:
+    """Sums by each cell of the factor terms, in runs that are pooled once they pile up."""
+
+    runs: tuple[tuple[Keys, Any], ...]
+    dense: GroupSums
+    layout: Block
+    """A block of no rows, which says how cells become columns."""
+
+    @staticmethod
+    def of(block: Block, multipliers: Floats, keys: Keys, codes: Indices) -> "SparseSums":
+        """The sums of one batch."""
+        from scipy.sparse import csr_array, hstack
+
+        tables = [
+            csr_array(
+                (times(multipliers, part.values), (codes, part.codes)), (len(keys), part.size)
+            )
+            for part in block.cells
+        ]
+        present = np.bincount(codes, minlength=len(keys)).nonzero()[0]
+        dense = DenseSums.of(Block(block.dense), multipliers, keys, codes).sums
+        layout = block.take(np.empty(0, dtype=np.intp))
+        return SparseSums(((keys[present], hstack(tables, format="csr")[present]),), dense, layout)
+
+    def __add__(self, other: "SparseSums") -> "SparseSums":
+        joined = replace(self, runs=self.runs + other.runs, dense=self.dense + other.dense)
+        piled = sum(table.nnz for _, table in joined.runs) > 2 * self.runs[0][1].nnz
+        return replace(joined, runs=(joined._pooled(),)) if piled else joined
+
+    def _pooled(self) -> tuple[Keys, Any]:
+        from scipy.sparse import vstack
+
+        keys, codes = np.unique(np.concatenate([run[0] for run in self.runs]), return_inverse=True)
+        return keys, _added_up(codes, len(keys), vstack([run[1] for run in self.runs], "csr"))
+
+    def _as_columns(self, by_cell: Floats) -> Floats:
+        cells = self.layout.cells
+        *parts, dense = np.split(by_cell, np.cumsum([part.size for part in cells]), axis=1)
+        stored = np.hstack([*(a.collect(b) for a, b in zip(cells, parts, strict=True)), dense])
+        return stored if self.layout.order is None else stored[:, self.layout.order]
+
+    def products(self) -> tuple[Keys, Floats]:
+        """The clusters, and the sum over them of each one's scores times their transpose."""
+        keys, table = self._pooled()
+        dense_keys, dense = self.dense.pooled()
+        dense = dense[dense_keys.argsort()]
+        across = table.T @ dense
+        gram = np.block([[_gram(table), across], [across.T, dense.T @ dense]])
+        return keys, self._as_columns(self._as_columns(gram).T)

@@ -1,0 +1,99 @@
+"""How many clusters an estimate rests on.
+
+An estimate is a sum over clusters. With s the shares of its model-based variance, it rests on
+1 / sum(s^2) of them. Where one cluster holds nearly all, as when it alone is treated, the fit
+absorbs that cluster's error, and no residual can show it.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from betahat.design.sample import Rows, Sample
+from betahat.design.variables.keys import groups_of
+from betahat.errors import listing
+from betahat.linalg.arrays import Floats, Indices
+from betahat.linalg.block import Block, sums_by, times
+from betahat.linalg.grouped import GroupSums
+from betahat.models.equation import Equation
+from betahat.models.protocol import HasScores
+
+_MOST_TERMS = 100
+_SCREENED_ROWS = 20_000
+_FEW, _SURELY_ENOUGH = 5, 12
+
+
+def _watched(equation: Equation) -> Indices:
+    """The kept columns but the intercept, from the narrowest term on, so that dummies come last."""
+    spans = sorted(equation.design.layout.term_columns.values(), key=len)
+    places = np.concatenate([np.empty(0, dtype=np.intp), *map(equation.positions, spans)])
+    return np.asarray(places[equation.kept[places] >= equation.design.intercept][:_MOST_TERMS])
+
+
+@dataclass(frozen=True, eq=False)
+class Reliance:
+    """Measures each cluster's share in some terms, from every `step`th row."""
+
+    estimate: HasScores
+    terms: Indices
+    directions: Floats
+    """For each term, the combination of columns whose weighted squares sum to 1."""
+    step: int
+
+    @staticmethod
+    def of(estimate: HasScores, terms: Indices, step: int) -> "Reliance":
+        """For the kept columns at these places."""
+        rows = estimate.equation.term_rows[terms]
+        directions = rows @ estimate.bread
+        directions /= np.sqrt((directions * rows).sum(axis=1, keepdims=True))
+        return Reliance(estimate, terms, directions, step)
+
+    @staticmethod
+    def screening(estimate: HasScores) -> "Reliance":
+        """On so few rows that it adds little to the pass that sums the scores."""
+        step = (estimate.tally.used // _SCREENED_ROWS) | 1
+        return Reliance.of(estimate, _watched(estimate.equation), step)
+
+    def shares(self, rows: Rows, block: Block, name: str) -> GroupSums:
+        """One batch's shares by the cluster column `name`. `block` is that of its scores."""
+        some = slice(None, None, self.step)
+        weights = times(self.estimate.equation.working_weights(rows), rows.frame.counts)
+        squares = np.square(block.take(some).times(self.directions)) * self.step
+        squares = times(squares, None if weights is None else weights[some])
+        keys, codes = groups_of(rows.frame.labels[name][some])
+        return GroupSums.of(keys, codes, sums_by(codes, squares, len(keys)).T)
+
+    def _concentration(self, shares: GroupSums, sample: Sample, name: str) -> tuple[Floats, Floats]:
+        """For each term, the clusters that it rests on and the largest share of one."""
+        sums = shares.pooled()[1]
+        totals, squares = sums.sum(axis=0), np.einsum("ij,ij->j", sums, sums)
+        effective = np.square(totals) / np.maximum(squares, 1e-300)
+        largest = sums.max(axis=0, initial=0.0) / np.maximum(totals, 1e-300)
+        # Shares that fall short of 1 show that the screen missed rows that matter.
+        doubtful = (effective < _SURELY_ENOUGH) | (totals < 0.65)
+        if self.step > 1 and doubtful.any():
+            exact = Reliance.of(self.estimate, self.terms[doubtful], 1)
+            shares = sample.reduce(
+                lambda rows: exact.shares(rows, exact.estimate.scores(rows).block, name),
+                extra_width=len(exact.terms),
+            )
+            effective[doubtful], largest[doubtful] = exact._concentration(shares, sample, name)
+        return effective, largest
+
+    def warnings(
+        self, shares: GroupSums, sample: Sample, name: str, count: int, errors: Floats
+    ) -> list[str]:
+        """Name the terms that have a standard error, but rest on few of the `count` clusters."""
+        effective, largest = self._concentration(shares, sample, name)
+        # Where clusters are few every term rests on few, which the degrees of freedom allow for.
+        few = (effective < min(_FEW, 1.5 + count / 10)) | (largest > max(0.5, 2.5 / count))
+        few &= np.isfinite(errors[self.terms])
+        if not few.any():
+            return []
+        names, most = self.estimate.equation.names, round(effective[few].max())
+        return [
+            f"The estimate of {listing(names[at] for at in self.terms[few])} rests on "
+            f"{'one' if most == 1 else f'about {most} or fewer'} of the {count:,} clusters of "
+            f"{name}, as when few are treated. Residuals cannot show the errors of so few "
+            "clusters, so its standard error may be far too small. Do not rely on its p-value."
+        ]
