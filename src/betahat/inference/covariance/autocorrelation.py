@@ -50,6 +50,11 @@ def _short_series(scores: RowScores, sample: Sample, order: str) -> tuple[Floats
 
     # A window as long as the data keeps all of it in the run's head.
     series = in_time_order(sample, order, values, scores.width + 1, nobs, np.sum).head
+    if not np.ptp(series[-1]):
+        # These scores are no regressors times residuals, so no model of the errors applies.
+        count = cosines.cosine_count(nobs)
+        meat = cosines.cosine_meat(series[:-1] * series[-1], count)
+        return meat * (nobs / max(scores.df_residual, 1)), count
     meats, count = cosines.short_series_meats(series[:-1], series[-1:])
     return meats[0] * ((nobs - scores.width) / max(scores.df_residual, 1)), count
 
@@ -64,7 +69,7 @@ def _long_series(scores: RowScores, sample: Sample, order: str) -> tuple[Floats,
 
     spans = min(nobs, max(_SPANS_PER_COSINE * cosines.cosine_count(nobs), _FEWEST_SPANS))
     series = sums_over_spans(sample, order, spans, summed, scores.width).T
-    meat, count = cosines.long_series_meat(series[:-1], series[-1], nobs)
+    meat, count = cosines.long_series_meat(series[:-1], series[-1] - series[-1].mean(), nobs)
     return meat * (nobs / max(scores.df_residual, 1)), count
 
 

@@ -20,7 +20,7 @@ from betahat.inference.covariance.scores import Meat, RowScores, sandwiched
 from betahat.linalg.arrays import Floats, Indices
 from betahat.linalg.block import Block, times
 from betahat.linalg.grouped import GroupSums, Keys
-from betahat.models.protocol import HasScores, HasSumsOfSquares
+from betahat.models.protocol import HasLeverage, HasScores, HasSumsOfSquares
 from betahat.sources.batch import Column
 
 FEW_CLUSTERS = 50
@@ -136,7 +136,8 @@ def clustered(
     estimate: HasScores, sample: Sample, options: CovarianceOptions
 ) -> tuple[Covariance, list[str]]:
     """CR2 if chosen, or for a linear fit with few clusters; otherwise CR1. Also any warnings."""
-    names, reliance = options.cluster, Reliance.screening(estimate)
+    names = options.cluster
+    reliance = Reliance.screening(estimate) if isinstance(estimate, HasLeverage) else None
     summed = _summed(RowScores.of_estimate(estimate), sample, names, reliance)
     few = options.kind is None and len(names) == 1 and len(summed.keys[0]) < FEW_CLUSTERS
     if isinstance(estimate, HasSumsOfSquares) and (few or options.kind == "CR2"):
@@ -148,5 +149,6 @@ def clustered(
         covariance = sandwiched(estimate, meat)
     warnings = summed.warnings + _blank_warnings(estimate, covariance, names)
     for name, shares, keys in zip(names, summed.shares, summed.keys, strict=False):
+        assert reliance is not None
         warnings += reliance.warnings(shares, sample, name, len(keys), covariance.term_errors)
     return covariance, warnings

@@ -8,7 +8,7 @@ import numpy as np
 from betahat.design.sample import Rows, Sample
 from betahat.errors import listing
 from betahat.inference.covariance.autocorrelation import hac_meat
-from betahat.inference.covariance.clusters import clustered
+from betahat.inference.covariance.clusters import cluster_meat, clustered
 from betahat.inference.covariance.matrix import Covariance
 from betahat.inference.covariance.options import CovarianceOptions
 from betahat.inference.covariance.scores import Meat, RowScores, sandwiched
@@ -116,6 +116,13 @@ def _heteroscedastic(
     ]
 
 
+def dependent_meat(scores: RowScores, sample: Sample, options: CovarianceOptions) -> Meat:
+    """The covariance of the sum of any scores, allowing for the clusters or else for time."""
+    if options.cluster:
+        return cluster_meat(scores, sample, options.cluster)
+    return hac_meat(scores, sample, options)
+
+
 def implied_covariance(estimate: HasBread) -> Covariance:
     """The dispersion times the bread."""
     return Covariance(
@@ -145,7 +152,7 @@ def covariance_of(
         if options.cluster:
             return clustered(estimate, sample, options)
         if options.kind == "HAC":
-            meat = hac_meat(RowScores.of_estimate(estimate), sample, options)
+            meat = dependent_meat(RowScores.of_estimate(estimate), sample, options)
             covariance = sandwiched(estimate, meat)
             return covariance, _zero_warnings(estimate, covariance)
         return _heteroscedastic(estimate, sample, kind)

@@ -150,6 +150,8 @@ def predictions_for(
             if result.covariance.clusters is not None:
                 # Most of this variance is the error's own, which all residuals estimate.
                 df = result.covariance.df
+            elif result.covariance.is_wishart and isinstance(estimate, HasBread):
+                df = estimate.test_df
         elif smearing is not None:
             errors = np.sqrt(errors * errors + smearing.added_variance(centre, precision))
         margin = t_critical(request.level, df) * errors
