@@ -18,7 +18,7 @@ from betahat.design.sampling_weights import with_unit_mean_weights
 from betahat.design.variables.factors import Factor
 from betahat.design.variables.learning import require_rows
 from betahat.errors import DataError
-from betahat.linalg.arrays import Floats, Indices
+from betahat.linalg.arrays import Floats, Indices, Mask
 from betahat.linalg.basis import Basis
 from betahat.linalg.block import Block, times
 from betahat.sources.batch import Batch
@@ -160,6 +160,13 @@ class Sample:
         with naming_rows(self.source):
             used_columns = with_unit_mean_weights(self.source, self.used_columns | subset)
         return replace(self._unfitted(), used_columns=used_columns, tally=None, fingerprint=None)
+
+    def setting_aside(self, reason: str, keep: Callable[[Frame], Mask]) -> "Sample":
+        """`restricted`, in a pass that counts the other rows as left out for this reason."""
+        before = self.counted
+        fewer = self.restricted(RequiredColumns({}, keep=keep)).first_pass(lambda rows: 0)[1]
+        set_aside = add(dict(before.set_aside), {reason: before.used - fewer.counted.used})
+        return replace(fewer, tally=replace(fewer.counted, set_aside=set_aside))
 
     def transformed(self, stage: Stage) -> "Sample":
         """The same rows after one more stage, ready to be fitted afresh."""

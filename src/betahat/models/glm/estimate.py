@@ -1,7 +1,7 @@
 """The maximum-likelihood estimate of a generalised linear model."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -35,6 +35,20 @@ class GlmEstimate(HasLikelihood, HasLeverage, HasReplicates):
     firth: bool
 
     method = "maximum likelihood"
+
+    @classmethod
+    def at_maximum(cls, equation: Equation, point: Point, **fields: Any) -> Self:
+        """From the equation with its final `coef`, and the last point of Newton's method."""
+        rows, scales = equation.term_rows, np.outer(*[np.sqrt(point.information.diagonal())] * 2)
+        bread = np.linalg.inv(point.information / scales) / scales
+        return cls(
+            equation=replace(equation, estimates=rows @ equation.coef),
+            deviance=max(point.deviance, 0.0),
+            objective=point.objective,
+            bread=bread,
+            unscaled_variances=((rows @ bread) * rows).sum(axis=1),
+            **fields,
+        )
 
     @property
     def dispersion(self) -> float:

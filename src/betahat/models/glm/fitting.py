@@ -5,7 +5,6 @@ from functools import partial
 
 import numpy as np
 
-from betahat.design.frame import RequiredColumns
 from betahat.design.preparation import prepare
 from betahat.design.sample import Sample
 from betahat.linalg.least_squares.solver import Solution
@@ -53,22 +52,12 @@ def _maximum_likelihood(
         peak = likelihood.maximum(start.point, watch=watch)
         null_deviance = null_objective = start.null_deviance
 
-    coef, rows, information = (
-        peak.point.coef + peak.step,
-        equation.term_rows,
-        peak.point.information,
-    )
-    scales = np.outer(*[np.sqrt(information.diagonal())] * 2)
-    bread = np.linalg.inv(information / scales) / scales
-    return GlmEstimate(
-        equation=replace(equation, coef=coef, estimates=rows @ coef),
+    return GlmEstimate.at_maximum(
+        replace(equation, coef=peak.point.coef + peak.step),
+        peak.point,
         tally=sample.counted,
-        deviance=max(peak.point.deviance, 0.0),
-        bread=bread,
-        unscaled_variances=((rows @ bread) * rows).sum(axis=1),
-        objective=peak.point.objective,
-        null_objective=null_objective,
         spread=likelihood.spread,
+        null_objective=null_objective,
         null_deviance=null_deviance,
         saturated_log_lik=start.saturated_log_lik,
         firth=firth,
@@ -77,19 +66,13 @@ def _maximum_likelihood(
 
 def fit_glm(sample: Sample, family: Family, firth: bool = False) -> Fitted:
     """Where the family allows, separated rows are set aside until the others have an estimate."""
-    separated = 0
     while True:
         solution, sample = least_squares(sample)
-        if separated:
-            set_aside = {**sample.counted.set_aside, "separated": separated}
-            sample = replace(sample, tally=replace(sample.counted, set_aside=set_aside))
         try:
             with sample.between_passes():
                 return Fitted(_maximum_likelihood(solution, sample.cached(), family, firth), sample)
         except SeparatedRowsError as found:
-            separated += found.count
-            sample = sample.restricted(RequiredColumns({}, keep=found.others))
-            sample = replace(sample, warnings=(*sample.warnings, str(found)))
+            sample = found.remaining(sample)
 
 
 def prepare_glm(family: Family, formula: str, source: Source, options: Options) -> Estimator:

@@ -12,7 +12,7 @@ from betahat.linalg.block import times, total
 from betahat.models.equation import linear_predictor
 from betahat.models.families.family import Family
 from betahat.models.families.links import LOGIT
-from betahat.models.glm.newton import MAX_STEPS, Maximum, Point, Watch, maximise
+from betahat.models.glm.newton import MAX_STEPS, Maximum, Point, Watch, maximise, predictor_length
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,10 +70,15 @@ class Likelihood:
         self, start: Point, free: Floats | None = None, watch: Watch | None = None
     ) -> Maximum:
         """The peak that Newton's method reaches from `start`."""
-        found = maximise(self.at, start, self.spread, free, watch)
-        if not found.converged:
-            raise FitError(
-                f"The fit did not converge in {MAX_STEPS} steps. Extreme values of a predictor "
-                "are the usual cause: correct them, or take its log."
-            )
-        return found
+        length = predictor_length(self.spread)
+        return require_convergence(maximise(self.at, start, length, free, watch))
+
+
+def require_convergence(found: Maximum) -> Maximum:
+    """Refuse a search that did not reach its peak."""
+    if not found.converged:
+        raise FitError(
+            f"The fit did not converge in {MAX_STEPS} steps. Extreme values of a predictor are "
+            "the usual cause: correct them, or take its log."
+        )
+    return found

@@ -19,7 +19,7 @@ _LONGEST_STEP = 10.0
 _MOST_HALVINGS = 60
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(frozen=True, eq=False)
 class Point:
     """The likelihood at some coefficients. `objective` is the deviance, with any penalty."""
 
@@ -30,6 +30,10 @@ class Point:
     information: Floats
     curvature: Floats
     """The matrix that steps are taken with."""
+
+    def step(self, free: Floats | None = None) -> Floats:
+        """Newton's step from here, within the directions that are `free`."""
+        return newton_step(self.score, self.curvature, free)
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -42,6 +46,8 @@ class Maximum:
 
 
 Evaluate = Callable[[Floats], Point]
+Length = Callable[[Floats], Any]
+"""Measures a step by how far it moves the linear predictor, which is free of units."""
 Watch = Callable[[int, Point, Floats], None]
 """Sees the number, the point and the direction of each step, and may raise."""
 
@@ -57,8 +63,9 @@ def newton_step(score: Floats, curvature: Floats, free: Floats | None = None) ->
     return step if free is None else step @ free
 
 
-def _length(vectors: Floats, spread: Floats) -> Any:
-    return np.sqrt(np.abs(np.vecdot(vectors @ spread, vectors)))
+def predictor_length(spread: Floats) -> Length:
+    """The root mean square of x'b, where `spread` is the mean of xx' over rows."""
+    return lambda vectors: np.sqrt(np.abs(np.vecdot(vectors @ spread, vectors)))
 
 
 def _halved_until_better(evaluate: Evaluate, point: Point, step: Floats) -> Point:
@@ -75,20 +82,16 @@ def _halved_until_better(evaluate: Evaluate, point: Point, step: Floats) -> Poin
 def maximise(
     evaluate: Evaluate,
     point: Point,
-    spread: Floats,
+    length: Length,
     free: Floats | None = None,
     watch: Watch | None = None,
     tolerance: float = _TOLERANCE,
     most_steps: int = MAX_STEPS,
 ) -> Maximum:
-    """Climb from `point`, within the directions that are `free`.
-
-    `spread` is the mean of xx' over rows. It measures a step by how far the linear predictor
-    moves, which is free of units.
-    """
+    """Climb from `point`, within the directions that are `free`."""
     for number in range(most_steps + 1):
-        step = newton_step(point.score, point.curvature, free)
-        size, reach = _length(step, spread), _length(point.coef, spread)
+        step = point.step(free)
+        size, reach = length(step), length(point.coef)
         gain = np.vecdot(step, point.score)
         # An outlier's predictor can be too large to settle to the tolerance, except relatively.
         converged = ((size <= tolerance) & (gain <= 1e-6 + 1e-15 * np.abs(point.objective))) | (

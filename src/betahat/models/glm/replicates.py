@@ -6,7 +6,7 @@ from betahat.design.sample import Rows, Sample
 from betahat.linalg.arrays import Floats
 from betahat.linalg.block import times
 from betahat.linalg.elimination import upper_root
-from betahat.models.glm.newton import Point, maximise, newton_step
+from betahat.models.glm.newton import Point, maximise, predictor_length
 from betahat.models.protocol import HasBread, Multiplicities
 
 _ENTRIES_AT_ONCE = 400_000
@@ -69,9 +69,13 @@ def family_replicates(
 
     start = evaluate(np.zeros((draws, rank)))
     if family.is_linear:
-        return newton_step(start.score, start.curvature)[usable] @ root.T
+        return start.step()[usable] @ root.T
     found = maximise(
-        evaluate, start, np.eye(rank) / rank, tolerance=_TOLERANCE, most_steps=_MOST_STEPS
+        evaluate,
+        start,
+        predictor_length(np.eye(rank) / rank),
+        tolerance=_TOLERANCE,
+        most_steps=_MOST_STEPS,
     )
     changes: Floats = (found.point.coef + found.step)[usable & found.converged] @ root.T
     return changes

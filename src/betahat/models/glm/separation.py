@@ -6,6 +6,7 @@ such a direction if there is one.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -21,7 +22,7 @@ from betahat.models.families.family import Family
 from betahat.models.glm.newton import Point, Watch
 
 # Ordinary fits have converged by now, and so never pay for the check.
-_PATIENCE = 7
+PATIENCE = 7
 _SLACK = 1e-10
 _MOST_NAMED = 10
 
@@ -33,9 +34,14 @@ class SeparationError(FitError):
 class SeparatedRowsError(SeparationError):
     """Some rows are separated, and the `others` can be fitted without them."""
 
-    def __init__(self, message: str, count: int, others: Callable[[Frame], Mask]) -> None:
+    def __init__(self, message: str, others: Callable[[Frame], Mask]) -> None:
         super().__init__(message)
-        self.count, self.others = count, others
+        self.others = others
+
+    def remaining(self, sample: Sample) -> Sample:
+        """The sample without those rows, and with this as a warning."""
+        fewer = sample.setting_aside("separated", self.others)
+        return replace(fewer, warnings=(*fewer.warnings, str(self)))
 
 
 def _least(first: Floats, second: Floats) -> Floats:
@@ -69,6 +75,12 @@ def _moved(sample: Sample, direction: Floats, least: float) -> tuple[int, list[i
     floors = 1e-10 * gram.diagonal()
     is_dependent = (eliminate(gram, floors)[1] <= floors).any()
     return (count, first[:_MOST_NAMED]) if is_dependent else (0, [])
+
+
+def places_named(sample: Sample, first: list[int], count: int) -> str:
+    """The first of some rows, as their user would look for them."""
+    places = [*map(sample.source.locate, first[:_MOST_NAMED])]
+    return ", ".join(places if count == len(places) else [*places, "..."])
 
 
 def _unmoved(equation: Equation, direction: Floats, least: float, frame: Frame) -> Mask:
@@ -115,7 +127,7 @@ def watch_for_separation(sample: Sample, equation: Equation, errors: Floats) -> 
         )
 
     def watch(number: int, point: Point, step: Floats) -> None:
-        if number < _PATIENCE:
+        if number < PATIENCE:
             return
         (at_point, along_step), (_, longest) = _margins(
             sample, family, np.array([point.coef, step])
@@ -136,13 +148,10 @@ def watch_for_separation(sample: Sample, equation: Equation, errors: Floats) -> 
                 f"Quasi-complete separation: in {counted(count, 'row')}, {found} "
                 f"{family.separation_remedy}"
             )
-        places = ", ".join(map(sample.source.locate, first)) + (
-            ", ..." if count > len(first) else ""
-        )
+        places = places_named(sample, first, count)
         raise SeparatedRowsError(
             f"Separation: in {counted(count, 'row')} ({places}), {found} Those rows say nothing "
             "about the other terms, and are left out.",
-            count,
             partial(_unmoved, equation, step, 1e-6 * longest),
         )
 

@@ -24,7 +24,7 @@ class Start:
     saturated_log_lik: float
 
 
-def _mean_response(likelihood: Likelihood) -> tuple[float, float]:
+def mean_response(likelihood: Likelihood) -> tuple[float, float]:
     """The weighted mean of the response and its saturated log-likelihood, once it is checked."""
     family, label = likelihood.family, likelihood.sample.design.response.label
 
@@ -87,7 +87,7 @@ def starting_point(likelihood: Likelihood, solution: Solution, weight: float) ->
         (coef, null_deviance), saturated = closed_form, 0.0
         null_coef[0] = family.link.predictor(np.clip(mean, 1e-12, 1 - 1e-12))
     else:
-        mean, saturated = _mean_response(likelihood)
+        mean, saturated = mean_response(likelihood)
         cross, gram = _working_regression(likelihood, mean)
         coef = newton_step(cross, gram)
         guess = cross[0] / gram[0, 0] if has_offset else family.link.predictor(mean)
