@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
@@ -46,7 +45,7 @@ class Fit(Predictor):
 
     def _by_term(self, values: Floats) -> Mapping[str, float]:
         padded = self._result.equation.padded(values).tolist()
-        return MappingProxyType(dict(zip(self._result.design.names, padded, strict=True)))
+        return dict(zip(self._result.design.names, padded, strict=True))
 
     @property
     def _inputs(self) -> tuple[Path, ...]:

@@ -1,20 +1,25 @@
 """`GroupedFit`: the front of one fit for each group."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from datetime import date, time
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from betahat.api import saving
-from betahat.api.options import strict
+from betahat.api.fit import Fit
+from betahat.api.options import strict, warn
 from betahat.api.predicting import Predictor
-from betahat.errors import OptionError
-from betahat.inference import groupwise
+from betahat.design.variables.levels import settled
+from betahat.errors import OptionError, counted, suggestion
+from betahat.inference.groupwise import prediction, tables
+from betahat.inference.groupwise.result import GroupedResult
 from betahat.inference.prediction.new_rows import Request
 from betahat.present.document.document import Document
-from betahat.present.tables.summary import grouped_summary
+from betahat.present.tables.grouped import grouped_summary
 from betahat.sources.source import Source
 from betahat.storage.files import PathLike
 
@@ -23,51 +28,127 @@ class _SingleFitError(OptionError, AttributeError):
     """A member of `Fit` that many fits at once do not have."""
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class GroupedFit(Predictor):
-    """One least-squares fit for each group. Its tables lead with the group column."""
+class _NoSuchFitError(OptionError, KeyError):
+    """A key that is no group, or a group that has no fit."""
 
-    _result: groupwise.GroupedResult
+    def __str__(self) -> str:
+        return str(OptionError(*self.args))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class GroupedFit(Predictor, Mapping[Any, Fit]):
+    """One fit for each group: a mapping from the groups that could be fitted to their `Fit`.
+
+    Its tables lead with the group column, and have every group.
+    """
+
+    _result: GroupedResult
+
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+
+    @cached_property
+    def _places(self) -> Mapping[Any, int]:
+        return {level: at for at, level in enumerate(self._result.groups.values)}
+
+    def _place(self, key: Any) -> int | None:
+        if isinstance(key, date | time):
+            key = settled(pl.Series([key])).item()
+        by_code = {code: label for label, code in self._result.groups.value_codes.items()}
+        return self._places.get(by_code.get(key, key))
+
+    def __getitem__(self, key: Any) -> Fit:
+        result, group = self._result, self._place(key)
+        by = result.options["by"]
+        if group is None:
+            hint = suggestion(str(key), result.groups.labels, "groups")
+            if str(key) in result.groups.labels:
+                hint = f"Its groups are values such as {result.groups.values[0]!r}."
+            raise _NoSuchFitError(f"{by} has no group {key!r}. {hint}")
+        if not result.is_fitted[group]:
+            raise _NoSuchFitError(f"{by} = {key!r} has no fit: {result.reasons[group]}")
+        return Fit(result.of(group))
+
+    def __contains__(self, key: object) -> bool:
+        group = self._place(key)
+        return group is not None and bool(self._result.is_fitted[group])
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._result.groups.levels.filter(self._result.is_fitted).to_list())
+
+    def __len__(self) -> int:
+        return int(self._result.is_fitted.sum())
+
+    @property
+    def formula(self) -> str:
+        """The formula that was given."""
+        return self._result.formula
 
     @property
     def nobs(self) -> int:
         """The number of observations used, over all groups."""
-        return self._result.estimate.tally.nobs
+        return self._result.tally.nobs
 
     @strict
-    def tidy(self, level: float = 0.95) -> pl.DataFrame:
+    def tidy(
+        self, level: float = 0.95, *, interval: str = "wald", exponentiate: bool = False
+    ) -> pl.DataFrame:
         """One row for each term of each group. `reason` says why any value is null."""
-        return groupwise.tidy(self._result, level)
+        return tables.tidy(self._result, level, interval, exponentiate)
 
     def glance(self) -> pl.DataFrame:
         """One row of measures for each group."""
-        return groupwise.glance(self._result)
+        return tables.glance(self._result)
 
     @strict
-    def summary(self, level: float = 0.95) -> Document:
+    def summary(self, level: float = 0.95, *, interval: str = "wald") -> Document:
         """What printing shows: the first groups' coefficients."""
-        return grouped_summary(self._result, level)
+        return grouped_summary(self._result, level, interval)
 
     @property
     def _inputs(self) -> tuple[Path, ...]:
         return saving.inputs_of(self._result)
 
     def _predictions(self, source: Source, request: Request) -> Iterator[pl.DataFrame]:
-        return groupwise.predict(self._result, source, request)
+        return prediction.predict(self._result, source, request)
+
+    def _completed(self) -> GroupedResult:
+        from betahat.storage.groups import withheld
+
+        self._result.remember_smearing()
+        for each in self._result.alone.values():
+            Fit(each)._completed()
+        if count := int(withheld(self._result).sum()):
+            warn(
+                [
+                    f"Left out the fit of {counted(count, 'group')} of one or two rows, "
+                    "because it would give those rows away."
+                ]
+            )
+        return self._result
 
     def save(self, path: PathLike) -> None:
-        """Write the fits as JSON, for `load`. The file holds no rows."""
-        saving.write(self._result, path)
+        """Write the fits as JSON, for `load`, but for those of groups of one or two rows."""
+        saving.write(self._completed(), path)
 
     def __reduce__(self) -> tuple[Any, ...]:
         from betahat.api.loading import unpickled
 
-        return unpickled, (saving.contents(self._result),)
+        return unpickled, (saving.contents(self._completed()),)
+
+    def __copy__(self) -> "GroupedFit":
+        return self
+
+    def __deepcopy__(self, _: object) -> "GroupedFit":
+        return self
 
     def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(Fit, name):
+            raise AttributeError(f"'GroupedFit' object has no attribute {name!r}")
+        key = next(iter(self), "key")
         raise _SingleFitError(
             f"With by=, a fit has tidy(), glance(), predict() and save(), but no {name}. "
-            "For the rest, fit one group's rows alone."
+            f"Each group's own fit has it, as in fits[{key!r}].{name}."
         )
 
     def __repr__(self) -> str:

@@ -5,7 +5,7 @@ from pathlib import Path
 from betahat.api.fit import Fit
 from betahat.api.grouped import GroupedFit
 from betahat.errors import DataError
-from betahat.inference.groupwise import GroupedResult
+from betahat.inference.groupwise.result import GroupedResult
 from betahat.inference.result import Result
 from betahat.storage.files import PathLike
 from betahat.storage.model_files import from_json

@@ -15,9 +15,8 @@ from betahat.api.options import warn
 from betahat.api.signatures import ModelFunction, model_function
 from betahat.design.preparation import Roles
 from betahat.design.variables.specification import columns_named
-from betahat.errors import OptionError
 from betahat.inference.fitting import fit_model
-from betahat.inference.groupwise import fit_groups
+from betahat.inference.groupwise.fitting import fit_groups
 from betahat.models.options import Options
 from betahat.models.registry import MODELS
 from betahat.sources.letter_case import matching_case
@@ -44,9 +43,7 @@ def _fit(name: str, arguments: Mapping[str, Any]) -> Fit | GroupedFit:
     options, source = model.checked(given), open_source(*where)
     source = matching_case(source, _columns_wanted(formula, options))
     if "by" in options:
-        if name != "ols":
-            raise OptionError("Only ols() takes by= so far.")
-        groups = fit_groups(formula, source, options)
+        groups = fit_groups(model, formula, source, options, _columns_wanted(formula, options))
         warn(groups.warnings)
         return GroupedFit(groups)
     result = fit_model(model, formula, source, options)

@@ -2,13 +2,15 @@
 
 from pathlib import Path
 
-from betahat.inference.groupwise import GroupedResult
+from betahat.inference.groupwise.result import GroupedResult
 from betahat.inference.result import Result
 from betahat.storage.files import PathLike, replacing
 
 
 def inputs_of(result: Result | GroupedResult) -> tuple[Path, ...]:
     """The files that a result was fitted on, which no output may replace."""
+    if isinstance(result, GroupedResult):
+        return tuple(result.source.paths) if result.source else ()
     return tuple(result.sample.source.inputs) if result.sample else ()
 
 

@@ -1,6 +1,7 @@
 """Functions of several fits."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -8,10 +9,10 @@ import polars as pl
 
 from betahat.api.fit import Fit
 from betahat.api.grouped import GroupedFit
-from betahat.api.options import strict
+from betahat.api.options import strict, warn
 from betahat.api.printable import Printable
 from betahat.api.saving import inputs_of
-from betahat.errors import OptionError
+from betahat.errors import OptionError, listing
 from betahat.inference import posterior
 from betahat.inference.hypotheses.nested import nested_anova
 from betahat.inference.resampling import comparison
@@ -22,17 +23,46 @@ from betahat.present.prose import naming
 from betahat.present.tables.frames import comparison_document
 from betahat.present.tables.side_by_side import SideBySide
 
-Fits = Fit | Sequence[Fit | GroupedFit] | Mapping[str, Fit]
+Fits = Fit | GroupedFit | Sequence[Fit | GroupedFit] | Mapping[str, Fit | GroupedFit]
 
 
 def _results(fits: Any, fewest: int, function: str) -> list[Result]:
-    items = fits.values() if isinstance(fits, Mapping) else fits
+    items = [fits] if isinstance(fits, GroupedFit) else fits
+    items = items.values() if isinstance(items, Mapping) else items
     items = list(items) if isinstance(items, Iterable) else [items]
     if len(items) < fewest or not all(isinstance(item, Fit) for item in items):
         raise OptionError(
             f"{function}() takes {'one' if fewest == 1 else 'two'} or more fits, made without by=."
         )
     return [item._result for item in items]
+
+
+def _by_group(title: str, fits: GroupedFit) -> dict[str, Fit]:
+    """A column for each group that has a fit."""
+    result = fits._result
+    labels = [f"{result.options['by']} = {label}" for label in result.groups.labels]
+    if lacking := list(compress(labels, ~result.is_fitted)):
+        warn([f"The table leaves out groups that have no fit: {listing(lacking)}."])
+    names = (f"{title} {label}".strip() for label in compress(labels, result.is_fitted))
+    return dict(zip(names, fits.values(), strict=True))
+
+
+def _ungrouped(fits: Any) -> Any:
+    """Any grouped fits among `fits` as the fits of their groups, with titles."""
+    if isinstance(fits, GroupedFit):
+        return _by_group("", fits)
+    if not isinstance(fits, Iterable):
+        return fits
+    fits = fits if isinstance(fits, Mapping) else list(fits)
+    titled = fits
+    if isinstance(fits, list):
+        titled = {f"({at})" if len(fits) > 1 else "": each for at, each in enumerate(fits, 1)}
+    if not any(isinstance(each, GroupedFit) for each in titled.values()):
+        return fits
+    columns: dict[Any, Any] = {}
+    for title, each in titled.items():
+        columns |= _by_group(title, each) if isinstance(each, GroupedFit) else {title: each}
+    return columns
 
 
 def _named(fits: Fits, results: list[Result], defaults: list[str]) -> dict[str, Result]:
@@ -79,8 +109,11 @@ class Comparison(Printable):
 def table(fits: Fits, *, digits: int = 3) -> ModelTable:
     """Fits side by side: a list, or a mapping from column titles to fits.
 
+    A fit made with `by` gives a column for each group.
+
     Print it, or use `to_markdown()`, `to_html()`, `to_latex()`, `to_csv()` or `save(path)`.
     """
+    fits = _ungrouped(fits)
     results = _results(fits, 1, "table")
     return ModelTable(_named(fits, results, [f"({at + 1})" for at in range(len(results))]), digits)
 

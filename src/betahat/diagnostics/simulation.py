@@ -11,10 +11,9 @@ import polars as pl
 
 from betahat.design.preparation import Roles, prepare
 from betahat.errors import OptionError, require_choice
-from betahat.inference import groupwise
 from betahat.inference.covariance import cosines
-from betahat.inference.covariance.options import covariance_options
 from betahat.inference.distributions import t_critical
+from betahat.inference.groupwise.stack import coefficients, stack_of
 from betahat.linalg.arrays import Floats
 from betahat.models.linear.grouped import fit_grouped
 from betahat.models.tuning.folds import require_seed
@@ -69,12 +68,8 @@ def _fit(formula: str, columns: dict[str, Floats], *kinds: str) -> list[tuple[Fl
     source = from_mapping(data | {"sample": np.arange(shape[0]).repeat(shape[1])})
     roles = Roles(weights="w" if "w" in columns else None, by="sample")
     estimate, sample = fit_grouped(prepare(formula, source, roles), "sample")
-    found = []
-    for kind in kinds:
-        meat = groupwise.robust_meat(estimate, sample, covariance_options({"vcov": kind}))
-        table = groupwise.tidy(groupwise.GroupedResult({}, estimate, kind, meat, (), ()), 0.95)
-        found.append((table["estimate"].to_numpy()[1::2], table["std_error"].to_numpy()[1::2]))
-    return found
+    found = (coefficients(stack_of(estimate, sample, kind)) for kind in kinds)
+    return [(estimates[-1], errors[-1]) for estimates, errors in found]
 
 
 def _hac(x: Floats, y: Floats, slopes: Floats) -> tuple[Floats, Floats]:

@@ -62,6 +62,13 @@ def inferred(
     return columns
 
 
+def exponentiated(columns: Mapping[str, Floats]) -> dict[str, Floats]:
+    """The columns of `tidy` for ratios. Standard errors follow by the delta method."""
+    with np.errstate(over="ignore"):
+        ratios = {key: np.exp(columns[key]) for key in ("estimate", "conf_low", "conf_high")}
+    return {**columns, **ratios, "std_error": columns["std_error"] * ratios["estimate"]}
+
+
 def tidy(
     result: Result, level: float = 0.95, interval: str = "wald", exponentiate: bool = False
 ) -> pl.DataFrame:
@@ -72,9 +79,7 @@ def tidy(
         require_choice("interval", interval, ("wald", "profile"))
         columns["conf_low"], columns["conf_high"] = profile_limits(result, level)
     if exponentiate:
-        with np.errstate(over="ignore"):
-            columns |= {key: np.exp(columns[key]) for key in ("estimate", "conf_low", "conf_high")}
-        columns["std_error"] = columns["std_error"] * columns["estimate"]
+        columns = exponentiated(columns)
     if len(equation.aliases):
         columns = {name: equation.padded(values) for name, values in columns.items()}
     return term_table(result.design.names, columns)

@@ -74,6 +74,10 @@ class Source(ABC):
     """Columns that were a pandas index. A formula can name them, but its dot leaves them out."""
     is_distributed = False
     """Whether kernels run on other machines, where the rows must stay."""
+    is_in_memory = False
+    """Whether all rows are held already, so that a copy of them needs no file."""
+    shared_constants: Mapping[str, tuple[float, ...]] = {}
+    """For a part of some data: what calls such as `scale(x)` learnt from the whole of it."""
 
     @property
     @abstractmethod

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from betahat.errors import BetahatError, DataError
-from betahat.inference.groupwise import GroupedResult
+from betahat.inference.groupwise.result import GroupedResult
 from betahat.inference.result import Result
 from betahat.storage import version1
 from betahat.storage.groups import restored_groups, saved_groups

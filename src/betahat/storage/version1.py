@@ -164,18 +164,28 @@ def _degree(old: Saved) -> int:
 
 
 def _groups(old: Saved) -> Saved:
+    """A group with an aliased column had no fit, so in a fit an unusable column is absent."""
     estimate = old["estimate"]
+    arrays = _arrays(estimate, "nobs", "usable", "coef", "root", "rss", "log_weights")
     return {
         "function": "ols",
-        "design": _design(estimate["design"]),
+        "formula": estimate["design"]["formula"],
         "groups": estimate["groups"],
+        "sizes": arrays["nobs"].astype(np.intp),
         "reasons": estimate["reasons"],
         "stacked": {
-            **_arrays(estimate, "nobs", "usable", "coef", "root", "rss", "log_weights"),
+            **arrays,
+            "design": _design(estimate["design"]),
+            "absent": ~arrays["usable"],
+            "dependences": np.zeros(arrays["root"].shape),
             "sequential_roots": _array(estimate["effects"]),
             "vcov": old["kind"],
             "meat": _array(old["meat"]),
+            "ranges": None,
+            "smearing": None,
+            "measures": [],
         },
+        "alone": [],
     }
 
 

@@ -1,7 +1,9 @@
 """Learn levels, centres and knots over all usable rows, in as few passes as nesting allows."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -31,6 +33,20 @@ class Learnt:
     declared: set[Expr] = field(default_factory=set)
     """The factors whose order of levels came with the data."""
     tally: Tally | None = None
+
+
+_record: ContextVar[list[Learnt] | None] = ContextVar("learnt", default=None)
+
+
+@contextmanager
+def recording_learnt() -> Iterator[list[Learnt]]:
+    """Collect all that is learnt meanwhile, by a model with however many formulas."""
+    record: list[Learnt] = []
+    token = _record.set(record)
+    try:
+        yield record
+    finally:
+        _record.reset(token)
 
 
 def require_rows(tally: Tally) -> None:
@@ -120,9 +136,15 @@ def learn(
 
     Groupings that `are_folds` may have levels that no usable row has.
     """
-    learnt = Learnt()
+    shared = source.shared_constants
+    learnt = Learnt(
+        {call.text: shared[call.text] for call in specification.learnt if call.text in shared}
+    )
+    if (record := _record.get()) is not None:
+        record.append(learnt)
+    calls = [call for call in specification.learnt if call.text not in shared]
     waiting: dict[tuple[Expr, bool], Learner[Any]] = {
-        **{(call, False): _learn_call(call) for call in specification.learnt},
+        **{(call, False): _learn_call(call) for call in calls},
         **{(each, True): learn_levels(each, None) for each in (*groupings, *outcomes)},
         **{(each, True): learn_levels(each, most_levels) for each in specification.factors},
     }

@@ -1,23 +1,45 @@
 """One least-squares fit for each group, all solved at once. Groups are on the last axis."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 import numpy as np
-import polars as pl
 
 from betahat.design.frame import Tally
 from betahat.design.matrix.design import Design
 from betahat.design.sample import Rows, Sample
 from betahat.design.variables.factors import Factor
 from betahat.errors import OptionError, counted, listing
+from betahat.formula.editing import has_word
 from betahat.linalg.arrays import EPSILON, Floats, Indices, Mask
 from betahat.linalg.block import sums_by, times
 from betahat.linalg.grouped import eliminate_within, grams_within
+from betahat.models.linear.least_squares import OLS
+from betahat.models.options import Options
+from betahat.models.registration import Model
 
 MAX_ENTRIES = 50_000_000
 _UNIT = 8 * EPSILON
 _TOLERANCE = 1e-10
 _MAX_STAGES = 4
+_STACKED_OPTIONS = {"by", "weights", "counts", "vcov"}
+NO_ERRORS = "as many coefficients as observations, so no standard errors"
+
+
+def can_stack(model: Model, formula: object, options: Options) -> bool:
+    """Whether this is plain least squares, without absorbed effects or instruments."""
+    is_plain = isinstance(formula, str) and not has_word(formula, "|")
+    return model is OLS and is_plain and options.keys() <= _STACKED_OPTIONS
+
+
+def too_few_reason(nobs: float, needed: int) -> str:
+    """Why a short group has no fit."""
+    return f"{counted(nobs, 'observation')} cannot determine {counted(needed, 'coefficient')}"
+
+
+def aliased_reason(names: Iterable[str]) -> str:
+    """Why some terms have no coefficient in a group."""
+    return f"{listing(names)}: constant or aliased here"
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,15 +50,20 @@ class GroupedEstimate:
     groups: Factor
     tally: Tally
     nobs: Floats
+    used: Indices
+    """The rows of each group, whatever their counts."""
     usable: Mask
+    absent: Mask
+    """The columns of levels that have no rows in the group."""
     coef: Floats
     root: Floats
     """R, where the inverse of X'WX is RR'."""
+    dependences: Floats
+    """For each aliased column, the combination of it and earlier ones that is zero."""
     sequential_roots: Floats
     """Signed roots of the sequential sums of squares."""
     rss: Floats
     log_weights: Floats
-    reasons: tuple[str | None, ...]
 
     @property
     def rank(self) -> Indices:
@@ -59,9 +86,61 @@ class GroupedEstimate:
         return explained
 
     @property
-    def keys(self) -> pl.Series:
-        """The groups, named after their column."""
-        return self.groups.levels.alias(self.groups.variable.label)
+    def dispersion(self) -> Floats:
+        """The residual variance of each group."""
+        return self.rss / self.df_residual
+
+    def without(self, groups: Mask) -> "GroupedEstimate":
+        """The estimate with no trace of some groups' fits."""
+        return replace(
+            self,
+            usable=self.usable & ~groups,
+            absent=self.absent & ~groups,
+            coef=np.where(groups, np.nan, self.coef),
+            root=np.where(groups, np.nan, self.root),
+            dependences=np.where(groups, 0.0, self.dependences),
+            sequential_roots=np.where(groups, np.nan, self.sequential_roots),
+            rss=np.where(groups, np.nan, self.rss),
+            log_weights=np.where(groups, 0.0, self.log_weights),
+        )
+
+    def needs_own_design(self) -> Mask:
+        """The groups whose rows alone would give other columns than these.
+
+        That is so if they lack a reference level, which shows as an aliased column of a factor,
+        or if the shift of a usable column brings in one that is not.
+        """
+        found = (_of_factors(self.design)[:, None] & ~self.usable & ~self.absent).any(axis=0)
+        to_terms = self.design.shifts.undo(np.eye(len(self.usable) + 1))[:-1, :-1]
+        for lower, higher in zip(*np.triu(to_terms, 1).nonzero(), strict=True):
+            found |= self.usable[higher] & ~self.usable[lower]
+        own: Mask = found & ~np.isnan(self.rss)
+        return own
+
+    def reasons(self) -> tuple[str | None, ...]:
+        """Why each group lacks some or all results."""
+        reasons: list[str | None] = [None] * len(self.nobs)
+        names, rank = np.array(self.design.names), self.rank
+        for group in np.flatnonzero((self.nobs <= rank) | (rank < len(names))).tolist():
+            nobs, absent = self.nobs[group], self.absent[:, group]
+            aliased = ~self.usable[:, group] & ~absent
+            if nobs <= rank[group] and aliased.any():
+                reasons[group] = too_few_reason(nobs, len(names) - absent.sum())
+                continue
+            found = [f"no rows for {listing(names[absent])}"] if absent.any() else []
+            if aliased.any():
+                found.append(aliased_reason(names[aliased]))
+            if nobs <= rank[group]:
+                found.append(NO_ERRORS)
+            reasons[group] = "; ".join(found)
+        return tuple(reasons)
+
+
+def _of_factors(design: Design) -> Mask:
+    of_factors = np.zeros(len(design.names), dtype=bool)
+    for piece in design.layout.pieces:
+        of_factors[list(piece.columns)] = bool(piece.codings)
+    return of_factors
 
 
 def mixed(weights: Floats, columns: Floats, codes: Indices) -> Floats:
@@ -119,24 +198,6 @@ def _remeasure(sample: Sample, groups: Factor, weights: Floats, chosen: Indices)
     return sample.reduce(work, extra_width=len(weights))
 
 
-def _reasons(
-    design: Design, nobs: Floats, needed: Indices, absent: Mask, aliased: Mask
-) -> tuple[str | None, ...]:
-    reasons: list[str | None] = [None] * len(nobs)
-    names = np.array(design.names)
-    for group in np.flatnonzero((nobs <= needed) | (absent | aliased).any(axis=0)).tolist():
-        if nobs[group] < needed[group]:
-            size = counted(nobs[group], "observation")
-            reasons[group] = f"{size} cannot determine {counted(needed[group], 'coefficient')}"
-        elif aliased[:, group].any():
-            reasons[group] = f"{listing(names[aliased[:, group]])}: constant or aliased here"
-        elif nobs[group] == needed[group]:
-            reasons[group] = "as many coefficients as observations, so no standard errors"
-        else:
-            reasons[group] = f"no rows for {listing(names[absent[:, group]])}"
-    return tuple(reasons)
-
-
 def fit_grouped(sample: Sample, by: str) -> tuple[GroupedEstimate, Sample]:
     """Fit each group. A level that a group lacks has no coefficient there."""
     design, groups = sample.design, sample.groupings[by]
@@ -147,16 +208,17 @@ def fit_grouped(sample: Sample, by: str) -> tuple[GroupedEstimate, Sample]:
             f"coefficients squared may be {MAX_ENTRIES:,} at most. Fit fewer groups at a time."
         )
 
-    def work(rows: Rows) -> tuple[Floats, Floats, Floats | None]:
+    def work(rows: Rows) -> tuple[Floats, Floats, Floats | None, Floats | None]:
         codes, counts = rows.codes(groups), rows.frame.counts
         logs = None if rows.precision is None else times(np.log(rows.precision), counts)
         return (
             grams_within(rows.xy.transposed(), codes, count, rows.weights),
             sums_by(codes, counts, count),
+            None if counts is None else sums_by(codes, None, count),
             None if logs is None else sums_by(codes, logs, count),
         )
 
-    (grams, nobs, log_weights), sample = sample.first_pass(work, size - design.dense_width)
+    (grams, nobs, used, log_weights), sample = sample.first_pass(work, size - design.dense_width)
     sample = sample.remembering(total := grams.sum(axis=-1))
     norms = np.sqrt(grams[np.arange(size), np.arange(size)])
     shared = design.noise(np.sqrt(total.diagonal()))[:, None]
@@ -164,28 +226,27 @@ def fit_grouped(sample: Sample, by: str) -> tuple[GroupedEstimate, Sample]:
     noise = np.where(norms > 0, shared * np.sqrt(mass / mass.sum()) + 32 * EPSILON * norms, 0.0)
     weights, pivots, usable = _factorise(sample, groups, grams, noise)
 
-    of_factor = np.zeros(size - 1, dtype=bool)
-    for piece in design.layout.pieces:
-        of_factor[list(piece.columns)] = bool(piece.codings)
-    absent = of_factor[:, None] & (norms[:-1] == 0)
-    aliased = ~usable & ~absent
-    failed = np.where(aliased.any(axis=0) | ~usable.any(axis=0), np.nan, 0.0)
+    absent = _of_factors(design)[:, None] & (norms[:-1] == 0)
+    aliased, rank = ~usable & ~absent, usable.sum(axis=0)
+    failed = np.where((aliased.any(axis=0) & (nobs <= rank)) | (rank == 0), np.nan, 0.0)
 
     coef = -weights[:-1, -1]
     coordinates = coef.copy()
     for at in reversed(range(size - 1)):
         coordinates[:at] -= weights[:at, at] * coordinates[at]
     estimate = GroupedEstimate(
-        design,
-        groups,
-        sample.counted,
-        nobs,
-        usable,
-        coef + failed,
-        weights[:-1, :-1] / np.sqrt(np.where(usable, pivots[:-1], np.inf)) + failed,
-        coordinates * np.sqrt(pivots[:-1] * usable) + failed,
-        pivots[-1] + failed,
-        np.zeros(count) if log_weights is None else log_weights,
-        _reasons(design, nobs, (~absent).sum(axis=0), absent, aliased),
+        design=design,
+        groups=groups,
+        tally=sample.counted,
+        nobs=nobs,
+        used=(nobs if used is None else used).astype(np.intp),
+        usable=usable,
+        absent=absent,
+        coef=coef + failed,
+        root=weights[:-1, :-1] / np.sqrt(np.where(usable, pivots[:-1], np.inf)) + failed,
+        dependences=weights[:-1, :-1] * aliased if aliased.any() else np.zeros(grams[1:, 1:].shape),
+        sequential_roots=coordinates * np.sqrt(pivots[:-1] * usable) + failed,
+        rss=pivots[-1] + failed,
+        log_weights=np.zeros(count) if log_weights is None else log_weights,
     )
     return estimate, sample

@@ -7,7 +7,6 @@ from typing import Any
 from betahat.design.frame import TIME_UNITS
 from betahat.design.matrix.design import Design
 from betahat.errors import counted, listing
-from betahat.inference import groupwise
 from betahat.inference.result import Result
 from betahat.inference.summaries import glance, overall_test, tidy
 from betahat.models.bayes.conjugate import DEFAULT_WIDTH
@@ -34,9 +33,7 @@ from betahat.present.document.numbers import (
 )
 from betahat.present.document.parts import Heading, Lines, Paragraph, Part, Table
 from betahat.present.prose import naming
-from betahat.present.tables.frames import frame_table
 
-_MOST_GROUP_ROWS = 40
 _MOST_PENALISED_ROWS = 100
 
 
@@ -227,7 +224,8 @@ def _measures(result: Result) -> Iterator[str]:
                 )
 
 
-def _remarks(design: Design, notes: Sequence[str], warnings: Sequence[str]) -> list[Part]:
+def remarks(design: Design, notes: Sequence[str], warnings: Sequence[str]) -> list[Part]:
+    """The units of times, then the notes and the warnings."""
     units = [
         f"{name} is measured in {TIME_UNITS[kind]}."
         for name, kind in design.specification.used_columns.numbers.items()
@@ -247,27 +245,6 @@ def summary(result: Result, level: float = 0.95, interval: str = "wald") -> Docu
             Lines([*_how_fitted(result)]),
             _coefficients(result, level, interval) if result.covariance else _shrunken(result),
             Lines([*_measures(result)]),
-            *_remarks(result.design, result.notes, result.warnings),
-        ]
-    )
-
-
-def grouped_summary(result: groupwise.GroupedResult, level: float = 0.95) -> Document:
-    """The first rows of the groups' coefficients."""
-    estimate, table = result.estimate, groupwise.tidy(result, level)
-    shown = table.head(_MOST_GROUP_ROWS)
-    if shown["reason"].null_count() == shown.height:
-        shown = shown.drop("reason")
-    rest = table.height - shown.height
-    formula = naming.shortened(estimate.design.specification.formula.text)
-    lines = [counted(len(estimate.nobs), "group"), naming.rows_used(estimate.tally)]
-    return Document(
-        [
-            Heading(f"Least squares by {result.options['by']}: {formula}", 1),
-            Lines([*lines, f"Standard errors: {result.kind}"]),
-            frame_table(
-                shown, [f"{rest:,} more rows are in tidy() and --format csv."] * bool(rest)
-            ),
-            *_remarks(estimate.design, result.notes, result.warnings),
+            *remarks(result.design, result.notes, result.warnings),
         ]
     )

@@ -143,6 +143,8 @@ class FileSource(Source):
 class HeldFiles(FileSource):
     """Small files, which are read once and then behave like a frame."""
 
+    is_in_memory = True
+
     def __init__(self, files: Collection) -> None:
         super().__init__(files)
         self._size = sum(chunk.size for _, chunk in files.held)

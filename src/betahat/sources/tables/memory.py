@@ -39,6 +39,8 @@ _FetchFloats = Callable[[], tuple[Sequence[int], Any]]
 class MemorySource(Source):
     """Columns that are converted when first used, so that unused ones cannot fail a fit."""
 
+    is_in_memory = True
+
     def __init__(
         self,
         names: Sequence[str],

@@ -1,0 +1,148 @@
+"""Predictions for new rows, each from its own group's fit."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from betahat.design.frame import RequiredColumns, naming_rows, read_frame
+from betahat.design.matrix.design import Design
+from betahat.design.variables.factors import Factor
+from betahat.design.variables.new_data import match_columns, require_new_column
+from betahat.design.variables.specification import columns_named, require_column
+from betahat.errors import DataError
+from betahat.inference.groupwise import stack as stacks
+from betahat.inference.groupwise.fitting import group_codes
+from betahat.inference.groupwise.result import GroupedResult
+from betahat.inference.prediction import new_rows
+from betahat.inference.prediction.new_rows import Request
+from betahat.linalg.arrays import Indices
+from betahat.sources.batch import Batch
+from betahat.sources.letter_case import matching_case
+from betahat.sources.partition import (
+    BUCKET_BYTES,
+    GROUP,
+    ROW,
+    PartSource,
+    by_group,
+    numbered_frame,
+)
+from betahat.sources.source import Source
+
+_READ_ROWS = 1 << 16
+_STACKED = -2
+
+
+def _designs(result: GroupedResult) -> list[Design]:
+    variance_models = (each.variance_model for each in result.alone.values())
+    return [*result.designs, *(each.design for each in variance_models if each is not None)][::-1]
+
+
+def _columns(result: GroupedResult, request: Request) -> list[str]:
+    """What any group's fit may read from new data."""
+    designs = _designs(result)
+    response = designs[-1].response.columns
+    named = [name for name in columns_named(result.formula) if name not in response]
+    predictors = (name for each in designs for name in each.specification.predictors.names)
+    by_option = (result.options.get(option) for option in ("by", "weights", "order", "panel"))
+    return [*dict.fromkeys([*named, *predictors, *filter(None, by_option), *request.keep])]
+
+
+def _known_levels(designs: Sequence[Design]) -> list[Factor]:
+    """Each factor, with the levels that any group has."""
+    found: dict[str, tuple[Factor, dict[object, None]]] = {}
+    for factor in (factor for design in designs for factor in design.factors):
+        levels = found.setdefault(factor.variable.text, (factor, {}))[1]
+        levels.update(dict.fromkeys(factor.values))
+    return [replace(factor, levels=pl.Series([*levels])) for factor, levels in found.values()]
+
+
+def _runs(frames: Iterable[pl.DataFrame]) -> Iterator[list[pl.DataFrame]]:
+    """As many rows at a time as can be held, since each group has a fixed cost in each run."""
+    run, size = [], 0.0
+    for frame in frames:
+        run.append(frame)
+        size += frame.estimated_size()
+        if size >= BUCKET_BYTES // 2:
+            yield run
+            run, size = [], 0.0
+    if run:
+        yield run
+
+
+def _from_stack(result: GroupedResult, source: Source, request: Request) -> Iterator[pl.DataFrame]:
+    assert result.stack is not None
+    return stacks.predict(result.stack, source, request, result.options.get("weights"))
+
+
+def _for_run(
+    result: GroupedResult, source: Source, request: Request, run: list[pl.DataFrame]
+) -> pl.DataFrame:
+    # A level that only other groups have gives a null.
+    plain, rows = replace(request, unseen="null", keep=()), by_group(run)
+
+    def predicted(group: int, part: pl.DataFrame) -> pl.DataFrame:
+        if group == _STACKED:
+            predict = partial(_from_stack, result)
+        elif group >= 0 and result.is_fitted[group]:
+            predict = partial(new_rows.predict, result.of(group))
+        else:
+            return part.select(ROW)
+        return pl.concat(predict(PartSource(source, lambda names: [part]), plain)).hstack(
+            [part[ROW]]
+        )
+
+    # No rows at all still give the columns, and any error in the request.
+    tables = [predicted(int(result.is_fitted.argmax()), rows.clear())]
+    groups, starts, sizes = np.unique(rows[GROUP], return_index=True, return_counts=True)
+    for group, start, size in zip(groups.tolist(), starts.tolist(), sizes.tolist(), strict=True):
+        tables.append(predicted(group, rows.slice(start, size)))
+    table = pl.concat(tables, how="diagonal").sort(ROW).drop(ROW)
+    kept = [
+        pl.concat([frame[name] for frame in run]).alias(name + "_" if name in table else name)
+        for name in request.keep
+    ]
+    return pl.DataFrame([*kept, *table])
+
+
+def _by_runs(
+    result: GroupedResult, source: Source, request: Request, names: Sequence[str]
+) -> Iterator[pl.DataFrame]:
+    designs, groups = result.designs, result.groups
+    used_columns = match_columns(source, designs[:1])
+    used_columns |= RequiredColumns({}, (groups.variable.label,))
+    for name in request.keep:
+        require_column(source, "keep", name)
+    if not request.keep:
+        source.require_row_order()
+    checked = [groups, *_known_levels(designs)] if request.unseen == "error" else []
+    constants, find = designs[0].constants, group_codes(groups)
+    is_stacked = result.is_stacked & (request.scale != "original")
+
+    def codes(batch: Batch) -> Indices:
+        found = find(batch)
+        return np.where((found >= 0) & is_stacked[found], _STACKED, found)
+
+    def work(batch: Batch) -> pl.DataFrame:
+        frame = read_frame(batch, used_columns)
+        for factor in checked:
+            factor.codes(frame, constants)
+        return numbered_frame(batch, names, codes)
+
+    with naming_rows(source):
+        for run in _runs(source.stream(names, work, _READ_ROWS)):
+            yield _for_run(result, source, request, run)
+
+
+def predict(result: GroupedResult, source: Source, request: Request) -> Iterator[pl.DataFrame]:
+    """Yield the predictions for each batch of rows. A group without a fit gives nulls."""
+    if not (result.is_fitted.any() or (result.stack and request.scale != "original")):
+        raise DataError("No group of this model has a fit, so it cannot predict.")
+    wanted = _columns(result, request)
+    source = matching_case(source, wanted)
+    require_new_column(source, result.options["by"], "text")
+    if result.stack and not result.alone and request.scale != "original":
+        return _from_stack(result, source, request)
+    return _by_runs(result, source, request, [name for name in wanted if name in source.names])
