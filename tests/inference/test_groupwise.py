@@ -281,3 +281,24 @@ def test_public_objects_pickle_without_rows():
         sizes.append([len(pickle.dumps(each)) for each in objects])
     assert (np.divide(sizes[1], sizes[0]) < 1.2).all()
     assert repr(fit.coef).startswith("{'(Intercept)': ")
+
+
+@quietly
+@pytest.mark.parametrize("formula", ["y ~ h * k + x", "y ~ x * h + k", "y ~ 0 + k + h + x"])
+def test_small_groups_that_lack_any_levels_match_their_own_fits(formula):
+    rng = np.random.default_rng(5)
+    data = stores(200, 2).with_columns(
+        k=rng.choice(["p", "q", "r"], 200, p=[0.1, 0.5, 0.4]),
+        h=rng.choice(["a", "b", "c"], 200, p=[0.1, 0.3, 0.6]),
+        x=pl.col("x") + 1e3 * pl.col("firm"),
+    )
+    fits = bh.ols(formula, data, by="firm", vcov="HC3", weights="w")
+    loaded = pickle.loads(pickle.dumps(fits))
+    assert fits.glance()["reason"].str.contains("reference").any()
+    for (firm,), part in data.group_by("firm"):
+        alone = bh.ols(formula, part, vcov="HC3", weights="w")
+        terms = fits.tidy().filter(pl.col("term").is_in(list(alone.coef)), firm=firm)
+        same_tables(terms, alone.tidy())
+        same_tables(loaded[firm].tidy(), alone.tidy())
+        same_tables(fits.glance().filter(firm=firm), alone.glance())
+        same_tables(loaded.predict(part, "confidence"), alone.predict(part, "confidence"))

@@ -27,7 +27,7 @@ Fits = Fit | GroupedFit | Sequence[Fit | GroupedFit] | Mapping[str, Fit | Groupe
 
 
 def _results(fits: Any, fewest: int, function: str) -> list[Result]:
-    items = [fits] if isinstance(fits, GroupedFit) else fits
+    items: Any = [fits] if isinstance(fits, GroupedFit) else fits
     items = items.values() if isinstance(items, Mapping) else items
     items = list(items) if isinstance(items, Iterable) else [items]
     if len(items) < fewest or not all(isinstance(item, Fit) for item in items):

@@ -40,6 +40,7 @@ def _saved_stack(result: GroupedResult) -> Saved | None:
         "nobs": estimate.nobs,
         "usable": estimate.usable,
         "absent": estimate.absent,
+        "reference": estimate.reference,
         "coef": estimate.coef,
         "root": estimate.root,
         "dependences": estimate.dependences,
@@ -48,6 +49,7 @@ def _saved_stack(result: GroupedResult) -> Saved | None:
         "log_weights": estimate.log_weights,
         "vcov": stack.kind,
         "meat": stack.meat,
+        "exact": stack.exact,
         "ranges": {
             name: np.where(is_small, np.reshape(result.tally.ranges[name], (2, 1)), ends)
             for name, ends in measures.ranges.items()
@@ -105,6 +107,7 @@ def _restored_stack(saved: Saved, groups: Factor, tally: Tally) -> Stack:
         used=saved["sizes"],
         usable=stacked["usable"],
         absent=stacked["absent"],
+        reference=stacked["reference"],
         coef=stacked["coef"],
         root=stacked["root"],
         dependences=stacked["dependences"],
@@ -115,7 +118,14 @@ def _restored_stack(saved: Saved, groups: Factor, tally: Tally) -> Stack:
     ranges = stacked["ranges"]
     measures = None if ranges is None else RowMeasures(ranges, stacked["smearing"])
     remembered = {each["group"]: each["measures"] for each in stacked["measures"]}
-    return Stack(estimate, stacked["vcov"], stacked["meat"], None, measures, remembered)
+    return Stack(
+        estimate,
+        stacked["vcov"],
+        stacked["meat"],
+        stacked["exact"],
+        saved_measures=measures,
+        remembered=remembered,
+    )
 
 
 def restored_groups(saved: Saved) -> GroupedResult:

@@ -29,6 +29,7 @@ from betahat.models.linear.grouped import (
     aliased_reason,
     can_stack,
     fit_grouped,
+    lacking_reason,
     too_few_reason,
 )
 from betahat.models.options import Options, roles_of
@@ -37,6 +38,8 @@ from betahat.models.registration import Model
 from betahat.sources.batch import Batch
 from betahat.sources.partition import Codes, Partition
 from betahat.sources.source import Source, add
+
+_FULL_LEVERAGE = "a row has leverage 1, so terms that rest on it have no standard error"
 
 
 def group_codes(groups: Factor, chosen: Mask | None = None) -> Codes:
@@ -86,14 +89,13 @@ class _OneByOne:
 
 def _lacking_levels(own: Factor, shared: Factor) -> list[str]:
     name, known = own.variable.label, set(own.labels)
-    if not (lacking := [label for label in shared.labels if label not in known]):
+    if not (lacking := [f"{name}[{label}]" for label in shared.labels if label not in known]):
         return []
-    reason = f"no rows for {listing(f'{name}[{label}]' for label in lacking)}"
     if own.sum_coded:
-        return [f"{reason}, so the other levels sum to zero"]
-    if shared.labels[shared.reference] in lacking:
-        return [f"{reason}, so the reference is {name}[{own.labels[own.reference]}]"]
-    return [reason]
+        return [f"{lacking_reason(lacking, [])}, so the other levels sum to zero"]
+    reference = own.labels[own.reference]
+    is_new = reference != shared.labels[shared.reference]
+    return [lacking_reason(lacking, [f"{name}[{reference}]"] if is_new else [])]
 
 
 def _reason(result: Result, shared: Mapping[str, Factor]) -> str | None:
@@ -138,9 +140,10 @@ def _stacked(
     estimate, sample = fit_grouped(prepare(formula, source, roles_of(options)), options["by"])
     stack, design = stacks.stack_of(estimate, sample, kind), estimate.design
     irregular = estimate.needs_own_design()
-    if stack.meat is not None:
-        # A row of leverage 1 spoils the whole meat here, but alone only some terms' errors.
-        irregular |= np.isnan(stack.meat[0, 0]) & ~np.isnan(estimate.df_residual)
+    reasons = list(estimate.reasons())
+    if stack.exact is not None:
+        for group in np.flatnonzero(stack.exact.trace() > 0).tolist():
+            reasons[group] = "; ".join(filter(None, [reasons[group], _FULL_LEVERAGE]))
     result = GroupedResult(
         model=model,
         options=options,
@@ -150,7 +153,7 @@ def _stacked(
         sizes=estimate.used,
         stack=stack.without(irregular),
         alone={},
-        reasons=estimate.reasons(),
+        reasons=tuple(reasons),
         notes=(*source.notes, *sample.notes),
         warnings=sample.warnings,
         source=source,

@@ -24,9 +24,12 @@ from betahat.linalg.block import sums_by, times
 from betahat.linalg.grouped import eliminate_within, grams_within
 from betahat.models.linear.grouped import GroupedEstimate, mixed
 from betahat.models.linear.least_squares import linear_measures
+from betahat.models.linear.references import main_effects
 from betahat.sources.source import Source, add
 
 KINDS = ("classical", "HC0", "HC1", "HC2", "HC3")
+NEGLIGIBLE = 1e-9
+"""The share of a variance that may rest on a row of leverage 1."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,6 +84,8 @@ class Stack:
     kind: str
     meat: Floats | None
     """In coordinates where each group's bread is the identity."""
+    exact: Floats | None = None
+    """In the same coordinates, the Gram matrix of any rows of leverage 1, for HC2 and HC3."""
     sample: Sample | None = None
     saved_measures: RowMeasures | None = None
     remembered: dict[int, dict[str, Any]] = field(default_factory=dict)
@@ -102,32 +107,32 @@ class Stack:
         if not groups.any():
             return self
         meat = None if self.meat is None else np.where(groups, np.nan, self.meat)
-        return replace(self, estimate=self.estimate.without(groups), meat=meat)
-
-
-def _robust_meat(estimate: GroupedEstimate, sample: Sample, kind: str) -> Floats:
-    """Each group's heteroscedasticity-robust meat; NaN if one of its rows has leverage 1."""
-    groups, coef, root = estimate.groups, estimate.coef, estimate.root
-
-    def work(rows: Rows) -> Floats:
-        codes, columns = rows.codes(groups), rows.x.transposed()
-        whitened = mixed(root, columns, codes)
-        precision = 1.0 if rows.precision is None else rows.precision
-        squares = np.square(_residuals(coef, columns, rows.y, codes) * precision)
-        if kind in ("HC2", "HC3"):
-            leverages = np.einsum("ij,ij->j", whitened, whitened) * precision
-            squares *= np.where(leverages < FULL_LEVERAGE, hc_factor(kind, leverages), np.nan)
-        return grams_within(whitened, codes, coef.shape[1], times(squares, rows.frame.counts))
-
-    meat = sample.reduce(work, extra_width=2 * len(coef))
-    df = estimate.df_residual
-    return meat * (estimate.nobs / df if kind == "HC1" else df / df)
+        exact = None if self.exact is None else np.where(groups, 0.0, self.exact)
+        return replace(self, estimate=self.estimate.without(groups), meat=meat, exact=exact)
 
 
 def stack_of(estimate: GroupedEstimate, sample: Sample, kind: str) -> Stack:
     """Add the covariance, which is one of `KINDS`."""
-    meat = None if kind == "classical" else _robust_meat(estimate, sample, kind)
-    return Stack(estimate, kind, meat, sample)
+    if kind == "classical":
+        return Stack(estimate, kind, None, sample=sample)
+    groups, coef, root, df = estimate.groups, estimate.coef, estimate.root, estimate.df_residual
+
+    def work(rows: Rows) -> tuple[Floats, Floats | None]:
+        codes, columns = rows.codes(groups), rows.x.transposed()
+        whitened, exact = mixed(root, columns, codes), None
+        precision = 1.0 if rows.precision is None else rows.precision
+        squares = np.square(_residuals(coef, columns, rows.y, codes) * precision)
+        if kind in ("HC2", "HC3"):
+            leverages = np.einsum("ij,ij->j", whitened, whitened) * precision
+            squares *= hc_factor(kind, leverages)
+            if len(at := np.flatnonzero((leverages >= FULL_LEVERAGE) & (df[codes] > 0))):
+                own = None if rows.precision is None else rows.precision[at]
+                exact = grams_within(whitened[:, at], codes[at], len(df), own)
+        return grams_within(whitened, codes, len(df), times(squares, rows.frame.counts)), exact
+
+    meat, exact = sample.reduce(work, extra_width=2 * len(coef))
+    factors = estimate.nobs / df if kind == "HC1" else np.where(np.isnan(df), np.nan, 1.0)
+    return Stack(estimate, kind, meat * factors, exact, sample)
 
 
 def _variances(stack: Stack, whitened: Floats, codes: Any = slice(None)) -> Floats:
@@ -136,6 +141,10 @@ def _variances(stack: Stack, whitened: Floats, codes: Any = slice(None)) -> Floa
         variances = np.square(whitened).sum(axis=-2) * stack.estimate.dispersion[codes]
     else:
         variances = np.einsum("...ig,ijg,...jg->...g", whitened, stack.meat[..., codes], whitened)
+        variances = np.maximum(variances, 0.0)
+    if stack.exact is not None:
+        resting = np.einsum("...ig,ijg,...jg->...g", whitened, stack.exact[..., codes], whitened)
+        variances[resting > NEGLIGIBLE * np.square(whitened).sum(axis=-2)] = np.nan
     return np.asarray(variances)
 
 
@@ -177,6 +186,9 @@ def glance(stack: Stack) -> pl.DataFrame:
     if stack.meat is not None:
         with np.errstate(divide="ignore", invalid="ignore"):
             statistic = _wald_statistics(estimate, stack.meat) / df_model
+        if stack.exact is not None:
+            slopes = slice(int(intercept), None)
+            statistic[stack.exact[slopes, slopes].trace() > NEGLIGIBLE] = np.nan
         p_value = f_upper_tail(statistic, df_model, estimate.df_residual)
     measures |= {"nobs": nobs, "f_statistic": statistic, "f_p_value": p_value}
     known_df = pl.Series(np.where(np.isnan(rss), np.nan, df), nan_to_null=True)
@@ -204,6 +216,7 @@ def predict(
     weight_columns = [weights] if weights is not None and request.interval == "prediction" else []
     for name in weight_columns:
         require_new_column(source, name, "number")
+    dummies = list(main_effects(design).values()) if estimate.reference.any() else []
     measures, detached = stack.measures, replace(stack, sample=None)
 
     def compute(frame: Frame) -> tuple[Mapping[str, Floats], Mask]:
@@ -213,6 +226,8 @@ def predict(
         coef = np.where(estimate.absent[:, codes] & (x != 0), np.nan, estimate.coef[:, codes])
         centre = np.einsum("ij,ij->j", coef, x) + design.response_shift
         centre = centre if offset is None else centre + offset
+        for own in dummies:
+            centre[estimate.reference[own].any(axis=0)[codes] & ~x[own].any(axis=0)] = np.nan
         columns = {"prediction": centre}
         if request.interval is not None:
             variances = _variances(detached, mixed(estimate.root, x, codes), codes)

@@ -10,14 +10,16 @@ from betahat.design.matrix.layout import lay_out
 from betahat.design.matrix.shifting import shifting_of
 from betahat.inference.covariance.matrix import Covariance
 from betahat.inference.covariance.sandwich import implied_covariance
-from betahat.inference.groupwise.stack import Stack
+from betahat.inference.groupwise.stack import NEGLIGIBLE, Stack
 from betahat.inference.result import Result
 from betahat.linalg.arrays import Floats, Indices
 from betahat.linalg.basis import Basis
+from betahat.linalg.block import Block
 from betahat.models.equation import Equation
 from betahat.models.families.gaussian import GAUSSIAN
 from betahat.models.linear.grouped import GroupedEstimate
 from betahat.models.linear.least_squares import LinearEstimate
+from betahat.models.linear.references import main_effects
 from betahat.models.options import Options
 from betahat.models.registration import Model
 
@@ -54,6 +56,10 @@ def _equation(estimate: GroupedEstimate, group: int) -> Equation:
     shared, usable = estimate.design, estimate.usable[:, group]
     dependences = estimate.dependences[..., group]
     absent = {shared.names[at] for at in np.flatnonzero(estimate.absent[:, group])}
+    for number, dummies in main_effects(shared).items():
+        if estimate.reference[dummies, group].any():
+            factor = shared.factors[number]
+            absent.add(f"{factor.variable.label}[{factor.labels[0]}]")
     design = _without_levels(shared, absent) if absent else shared
     size = len(design.names)
 
@@ -77,6 +83,20 @@ def _equation(estimate: GroupedEstimate, group: int) -> Equation:
     )
 
 
+def _covariance(stack: Stack, group: int, estimate: LinearEstimate) -> Covariance:
+    if stack.meat is None:
+        return implied_covariance(estimate)
+    usable, unknowable = np.ix_(*[stack.estimate.usable[:, group]] * 2), None
+    if stack.exact is not None and stack.exact[..., group].any():
+        unknowable = stack.exact[..., group][usable] - NEGLIGIBLE * estimate.bread
+    meat, description = stack.meat[..., group][usable], f"heteroscedasticity-robust ({stack.kind})"
+    covariance = Covariance(
+        stack.kind, description, meat, np.empty(0), estimate.test_df, unknowable=unknowable
+    )
+    errors = covariance.standard_errors(Block(estimate.equation.term_rows.T))
+    return replace(covariance, term_errors=errors)
+
+
 def unstacked(
     stack: Stack, group: int, model: Model, options: Options, notes: tuple[str, ...]
 ) -> Result:
@@ -96,13 +116,6 @@ def unstacked(
         unscaled_variances=np.square(rows).sum(axis=1),
         sequential_roots=equation.coef,
     )
-    covariance = implied_covariance(estimate)
-    if stack.meat is not None:
-        usable = shared.usable[:, group]
-        meat = stack.meat[..., group][np.ix_(usable, usable)]
-        errors = np.sqrt(((rows @ meat) * rows).sum(axis=1))
-        description = f"heteroscedasticity-robust ({stack.kind})"
-        covariance = Covariance(stack.kind, description, meat, errors, estimate.test_df)
     factor = {}
     if measures.smearing is not None:
         factor["smearing factor"] = float(measures.smearing[group])
@@ -110,7 +123,7 @@ def unstacked(
         model=model,
         options=options,
         estimate=estimate,
-        covariance=covariance,
+        covariance=_covariance(stack, group, estimate),
         notes=notes,
         warnings=tuple(estimate.warnings()),
         variance_model=None,

@@ -1,6 +1,6 @@
 """One least-squares fit for each group, all solved at once. Groups are on the last axis."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,6 +15,7 @@ from betahat.linalg.arrays import EPSILON, Floats, Indices, Mask
 from betahat.linalg.block import sums_by, times
 from betahat.linalg.grouped import eliminate_within, grams_within
 from betahat.models.linear.least_squares import OLS
+from betahat.models.linear.references import main_effects, reference_columns
 from betahat.models.options import Options
 from betahat.models.registration import Model
 
@@ -37,6 +38,12 @@ def too_few_reason(nobs: float, needed: int) -> str:
     return f"{counted(nobs, 'observation')} cannot determine {counted(needed, 'coefficient')}"
 
 
+def lacking_reason(lacking: Sequence[str], references: Sequence[str]) -> str:
+    """The levels that a group lacks, and any reference levels that it has instead."""
+    reason = f"no rows for {listing(lacking)}"
+    return f"{reason}, so the reference is {listing(references)}" if references else reason
+
+
 def aliased_reason(names: Iterable[str]) -> str:
     """Why some terms have no coefficient in a group."""
     return f"{listing(names)}: constant or aliased here"
@@ -55,6 +62,8 @@ class GroupedEstimate:
     usable: Mask
     absent: Mask
     """The columns of levels that have no rows in the group."""
+    reference: Mask
+    """The columns of the level that is the group's reference, where the first has no rows."""
     coef: Floats
     root: Floats
     """R, where the inverse of X'WX is RR'."""
@@ -86,6 +95,11 @@ class GroupedEstimate:
         return explained
 
     @property
+    def aliased(self) -> Mask:
+        """The columns that add nothing to those before them, though their levels have rows."""
+        return ~(self.usable | self.absent | self.reference)
+
+    @property
     def dispersion(self) -> Floats:
         """The residual variance of each group."""
         return self.rss / self.df_residual
@@ -96,6 +110,7 @@ class GroupedEstimate:
             self,
             usable=self.usable & ~groups,
             absent=self.absent & ~groups,
+            reference=self.reference & ~groups,
             coef=np.where(groups, np.nan, self.coef),
             root=np.where(groups, np.nan, self.root),
             dependences=np.where(groups, 0.0, self.dependences),
@@ -107,39 +122,54 @@ class GroupedEstimate:
     def needs_own_design(self) -> Mask:
         """The groups whose rows alone would give other columns than these.
 
-        That is so if they lack a reference level, which shows as an aliased column of a factor,
-        or if the shift of a usable column brings in one that is not.
+        That may be so if a column is aliased whose factor has a named reference, sum coding or no
+        main effect; and it is if the shift of a usable column brings in one that is not.
         """
-        found = (_of_factors(self.design)[:, None] & ~self.usable & ~self.absent).any(axis=0)
+        found = self.aliased[_of_factors(self.design, main_effects(self.design))].any(axis=0)
         to_terms = self.design.shifts.undo(np.eye(len(self.usable) + 1))[:-1, :-1]
         for lower, higher in zip(*np.triu(to_terms, 1).nonzero(), strict=True):
             found |= self.usable[higher] & ~self.usable[lower]
         own: Mask = found & ~np.isnan(self.rss)
         return own
 
+    def _reason(self, group: int, dummies: Mapping[int, Indices]) -> str:
+        names, nobs = np.array(self.design.names), self.nobs[group]
+        usable, absent = self.usable[:, group], self.absent[:, group]
+        reference = self.reference[:, group]
+        aliased, is_exact = ~(usable | absent | reference), nobs <= usable.sum()
+        if is_exact and aliased.any():
+            return too_few_reason(nobs, (usable | aliased).sum())
+        lacking, references = [], []
+        for number, columns in dummies.items():
+            if own := names[columns[reference[columns]]].tolist():
+                factor = self.design.factors[number]
+                lacking.append(f"{factor.variable.label}[{factor.labels[0]}]")
+                references += own
+        lacking += names[absent].tolist()
+        found = [lacking_reason(lacking, references)] if lacking else []
+        if aliased.any():
+            found.append(aliased_reason(names[aliased]))
+        return "; ".join([*found, NO_ERRORS] if is_exact else found)
+
     def reasons(self) -> tuple[str | None, ...]:
-        """Why each group lacks some or all results."""
-        reasons: list[str | None] = [None] * len(self.nobs)
-        names, rank = np.array(self.design.names), self.rank
-        for group in np.flatnonzero((self.nobs <= rank) | (rank < len(names))).tolist():
-            nobs, absent = self.nobs[group], self.absent[:, group]
-            aliased = ~self.usable[:, group] & ~absent
-            if nobs <= rank[group] and aliased.any():
-                reasons[group] = too_few_reason(nobs, len(names) - absent.sum())
-                continue
-            found = [f"no rows for {listing(names[absent])}"] if absent.any() else []
-            if aliased.any():
-                found.append(aliased_reason(names[aliased]))
-            if nobs <= rank[group]:
-                found.append(NO_ERRORS)
-            reasons[group] = "; ".join(found)
+        """Why each group lacks some or all results. Groups that are alike share the work."""
+        rank, dummies = self.rank, main_effects(self.design)
+        lacking = np.flatnonzero((self.nobs <= rank) | (rank < len(self.usable)))
+        states = (self.usable + 2 * self.absent + 4 * self.reference)[:, lacking].T
+        exact_sizes = np.where(self.nobs <= rank, self.nobs, 0)[lacking].tolist()
+        reasons: list[str | None] = [None] * len(rank)
+        known: dict[tuple[bytes, float], str] = {}
+        for group, state, size in zip(lacking.tolist(), states, exact_sizes, strict=True):
+            if (key := (state.tobytes(), size)) not in known:
+                known[key] = self._reason(group, dummies)
+            reasons[group] = known[key]
         return tuple(reasons)
 
 
-def _of_factors(design: Design) -> Mask:
+def _of_factors(design: Design, ignored: Collection[int] = ()) -> Mask:
     of_factors = np.zeros(len(design.names), dtype=bool)
     for piece in design.layout.pieces:
-        of_factors[list(piece.columns)] = bool(piece.codings)
+        of_factors[list(piece.columns)] = any(each not in ignored for each, _ in piece.codings)
     return of_factors
 
 
@@ -180,7 +210,9 @@ def _factorise(
         open_groups = open_groups[~settled.all(axis=0)]
         if not len(open_groups) or stage + 1 == _MAX_STAGES:
             break
-        grams = _remeasure(sample, groups, weights[..., open_groups], open_groups)
+        # A column that was zero, or was set to zero, must stay so.
+        mix = weights[..., open_groups] * (noise[:, open_groups] > 0)
+        grams = _remeasure(sample, groups, mix, open_groups)
     return weights, pivots, usable[:-1]
 
 
@@ -220,14 +252,18 @@ def fit_grouped(sample: Sample, by: str) -> tuple[GroupedEstimate, Sample]:
 
     (grams, nobs, used, log_weights), sample = sample.first_pass(work, size - design.dense_width)
     sample = sample.remembering(total := grams.sum(axis=-1))
-    norms = np.sqrt(grams[np.arange(size), np.arange(size)])
+    diagonal = np.arange(size), np.arange(size)
+    reference = reference_columns(design, grams[diagonal])
+    columns, within = reference.nonzero()
+    grams[columns, :, within] = grams[:, columns, within] = 0
+    norms = np.sqrt(grams[diagonal])
     shared = design.noise(np.sqrt(total.diagonal()))[:, None]
     mass = grams[0, 0] if design.intercept else nobs
     noise = np.where(norms > 0, shared * np.sqrt(mass / mass.sum()) + 32 * EPSILON * norms, 0.0)
     weights, pivots, usable = _factorise(sample, groups, grams, noise)
 
-    absent = _of_factors(design)[:, None] & (norms[:-1] == 0)
-    aliased, rank = ~usable & ~absent, usable.sum(axis=0)
+    absent = _of_factors(design)[:, None] & (norms[:-1] == 0) & ~reference
+    aliased, rank = ~(usable | absent | reference), usable.sum(axis=0)
     failed = np.where((aliased.any(axis=0) & (nobs <= rank)) | (rank == 0), np.nan, 0.0)
 
     coef = -weights[:-1, -1]
@@ -242,6 +278,7 @@ def fit_grouped(sample: Sample, by: str) -> tuple[GroupedEstimate, Sample]:
         used=(nobs if used is None else used).astype(np.intp),
         usable=usable,
         absent=absent,
+        reference=reference,
         coef=coef + failed,
         root=weights[:-1, :-1] / np.sqrt(np.where(usable, pivots[:-1], np.inf)) + failed,
         dependences=weights[:-1, :-1] * aliased if aliased.any() else np.zeros(grams[1:, 1:].shape),
