@@ -11,6 +11,7 @@ import polars as pl
 from betahat.api import saving
 from betahat.api.options import strict, warn
 from betahat.api.predicting import Predictor, deliver
+from betahat.api.term_values import TermValues
 from betahat.diagnostics import influence
 from betahat.inference import posterior, summaries
 from betahat.inference.hypotheses import anova
@@ -45,7 +46,7 @@ class Fit(Predictor):
 
     def _by_term(self, values: Floats) -> Mapping[str, float]:
         padded = self._result.equation.padded(values).tolist()
-        return dict(zip(self._result.design.names, padded, strict=True))
+        return TermValues(zip(self._result.design.names, padded, strict=True))
 
     @property
     def _inputs(self) -> tuple[Path, ...]:

@@ -30,7 +30,8 @@ class RenamedSource(Source):
     def __init__(self, source: Source, stored: Mapping[str, str]) -> None:
         self._source, self._stored, self.threads = source, stored, source.threads
         self.is_distributed = source.is_distributed
-        self.is_in_memory, self.shared_constants = source.is_in_memory, source.shared_constants
+        self.is_in_memory = source.is_in_memory
+        self.shared_constants = source.shared_constants
         self._written = {own: name for name, own in stored.items()}
         self.stored_index = [self._written.get(name, name) for name in source.stored_index]
 

@@ -83,7 +83,11 @@ def saved_groups(result: GroupedResult) -> Saved:
         "options": result.options,
         "formula": result.formula,
         "rows": saved_tally(result.tally),
-        "groups": {"column": result.groups.variable.label, "levels": result.groups.values},
+        "groups": {
+            "column": result.groups.variable.label,
+            "levels": result.groups.values,
+            "value_codes": result.groups.value_codes,
+        },
         "sizes": result.sizes,
         "reasons": reasons,
         "stacked": _saved_stack(result),
@@ -131,6 +135,7 @@ def _restored_stack(saved: Saved, groups: Factor, tally: Tally) -> Stack:
 def restored_groups(saved: Saved) -> GroupedResult:
     """The inverse of `saved_groups`."""
     groups = Factor.of(column(saved["groups"]["column"]), saved["groups"]["levels"])
+    groups = replace(groups, value_codes=saved["groups"].get("value_codes", {}))
     tally = restored_tally(saved["rows"])
     return GroupedResult(
         model=MODELS[saved["function"]],

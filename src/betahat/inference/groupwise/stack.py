@@ -227,7 +227,7 @@ def predict(
         centre = np.einsum("ij,ij->j", coef, x) + design.response_shift
         centre = centre if offset is None else centre + offset
         for own in dummies:
-            centre[estimate.reference[own].any(axis=0)[codes] & ~x[own].any(axis=0)] = np.nan
+            centre[estimate.reference[own][:, codes].any(axis=0) & ~x[own].any(axis=0)] = np.nan
         columns = {"prediction": centre}
         if request.interval is not None:
             variances = _variances(detached, mixed(estimate.root, x, codes), codes)

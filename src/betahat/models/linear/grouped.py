@@ -230,6 +230,16 @@ def _remeasure(sample: Sample, groups: Factor, weights: Floats, chosen: Indices)
     return sample.reduce(work, extra_width=len(weights))
 
 
+def _dependences(weights: Floats, norms: Floats, aliased: Mask) -> Floats:
+    """The weights that form the aliased columns' residuals, without those that are rounding."""
+    found = np.zeros(weights.shape)
+    columns, groups = aliased.nonzero()
+    own = weights[:, columns, groups]
+    is_rounding = np.abs(own) * norms[:, groups] < 1e-9 * norms[columns, groups]
+    found[:, columns, groups] = np.where(is_rounding, 0.0, own)
+    return found
+
+
 def fit_grouped(sample: Sample, by: str) -> tuple[GroupedEstimate, Sample]:
     """Fit each group. A level that a group lacks has no coefficient there."""
     design, groups = sample.design, sample.groupings[by]
@@ -281,7 +291,7 @@ def fit_grouped(sample: Sample, by: str) -> tuple[GroupedEstimate, Sample]:
         reference=reference,
         coef=coef + failed,
         root=weights[:-1, :-1] / np.sqrt(np.where(usable, pivots[:-1], np.inf)) + failed,
-        dependences=weights[:-1, :-1] * aliased if aliased.any() else np.zeros(grams[1:, 1:].shape),
+        dependences=_dependences(weights[:-1, :-1], norms[:-1], aliased),
         sequential_roots=coordinates * np.sqrt(pivots[:-1] * usable) + failed,
         rss=pivots[-1] + failed,
         log_weights=np.zeros(count) if log_weights is None else log_weights,

@@ -39,7 +39,7 @@ def grouped_summary(result: GroupedResult, level: float = 0.95, interval: str = 
     notes = [f"{rest:,} more rows are in tidy() and --format csv."] if rest else []
     empty = [each.name for each in shown[:, 3:] if each.null_count() == shown.height]
     reasons = [
-        Paragraph(f"{label}: {reason}", "note")
+        Paragraph(f"{result.options['by']} = {label}: {reason}", "note")
         for label, reason in zip(
             result.groups.labels, result.reasons[: -(-shown.height // size)], strict=False
         )
