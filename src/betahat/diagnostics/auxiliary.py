@@ -1,27 +1,15 @@
 """Auxiliary regressions: of something made from the residuals, on columns made from the fit."""
 
-import math
+from dataclasses import dataclass
 
 import numpy as np
 
-from betahat.design.sample import Rows
-from betahat.inference.result import Result
-from betahat.linalg.arrays import Floats
+from betahat.linalg.arrays import Floats, Indices
 from betahat.linalg.block import Block
 from betahat.linalg.elimination import eliminate
-from betahat.models.equation import Equation
 
-
-def regressors(equation: Equation, rows: Rows) -> Block:
-    """The fit's columns; or a penalised fit's predictor, as its columns may outnumber rows."""
-    if equation.to_terms is not None:
-        return rows.x
-    return Block(np.array([np.ones(rows.frame.size), rows.x.times(equation.coef)]))
-
-
-def regressor_count(equation: Equation) -> int:
-    """The width of `regressors`."""
-    return 2 if equation.to_terms is None else equation.rank
+# A column is aliased when the others leave less than this share of its sum of squares.
+_ALIASED = 1e-10
 
 
 def extended(x: Block, extra: Floats) -> Block:
@@ -29,22 +17,57 @@ def extended(x: Block, extra: Floats) -> Block:
     return x.rearranged(extra, np.arange(x.width + len(extra)))
 
 
-def sequential(gram: Floats) -> tuple[Floats, float]:
-    """What each column in turn explains of the last one (NaN if aliased), and what is left."""
-    norms = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1.0))
-    scaled = gram / np.outer(norms, norms)
-    weights, pivots = eliminate(scaled, np.full(len(gram), 1e-10))
-    explained = np.square(scaled[-1] @ weights) / np.where(pivots > 1e-10, pivots, np.nan)
-    return explained[:-1] * gram[-1, -1], max(float(pivots[-1]), 0.0) * float(gram[-1, -1])
+@dataclass(frozen=True, eq=False)
+class Auxiliary:
+    """Columns and, last, a response, each less its regression on the columns taken so far."""
 
+    gram: Floats
+    combinations: Floats
+    """Each of those residuals, as a combination of the original columns."""
+    basis: Floats
+    """Orthonormal combinations that span the columns taken."""
 
-def residual_scale(result: Result) -> float:
-    """The root mean square of the weighted residuals, which keeps their powers in range."""
-    return math.sqrt(result.estimate.deviance / result.estimate.tally.nobs)
+    @staticmethod
+    def of(gram: Floats) -> "Auxiliary":
+        """From a Gram matrix. A column that overflowed counts as zero."""
+        squares = gram.diagonal()
+        usable = np.isfinite(squares) & (squares > 0)
+        scales = usable / np.sqrt(np.where(usable, squares, 1.0))
+        scales[-1] = 1.0
+        scaled = np.where(np.isfinite(gram), gram, 0.0) * scales * scales[:, None]
+        return Auxiliary(scaled, np.diag(scales), np.empty((0, len(gram))))
 
+    @property
+    def left(self) -> float:
+        """The residual sum of squares."""
+        return max(float(self.gram[-1, -1]), 0.0)
 
-def weighted_residuals(equation: Equation, rows: Rows) -> Floats:
-    """Residuals times the root of their precision, which should all have one variance."""
-    residuals = equation.residuals(rows)
-    precision = rows.inverse_variances
-    return residuals if precision is None else residuals * np.sqrt(precision)
+    def _root(self, columns: Indices) -> Floats:
+        if not len(columns):
+            return np.empty((0, 0))
+        floors = np.full(len(columns), _ALIASED)
+        weights, pivots = eliminate(self.gram[columns[:, None], columns], floors)
+        usable = pivots > floors
+        root: Floats = weights[:, usable] / np.sqrt(pivots[usable])
+        return root
+
+    def gain(self, columns: Indices) -> tuple[float, int]:
+        """What some columns would explain, and how many of them are not aliased."""
+        effects = self.gram[-1, columns] @ self._root(columns)
+        return min(float(effects @ effects), self.left), len(effects)
+
+    def explained(self, columns: Indices) -> Floats:
+        """The part of the response that some columns would explain, as a combination."""
+        root = self._root(columns)
+        part: Floats = root @ (self.gram[-1, columns] @ root) @ self.combinations[columns]
+        return part
+
+    def taking(self, columns: Indices) -> "Auxiliary":
+        """After regressing on some further columns."""
+        root = self._root(columns)
+        loadings, basis = self.gram[:, columns] @ root, root.T @ self.combinations[columns]
+        return Auxiliary(
+            self.gram - loadings @ loadings.T,
+            self.combinations - loadings @ basis,
+            np.vstack([self.basis, basis]),
+        )

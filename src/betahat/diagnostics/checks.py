@@ -1,27 +1,23 @@
 """Every check that suits a fit."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 
-from betahat.design.sample import Sample
 from betahat.diagnostics.calibration import calibration
 from betahat.diagnostics.collinearity import collinearity
-from betahat.diagnostics.findings import Finding, Verdict
+from betahat.diagnostics.findings import Finding, Verdict, skipped
 from betahat.diagnostics.independence import serial_tests
-from betahat.diagnostics.influence import outliers_and_influence
-from betahat.diagnostics.linearity import reset
+from betahat.diagnostics.linearity import linearity
 from betahat.diagnostics.normality import normality_tests
+from betahat.diagnostics.outliers import outliers_and_influence
 from betahat.diagnostics.overdispersion import overdispersion
+from betahat.diagnostics.reference import reference_of
+from betahat.diagnostics.review import Review
 from betahat.diagnostics.sharing import Checking, together
 from betahat.diagnostics.variance import breusch_pagan_and_white
 from betahat.inference.result import Result
-from betahat.models.protocol import (
-    HasBread,
-    HasLeverage,
-    HasPosterior,
-    HasSumsOfSquares,
-)
+from betahat.models.protocol import HasBread, HasPosterior, HasSumsOfSquares
 from betahat.sources.threads import blas_for
 
 _SURPRISING = 3.0
@@ -35,13 +31,17 @@ _ORDER = (
     "normality",
     "collinearity",
     "outliers and influence",
+    "residuals",
+    "prior",
+    "tuning",
+    "exogeneity",
 )
-_IN_ONE_PASS: Sequence[tuple[Callable[[Result, Sample], Checking], Callable[[Result], bool]]] = (
-    (reset, lambda result: True),
-    (breusch_pagan_and_white, lambda result: result.family.is_linear),
-    (normality_tests, lambda result: result.family.is_linear),
-    (overdispersion, lambda result: result.family.may_be_overdispersed),
-    (outliers_and_influence, lambda result: isinstance(result.estimate, HasLeverage)),
+_IN_ONE_PASS: Sequence[tuple[str, Callable[[Review], Checking], Callable[[Result], bool]]] = (
+    ("linearity", linearity, lambda result: True),
+    ("outliers and influence", outliers_and_influence, lambda result: True),
+    ("constant variance", breusch_pagan_and_white, lambda result: result.family.is_linear),
+    ("normality", normality_tests, lambda result: result.family.is_linear),
+    ("dispersion", overdispersion, lambda result: result.family.may_be_overdispersed),
 )
 
 
@@ -62,22 +62,41 @@ def _tuning(result: Result) -> Finding:
     return Finding("tuning", "search_range", verdict, float(curve.candidates[curve.best]))
 
 
-def run_checks(result: Result) -> list[Finding]:
-    """The findings, in the order in which they matter."""
+def _residual_checks(review: Review, wanted: Collection[str]) -> list[Finding]:
+    result = review.result
+    checks = [
+        check(review) for name, check, applies in _IN_ONE_PASS if name in wanted and applies(result)
+    ]
+    findings = together(review.sample, checks)
+    if "independence" in wanted:
+        findings += serial_tests(review)
+    if result.has_event and ("calibration" in wanted or "sample size" in wanted):
+        findings += calibration(review)
+    return findings
+
+
+def run_checks(result: Result, assumptions: Collection[str] | None = None) -> list[Finding]:
+    """The findings, in the order in which they matter: all, or those of some `assumptions`.
+
+    A finding is the same whichever others are asked for.
+    """
     sample, estimate = result.rows("Checking the assumptions"), result.estimate
-    untestable = Finding("exogeneity", None, "untestable")
+    wanted = _ORDER if assumptions is None else assumptions
+    findings = [Finding("exogeneity", None, "untestable")]
     explained = estimate.model_ss if isinstance(estimate, HasSumsOfSquares) else 0.0
     if estimate.deviance <= 1e-28 * explained:
-        return [Finding("residuals", None, "skipped"), untestable]
-    checks = [check for check, applies in _IN_ONE_PASS if applies(result)]
+        return [skipped("residuals", None, "exact"), *findings]
     with blas_for(result.equation.rank + 32, sample.source.threads):
-        findings = together(sample, [check(result, sample) for check in checks])
-        findings += serial_tests(result, sample)
-        findings += calibration(result, sample) if result.has_event else []
-        findings += [collinearity(result)] if isinstance(estimate, HasBread) else []
-    findings.sort(key=lambda finding: _ORDER.index(finding.assumption))
+        reference = reference_of(result, sample)
+        if reference is None or reference.deviance <= 1e-14 * estimate.deviance:
+            findings.append(skipped("residuals", None, "wide" if reference is None else "exact"))
+        else:
+            findings += _residual_checks(Review(result, sample, reference), wanted)
+        if isinstance(estimate, HasBread) and "collinearity" in wanted:
+            findings.append(collinearity(result))
     if isinstance(estimate, HasPosterior) and estimate.prior is not None:
         findings.append(_prior_conflict(result, estimate))
     if result.validation is not None:
         findings.append(_tuning(result))
-    return [*findings, untestable]
+    findings = [each for each in findings if each.assumption in (*wanted, "residuals")]
+    return sorted(findings, key=lambda finding: _ORDER.index(finding.assumption))

@@ -1,5 +1,7 @@
 """Generalised variance inflation factors (Fox and Monette, 1992), as car's `vif` gives them."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import polars as pl
 
@@ -8,11 +10,10 @@ from betahat.formula.terms import Term, term_label
 from betahat.inference.result import Result
 from betahat.linalg.arrays import Floats, Indices
 from betahat.linalg.elimination import upper_root
-from betahat.models.protocol import (
-    HasBread,
-)
+from betahat.models.protocol import HasBread
 
 WARN_FROM, FAIL_FROM = 5.0, 10.0
+_NONE: Indices = np.empty(0, dtype=np.intp)
 
 
 def _log_volume(rows: Floats) -> float:
@@ -23,65 +24,108 @@ def _log_volume(rows: Floats) -> float:
         return float(2 * np.log(np.abs(np.diagonal(np.linalg.qr(rows.T, mode="r")))).sum())
 
 
-def _inflation(root: Floats, inverse: Floats, columns: Indices) -> float:
-    """det(V) det(V^-1) on some columns, where V = root root' and `inverse` inverts the root."""
-    with np.errstate(over="ignore"):
-        return float(np.exp(_log_volume(root[columns]) + _log_volume(inverse[:, columns].T)))
+def _without_constant(result: Result, root: Floats) -> tuple[Floats, Indices]:
+    """The root of the covariance of the other coefficients, given a constant; and their places.
+
+    A factor with a column for every level holds the constant as well as an intercept does.
+    """
+    everything = np.arange(len(root))
+    for piece in result.design.layout.pieces:
+        if not piece.monomial and all(full for _, full in piece.codings):
+            own = np.flatnonzero(np.isin(result.equation.kept, piece.columns))
+            if len(own):
+                root = root.copy()
+                root[own[1:]] -= root[own[0]]
+                others = np.delete(everything, own[0])
+                if own[0] == 0 and len(own) == 1:
+                    return root[1:, 1:], others
+                return np.asarray(np.linalg.qr(root[others].T, mode="r")).T, others
+    return root, everything
+
+
+@dataclass(frozen=True, eq=False)
+class _Overlaps:
+    """A root of the coefficients' covariance, its inverse, and each term's columns."""
+
+    root: Floats
+    inverse: Floats
+    places: dict[Term, Indices]
+
+    @staticmethod
+    def of(result: Result) -> "_Overlaps":
+        equation = result.equation
+        in_basis = upper_root(result.estimate.require(HasBread, "A VIF").bread)
+        root, kept = _without_constant(result, equation.term_rows @ in_basis)
+        place = np.full(equation.rank, -1)
+        place[kept] = np.arange(len(kept))
+        places = {
+            term: own[own >= 0]
+            for term, columns in result.design.layout.term_columns.items()
+            if ((own := place[equation.positions(columns)]) >= 0).any()
+        }
+        return _Overlaps(root, np.linalg.inv(root).astype(np.float64), places)
+
+    def inflation(self, own: Indices, given: Indices = _NONE, without: Indices = _NONE) -> float:
+        """The GVIF of some columns, less the columns `given`, in the model `without` some."""
+        variance = _log_volume(self.root[np.append(without, own)]) - _log_volume(self.root[without])
+        spread = _log_volume(self.inverse[:, np.append(given, own)].T)
+        with np.errstate(over="ignore", invalid="ignore"):
+            return float(np.exp(variance + spread - _log_volume(self.inverse[:, given].T)))
+
+    def by_variables(self) -> dict[Term, float]:
+        """For each term, the inflation per column that no coding or centring changes.
+
+        Terms of the same variables, such as x and its square, count as one. Each is taken beyond
+        the terms that it contains, in the model without those that contain it.
+        """
+        groups: dict[frozenset[str], list[Term]] = {}
+        for term in self.places:
+            groups.setdefault(frozenset(n for each in term for n in each.columns), []).append(term)
+        columns = {
+            key: np.concatenate([self.places[t] for t in own]) for key, own in groups.items()
+        }
+        joint = [key for key in groups if len(key) > 1]
+        found: dict[Term, float] = {}
+        for key, own in columns.items():
+            within = [columns[other] for other in (groups if len(key) > 1 else ()) if other < key]
+            around = [columns[other] for other in joint if other > key]
+            value = self.inflation(own, *(np.concatenate([_NONE, *of]) for of in (within, around)))
+            found |= dict.fromkeys(groups[key], value ** (1 / len(own)))
+        return {term: found[term] for term in self.places}
 
 
 def vif_table(result: Result) -> pl.DataFrame:
-    """For each term: its GVIF, that per column, and whether a high value is only structural.
+    """For each term: its GVIF, that per column, and the part of that which coding cannot change.
 
-    It is structural when it comes from terms of the same variable, such as x and its square, or
-    from an interaction with variables that are not centred. Predictions and joint tests are then
-    unharmed.
+    A high value is structural when it comes from terms of the same variable, such as x and its
+    square, or from an interaction. Predictions and joint tests are then unharmed.
     """
-    equation, layout, first = result.equation, result.design.layout, int(result.design.intercept)
-    in_basis = upper_root(result.estimate.require(HasBread, "A VIF").bread)
-    root = (equation.term_rows @ in_basis)[first:, first:]
-    inverse = np.linalg.inv(root).astype(np.float64)
-    places = {
-        term: own - first
-        for term, columns in layout.term_columns.items()
-        if term and len(own := equation.positions(columns))
-    }
-    variables = {term: {name for each in term for name in each.columns} for term in places}
-
-    def is_structural(term: Term) -> bool:
-        kin = np.concatenate(
-            [own for other, own in places.items() if variables[other] & variables[term]]
-        )
-        if len(kin) == len(places[term]):
-            return False
-        return bool(_inflation(root, inverse, kin) ** (1 / len(kin)) < WARN_FROM)
-
-    sizes = np.array([len(own) for own in places.values()], dtype=np.int64)
-    values = np.array([_inflation(root, inverse, own) for own in places.values()])
-    each = values ** (1 / sizes)
-    structural = [
-        own >= WARN_FROM and is_structural(t) for t, own in zip(places, each, strict=True)
-    ]
+    overlaps = _Overlaps.of(result)
+    sizes = np.array([len(own) for own in overlaps.places.values()], dtype=np.int64)
+    values = np.array([overlaps.inflation(own) for own in overlaps.places.values()])
+    each, essential = values ** (1 / sizes), np.array([*overlaps.by_variables().values()])
     return pl.DataFrame(
         {
-            "term": pl.Series([*map(term_label, places)], dtype=pl.String),
+            "term": pl.Series([*map(term_label, overlaps.places)], dtype=pl.String),
             "gvif": values,
             "df": sizes,
             "vif_per_column": each,
-            "structural": pl.Series([*map(bool, structural)], dtype=pl.Boolean),
+            "structural": (each >= WARN_FROM) & (essential < WARN_FROM),
+            "essential_vif": essential,
         }
     )
 
 
 def collinearity(result: Result) -> Finding:
-    """The largest inflation per column, judged without the terms where it is structural."""
+    """The largest inflation per column. The verdict and the size go by the essential inflation."""
     table = vif_table(result)
     if table.height < 2:
-        return Finding("collinearity", "vif", "pass", 1.0, details={"alone": True})
-    rows = sorted(table.rows(named=True), key=lambda row: -row["vif_per_column"])
-    high = [row for row in rows if row["vif_per_column"] >= WARN_FROM]
-    real = {row["term"]: row["vif_per_column"] for row in high if not row["structural"]}
-    verdict: Verdict = (
-        "pass" if not real else "fail" if max(real.values()) >= FAIL_FROM else "warning"
-    )
-    details = {"terms": real, "structural": [row["term"] for row in high if row["structural"]]}
-    return Finding("collinearity", "vif", verdict, rows[0]["vif_per_column"], details=details)
+        return Finding("collinearity", "vif", "pass", 1.0, size=1.0)
+    rows = sorted(table.rows(named=True), key=lambda row: -row["essential_vif"])
+    size, largest = rows[0]["essential_vif"], max(row["vif_per_column"] for row in rows)
+    verdict: Verdict = "fail" if size >= FAIL_FROM else "warning" if size >= WARN_FROM else "pass"
+    details = {
+        "terms": {r["term"]: r["essential_vif"] for r in rows if r["essential_vif"] >= WARN_FROM},
+        "structural": [row["term"] for row in rows if row["structural"]],
+    }
+    return Finding("collinearity", "vif", verdict, largest, size=size, details=details)

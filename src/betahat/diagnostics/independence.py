@@ -4,18 +4,24 @@ import math
 from functools import partial
 
 import numpy as np
+from scipy.special import ndtr, ndtri
 
 from betahat.design.sample import Rows, Sample
-from betahat.diagnostics.auxiliary import regressor_count, regressors, sequential
-from betahat.diagnostics.findings import Finding, judge
+from betahat.diagnostics.auxiliary import Auxiliary
+from betahat.diagnostics.dependence import autocorrelation
+from betahat.diagnostics.findings import Finding, judge, skipped
+from betahat.diagnostics.reference import Reference
+from betahat.diagnostics.review import Review
 from betahat.inference.covariance.serial import Run, in_time_order
 from betahat.inference.distributions import chi_squared_upper_tail, t_upper_tail
-from betahat.inference.result import Result
 from betahat.linalg.arrays import Floats
+from betahat.linalg.block import times
 
 # The autocorrelation from which standard errors are noticeably off.
 MATTERS_FROM = 0.05
 _EXACT_BELOW = 100
+# Breusch-Godfrey's regression has a column for each lag, and loses power as they grow.
+MOST_LAGS = 100
 
 
 def _window_sums(window: int, lags: int, values: Floats) -> tuple[Floats, Floats, Floats]:
@@ -73,35 +79,65 @@ def _durbin_watson(run: Run, sums: tuple[Floats, ...], nobs: int) -> Finding:
     return Finding("independence", "durbin_watson", verdict, d, None, p_value, 1 - d / 2)
 
 
-def serial_tests(result: Result, sample: Sample) -> list[Finding]:
-    """Durbin-Watson against positive autocorrelation, and Breusch-Godfrey at `lags` (default 1)."""
-    equation, order, nobs = result.equation, result.options.get("order"), sample.counted.nobs
-    width, lags = regressor_count(equation), max(result.options.get("lags", 1), 1)
-    if order is None or nobs < width + lags + 2:
-        return [Finding("independence", None, "skipped", details={"ordered": order is not None})]
+def _tests(reference: Reference, sample: Sample, order: str, lags: int) -> list[Finding]:
+    nobs, width = reference.nobs, reference.width
 
     def values(rows: Rows) -> Floats:
-        residuals, slopes = equation.scores(rows)
-        roots = np.sqrt(np.maximum(1.0 if slopes is None else slopes, 1e-12))
-        columns = np.vstack([regressors(equation, rows).transposed() * roots, residuals / roots])
-        return columns if rows.precision is None else columns * np.sqrt(rows.precision)
+        weights = times(reference.working(rows)[1], rows.inverse_variances)
+        columns = reference.columns(rows).transposed()
+        scaled = columns if weights is None else columns * np.sqrt(weights)
+        return np.vstack([scaled, reference.pearson(rows)])
 
     # For the exact p-value, a window as long as the data keeps all of it in the run's head.
     window = nobs if nobs < _EXACT_BELOW else max(lags, 2)
-    run = in_time_order(
-        sample, order, values, width + 1, window, partial(_window_sums, window, lags)
-    )
+    statistic = partial(_window_sums, window, lags)
+    run = in_time_order(sample, order, values, width + 1, window, statistic)
     sums = run.padded(True, False)
-    size = 1 - sequential(sums[0])[1] / sums[0][-1, -1]
-    p_value = float(chi_squared_upper_tail(nobs * size, lags))
-    verdict = judge(p_value, math.sqrt(max(size, 0)), MATTERS_FROM, tests=2)
-    godfrey = Finding(
-        "independence",
-        "breusch_godfrey",
-        verdict,
-        nobs * size,
-        lags,
-        p_value,
-        math.sqrt(max(size, 0)),
-    )
-    return [_durbin_watson(run, sums, nobs), godfrey] if result.family.is_linear else [godfrey]
+    share = Auxiliary.of(sums[0]).gain(np.arange(width + lags))[0] / sums[0][-1, -1]
+    p_value, size = float(chi_squared_upper_tail(nobs * share, lags)), math.sqrt(share)
+    verdict = judge(p_value, size, MATTERS_FROM, tests=2)
+    godfrey = Finding("independence", "breusch_godfrey", verdict, nobs * share, lags, p_value, size)
+    if not reference.equation.family.is_linear:
+        return [godfrey]
+    return [_durbin_watson(run, sums, nobs), godfrey]
+
+
+def _deflated(finding: Finding, inflation: float) -> float:
+    """The p-value, if the autocorrelations vary `inflation` times as much as it assumed."""
+    if finding.df is not None:
+        return float(chi_squared_upper_tail(finding.statistic / inflation, finding.df))
+    return float(ndtr(ndtri(finding.p_value) / math.sqrt(inflation)))
+
+
+def serial_tests(review: Review) -> list[Finding]:
+    """Durbin-Watson against positive autocorrelation, and Breusch-Godfrey at `lags` (default 1).
+
+    An alarm stands only if it survives taking out any missed curve, and unequal variance.
+    """
+    options, reference, sample = review.result.options, review.reference, review.sample
+    order, lags = options.get("order"), min(max(options.get("lags", 1), 1), MOST_LAGS)
+    if order is None:
+        return [skipped("independence", None, "unordered")]
+    if reference.df_residual < lags + 2:
+        return [skipped("independence", None)]
+    findings = again = _tests(reference, sample, order, lags)
+    if not any(finding.is_concern for finding in findings):
+        return findings
+    mended = review.mended
+    if review.is_exact_curve:
+        return [each.explained_by(["linearity"]) if each.is_concern else each for each in findings]
+    if review.is_curved and mended.df_residual >= lags + 2:
+        again = _tests(mended, sample, order, lags)
+    correlation, inflation = autocorrelation(mended, sample, order)
+    # Autocorrelation inflates that measure by itself, by this much for normal errors.
+    inflation = max(inflation / (1 + 2 * correlation**2), 1.0)
+
+    def confirmed(finding: Finding, second: Finding) -> Finding:
+        if not second.is_concern:
+            return finding.explained_by(["linearity"])
+        if _deflated(second, inflation) >= 0.05 / 2:
+            return finding.explained_by(["constant variance"])
+        return finding.allowed(review.errors == "time")
+
+    pairs = zip(findings, again, strict=True)
+    return [confirmed(first, second) if first.is_concern else first for first, second in pairs]

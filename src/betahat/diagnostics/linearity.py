@@ -1,95 +1,90 @@
-"""Ramsey's RESET: do the square and cube of the fitted values explain the residuals?
+"""Is the mean right? RESET, a curve in each predictor, and interactions.
 
-For other families, the same regression with the model's own weights is the score test of
-those two terms, known as the link test.
+RESET adds the square and cube of the fitted values. For other families, the same regression with
+the model's own weights is known as the link test.
 """
 
-import math
+from collections.abc import Sequence
+from dataclasses import replace
 
-import numpy as np
-
-from betahat.design.matrix.design import Design
-from betahat.design.sample import Rows, Sample
-from betahat.diagnostics.auxiliary import extended, regressor_count, regressors, sequential
-from betahat.diagnostics.findings import Finding, judge
+from betahat.diagnostics.findings import Finding, skipped
+from betahat.diagnostics.review import Review, Tested
 from betahat.diagnostics.sharing import Checking
-from betahat.formula.functions import BASES
-from betahat.formula.syntax import Call, Name
-from betahat.inference.distributions import chi_squared_upper_tail, f_upper_tail
-from betahat.inference.result import Result
-from betahat.linalg.arrays import Floats
-from betahat.linalg.block import times
 
-# The share of the residual variance that the curvature must explain to matter.
-MATTERS_FROM = 0.005
-_MOST_CANDIDATES = 30
+# A further term is named if it explains this much of what the first did. Less is likely to be
+# what a polynomial leaves of the first curve.
+_WORTH_NAMING = 0.1
 
 
-def _next_powers(design: Design) -> dict[int, int]:
-    """For each atom that is a term by itself, the lowest power that the model lacks."""
-    highest: dict[int, int] = {}
-    for piece in design.layout.pieces:
-        if len(piece.monomial) == 1 and not piece.codings:
-            ((atom, power),) = piece.monomial
-            expr = design.layout.atoms[atom][0]
-            if isinstance(expr, Name | Call) and getattr(expr, "function", "") not in BASES:
-                highest[atom] = max(highest.get(atom, 0), power)
-    return {
-        atom: power + 1 for atom, power in list(highest.items())[:_MOST_CANDIDATES] if power < 6
-    }
+def _culprits(review: Review) -> list[Tested]:
+    """The first chosen trial of each predictor or interaction that is at fault."""
+    chosen, found = review.search.chosen, dict[str, Tested]()
+    at_fault = {each.trial.candidate.name for each in review.tested if each.fails}
+    for each in review.tested:
+        trial = each.trial
+        is_large = trial in chosen and trial.added.gain >= _WORTH_NAMING * chosen[0].added.gain
+        if is_large and trial.candidate.name in at_fault:
+            found.setdefault(trial.candidate.name, replace(each, fails=True))
+    return [*found.values()]
 
 
-def reset(result: Result, sample: Sample) -> Checking:
-    """The test, with the one further power of a predictor that would help most."""
-    equation, design = result.equation, result.design
-    candidates, width = _next_powers(design), regressor_count(equation)
+def _finding(review: Review, tested: Tested, culprits: Sequence[Tested]) -> Finding:
+    trial, robust = tested.trial, tested.robust
+    statistic, p_value = trial.statistic, trial.p_value
+    if review.errors != "nothing" and robust is not None:
+        statistic, p_value = robust.statistic, robust.p_value
+    elif review.dispersion_known:
+        statistic, p_value = trial.added.classical(True)
+    size = trial.added.share
+    if not review.result.family.is_linear and robust is not None:
+        size = max(size, robust.typical**2 / 2)
+    added = trial.added
+    finding = Finding("linearity", trial.candidate.test, "pass", statistic, added.df, p_value, size)
+    if not tested.fails:
+        is_misleading = p_value < trial.level and (tested.doubted or not trial.is_clear)
+        is_fragile = robust is not None and robust.rests_on_one_row
+        return (
+            finding.explained_by(["outliers and influence" if is_fragile else "errors"])
+            if is_misleading
+            else finding
+        )
+    finding = replace(finding, verdict="fail")
+    if not culprits:
+        return finding
+    names = [each.trial.candidate.name for each in culprits]
+    products = [
+        n
+        for n, each in zip(names, culprits, strict=True)
+        if each.trial.candidate.test == "interaction"
+    ]
+    term = culprits[0].trial.candidate.term
+    return finding.with_details(terms=names, interactions=products, term=term)
 
-    def scale(head: Rows) -> tuple[float, float]:
-        typical = equation.x(head.frame).times(equation.coef) if head.frame.size else np.ones(1)
-        centre = float(typical.mean()) * design.intercept
-        return centre, float(np.abs(typical - centre).max()) or 1.0
 
-    centre, unit = sample.on_head(scale)
-
-    def work(rows: Rows) -> Floats:
-        residuals, slopes = equation.scores(rows)
-        if slopes is not None:
-            residuals = residuals / (slopes := np.maximum(slopes, 1e-12))
-        fitted = (rows.x.times(equation.coef) - centre) / unit
-        squared, atoms = fitted * fitted, design.atoms(rows.frame, with_response=False)
-        powers = [
-            math.prod([atoms[atom] - design.centres[atom]] * power)
-            for atom, power in candidates.items()
-        ]
-        extra = np.array([*powers, squared, squared * fitted, residuals])
-        with np.errstate(over="ignore", invalid="ignore"):
-            return extended(regressors(equation, rows), extra).gram(times(slopes, rows.weights))
-
-    gram = yield work, design.dense_width + 2 * len(candidates)
-
-    def gains(added: list[int]) -> tuple[Floats, float]:
-        chosen = np.array([*range(width), *added, -1])
-        explained, left = sequential(np.nan_to_num(gram[chosen[:, None], chosen]))
-        return explained[width:], left
-
-    explained, left = gains([-3, -2])
-    df, gain, nobs = (
-        int(np.isfinite(explained).sum()),
-        float(np.nansum(explained)),
-        sample.counted.nobs,
-    )
-    name, df_residual = "reset" if result.family.is_linear else "link_test", nobs - width - df
-    if not df or df_residual < 1:
-        return [Finding("linearity", name, "skipped", details={"saturated": not df})]
-    if not result.family.is_linear:
-        statistic, p_value, size = gain, chi_squared_upper_tail(gain, df), gain / nobs
-    else:
-        statistic = gain / df / (left / df_residual) if left else math.inf
-        p_value, size = f_upper_tail(statistic, df, df_residual), gain / (gain + left)
-    verdict, details = judge(p_value, size, MATTERS_FROM), {}
-    if verdict == "fail" and candidates:
-        helps = [np.nansum(gains([width + index])[0]) for index in range(len(candidates))]
-        if max(helps) > gain / 4:
-            atom, power = list(candidates.items())[int(np.argmax(helps))]
-            details["term"] = f"I({design.layout.atoms[atom][0].text}^{power})"
-    return [Finding("linearity", name, verdict, statistic, df, float(p_value), size, details)]
+def linearity(review: Review) -> Checking:
+    """A finding for each kind of departure. The p-value of a search allows for its breadth."""
+    candidates = review.candidates
+    review.sums["search"] = yield candidates.gram, 2 * len(candidates.products)
+    general, culprits = candidates.all[0].test, _culprits(review)
+    findings = []
+    for test in (general, "curvature", "interaction"):
+        own = [each for each in review.tested if each.trial.candidate.test == test]
+        blamed = [each for each in culprits if each.trial.candidate.test == test]
+        if not own:
+            continue
+        if test == general:
+            findings.append(_finding(review, own[0], culprits))
+            continue
+        best = blamed[0] if blamed else min(own, key=lambda each: each.trial.p_value)
+        if best.fails and not blamed:
+            blamed = [] if culprits else [best]
+        finding = _finding(review, best, blamed)
+        if best.fails and not blamed:
+            finding = finding.explained_by(["linearity"])
+        tried = sum(trial.candidate.test == test for trial in review.search.alone)
+        findings.append(replace(finding, p_value=min(1.0, finding.p_value * tried)))
+    if findings and findings[0].test == general:
+        return findings
+    is_full = review.reference.df_residual < 3
+    reason = "few_rows" if is_full else "flat" if findings else "saturated"
+    return [skipped("linearity", general, reason), *findings]

@@ -1,18 +1,19 @@
 """Shapiro-Wilk and Jarque-Bera: could the weighted residuals come from a normal distribution?"""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
-from betahat.design.sample import Rows, Sample
-from betahat.diagnostics.auxiliary import residual_scale, weighted_residuals
-from betahat.diagnostics.findings import Finding, judge
+from betahat.design.sample import Rows
+from betahat.diagnostics.findings import Finding, judge, skipped
+from betahat.diagnostics.reference import Values
+from betahat.diagnostics.review import Review
 from betahat.diagnostics.sharing import Checking
 from betahat.diagnostics.thinning import sampled
 from betahat.inference.distributions import chi_squared_upper_tail
-from betahat.inference.result import Result
 from betahat.linalg.arrays import Floats
-from betahat.linalg.block import total
+from betahat.linalg.block import times, total
 
 # The skewness, or half the excess kurtosis, from which prediction intervals are noticeably off.
 MATTERS_FROM = 0.3
@@ -34,32 +35,92 @@ def _shapiro_wilk(values: Floats, counts: Floats, nobs: int, size: float) -> Fin
     return Finding("normality", "shapiro_wilk", verdict, statistic, None, p_value, size, details)
 
 
-def normality_tests(result: Result, sample: Sample) -> Checking:
-    """Jarque-Bera on every row; Shapiro-Wilk on a seeded sample if there are over 5,000."""
-    equation, scale, tally = result.equation, residual_scale(result), sample.counted
+Sums = tuple[Floats, list[Floats]]
 
-    def work(rows: Rows) -> tuple[Floats, list[Floats]]:
-        residuals, counts = weighted_residuals(equation, rows) / scale, rows.frame.counts
+
+def _kernel(residuals_of: Values, available: int) -> Callable[[Rows], Sums]:
+    """Sums of powers, and a sample of the residuals. One that is NaN is left out."""
+
+    def work(rows: Rows) -> Sums:
+        residuals = residuals_of(rows)
+        known = np.isfinite(residuals)
+        counts = times(known.astype(np.float64), rows.frame.counts)
+        residuals[~known] = 0.0
         squares = residuals * residuals
-        powers = np.array([residuals, squares, squares * residuals, squares * squares])
-        chosen = sampled(rows.frame, SHAPIRO_LIMIT, tally.used)
-        repeats = np.ones(len(chosen)) if counts is None else counts[chosen]
-        return total(powers, counts), [np.array([residuals[chosen], repeats])] * bool(len(chosen))
+        powers = (residuals, squares, squares * residuals, squares * squares)
+        chosen = sampled(rows.frame, SHAPIRO_LIMIT, available)
+        sums = np.array([counts.sum(), *(total(each, counts) for each in powers)])
+        return sums, [np.array([residuals[chosen], counts[chosen]])]
 
-    sums, held = yield work, 4
-    mean, second, third, fourth = sums / tally.nobs
+    return work
+
+
+def _tests(sums: Floats, held: list[Floats]) -> list[Finding]:
+    nobs = round(sums[0])
+    mean, second, third, fourth = sums[1:] / max(nobs, 1)
     variance = second - mean**2
-    if tally.nobs < 4 or variance < 1e-12:
-        return [Finding("normality", None, "skipped")]
+    if nobs < 4 or variance < 1e-12:
+        return [skipped("normality", None)]
     skewness = (third - 3 * mean * second + 2 * mean**3) / variance**1.5
     kurtosis = (fourth - 4 * mean * third + 6 * mean**2 * second - 3 * mean**4) / variance**2 - 3
-    statistic = tally.nobs * (skewness**2 + kurtosis**2 / 4) / 6
+    statistic = nobs * (skewness**2 + kurtosis**2 / 4) / 6
     p_value = float(chi_squared_upper_tail(statistic, 2))
     size = max(abs(skewness), math.fabs(kurtosis) / 2)
     verdict = judge(p_value, size, MATTERS_FROM, tests=2)
     details = {"skewness": float(skewness), "kurtosis": float(kurtosis)}
     values, counts = np.hstack(held)
     return [
-        _shapiro_wilk(values, counts, tally.nobs, size),
+        _shapiro_wilk(values, counts, nobs, size).with_details(**details),
         Finding("normality", "jarque_bera", verdict, statistic, 2, p_value, size, details),
     ]
+
+
+def _design_effect(review: Review, residuals_of: Values) -> float:
+    """How much dependence inflates the variance of the skewness or the kurtosis."""
+    if review.dependence is None:
+        return 1.0
+
+    def hermite(rows: Rows) -> Floats:
+        z = np.nan_to_num(residuals_of(rows))
+        squares = z * z
+        return np.array([z * (squares - 3), squares * (squares - 6) + 3])
+
+    def sums(rows: Rows) -> Floats:
+        return np.asarray(total(hermite(rows), rows.frame.counts))
+
+    means = review.sample.reduce(sums)[:, None] / review.reference.nobs
+    return float(review.dependence.design_effects(lambda rows: hermite(rows) - means, 2)[0].max())
+
+
+def _other_causes(review: Review, findings: list[Finding]) -> list[str]:
+    """The other problems that account for the residuals' shape; none if it survives them."""
+    fit, causes = review.trimmed, review.taken_out
+    if review.is_exact_curve or fit.deviance <= 1e-12 * review.reference.deviance:
+        return causes
+    spread = review.spread.of if review.is_uneven else None
+    if spread is not None:
+        causes = [*causes, "constant variance"]
+
+    def residuals_of(rows: Rows) -> Floats:
+        return fit.standardised(rows) if spread is None else fit.standardised(rows) / spread(rows)
+
+    if causes:
+        work = _kernel(residuals_of, review.sample.counted.used)
+        findings = _tests(*review.sample.reduce(work, extra_width=fit.width))
+    # An estimated spread leaves some of the unequal variance behind.
+    matters_from = MATTERS_FROM if spread is None else 2 * MATTERS_FROM
+    left = [each for each in findings if each.is_concern]
+    if not left or (spread is not None and max(each.size for each in left) < matters_from):
+        return causes
+    # Dividing a chi-squared with 2 degrees of freedom takes that root of its p-value.
+    p_value = min(each.p_value for each in left) ** (1 / _design_effect(review, residuals_of))
+    return [*causes, "independence"] if p_value >= 0.05 / 2 else []
+
+
+def normality_tests(review: Review) -> Checking:
+    """Jarque-Bera on every row; Shapiro-Wilk on a seeded sample if there are over 5,000."""
+    findings = _tests(*(yield _kernel(review.reference.pearson, review.sample.counted.used), 8))
+    if not any(each.is_concern for each in findings):
+        return findings
+    causes = _other_causes(review, findings)
+    return [each.explained_by(causes) if causes and each.is_concern else each for each in findings]

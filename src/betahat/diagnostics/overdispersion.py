@@ -8,11 +8,12 @@ import math
 
 import numpy as np
 
-from betahat.design.sample import Rows, Sample
-from betahat.diagnostics.findings import Finding, judge
+from betahat.design.sample import Rows
+from betahat.diagnostics.findings import Finding, judge, skipped
+from betahat.diagnostics.reference import Reference, Values
+from betahat.diagnostics.review import Review
 from betahat.diagnostics.sharing import Checking
 from betahat.inference.distributions import t_upper_tail
-from betahat.inference.result import Result
 from betahat.linalg.arrays import Floats
 from betahat.linalg.block import total
 
@@ -20,19 +21,33 @@ from betahat.linalg.block import total
 MATTERS_FROM = 0.2
 
 
-def overdispersion(result: Result, sample: Sample) -> Checking:
-    """The one-sided test. Its size is the ratio of the variance to the family's, less 1."""
-    equation, nobs = result.equation, sample.counted.nobs
+def _kernel(fit: Reference) -> Values:
+    family = fit.equation.family
 
     def work(rows: Rows) -> Floats:
-        means, residuals = equation.fitted(rows), equation.residuals(rows)
-        excess = (residuals * residuals - residuals) / equation.family.variance(means) - 1
+        means = family.link.mean(fit.linear(rows))
+        residuals = rows.y - means
+        excess = (residuals * residuals - residuals) / family.variance(means) - 1
         return np.asarray(total(np.array([excess, excess * excess]), rows.frame.counts))
 
-    mean, square = (yield work, 4) / nobs
-    if result.estimate.df_residual < 2 or square <= mean * mean:
-        return [Finding("dispersion", "overdispersion", "skipped")]
-    statistic = float(mean / math.sqrt((square - mean * mean) / (nobs - 1)))
+    return work
+
+
+def _test(fit: Reference, sums: Floats) -> Finding:
+    mean, square = sums / fit.nobs
+    if fit.df_residual < 2 or square <= mean * mean:
+        return skipped("dispersion", "overdispersion")
+    statistic = float(mean / math.sqrt((square - mean * mean) / (fit.nobs - 1)))
     p_value = float(t_upper_tail(statistic, math.inf))
     verdict = judge(p_value, mean, MATTERS_FROM)
-    return [Finding("dispersion", "overdispersion", verdict, statistic, None, p_value, float(mean))]
+    return Finding("dispersion", "overdispersion", verdict, statistic, None, p_value, float(mean))
+
+
+def overdispersion(review: Review) -> Checking:
+    """The one-sided test. Its size is the ratio of the variance to the family's, less 1."""
+    finding = _test(review.reference, (yield _kernel(review.reference), 4))
+    if finding.is_concern and review.taken_out:
+        fit = review.trimmed
+        if not _test(fit, review.sample.reduce(_kernel(fit))).is_concern:
+            return [finding.explained_by(review.taken_out)]
+    return [finding.allowed(review.errors != "nothing")]

@@ -8,7 +8,8 @@ import polars as pl
 
 from betahat.design.frame import Frame
 from betahat.design.sample import Rows
-from betahat.diagnostics.influence import largest, row_measures, row_names
+from betahat.diagnostics.influence import largest, row_measures
+from betahat.diagnostics.row_labels import row_names
 from betahat.diagnostics.thinning import sampled
 from betahat.inference.margins.effects import mean_response, response_at_level, with_value
 from betahat.inference.result import Result

@@ -12,6 +12,8 @@ Checking = Generator[tuple[Callable[[Rows], Any], int], Any, list[Finding]]
 
 def together(sample: Sample, checks: Sequence[Checking]) -> list[Finding]:
     """The findings of every check, in order."""
+    if not checks:
+        return []
     kernels, widths = zip(*map(next, checks), strict=True)
     sums = sample.reduce(
         lambda rows: tuple(work(rows) for work in kernels), extra_width=max(widths)

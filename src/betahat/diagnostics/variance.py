@@ -2,73 +2,89 @@
 
 Both statistics are n R-squared of that regression (Koenker's form, which does not assume
 normality). White's adds squares and products. After weighting, the residuals are sqrt(w) e.
+An alarm stands only if it survives taking out any missed curve, tempering outliers, and allowing
+for dependence between rows.
 """
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
-from betahat.design.sample import Rows, Sample
-from betahat.diagnostics.auxiliary import (
-    extended,
-    regressor_count,
-    regressors,
-    residual_scale,
-    sequential,
-    weighted_residuals,
-)
-from betahat.diagnostics.findings import Finding, judge
+from betahat.design.sample import Rows
+from betahat.diagnostics.added_terms import Added
+from betahat.diagnostics.findings import Finding, judge, skipped
+from betahat.diagnostics.review import Review
+from betahat.diagnostics.scedasticity import VarianceColumns, tempered_sizes
 from betahat.diagnostics.sharing import Checking
-from betahat.inference.distributions import chi_squared_upper_tail
-from betahat.inference.result import Result
+from betahat.inference.distributions import chi_squared_upper_tail, f_upper_tail
 from betahat.linalg.arrays import Floats
 
 # How much the variance must vary across rows, relative to its mean, to matter.
 MATTERS_FROM = 0.1
-_MOST_PRODUCTS = 300
+_CONFIRMED_AT = 0.04
 
 
-def _finding(test: str, gram: Floats, nobs: int, **details: bool) -> Finding:
-    """From the Gram matrix of a constant, the regressors and the scaled squared residuals."""
-    explained, left = sequential(gram)
-    df, gain = int(np.isfinite(explained[1:]).sum()), float(np.nansum(explained[1:]))
-    if not df or df >= nobs - 1 or gain + left <= 1e-20 * nobs:
-        return Finding("constant variance", test, "skipped")
-    statistic = nobs * gain / (gain + left)
-    p_value = float(chi_squared_upper_tail(statistic, df))
+def _koenker(test: str, added: Added, nobs: int) -> Finding:
+    if not added.is_testable or added.before.left <= 1e-20 * nobs:
+        return skipped("constant variance", test)
+    statistic = nobs * added.share
+    p_value = float(chi_squared_upper_tail(statistic, added.df))
     # Chance alone explains about df of the statistic.
-    size = math.sqrt(max(statistic - df, 0) * (gain + left)) / nobs
+    size = math.sqrt(max(statistic - added.df, 0) * added.before.left) / nobs
     verdict = judge(p_value, size, MATTERS_FROM, tests=2)
-    return Finding("constant variance", test, verdict, statistic, df, p_value, size, details)
+    return Finding("constant variance", test, verdict, statistic, added.df, p_value, size)
 
 
-def breusch_pagan_and_white(result: Result, sample: Sample) -> Checking:
+def _design_effect(review: Review, added: Added) -> tuple[float, float]:
+    """How much dependence inflates the statistic (Rao and Scott), and its degrees of freedom."""
+    if review.dependence is None:
+        return 1.0, added.df_residual
+    columns, fit = VarianceColumns(review.reference), review.trimmed
+    explained = added.before.explained(added.columns)
+    mixes = np.array([explained, added.before.combinations[-1] - explained])
+
+    def scores(rows: Rows) -> Floats:
+        sizes, known = tempered_sizes(fit, rows)
+        pattern, residuals = columns.block(rows, sizes).times(mixes)
+        return np.array([pattern * residuals * known])
+
+    (effect,), df = review.dependence.design_effects(scores, 1)
+    return float(effect), min(df, added.df_residual)
+
+
+def _confirmed(review: Review, finding: Finding) -> Finding:
+    assert finding.test is not None
+    added = review.size_regressions(review.trimmed)[finding.test]
+    causes = review.taken_out or ["outliers and influence"]
+    if not added.is_testable or review.is_exact_curve:
+        return finding.explained_by(causes)
+    effect, df = _design_effect(review, added)
+    statistic, alone = added.classical(False)
+    # A cube root varies a third as much as the variance does, about a mean of 0.8.
+    size = 3 * math.sqrt(added.gain / review.reference.nobs) / 0.8
+    if review.is_curved and size < MATTERS_FROM:
+        return finding.explained_by(["linearity"])
+    if alone >= _CONFIRMED_AT:
+        return finding.explained_by(causes)
+    p_value = float(f_upper_tail(statistic / effect, added.df, df))
+    if review.errors in ("time", "clusters"):
+        finding = replace(finding, statistic=statistic / effect, p_value=p_value)
+    if p_value >= _CONFIRMED_AT:
+        return finding.explained_by(["independence"])
+    return finding.with_details(terms=review.spread.terms).allowed(review.errors != "nothing")
+
+
+def breusch_pagan_and_white(review: Review) -> Checking:
     """Both tests. With many regressors, White's uses the fitted values instead."""
-    equation, scale, nobs = result.equation, residual_scale(result), sample.counted.nobs
-    width = regressor_count(equation)
-    first = int(result.design.intercept or equation.to_terms is None)
-    products = (width - first) * (width - first + 1) // 2
-    in_full = products <= _MOST_PRODUCTS and width + products < nobs - 1
+    reference, columns = review.reference, VarianceColumns(review.reference)
+    mean_square = reference.df_residual / reference.nobs or 1.0
 
     def work(rows: Rows) -> Floats:
-        x = regressors(equation, rows)
-        extra = np.empty((2 + (products if in_full else 2), x.rows))
-        extra[0], extra[-1] = 1, np.square(weighted_residuals(equation, rows) / scale) - 1
-        with np.errstate(over="ignore", invalid="ignore"):
-            if in_full:
-                columns, at = x.transposed()[first:], 1
-                for index, column in enumerate(columns):
-                    np.multiply(columns[index:], column, out=extra[at : at + len(columns) - index])
-                    at += len(columns) - index
-            else:
-                extra[1] = rows.x.times(equation.coef) / scale
-                extra[2] = np.square(extra[1])
-            return extended(x, extra).gram(rows.frame.counts)
+        squares = np.square(reference.pearson(rows)) / mean_square - 1
+        return columns.gram(rows, squares, rows.frame.counts)
 
-    gram = np.nan_to_num((yield work, 2 * products * in_full + 4))
-    linear = np.array([width, *range(first, width), -1])
-    quadratic = np.array([*(linear[:-1] if in_full else [width]), *range(width + 1, len(gram))])
-    return [
-        _finding("breusch_pagan", gram[linear[:, None], linear], nobs),
-        _finding("white", gram[quadratic[:, None], quadratic], nobs, on_fitted=not in_full),
-    ]
+    gram = yield work, 2 * columns.extra_width
+    pagan, white = (_koenker(*pair, reference.nobs) for pair in columns.regressions(gram).items())
+    findings = [pagan, white.with_details(on_fitted=not columns.in_full)]
+    return [_confirmed(review, each) if each.is_concern else each for each in findings]

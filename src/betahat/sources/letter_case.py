@@ -32,6 +32,7 @@ class RenamedSource(Source):
         self.is_distributed = source.is_distributed
         self.is_in_memory = source.is_in_memory
         self.shared_constants = source.shared_constants
+        self.has_range_index = source.has_range_index
         self._written = {own: name for name, own in stored.items()}
         self.stored_index = [self._written.get(name, name) for name in source.stored_index]
 

@@ -7,17 +7,29 @@ from itertools import groupby
 import polars as pl
 
 from betahat.diagnostics.findings import Finding
+from betahat.errors import listing
 from betahat.inference.tables import frame_of
 from betahat.present.document.document import Document
-from betahat.present.document.numbers import number, p_value
-from betahat.present.document.parts import Code, Heading, Paragraph, Part, Table
+from betahat.present.document.numbers import p_phrase, plain
+from betahat.present.document.parts import Code, Heading, Paragraph, Part
 from betahat.present.prose import naming
-from betahat.present.prose.advice import ADVISERS, Advice
+from betahat.present.prose.advice import remedies
 from betahat.present.prose.calls import Calls
+from betahat.present.prose.findings import (
+    EXOGENEITY,
+    PROBLEMS,
+    WHY_SKIPPED,
+    causes_of,
+    rows_of,
+    some_rows,
+    terms_of,
+)
 
 _TEST_NAMES = {
     "reset": "RESET",
-    "link_test": "Link test",
+    "link_test": "link test",
+    "curvature": "curvature",
+    "interaction": "interaction",
     "breusch_pagan": "Breusch-Pagan",
     "white": "White",
     "overdispersion": "Cameron-Trivedi",
@@ -25,78 +37,110 @@ _TEST_NAMES = {
     "breusch_godfrey": "Breusch-Godfrey",
     "shapiro_wilk": "Shapiro-Wilk",
     "jarque_bera": "Jarque-Bera",
-    "vif": "Largest VIF",
-    "outliers": "Largest |t| (Bonferroni)",
-    "cooks_distance": "Largest Cook's D",
+    "outliers": "Bonferroni",
     "hosmer_lemeshow": "Hosmer-Lemeshow",
-    "events_per_coefficient": "Events per coefficient",
-    "prior_conflict": "Largest |z| from the prior",
-    "search_range": "Best value tried",
 }
-_WORST_FIRST = ("fail", "warning", "pass", "untestable", "skipped")
 
 
-def _advised(findings: Sequence[Finding], calls: Calls) -> Iterator[tuple[list[Finding], Advice]]:
-    for assumption, group in groupby(findings, lambda finding: finding.assumption):
-        own = list(group)
-        yield own, ADVISERS[assumption](calls.result, own, calls)
+def _by_assumption(findings: Sequence[Finding]) -> list[list[Finding]]:
+    return [list(group) for _, group in groupby(findings, lambda finding: finding.assumption)]
+
+
+def _concerns(findings: Sequence[Finding]) -> list[Finding]:
+    return [finding for finding in findings if finding.is_concern]
+
+
+def _urgency(concerns: Sequence[Finding]) -> int:
+    """Failures, then warnings, then what the standard errors allow for."""
+    if any(finding.verdict == "fail" for finding in concerns):
+        return 0
+    return 2 if concerns[0].allowed_for else 1
+
+
+def _problem(concerns: Sequence[Finding], calls: Calls) -> Iterator[Part]:
+    first, urgency = concerns[0], _urgency(concerns)
+    tests = [
+        f"{_TEST_NAMES.get(each.test or '', each.test)} {p_phrase(each.p_value)}"
+        for each in concerns
+        if not math.isnan(each.p_value)
+    ]
+    evidence = f" ({', '.join(tests)})" if tests else ""
+    verdict = ("FAIL", "warning", "allowed for")[urgency]
+    text = PROBLEMS[first.assumption](calls.result, concerns)
+    style = "warning" if urgency else "fail"
+    yield Paragraph(f"{first.assumption.capitalize()}: {verdict}{evidence}. {text}", style)
+    if found := remedies(concerns, calls):
+        yield Code("\n".join(f"# {lead}:\n{call}" for lead, call in found))
+
+
+def _passed(findings: Sequence[Finding]) -> str:
+    """The assumption, with the reason if a test of it was significant and yet it passes."""
+    name = findings[0].assumption
+    if causes := causes_of(findings):
+        rows = f"; farthest out: {some_rows(rows_of(findings))}" if rows_of(findings) else ""
+        return f"{name} (after allowing for {causes}{rows})"
+    if any(finding.p_value < 0.01 / len(findings) for finding in findings):
+        return f"{name} (a departure too slight to matter)"
+    if findings[0].details.get("structural"):
+        return f"{name} (VIF {plain(findings[0].statistic)} comes only from powers or interactions)"
+    return name
+
+
+def _untested(findings: Sequence[Finding], calls: Calls) -> str:
+    reason, result = findings[0].details["reason"], calls.result
+    if reason == "unordered" and "cluster" in result.options and result.covariance is not None:
+        return "independence (the clustered errors allow for dependence within clusters)"
+    return f"{findings[0].assumption} ({WHY_SKIPPED[reason]})"
 
 
 def _notes(findings: Sequence[Finding]) -> Iterator[str]:
-    for finding in findings:
+    for finding in _concerns(findings):
         if count := finding.details.get("sampled"):
             yield f"Shapiro-Wilk used a seeded sample of {count:,} observations."
         if finding.details.get("on_fitted"):
             yield "White's test used the fitted values and their squares, as there are many terms."
 
 
-def _blank_if_nan(value: float, text: str) -> str:
-    return "" if math.isnan(value) else text
-
-
 def check_document(findings: Sequence[Finding], calls: Calls) -> Document:
-    """The verdicts at a glance, then each assumption with its consequence and remedies."""
-    rows = [
-        [
-            finding.assumption.capitalize(),
-            _TEST_NAMES.get(finding.test or "", ""),
-            _blank_if_nan(finding.statistic, number(finding.statistic)),
-            _blank_if_nan(finding.p_value, p_value(finding.p_value)),
-            finding.verdict.upper() if finding.verdict == "fail" else finding.verdict,
-        ]
-        for finding in findings
-    ]
-    header = ["Assumption", "Test", "Statistic", "p", "Verdict"]
-    parts: list[Part] = [
-        Heading(f"Checks: {naming.shortened(calls.result.formula)}", 1),
-        Table(header, rows, "llddl", notes=[*_notes(findings)]),
-    ]
-    for own, advice in _advised(findings, calls):
-        verdict = min((finding.verdict for finding in own), key=_WORST_FIRST.index)
-        parts.append(
-            Paragraph(f"{own[0].assumption.capitalize()}: {verdict}. {advice.text}", verdict)
-        )
-        if advice.remedies:
-            parts.append(Code("\n".join(f"# {lead}:\n{call}" for lead, call in advice.remedies)))
+    """Each problem with its consequence and remedies, the worst first; then the rest in brief."""
+    groups = _by_assumption(findings)
+    parts: list[Part] = [Heading(f"Checks: {naming.shortened(calls.result.formula)}", 1)]
+    for concerns in sorted(filter(None, map(_concerns, groups)), key=_urgency):
+        parts += _problem(concerns, calls)
+    quiet = [(own, {each.verdict for each in own}) for own in groups if not _concerns(own)]
+    if passed := [_passed(own) for own, verdicts in quiet if "pass" in verdicts]:
+        parts.append(Paragraph(f"Pass: {', '.join(passed)}.", "pass"))
+    untested = [_untested(own, calls) for own, verdicts in quiet if verdicts == {"skipped"}]
+    closing = [f"Not tested: {listing(untested)}."] if untested else []
+    parts.append(Paragraph(" ".join([*closing, EXOGENEITY, *_notes(findings)]), "untestable"))
     return Document(parts)
+
+
+def _text(values: Sequence[str | None]) -> pl.Series:
+    return pl.Series([value or None for value in values], dtype=pl.String)
 
 
 def check_frame(findings: Sequence[Finding], calls: Calls) -> pl.DataFrame:
     """One row a test. `remedy` is the first suggested call, where one is needed."""
-    remedies = [
-        advice.remedies[0][1] if advice.remedies and finding.is_concern else None
-        for own, advice in _advised(findings, calls)
-        for finding in own
-    ]
+    first_calls: list[str | None] = []
+    for own in _by_assumption(findings):
+        found = remedies(_concerns(own), calls) if _concerns(own) else []
+        first_calls += [found[0][1] if found and each.is_concern else None for each in own]
     return frame_of(
         {
             "assumption": [finding.assumption for finding in findings],
-            "test": pl.Series([finding.test for finding in findings], dtype=pl.String),
+            "test": _text([finding.test for finding in findings]),
             "statistic": [float(finding.statistic) for finding in findings],
             "p_value": [float(finding.p_value) for finding in findings],
             "verdict": [finding.verdict for finding in findings],
             "df": pl.Series([finding.df for finding in findings], dtype=pl.Int64),
             "effect_size": [float(finding.size) for finding in findings],
-            "remedy": pl.Series(remedies, dtype=pl.String),
+            "remedy": _text(first_calls),
+            "terms": _text([", ".join(terms_of([finding])) for finding in findings]),
+            "rows": _text([", ".join(rows_of([finding])) for finding in findings]),
+            "allowed_for": pl.Series([each.allowed_for for each in findings], dtype=pl.Boolean),
+            "explained_by": _text(
+                [", ".join(finding.details.get("explained_by", ())) for finding in findings]
+            ),
         }
     )

@@ -80,7 +80,9 @@ class MemorySource(Source):
             values = as_column(name, self._fetch(self._positions[name]))
             if isinstance(values, pl.Series):
                 require_polars_threads()
-            self._columns[name] = as_series(values).cast(pl.String) if name == ROW_NAMES else values
+            if name == ROW_NAMES and not as_series(values).dtype.is_integer():
+                values = as_series(values).cast(pl.String)
+            self._columns[name] = values
         return self._columns[name]
 
     def kind(self, name: str) -> Kind:
@@ -161,7 +163,9 @@ def from_pandas(frame: Any) -> MemorySource:
         positions = (frame.dtypes.to_numpy() == np.dtype(np.float64)).nonzero()[0]
         return positions.tolist(), np.asfortranarray(frame.iloc[:, positions].to_numpy())
 
-    return MemorySource(names, fetch, floats if len(frame) <= _SHORT_ROWS else None)
+    source = MemorySource(names, fetch, floats if len(frame) <= _SHORT_ROWS else None)
+    source.has_range_index = is_default
+    return source
 
 
 def from_arrow(table: Any) -> MemorySource:

@@ -1,0 +1,263 @@
+"""How often `check` raises a false alarm, and how often it finds and names a real departure.
+
+    python -m benchmarks.verdicts [--only TEXT] [--scale 0.2]
+
+Each cell draws seeded samples of `y ~ x + z + g` from a known truth: a model, a number of rows, a
+structure of errors and a departure from the mean. Every assumption that holds in a cell should
+raise an alarm at most 10% of the time. Every departure should be found, and named, at least 80%.
+"""
+
+import argparse
+import re
+import warnings
+import zlib
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+import numpy as np
+from scipy.signal import lfilter
+from scipy.special import expit
+
+import betahat as bh
+from betahat.diagnostics.checks import run_checks
+
+MOST_FALSE, LEAST_FOUND = 0.1, 0.8
+OUTLIERS = "outliers and influence"
+LINEAR = ("linearity", "constant variance", "independence", "normality", "collinearity", OUTLIERS)
+SCORED = (*LINEAR, "calibration", "dispersion")
+DEPARTURES = ("none", "curve", "interaction", "outlier")
+# Each model's structures of errors. After a slash come standard errors that allow for them.
+STRUCTURES = {
+    "ols": (
+        *("clean", "heteroscedastic", "heteroscedastic/HC3", "clustered/CR"),
+        *("serial", "serial/HAC", "heavy-tailed", "discrete", "sampling weights"),
+    ),
+    "weighted": ("weighted",),
+    "fwls": ("heteroscedastic",),
+    "bayes": ("clean", "heteroscedastic"),
+    "lasso": ("clean", "heteroscedastic"),
+    "logit": ("clean", "clustered/CR", "serial/HAC", "sampling weights", "rare events"),
+    "poisson": ("clean", "overdispersed", "clustered/CR"),
+}
+REPLICATIONS = {15: 40, 50: 40, 200: 40, 2_000: 20, 50_000: 2, 1_000_000: 1}
+
+
+@dataclass(frozen=True)
+class Cell:
+    model: str
+    structure: str
+    departure: str
+    n: int
+
+    def __str__(self) -> str:
+        return f"{self.model}, {self.structure}, {self.departure}, n={self.n}"
+
+    @property
+    def errors(self) -> str:
+        return self.structure.partition("/")[0]
+
+    @property
+    def is_linear(self) -> bool:
+        return self.model not in ("logit", "poisson")
+
+
+def _series(rng: np.random.Generator, n: int) -> Any:
+    """AR(1) with autocorrelation 0.7 and variance 1."""
+    return lfilter([0.51**0.5], [1, -0.7], rng.normal(size=n + 50))[50:]
+
+
+def _strength(cell: Cell) -> float:
+    """The departure's standard deviation: about 8 standard errors, and never under 0.3."""
+    information = {"logit": 0.16, "poisson": 1.5}.get(cell.model, 1.0)
+    information *= {"rare events": 0.1, "clustered": 0.25, "serial": 0.25}.get(cell.errors, 1.0)
+    information *= {"overdispersed": 0.3, "heteroscedastic": 0.4}.get(cell.errors, 1.0)
+    return max(8 / (information * cell.n) ** 0.5, 0.3)
+
+
+def draw(cell: Cell, rng: np.random.Generator) -> dict[str, Any]:
+    n, errors = cell.n, cell.errors
+    x, z, e = rng.normal(size=(3, n))
+    clusters = np.arange(n) % max(min(n // 5, 40), n // 50)
+    shared = np.zeros(n)
+    if errors == "clustered":
+        x_part, z_part, shared = rng.normal(size=(3, clusters.max() + 1))[:, clusters] * 0.5**0.5
+        x, z, e = x * 0.5**0.5 + x_part, z * 0.5**0.5 + z_part, e * 0.5**0.5 + shared
+    elif errors == "serial":
+        x, z, e = (_series(rng, n) for _ in range(3))
+        shared = 0.7 * e
+    z = 0.3 * x + 0.91**0.5 * z
+    g, w = rng.permutation(n) % 2, rng.lognormal(4.5, 0.6, n)
+    if errors == "heteroscedastic":
+        e *= np.exp(0.5 * x - 0.25)
+    elif errors == "heavy-tailed":
+        e = rng.standard_t(3, n) / 3**0.5
+    elif errors == "discrete":
+        e = rng.integers(-1, 2, n) * 1.5**0.5
+    elif errors == "weighted":
+        e *= np.sqrt(90 / w)
+    shape = {"curve": -(z * z - 1) / 2**0.5, "interaction": x * z - 0.3}.get(cell.departure, 0.0)
+    mean = 0.5 * x + 0.3 * z + 0.4 * g + _strength(cell) * shape
+    if cell.model == "logit":
+        y = rng.random(n) < expit(mean + shared - (5 if errors == "rare events" else 0.5))
+    elif cell.model == "poisson":
+        frailty = rng.gamma(1.5, 1 / 1.5, n) if errors == "overdispersed" else np.exp(shared)
+        y = rng.poisson(np.exp(np.minimum(0.5 + mean, 8)) * frailty).astype(float)
+    else:
+        y = mean + e
+    if cell.departure == "outlier":
+        spread = (np.exp(0.5 * x[0]), 1.0)[errors != "heteroscedastic"]
+        y[0] += 15 * max(spread, 1) if cell.is_linear else 30 * y.max()
+    return {
+        "y": y,
+        "x": x,
+        "z": z,
+        "g": np.array(["a", "b"])[g],
+        "w": w,
+        "c": clusters,
+        "t": np.arange(n),
+    }
+
+
+def fit(cell: Cell, data: dict[str, Any]) -> Any:
+    options: dict[str, Any] = {
+        "HC3": {"vcov": "HC3"},
+        "CR": {"cluster": "c"},
+        "HAC": {"vcov": "HAC"},
+        "": {},
+    }[cell.structure.partition("/")[2]]
+    if cell.model in ("ols", "logit", "poisson") and cell.errors in (
+        "clean",
+        "serial",
+        "heavy-tailed",
+    ):
+        options["order"] = "t"
+    if cell.errors == "sampling weights":
+        options["sampling_weights"] = "w"
+    if cell.model == "weighted":
+        return bh.ols("y ~ x + z + g", data, weights="w")
+    if cell.model == "lasso":
+        options["penalty"] = 0.1
+    return getattr(bh, cell.model)("y ~ x + z + g", data, **options)
+
+
+def truth(cell: Cell) -> tuple[set[str], set[str]]:
+    """The assumptions that are broken enough to be found, and those that are not scored."""
+    broken, unscored = set[str](), set[str]()
+    of_errors = {
+        "heteroscedastic": "constant variance",
+        "serial": "independence",
+        "heavy-tailed": "normality",
+        "discrete": "normality",
+        "overdispersed": "dispersion",
+    }.get(cell.errors)
+    if cell.model == "fwls":
+        # Weights that are estimated around a wrong mean or an outlier are wrong in earnest.
+        unscored |= set() if cell.departure == "none" else {"constant variance", "normality"}
+    elif of_errors is not None:
+        # Under 200 rows, or in a 0/1 response, these are too faint for any test.
+        is_plain = cell.n >= 200 and cell.departure == "none" and cell.model != "logit"
+        (broken if is_plain else unscored).add(of_errors)
+    if cell.errors == "heavy-tailed":
+        unscored.add(OUTLIERS)
+    if cell.model == "poisson" and (cell.errors == "clustered" or cell.departure == "outlier"):
+        unscored.add("dispersion")
+    if cell.departure in ("curve", "interaction"):
+        broken.add("linearity")
+        unscored.add("calibration")
+    if cell.departure == "outlier":
+        broken.add(OUTLIERS)
+    return broken, unscored - broken
+
+
+def run(cell: Cell, replications: int) -> dict[str, float]:
+    """For each assumption tested: how often it is found and named if broken, else its alarms."""
+    rng, (broken, unscored) = np.random.default_rng(zlib.crc32(str(cell).encode())), truth(cell)
+    named = {"curve": "z", "interaction": "x:z", "outlier": "row 1"}.get(cell.departure)
+    hits, tested, fitted = Counter[str](), set(broken), 0
+    for _ in range(replications):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", bh.BetahatWarning)
+            try:
+                findings = run_checks(fit(cell, draw(cell, rng))._result)
+            except bh.FitError:
+                continue
+        fitted += 1
+        tested |= {each.assumption for each in findings if each.verdict != "skipped"}
+        alarms = set()
+        for each in findings:
+            blamed = [*each.details.get("terms", ()), *(n for n, _ in each.details.get("rows", ()))]
+            must_name = each.assumption in broken & {"linearity", OUTLIERS}
+            if each.is_concern and (not must_name or blamed[:1] == [named]):
+                alarms.add(each.assumption)
+        hits.update(alarms)
+    return {name: hits[name] / fitted for name in SCORED if name in tested - unscored and fitted}
+
+
+def cells() -> Iterator[Cell]:
+    for model, structures in STRUCTURES.items():
+        for structure, departure, n in product(structures, DEPARTURES, REPLICATIONS):
+            cell = Cell(model, structure, departure, n)
+            least = {"logit": 200, "poisson": 50}.get(model, 15)
+            if cell.errors in ("clustered", "serial"):
+                least = max(least, 50)
+            if cell.errors == "rare events":
+                least = 2_000
+            # A departure of 8 standard errors in a small sample of events or counts is absurd.
+            if departure != "none" and not cell.is_linear and _strength(cell) > 1.5:
+                continue
+            if n == 1_000_000 and departure not in ("none", "curve"):
+                continue
+            if n >= least and (model, departure) != ("logit", "outlier"):
+                yield cell
+
+
+def misses(cell: Cell, rates: dict[str, float]) -> list[str]:
+    broken = truth(cell)[0]
+    return [
+        f"{name} {'found' if name in broken else 'false'} {rate:.0%}"
+        for name, rate in rates.items()
+        if (rate < LEAST_FOUND if name in broken else rate > MOST_FALSE)
+    ]
+
+
+def _table(results: Sequence[tuple[Cell, int, dict[str, float]]]) -> Iterator[str]:
+    """Rates pooled over sample sizes, a row for each model and structure."""
+    yield "| Model | Errors | False alarms | Worst | Errors found | Curve | Interaction | Outlier |"
+    yield "|---|---|--:|---|--:|--:|--:|--:|"
+    for key in dict.fromkeys((cell.model, cell.structure) for cell, _, _ in results):
+        pools: dict[str, list[tuple[float, int]]] = {}
+        for cell, count, rates in results:
+            for name, rate in rates.items() if (cell.model, cell.structure) == key else ():
+                for pool in [cell.departure] if name in truth(cell)[0] else ["false", name]:
+                    pools.setdefault(pool, []).append((rate, count))
+        mean = {
+            pool: sum(r * c for r, c in own) / sum(c for _, c in own) for pool, own in pools.items()
+        }
+        worst = max((name for name in SCORED if name in mean), key=mean.__getitem__)
+        found = " | ".join(f"{mean[each]:.0%}" if each in mean else "" for each in DEPARTURES)
+        false = f"{mean['false']:.1%} | {worst.split(' and ')[0]} {mean[worst]:.0%}"
+        yield f"| {' | '.join(key)} | {false} | {found} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", default="", help="A regular expression for the cells to run.")
+    parser.add_argument("--scale", type=float, default=1.0, help="Multiplies the replications.")
+    arguments = parser.parse_args()
+    results = []
+    for cell in cells():
+        if re.search(arguments.only, str(cell)):
+            count = max(round(REPLICATIONS[cell.n] * arguments.scale), 1)
+            rates = run(cell, count)
+            results.append((cell, count, rates))
+            if missed := misses(cell, rates):
+                print(f"{cell} ({count} runs): {', '.join(missed)}", flush=True)
+    print(f"\n{len(results)} cells, {sum(len(rates) for _, _, rates in results)} rates\n")
+    print("\n".join(_table(results)))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,147 @@
+"""Score tests of columns that the model lacks, in their classical and their robust form.
+
+The working residuals are regressed on the model's columns and the added ones. For least squares
+that is the usual F test. The robust form takes the departure that was found as one column, and
+refers its squared t ratio, over the number of columns searched, to F (Scheffé). It needs no more
+clusters than columns, and never exceeds the Wald statistic.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from betahat.design.sample import Rows, Sample
+from betahat.diagnostics.auxiliary import Auxiliary
+from betahat.diagnostics.dependence import Dependence
+from betahat.diagnostics.reference import Reference
+from betahat.inference.distributions import f_upper_tail
+from betahat.linalg.arrays import Floats, Indices
+from betahat.linalg.block import times, total
+
+# The squared t ratio that a departure must keep without any one row.
+_STILL_CLEAR = 5.0
+
+
+@dataclass(frozen=True, eq=False)
+class Added:
+    """Some columns, and what they add to an auxiliary regression."""
+
+    before: Auxiliary
+    columns: Indices
+    gain: float
+    df: int
+    df_residual: int
+
+    @staticmethod
+    def of(before: Auxiliary, columns: Indices, df_residual: int) -> "Added":
+        """`df_residual` is that of the regression before."""
+        gain, df = before.gain(columns)
+        return Added(before, columns, gain, df, df_residual - df)
+
+    @property
+    def is_testable(self) -> bool:
+        """Whether the columns add anything, and leave anything."""
+        return self.df > 0 and self.df_residual > 0 and self.before.left > 0
+
+    @property
+    def share(self) -> float:
+        """The share of the residual sum of squares explained."""
+        return self.gain / self.before.left
+
+    def classical(self, dispersion_known: bool) -> tuple[float, float]:
+        """Rao's chi-squared, or else F, with its p-value."""
+        if dispersion_known:
+            return self.gain, float(f_upper_tail(self.gain / self.df, self.df, math.inf))
+        left = self.before.left - self.gain
+        statistic = self.gain / self.df / (left / self.df_residual) if left > 0 else math.inf
+        return statistic, float(f_upper_tail(statistic, self.df, self.df_residual))
+
+
+@dataclass(frozen=True)
+class Robust:
+    """The robust F test, and how large the departure is on the scale of the linear predictor."""
+
+    statistic: float
+    p_value: float
+    typical: float
+    """Its root mean square over all rows."""
+    local: float
+    """The same among the rows affected: each is weighted by its squared departure."""
+    rests_on_one_row: bool
+    """Whether leaving out a single row makes it insignificant."""
+
+
+def robust_tests(
+    reference: Reference,
+    sample: Sample,
+    added: Callable[[Indices, Rows], Floats],
+    tests: Sequence[Added],
+    settled: Auxiliary,
+    dependence: Dependence | None,
+) -> list[Robust]:
+    """Test each with HC3 errors, and with clustered or HAC errors under `dependence`.
+
+    `added` gives any of the added columns. Variances come from the residuals of `settled` with the
+    tested columns too, so that one departure cannot hide another, or itself.
+    """
+    width, count = reference.width, len(tests)
+    afters = [settled.taking(test.columns) for test in tests]
+    directions = [test.before.explained(test.columns) / math.sqrt(test.gain or 1) for test in tests]
+    bases = [after.basis[len(settled.basis) :] for after in afters]
+    shared = settled.basis[settled.basis[:, width:].any(axis=1)]
+    residuals = [fit.combinations[-1] for fit in (*(test.before for test in tests), *afters)]
+    mixes = np.vstack([*directions, *residuals, shared, *bases])
+    used = width + np.flatnonzero(mixes[:, width:-1].any(axis=0))
+    ends = np.cumsum([3 * count, len(shared), *map(len, bases)])
+    effects = np.sqrt([[test.gain] for test in tests])
+
+    def parts(rows: Rows) -> tuple[Floats, Floats, Floats, Floats]:
+        """Weights; then, for each test and row: the departure, and with that row left out, its
+        residual and the departure's gain."""
+        working, slopes = reference.working(rows)
+        weights = times(np.ones(rows.frame.size), times(slopes, rows.precision))
+        mixed = reference.columns(rows).times(mixes[:, :width])
+        mixed += np.dot(mixes[:, used], added(used, rows))
+        mixed[count : 3 * count] += working / reference.scale
+        departures, before, after = np.split(mixed[: 3 * count], 3)
+        common, *own = (np.einsum("ij,ij->j", of, of) for of in np.split(mixed, ends[:-1])[1:])
+        spare = np.maximum(1 - reference.hat(rows), 1e-8)
+        pulls = departures * (weights / spare)
+        gains = np.square(effects - pulls * before) / np.maximum(1 - pulls * departures, 1e-8)
+        left_out = after / np.maximum(spare - weights * (common + np.array(own)), 1e-8)
+        return weights, departures, left_out, gains
+
+    def scores(rows: Rows) -> Floats:
+        weights, departures, residuals, _ = parts(rows)
+        return np.vstack([departures * residuals, departures * departures]) * weights
+
+    def by_row(rows: Rows) -> tuple[Floats, float, list[Floats]]:
+        weights, departures, residuals, gains = parts(rows)
+        shares, counts = weights * departures * departures, rows.frame.counts
+        values = (shares * weights * residuals**2, shares * shares, shares * departures**2)
+        sums = np.array([total(each, counts) for each in values])
+        return sums, total(weights, counts), [gains.min(axis=1, initial=np.inf)]
+
+    sums, weight, least = sample.reduce(by_row, extra_width=2 * len(mixes))
+    variances, concentration, fourth = sums
+    df = np.array([test.df_residual for test in tests], dtype=np.float64)
+    if dependence is not None:
+        both, most = dependence.variances(scores, 2 * count)
+        # The share of the departure that a typical cluster or period holds acts as its leverage.
+        pooled = np.clip(both[count:], concentration, 1.0)
+        spare = np.maximum(1 - (pooled - concentration), 1e-3)
+        variances = np.fmax(variances, both[:count] / spare**2)
+        concentration, df = pooled, np.minimum(df, most)
+    # A departure that rests on few rows has as few degrees of freedom (Bell and McCaffrey).
+    df = np.minimum(df, 2 + 1 / np.maximum(concentration, 1e-300))
+    found = []
+    for at, test in enumerate(tests):
+        statistic = float(test.gain / test.df / max(variances[at], 1e-200))
+        p_value = float(f_upper_tail(statistic, test.df, df[at]))
+        sizes = math.sqrt(test.gain / weight), math.sqrt(test.gain * fourth[at])
+        dispersion = afters[at].left / test.df_residual
+        is_fragile = min(each[at] for each in least) < _STILL_CLEAR * dispersion
+        found.append(Robust(statistic, p_value, *sizes, bool(is_fragile)))
+    return found

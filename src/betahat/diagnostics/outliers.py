@@ -1,0 +1,101 @@
+"""Rows far from the fit (Bonferroni's test), and rows that steer it (Cook's distance).
+
+A row is named only if it is still extreme once a missed curve, unequal variance and
+overdispersion are allowed for.
+"""
+
+import math
+from dataclasses import replace
+
+from betahat.design.sample import Rows
+from betahat.diagnostics.extremes import (
+    MOST_NAMED,
+    Pairs,
+    apart,
+    bonferroni,
+    influential_from,
+    leaders_kernel,
+    outlying,
+)
+from betahat.diagnostics.findings import Finding, Verdict, skipped
+from betahat.diagnostics.review import Review
+from betahat.diagnostics.row_labels import row_names
+from betahat.diagnostics.sharing import Checking
+from betahat.linalg.arrays import Floats
+from betahat.linalg.block import total
+
+ASSUMPTION = "outliers and influence"
+_OVERDISPERSED = 1.2
+# An estimated spread may be too small by this factor.
+_SPREAD_MARGIN = 1.2
+# Unequal variance does not excuse a row with this many times the limit of Cook's distance.
+_DOMINANT = 6.0
+
+
+def _is_overdispersed(review: Review) -> bool:
+    fit = review.trimmed
+    if not review.result.family.may_be_overdispersed:
+        return False
+    pearson = review.sample.reduce(lambda rows: total(fit.pearson(rows) ** 2, rows.frame.counts))
+    return bool(pearson > _OVERDISPERSED * fit.df_residual)
+
+
+def _survivors(review: Review) -> tuple[list[str], set[int], set[int]]:
+    """The other problems; and the rows that are outlying, and influential, in spite of them."""
+    fit, overdispersed = review.mended, _is_overdispersed(review)
+    present = {
+        "linearity": review.is_curved,
+        "constant variance": review.is_uneven,
+        "dispersion": overdispersed,
+    }
+    causes = [name for name, found in present.items() if found]
+    if not causes or review.is_exact_curve:
+        return causes, set(), set()
+    residuals, distances, _ = (each.pairs for each in review.leaders)
+    limit = influential_from(fit.df_residual)
+    dominant = set() if review.is_curved else {at for d, at in distances if d > _DOMINANT * limit}
+    if review.is_uneven or overdispersed:
+        spread, factor = review.spread.of, _SPREAD_MARGIN * review.trimmed.scale / fit.scale
+
+        def scales(rows: Rows) -> Floats:
+            return spread(rows) * factor
+
+        scaled = review.sample.reduce(leaders_kernel(fit, scales), extra_width=fit.width + 12)
+        residuals, distances, _ = (each.pairs for each in scaled)
+    # A row that the added curve merely passes through gains leverage, and says nothing new.
+    far = {index for size, index in residuals if size > 3}
+    steering = {index for size, index in distances if size > limit and index in far}
+    outliers = (apart if overdispersed else outlying)(fit, residuals)
+    return causes, {index for _, index in outliers}, steering | dominant
+
+
+def outliers_and_influence(review: Review) -> Checking:
+    """Bonferroni's test of the largest studentised residual, and the largest Cook's distance."""
+    fit = review.reference
+    leaders = yield leaders_kernel(fit, None), review.result.design.dense_width + 12
+    review.sums["leaders"] = leaders
+    residuals, distances, exact = (found.pairs for found in leaders)
+    if not residuals or not distances or fit.df_residual < 2:
+        return [skipped(ASSUMPTION, None)]
+    limit = influential_from(fit.df_residual)
+    far, steering = outlying(fit, residuals), [pair for pair in distances if pair[0] > limit]
+    causes, still_far, still_steering = list[str](), set[int](), set[int]()
+    if far or steering:
+        causes, still_far, still_steering = _survivors(review)
+    still_far |= still_steering
+    names = row_names(review.sample.source, [index for _, index in (*far, *steering, *exact)])
+
+    def finding(test: str, top: float, p_value: float, pairs: Pairs, still: set[int]) -> Finding:
+        kept = [pair for pair in pairs if not causes or pair[1] in still]
+        details = {"rows": [(names[index], value) for value, index in kept or pairs][:MOST_NAMED]}
+        verdict: Verdict = "warning" if pairs else "pass"
+        found = Finding(ASSUMPTION, test, verdict, top, None, p_value, details=details)
+        return found.explained_by(causes) if pairs and not kept else found
+
+    top = residuals[0][0]
+    outliers = finding("outliers", top, bonferroni(fit, top), far, still_far)
+    if fit.leverages is None:
+        return [outliers]
+    cooks = finding("cooks_distance", distances[0][0], math.nan, steering, still_steering)
+    cooks = cooks.with_details(exact=[names[index] for _, index in exact[:MOST_NAMED]])
+    return [outliers, replace(cooks, verdict="warning") if exact else cooks]

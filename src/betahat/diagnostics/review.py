@@ -1,0 +1,241 @@
+"""What the checks of one fit share. Each part is worked out only if an alarm calls for it."""
+
+import math
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from betahat.design.sample import Rows, Sample
+from betahat.diagnostics.added_terms import Added, Robust, robust_tests
+from betahat.diagnostics.auxiliary import extended
+from betahat.diagnostics.candidates import Ingredient, Predictor, candidates_of, predictors_of
+from betahat.diagnostics.dependence import Dependence, autocorrelation
+from betahat.diagnostics.extremes import Leaders, apart, leaders_kernel
+from betahat.diagnostics.reference import Reference, refitted
+from betahat.diagnostics.scedasticity import VarianceColumns, tempered_sizes
+from betahat.diagnostics.search import Candidates, Search, Trial, search
+from betahat.diagnostics.spread import Spread, spread_of
+from betahat.inference.covariance.options import covariance_options
+from betahat.inference.result import Result
+from betahat.linalg.arrays import Floats
+from betahat.linalg.block import Block, times
+
+# A departure matters from this share of the residual variance; or from this size, in standard
+# deviations or log units, among the rows that it affects; or, in log units, over all rows.
+SHARE_MATTERS, LOCAL_MATTERS, TYPICAL_MATTERS = 0.005, 0.3, 0.1
+_MOST_CONFIRMED = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Tested:
+    """A trial with its robust test, if one was needed, and whether it shows a real departure."""
+
+    trial: Trial
+    robust: Robust | None = None
+    fails: bool = False
+    doubted: bool = False
+    """Whether only the robust test stood between it and failing."""
+
+
+@dataclass(frozen=True, eq=False)
+class Review:
+    """One fit under review. Kernels must not capture it."""
+
+    result: Result
+    sample: Sample
+    reference: Reference
+    sums: dict[str, Any] = field(default_factory=dict)
+    """Sums that the shared pass has already made."""
+
+    @property
+    def errors(self) -> str:
+        """What the fit's standard errors allow for: 'nothing', 'variance', 'time' or 'clusters'."""
+        covariance = self.result.covariance
+        if covariance is None or covariance.kind in ("classical", "posterior"):
+            return "nothing"
+        if covariance.kind == "HAC":
+            return "time"
+        return "clusters" if covariance.kind.startswith("CR") else "variance"
+
+    @property
+    def dispersion_known(self) -> bool:
+        """Whether the fit takes the variance to follow from the mean."""
+        return not self.result.family.is_linear and self.result.sampling_column is None
+
+    @cached_property
+    def predictors(self) -> tuple[Ingredient, list[Predictor]]:
+        """The fitted values, and the formula's variables."""
+        return predictors_of(self.result.equation, self.sample)
+
+    @cached_property
+    def candidates(self) -> Candidates:
+        """What the model may lack."""
+        found = candidates_of(self.result.equation, self.sample, *self.predictors)
+        return Candidates(self.reference, found)
+
+    @cached_property
+    def search(self) -> Search:
+        """The classical tests of the candidates."""
+        candidates, gram = self.candidates, self.sums.get("search")
+        if gram is None:
+            gram = self.sample.reduce(candidates.gram, extra_width=2 * len(candidates.products))
+        known = self.dispersion_known and not self.result.family.may_be_overdispersed
+        return search(candidates, gram, known)
+
+    @cached_property
+    def flexible(self) -> Reference:
+        """The fit with every curve that it may have missed."""
+        found, reference, candidates = self.search, self.reference, self.candidates
+        if not any(trial.is_clear for trial in found.alone):
+            return reference
+        names = {trial.candidate.name for trial in found.chosen}
+        # Chance alone would let further columns soak up real outliers in a small sample.
+        roomy = reference.df_residual >= 60 or not names
+        wanted = [trial for trial in found.alone if roomy and trial.candidate.name in {"", *names}]
+        places = np.unique(np.concatenate([t.added.columns for t in (*found.chosen, *wanted)]))
+
+        def columns(rows: Rows) -> Block:
+            return extended(reference.columns(rows), candidates.values(places, rows))
+
+        return refitted(reference, self.sample, columns, reference.width + len(places))
+
+    @cached_property
+    def dependence(self) -> Dependence | None:
+        """The fit's clusters; or its time order, if its errors or its residuals call for that."""
+        options = replace(covariance_options(self.result.options), lags=None)
+        if options.cluster:
+            return Dependence(self.sample, replace(options, kind="CR1"))
+        if options.order is None:
+            return None
+        if self.errors != "time":
+            correlation, _ = autocorrelation(self.flexible, self.sample, options.order)
+            if correlation * math.sqrt(self.reference.nobs) < 1:
+                return None
+        return Dependence(self.sample, replace(options, kind="HAC"))
+
+    def size_regressions(self, fit: Reference) -> dict[str, Added]:
+        """The regressions of Breusch-Pagan and White, of the tempered sizes of some residuals."""
+        columns, key = VarianceColumns(self.reference), f"sizes {id(fit)}"
+
+        def work(rows: Rows) -> Floats:
+            sizes, known = tempered_sizes(fit, rows)
+            return columns.gram(rows, sizes, times(known, rows.frame.counts))
+
+        if key not in self.sums:
+            self.sums[key] = self.sample.reduce(work, extra_width=2 * columns.extra_width)
+        return columns.regressions(self.sums[key])
+
+    def has_uneven_spread(self, fit: Reference, level: float) -> bool:
+        """Whether either of those regressions is significant."""
+        regressions = self.size_regressions(fit).values()
+        return any(each.is_testable and each.classical(False)[1] < level for each in regressions)
+
+    @cached_property
+    def trusts_classical(self) -> bool:
+        """Whether the fit has classical errors, and nothing in its residuals tells against them."""
+        if self.errors != "nothing" or self.dependence is not None:
+            return False
+        if self.result.family.is_linear:
+            return not self.has_uneven_spread(self.flexible, 0.1)
+        return self.dispersion_known and not self.result.family.may_be_overdispersed
+
+    def confirms(self, robust: Robust, level: float) -> bool:
+        """Whether the robust test bears out a classical one.
+
+        Where classical errors hold, it need only show that a row or two are not the whole cause.
+        """
+        if robust.rests_on_one_row:
+            return False
+        return robust.p_value < level or (robust.p_value < 0.1 and self.trusts_classical)
+
+    def _matters(self, added: Added, robust: Robust) -> bool:
+        typical = 0.0 if self.result.family.is_linear else robust.typical
+        return (
+            added.share >= SHARE_MATTERS
+            or robust.local >= LOCAL_MATTERS
+            or typical >= TYPICAL_MATTERS
+        )
+
+    @cached_property
+    def tested(self) -> list[Tested]:
+        """The chosen candidates, the best of each kind, and the runners-up, each with a verdict."""
+        found = self.search
+        by_p_value = sorted(found.alone, key=lambda trial: (trial.p_value, -trial.merit))
+        leaders = {trial.candidate.test: trial for trial in reversed(by_p_value)}
+        names = {trial.candidate.name for trial in found.chosen}
+        others = [t for t in by_p_value if t.is_clear and t.candidate.name in names]
+        trials = [*dict.fromkeys([*found.chosen, *leaders.values(), *others[:_MOST_CONFIRMED]])]
+        if not trials or (self.errors == "nothing" and not any(t.is_clear for t in trials)):
+            return [*map(Tested, trials)]
+        added = [trial.added for trial in trials]
+        robust = robust_tests(
+            self.reference,
+            self.sample,
+            self.candidates.values,
+            added,
+            found.settled,
+            self.dependence,
+        )
+        tested = []
+        for trial, own in zip(trials, robust, strict=True):
+            suspect = trial.is_clear and self._matters(trial.added, own)
+            fails = suspect and self.confirms(own, trial.level)
+            tested.append(Tested(trial, own, fails, suspect and not fails))
+        return tested
+
+    @cached_property
+    def is_curved(self) -> bool:
+        """Whether the mean is wrong."""
+        return any(each.fails for each in self.tested)
+
+    @property
+    def mended(self) -> Reference:
+        """The fit with any missed curve taken out."""
+        return self.flexible if self.is_curved else self.reference
+
+    @property
+    def is_exact_curve(self) -> bool:
+        """Whether the missed curve is all that the residuals hold."""
+        return self.mended.deviance <= 1e-12 * self.reference.deviance
+
+    @cached_property
+    def leaders(self) -> tuple[Leaders, ...]:
+        """The most extreme rows of the mended fit."""
+        fit = self.mended
+        known: tuple[Leaders, ...] | None = None if self.is_curved else self.sums.get("leaders")
+        return known or self.sample.reduce(leaders_kernel(fit, None), extra_width=fit.width + 12)
+
+    @cached_property
+    def trimmed(self) -> Reference:
+        """The mended fit, with a dummy for each outlier that stands apart from the rest."""
+        fit = self.mended
+        indices = np.array([index for _, index in apart(fit, self.leaders[0].pairs)])
+        if not len(indices) or self.is_exact_curve or fit.df_residual < len(indices) + 3:
+            return fit
+
+        def columns(rows: Rows) -> Block:
+            dummies = np.asarray(rows.frame.index == indices[:, None], dtype=np.float64)
+            return extended(fit.columns(rows), dummies)
+
+        return refitted(fit, self.sample, columns, fit.width + len(indices))
+
+    @property
+    def taken_out(self) -> list[str]:
+        """The problems that the trimmed fit is rid of."""
+        present = {
+            "linearity": self.is_curved,
+            "outliers and influence": self.trimmed is not self.mended,
+        }
+        return [name for name, found in present.items() if found]
+
+    @cached_property
+    def spread(self) -> Spread:
+        """How the spread of the trimmed fit's residuals changes."""
+        return spread_of(self.trimmed, self.sample, *self.predictors)
+
+    @cached_property
+    def is_uneven(self) -> bool:
+        """Whether a test of the errors' shape must first allow for their spread."""
+        return self.result.family.is_linear and self.has_uneven_spread(self.trimmed, 0.025)

@@ -1,0 +1,81 @@
+"""The regressions of Breusch-Pagan and White, for any measure of a residual's size."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from betahat.design.sample import Rows
+from betahat.diagnostics.added_terms import Added
+from betahat.diagnostics.auxiliary import Auxiliary, extended
+from betahat.diagnostics.reference import Reference
+from betahat.linalg.arrays import Floats
+from betahat.linalg.block import Block
+
+_MOST_PRODUCTS = 300
+
+
+def tempered_sizes(reference: Reference, rows: Rows) -> tuple[Floats, Floats]:
+    """|e|^(2/3), which is nearly normal where e^2 has a long tail; and the rows that have one."""
+    standardised = reference.standardised(rows)
+    known = np.isfinite(standardised)
+    return np.cbrt(np.square(np.where(known, standardised, 0.0))), known.astype(np.float64)
+
+
+@dataclass(frozen=True, eq=False)
+class VarianceColumns:
+    """The regressors, a constant, and their products; or, with many, the fitted values squared."""
+
+    reference: Reference
+
+    @property
+    def _first(self) -> int:
+        return int(self.reference.equation.design.intercept)
+
+    @property
+    def _pairs(self) -> int:
+        slopes = self.reference.width - self._first
+        return slopes * (slopes + 1) // 2
+
+    @property
+    def in_full(self) -> bool:
+        """Whether White's test has every product."""
+        width, nobs = self.reference.width, self.reference.nobs
+        return self._pairs <= _MOST_PRODUCTS and width + self._pairs < nobs - 1
+
+    @property
+    def extra_width(self) -> int:
+        """How many columns follow the regressors, the response included."""
+        return 2 + (self._pairs if self.in_full else 2)
+
+    def block(self, rows: Rows, response: Floats) -> Block:
+        """The columns, then the response."""
+        x = self.reference.columns(rows)
+        extra = np.empty((self.extra_width, x.rows))
+        extra[0], extra[-1] = 1, response
+        with np.errstate(over="ignore", invalid="ignore"):
+            if self.in_full:
+                columns, at = x.transposed()[self._first :], 1
+                for index, column in enumerate(columns):
+                    np.multiply(columns[index:], column, out=extra[at : at + len(columns) - index])
+                    at += len(columns) - index
+            else:
+                extra[1] = rows.x.times(self.reference.equation.coef) / self.reference.scale
+                extra[2] = np.square(extra[1])
+        return extended(x, extra)
+
+    def gram(self, rows: Rows, response: Floats, weights: Floats | None) -> Floats:
+        """The kernel."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            return self.block(rows, response).gram(weights)
+
+    def regressions(self, gram: Floats) -> dict[str, Added]:
+        """What the columns of each test add to a constant."""
+        width = self.reference.width
+        about_mean = Auxiliary.of(gram).taking(np.array([width]))
+        linear, products = np.arange(self._first, width), np.arange(width + 1, len(gram) - 1)
+        quadratic = np.concatenate([linear, products]) if self.in_full else products
+        df = round(gram[width, width]) - 1
+        return {
+            "breusch_pagan": Added.of(about_mean, linear, df),
+            "white": Added.of(about_mean, quadratic, df),
+        }

@@ -1,0 +1,121 @@
+"""Which candidate columns the residuals follow, by forward selection from one Gram matrix."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from betahat.design.sample import Rows
+from betahat.diagnostics.added_terms import Added
+from betahat.diagnostics.auxiliary import Auxiliary
+from betahat.diagnostics.candidates import Candidate, Product, values_of
+from betahat.diagnostics.reference import Reference
+from betahat.linalg.arrays import Floats, Indices
+
+# The chance of a false alarm that each kind of test gets. They overlap, and come to about 5%.
+_LEVELS = {"reset": 0.025, "link_test": 0.025, "curvature": 0.02, "interaction": 0.015}
+_MOST_CHOSEN = 6
+
+
+@dataclass(frozen=True, eq=False)
+class Candidates:
+    """The candidates, and their columns' places after those of the reference fit."""
+
+    reference: Reference
+    all: Sequence[Candidate]
+
+    @cached_property
+    def products(self) -> list[Product]:
+        """Each added column, once."""
+        return [*dict.fromkeys(each for candidate in self.all for each in candidate.products)]
+
+    @cached_property
+    def places(self) -> list[Indices]:
+        """The columns of each candidate."""
+        place = {each: at for at, each in enumerate(self.products, self.reference.width)}
+        return [np.array([place[each] for each in candidate.products]) for candidate in self.all]
+
+    def values(self, places: Indices, rows: Rows) -> Floats:
+        """The added columns at these places."""
+        products = [self.products[at - self.reference.width] for at in places]
+        return values_of(self.reference.equation, products, rows)
+
+    def gram(self, rows: Rows) -> Floats:
+        """The kernel of the search."""
+        return self.reference.gram_with(
+            rows, values_of(self.reference.equation, self.products, rows)
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """The classical test of a candidate, and the level at which it counts."""
+
+    candidate: Candidate
+    added: Added
+    statistic: float
+    p_value: float
+    level: float
+
+    @property
+    def is_clear(self) -> bool:
+        """Whether it is significant, given how many were tried."""
+        return self.p_value < self.level
+
+    @property
+    def merit(self) -> float:
+        """The fall in BIC."""
+        rows = self.added.df_residual + self.added.df
+        return -rows * math.log(max(1 - self.added.share, 1e-14)) - self.added.df * math.log(rows)
+
+
+@dataclass(frozen=True, eq=False)
+class Search:
+    """Each candidate on its own, and those that forward selection chose."""
+
+    candidates: Candidates
+    alone: list[Trial]
+    chosen: list[Trial]
+    settled: Auxiliary
+    """The regression on the chosen ones."""
+
+
+def search(candidates: Candidates, gram: Floats, dispersion_known: bool) -> Search:
+    """Choose the best clear candidate, and then the best given that, while any is clear."""
+    reference = candidates.reference
+    current = Auxiliary.of(gram).taking(np.arange(reference.width))
+    start = len(current.basis)
+    pairs = [
+        (candidate, places)
+        for candidate, places in zip(candidates.all, candidates.places, strict=True)
+        if current.gain(places)[1]
+    ]
+    tried = Counter(candidate.test for candidate, _ in pairs)
+
+    def trials(before: Auxiliary) -> list[Trial]:
+        df = reference.df_residual - (len(before.basis) - start)
+        return [
+            Trial(
+                each,
+                added,
+                *added.classical(dispersion_known),
+                _LEVELS[each.test] / tried[each.test],
+            )
+            for each, places in pairs
+            if (added := Added.of(before, places, df)).is_testable
+        ]
+
+    alone = latest = trials(current)
+    chosen: list[Trial] = []
+    while len(chosen) < _MOST_CHOSEN:
+        clear = [trial for trial in latest if trial.is_clear and trial.candidate.name]
+        if not clear:
+            break
+        chosen.append(max(clear, key=lambda trial: trial.merit))
+        current = current.taking(chosen[-1].added.columns)
+        # What is left of an exact curve is rounding error.
+        latest = trials(current) if current.left > 1e-12 * gram[-1, -1] else []
+    return Search(candidates, alone, chosen, current)

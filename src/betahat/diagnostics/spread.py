@@ -1,0 +1,92 @@
+"""How the spread of the errors changes with the predictors, learnt from a sample of rows.
+
+The log of the mean absolute residual is fitted by forward selection among a few shapes of each
+predictor. It names what the spread follows, and lets other checks allow for it.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from betahat.design.sample import Rows, Sample
+from betahat.diagnostics.auxiliary import Auxiliary
+from betahat.diagnostics.candidates import Ingredient, Predictor, values_of
+from betahat.diagnostics.reference import Reference, Values
+from betahat.diagnostics.thinning import sampled
+from betahat.linalg.arrays import Floats
+
+_SAMPLED, _MOST_INGREDIENTS, _STEPS, _SHAPES = 5_000, 40, 10, 6
+# No residual counts for more than this many times the mean, so an outlier cannot excuse itself.
+_CAP = 4.0
+
+
+@dataclass(frozen=True, eq=False)
+class Spread:
+    """Each row's standard deviation, in the units of Pearson residuals, and what it follows."""
+
+    of: Values
+    terms: list[str]
+
+
+def _shapes(values: Floats, marks: Floats) -> Floats:
+    """Shapes of each row of values, given its least, median and greatest value and its spread."""
+    low, middle, high, unit = marks[:, :, None]
+    values = np.clip(values, low, high)
+    centred = (values - middle) / unit
+    logs = np.log(np.array([np.abs(values - middle), values - low, high - values]) / unit + 0.05)
+    return np.concatenate([centred, np.abs(centred), centred * centred, *logs])
+
+
+def spread_of(
+    reference: Reference, sample: Sample, fitted: Ingredient, predictors: Sequence[Predictor]
+) -> Spread:
+    """Fit the spread of the reference fit's residuals."""
+    equation, used = reference.equation, sample.counted.used
+    named = [(each, p.name) for p in predictors for each in p.ingredients][:_MOST_INGREDIENTS]
+    named.append((fitted, ""))
+    products = [(each,) for each, _ in named]
+
+    def gather(rows: Rows) -> list[Floats]:
+        counts = np.ones(rows.frame.size) if rows.frame.counts is None else rows.frame.counts
+        values = [values_of(equation, products, rows), counts, np.abs(reference.standardised(rows))]
+        return [np.vstack(values)[:, sampled(rows.frame, _SAMPLED, used)]]
+
+    held = np.hstack(sample.reduce(gather, extra_width=2 * len(products)))
+    held = held[:, np.isfinite(held).all(axis=0)]
+    values, counts, sizes = held[:-2], held[-2], held[-1]
+    if not sizes.any():
+        return Spread(lambda rows: np.ones(rows.frame.size), [])
+    units = values.std(axis=1)
+    marks = np.vstack([np.quantile(values, [0, 0.5, 1], axis=1), np.where(units > 0, units, 1.0)])
+    shapes = np.vstack([_shapes(values, marks), np.ones(len(sizes))])
+    weighted, nobs = shapes * counts, counts.sum()
+    gram = np.pad(weighted @ shapes.T, (0, 1))
+    chosen, coef = [len(shapes) - 1], np.zeros(len(shapes))
+    coef[-1] = math.log(np.average(sizes, weights=counts))
+    for _ in range(_STEPS):
+        logs = coef @ shapes
+        working = logs + np.minimum(sizes * np.exp(-logs), _CAP) - 1
+        gram[-1] = gram[:, -1] = np.append(weighted @ working, counts @ working**2)
+        fit = Auxiliary.of(gram).taking(np.array(chosen))
+        pivots = fit.gram.diagonal()[:-1]
+        gains = fit.gram[-1, :-1] ** 2 / np.where(pivots > 1e-8, pivots, np.inf)
+        # The first of equals, so that a predictor is named before the fitted values.
+        best = int(np.argmax(gains >= gains.max() * (1 - 1e-6)))
+        if len(chosen) == 1 or gains[best] * nobs > fit.left * max(math.log(nobs), 5):
+            chosen.append(best)
+            fit = fit.taking(np.array([best]))
+        coef = -fit.combinations[-1, :-1]
+    # The mean absolute value of a normal variable is sqrt(2 / pi) of its standard deviation.
+    coef[-1] += math.log(math.pi / 2) / 2
+    needed = sorted({at % len(products) for at in chosen[1:]})
+    slopes = coef[:-1].reshape(_SHAPES, -1)[:, needed].ravel()
+
+    def of(rows: Rows) -> Floats:
+        own = values_of(equation, [products[at] for at in needed], rows)
+        spreads: Floats = np.exp(coef[-1] + np.dot(slopes, _shapes(own, marks[:, needed])))
+        return spreads
+
+    first = named[chosen[1] % len(products)][1]
+    return Spread(of, [first] if first else [p.name for p in predictors if len(predictors) == 1])

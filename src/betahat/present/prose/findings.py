@@ -1,0 +1,202 @@
+"""What each check found, and what follows from it, in words."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from betahat.diagnostics.findings import Finding
+from betahat.errors import listing
+from betahat.inference.result import Result
+from betahat.present.document.numbers import plain
+
+_MOST_ROWS = 5
+WHY_SKIPPED = {
+    "few_rows": "too few rows or predictors",
+    "saturated": "the model already fits each group's own mean",
+    "flat": "the fitted values are too few to bend",
+    "unordered": "name a time column with order, or groups with cluster",
+    "shrunk": "a penalty pulls probabilities towards the base rate on purpose",
+    "wide": "with so many columns for each row, they say little of the errors",
+    "exact": "the fit is exact",
+}
+_CAUSES = {
+    "linearity": "the missed curve",
+    "constant variance": "the unequal variance",
+    "dispersion": "the overdispersion",
+    "independence": "the dependence between rows",
+    "outliers and influence": "a few extreme rows",
+    "errors": "how few rows or clusters its alarm rests on",
+}
+EXOGENEITY = (
+    "No residual can show exogeneity. An omitted variable, measurement error in a predictor, "
+    "feedback or selection would each bias the estimates unseen."
+)
+
+
+def terms_of(findings: Sequence[Finding]) -> list[str]:
+    """The predictors and interactions that some findings blame."""
+    return [*dict.fromkeys(name for each in findings for name in each.details.get("terms", ()))]
+
+
+def rows_of(findings: Sequence[Finding]) -> list[str]:
+    """The rows that some findings name."""
+    named = [name for each in findings for name, _ in each.details.get("rows", ())]
+    return [*dict.fromkeys(named + [n for each in findings for n in each.details.get("exact", ())])]
+
+
+def causes_of(findings: Sequence[Finding]) -> str:
+    """The other problems that account for some withdrawn alarms."""
+    names = dict.fromkeys(n for each in findings for n in each.details.get("explained_by", ()))
+    return listing(_CAUSES[name] for name in names)
+
+
+def _errors(result: Result) -> str:
+    assert result.covariance is not None
+    return f"The {result.covariance.kind} standard errors"
+
+
+def _linearity(result: Result, findings: Sequence[Finding]) -> str:
+    names = terms_of(findings)
+    products = [n for each in findings for n in each.details.get("interactions", ())]
+    bent = [name for name in names if name not in products and name != "(Intercept)"]
+    lacks = []
+    if "(Intercept)" in names:
+        lacks.append("an intercept")
+    if bent:
+        lacks.append(f"a curve in {listing(bent)}")
+    if products:
+        lacks.append(f"the interaction {listing(dict.fromkeys(products))}")
+    return (
+        f"The model misses {', and '.join(lacks) or 'a curve in the fitted values'}. Predictions "
+        "are too high in some ranges and too low in others, and a slope is only an average over "
+        "this data."
+    )
+
+
+def _variance(result: Result, findings: Sequence[Finding]) -> str:
+    is_weighted = result.weighted and result.sampling_column is None
+    text = (
+        f"The spread of the {'weighted errors' if is_weighted else 'errors'} changes with "
+        f"{listing(terms_of(findings)) or 'the fitted values'}."
+    )
+    if findings[0].allowed_for:
+        return f"{text} {_errors(result)} allow for that; prediction intervals do not."
+    if result.covariance is None:
+        return f"{text} Some rows are predicted far better than others."
+    return f"{text} That does not bias the estimates, but it makes their intervals wrong."
+
+
+def _dispersion(result: Result, findings: Sequence[Finding]) -> str:
+    text = (
+        f"The variance is about {plain(1 + findings[0].size, 2)} times what the "
+        f"{result.family.name} family expects."
+    )
+    if findings[0].allowed_for:
+        return f"{text} {_errors(result)} allow for that; AIC and BIC do not."
+    if result.covariance is None:
+        return f"{text} That does not bias the estimates."
+    return f"{text} That does not bias the estimates, but it makes their standard errors too small."
+
+
+def _independence(result: Result, findings: Sequence[Finding]) -> str:
+    text = "Errors that are close in time are correlated."
+    if findings[0].allowed_for:
+        return f"{text} {_errors(result)} allow for that."
+    if result.covariance is None:
+        return f"{text} The rows hold less evidence than their number suggests."
+    return f"{text} That alone does not bias the estimates, but it makes their intervals wrong."
+
+
+def _normality(result: Result, findings: Sequence[Finding]) -> str:
+    skewness, kurtosis = (findings[0].details[key] for key in ("skewness", "kurtosis"))
+    shapes = []
+    if abs(skewness) >= 0.5:
+        shapes.append(f"skewed to the {'right' if skewness > 0 else 'left'}")
+    if abs(kurtosis) >= 0.6:
+        shapes.append("heavy-tailed" if kurtosis > 0 else "light-tailed")
+    text = (
+        f"The residuals are {' and '.join(shapes) or 'not normal'} (skewness {plain(skewness, 2)}, "
+        f"excess kurtosis {plain(kurtosis, 2)})."
+    )
+    if result.covariance is None:
+        return f"{text} The estimates do not depend on normality."
+    # Cochran's rule for a skewed mean, with a like allowance for heavy tails.
+    needed = 20 + 25 * skewness**2 + 10 * max(kurtosis, 0)
+    if result.estimate.df_residual >= needed:
+        return f"{text} Prediction intervals will be off; the coefficients' intervals hardly are."
+    return f"{text} Prediction intervals will be off, and the coefficients' intervals may be too."
+
+
+def _collinearity(result: Result, findings: Sequence[Finding]) -> str:
+    terms = findings[0].details["terms"]
+    return (
+        "Other terms largely explain "
+        f"{listing(f'{term} (VIF {plain(value)})' for term, value in terms.items())}. Those "
+        "estimates are imprecise, though their intervals are right and predictions unharmed. Test "
+        "them jointly, or combine terms that measure the same thing."
+    )
+
+
+def some_rows(names: Sequence[str]) -> str:
+    """The first few of some rows."""
+    return listing([*names[:_MOST_ROWS], "others"] if len(names) > _MOST_ROWS else names)
+
+
+def _influence(result: Result, findings: Sequence[Finding]) -> str:
+    leads = {
+        "outliers": ("Far from the fit", "|t|"),
+        "cooks_distance": ("Steering the fit", "Cook's D"),
+    }
+    sentences = []
+    for finding in findings:
+        lead, measure = leads[finding.test or ""]
+        if finding.details["rows"] and "explained_by" not in finding.details:
+            rows = [f"{name} ({measure} {plain(v, 2)})" for name, v in finding.details["rows"]]
+            sentences.append(f"{lead}: {some_rows(rows)}.")
+        if exact := finding.details.get("exact"):
+            sentences.append(f"Fitted exactly whatever the response: {some_rows(exact)}.")
+    sentences.append("Check for mistakes; if there are none, report the fit with and without them.")
+    return " ".join(sentences)
+
+
+def _calibration(result: Result, findings: Sequence[Finding]) -> str:
+    predicted, observed = (100 * findings[0].details[key] for key in ("predicted", "observed"))
+    return (
+        f"The probabilities do not come true: where the model says {plain(predicted)}%, the event "
+        f"happens in {plain(observed)}% of rows."
+    )
+
+
+def _sample_size(result: Result, findings: Sequence[Finding]) -> str:
+    return (
+        f"The rarer outcome occurs {plain(findings[0].statistic)} times for each coefficient. With "
+        "fewer than about 10, estimates tend to be too large and intervals unreliable."
+    )
+
+
+def _prior(result: Result, findings: Sequence[Finding]) -> str:
+    return (
+        f"The data is over 3 standard deviations from the prior for {listing(terms_of(findings))}. "
+        "The posterior is a compromise that neither supports, and sigma is inflated."
+    )
+
+
+def _tuning(result: Result, findings: Sequence[Finding]) -> str:
+    return (
+        "The held-out error was still falling at the most flexible model tried, so a more flexible "
+        "one may predict better."
+    )
+
+
+PROBLEMS: Mapping[str, Callable[[Result, Sequence[Finding]], str]] = {
+    "linearity": _linearity,
+    "constant variance": _variance,
+    "dispersion": _dispersion,
+    "independence": _independence,
+    "normality": _normality,
+    "collinearity": _collinearity,
+    "outliers and influence": _influence,
+    "calibration": _calibration,
+    "sample size": _sample_size,
+    "prior": _prior,
+    "tuning": _tuning,
+}
+"""For each assumption, the wording of its findings of concern."""
