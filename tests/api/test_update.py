@@ -7,6 +7,8 @@ import pytest
 
 import betahat as bh
 
+pytestmark = pytest.mark.filterwarnings("ignore:The estimate of:betahat.BetahatWarning")
+
 CARS = bh.dataset("mtcars")
 
 

@@ -185,6 +185,22 @@ class Fit(Predictor):
 
         return Check(self._result, shell)
 
+    def repair(self) -> "Fit":
+        """The simplest fit that mends what `check` finds. Its summary lists each step.
+
+        It tries powers and logs, then a square, a spline or an interaction, then robust errors.
+        A sound fit is left as it is, and no row is ever deleted.
+        """
+        from betahat.diagnostics.repair.repairing import repair
+
+        repaired = repair(self._result)
+        warn(each for each in repaired.warnings if each not in self._result.warnings)
+        return Fit(repaired)
+
+    def repair_record(self) -> Mapping[str, Any] | None:
+        """What `repair` did to give this fit, as plain data. None for any other fit."""
+        return None if self._result.repair is None else self._result.repair.saved()
+
     def update(self, formula: str | None = None, **options: Any) -> "Fit":
         """A refit on the same data, with another formula or options: `update(". ~ . + wt^2")`.
 

@@ -66,11 +66,42 @@ def fit(
     betahat fit "low ~ age + smoke" example:birthwt --model logit --format json
     """
     given, to = _start(data, shared, format, output)
+    _require_savable(save, output, to)
+    _show_fit(given.fit(formula), to, level, interval, save, {})
+
+
+def repair(
+    formula: Formula,
+    data: Data,
+    level: Level = 0.95,
+    save: Annotated[str | None, "Save the repaired model to this JSON file."] = None,
+    format: Format = None,
+    output: Output = None,
+    *,
+    shared: Shared,
+) -> None:
+    """Find the simplest fit that mends what check finds, and print it with each step.
+
+    betahat repair "mpg ~ wt + hp" example:mtcars
+    betahat repair "wage ~ education + experience" example:wages --save repaired.json
+    """
+    given, to = _start(data, shared, format, output)
+    _require_savable(save, output, to)
+    model = given.fit(formula).repair()
+    steps = {"formula": model.formula, "repair": model.repair_record()}
+    _show_fit(model, to, level, "wald", save, steps)
+
+
+def _require_savable(save: str | None, output: str | None, to: Destination) -> None:
     if save is not None:
         require_writable(save, to.inputs, "json")
         if output is not None and _resolved(save) == _resolved(output):
             raise OptionError("--save and --output name the same file. Choose two names.")
-    model = given.fit(formula)
+
+
+def _show_fit(
+    model: Any, to: Destination, level: float, interval: str, save: str | None, more_json: Shared
+) -> None:
     how = {} if interval == "wald" else {"interval": interval}
     if to.format in FORMATS:
         to.document(model.summary(level, **how))
@@ -81,6 +112,7 @@ def fit(
             {
                 "terms": records(model.tidy(level, **how)),
                 "model": measures if grouped else measures[0],
+                **more_json,
             }
         )
     else:
@@ -369,7 +401,7 @@ def simulate(
 COMMANDS: Mapping[str, Callable[..., None]] = {
     command.__name__: command
     for command in (
-        *(fit, check, explain, steps, plot, report, predict),
+        *(fit, check, repair, explain, steps, plot, report, predict),
         *(test, anova, effects, bootstrap, augment, table, compare, simulate),
     )
 }

@@ -9,6 +9,7 @@ from betahat.design.matrix.design import Design
 from betahat.design.sample import Sample
 from betahat.errors import DataError
 from betahat.inference.covariance.matrix import Covariance
+from betahat.inference.repair_record import RepairRecord
 from betahat.models.equation import Equation
 from betahat.models.families.family import Family
 from betahat.models.options import Options
@@ -46,6 +47,7 @@ class Result:
     settings: Mapping[str, float]
     remembered: dict[str, Any] = field(default_factory=dict)
     """Measures that take a pass of their own, kept once they have been asked for."""
+    repair: RepairRecord | None = None
     sample: Sample | None = None
     refit: Refit | None = None
 

@@ -106,7 +106,8 @@ def _formula(result: Result, model: Model, update: Update, source: Source) -> st
         )
     parse(update.formula)
     new, change = edited(without_dot(stated, dot), update.formula), Sides.of(update.formula).right
-    removes = has_word(change, ".") and has_word(change, "-") and not has_word(new.right, ".")
+    undoes = has_word(change, "-") or (has_word(change, "1") and not result.design.intercept)
+    removes = undoes and has_word(change, ".") and not has_word(new.right, ".")
     return (_tidied(new, source) if removes else new).text
 
 

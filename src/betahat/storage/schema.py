@@ -11,6 +11,7 @@ from betahat.inference.covariance.matrix import Covariance
 from betahat.inference.covariance.sandwich import implied_covariance
 from betahat.inference.covariance.satterthwaite import ClusterMoments
 from betahat.inference.covariance.withheld import WithheldMoments
+from betahat.inference.repair_record import RepairRecord
 from betahat.inference.result import Result
 from betahat.linalg.basis import Basis
 from betahat.models.equation import Equation
@@ -191,6 +192,7 @@ def saved_result(result: Result) -> Saved:
         "cross_validation": result.validation and _saved_validation(result.validation),
         "settings": result.settings,
         "measures": result.remembered,
+        "repair": result.repair and result.repair.saved(),
         "notes": result.notes,
         "warnings": result.warnings,
     }
@@ -215,5 +217,6 @@ def restored_result(saved: Saved) -> Result:
         else _restored_equation(variance_model, model),
         validation=None if curve is None else _restored_validation(curve),
         settings=saved["settings"],
+        repair=RepairRecord.restore(saved["repair"]) if saved.get("repair") else None,
         remembered=saved["measures"],
     )

@@ -33,6 +33,7 @@ from betahat.present.document.numbers import (
 )
 from betahat.present.document.parts import Heading, Lines, Paragraph, Part, Table
 from betahat.present.prose import naming
+from betahat.present.prose.repairs import repair_parts
 
 _MOST_PENALISED_ROWS = 100
 
@@ -246,5 +247,6 @@ def summary(result: Result, level: float = 0.95, interval: str = "wald") -> Docu
             _coefficients(result, level, interval) if result.covariance else _shrunken(result),
             Lines([*_measures(result)]),
             *remarks(result.design, result.notes, result.warnings),
+            *repair_parts(result),
         ]
     )

@@ -1,0 +1,1 @@
+"""The search for changes that mend what the checks find."""

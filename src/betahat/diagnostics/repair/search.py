@@ -1,0 +1,223 @@
+"""The forms that are worth fitting: those of least misfit, after a charge for each change.
+
+For each power of the response, the predictors' powers are chosen first. Then terms are added one at
+a time, for as long as one earns its charge. The charge is BIC's log n, raised for dependent rows,
+and never less than a set share of the residual variance, since a large sample detects anything.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from betahat.diagnostics.repair.candidates import Candidates, candidates_for
+from betahat.diagnostics.repair.forms import Form
+from betahat.diagnostics.repair.moments import Moments
+from betahat.diagnostics.repair.plausibility import Plausibility
+from betahat.diagnostics.repair.powers import Power
+from betahat.diagnostics.repair.subsample import gather
+from betahat.formula.syntax import Expr
+from betahat.inference.result import Result
+from betahat.inference.updating import written_out
+from betahat.models.protocol import HasBread
+
+# The share of the residual variance that must go: for a power, for each of the first added
+# coefficients, for each one after those, and for a spline, whose coefficients cannot be read.
+_POWER_SHARE, _TERM_SHARE, _FURTHER_SHARE, _SPLINE_SHARE = 0.004, 0.005, 0.08, 0.05
+_FIRST_COEFFICIENTS, _MOST_ADDITIONS = 2, 8
+_ROWS_FOR_EACH_COEFFICIENT = 4
+# A difference in BIC beyond which evidence is called strong (Kass and Raftery).
+_STRONG = 6.0
+_MOST_JUDGED, _ROUNDS, _NEWTON_STEPS = 8, 3, 3
+
+
+@dataclass(frozen=True)
+class Contender:
+    """A form, with what it gains on the fit as it stands."""
+
+    form: Form
+    evidence: float
+    """The fall in misfit less the charges, in units of chi-squared."""
+    share: float
+    """The fall in misfit for each observation: about the share of residual variance removed."""
+
+
+def _design_effect(result: Result, share_of_rows: float) -> float:
+    """How much more than independent rows would, the fit's own covariance lets estimates vary."""
+    estimate, covariance = result.estimate, result.covariance
+    if covariance is None or not isinstance(estimate, HasBread):
+        return 1.0
+    ratios = covariance.matrix.diagonal() / (estimate.dispersion * estimate.bread.diagonal())
+    effect = float(np.nan_to_num(ratios, nan=1.0).mean())
+    if result.family.may_be_overdispersed and covariance.kind.startswith("HC"):
+        return 1.0
+    # Thinning the rows thins each cluster.
+    return 1 + max(effect - 1, 0) * share_of_rows
+
+
+class _Search:
+    def __init__(self, moments: Moments, design_effect: float, spare: int) -> None:
+        self.moments, self.candidates = moments, moments.candidates
+        self.noise, self.spare = design_effect, spare
+        self.plausible = Plausibility(moments).holds
+
+    def charge(self, form: Form) -> float:
+        information, bic = self.moments.information, self.noise * math.log(self.moments.nobs)
+        powers = [power for _, power in form.powers] + ([form.response] if form.response else [])
+        charge = len(powers) * max(bic, _POWER_SHARE * information)
+        charge += self.noise * sum(power.awkwardness for power in powers)
+        if not form.additions:
+            return charge
+        width = self.moments.width(form)
+        charge += width * max(bic, _TERM_SHARE * information)
+        charge += max(width - _FIRST_COEFFICIENTS, 0) * _FURTHER_SHARE * information
+        splines = sum(each.kind == "spline" for each in form.additions)
+        charge += splines * _SPLINE_SHARE * information
+        # The best of m useless terms gains about 2 log m by luck.
+        luck = 2 * math.log(len(self.candidates.additions) + 1)
+        return charge + self.noise * luck * len(form.additions) if width <= self.spare else math.inf
+
+    def cost(self, form: Form) -> float:
+        return self.moments.misfit(form) + self.charge(form)
+
+    def ranked(self, forms: Sequence[Form]) -> list[Form]:
+        self.moments.include(forms)
+        return sorted(forms, key=self.cost)
+
+    def other_powers(self, form: Form, variable: Expr) -> list[Form]:
+        if any(each.kind == "spline" and variable in each.variables for each in form.additions):
+            return [form]
+        powers = [None, *self.candidates.powers[variable]]
+        if any(each.kind == "power" and variable in each.variables for each in form.additions):
+            # Only a variable or its log is still readable once it is squared.
+            powers = [each for each in powers if each is None or each.text.startswith("log")]
+        return [form.with_power(variable, power) for power in powers]
+
+    def descended(self, form: Form) -> Form:
+        """Give each predictor in turn its best power, until none changes."""
+        before = None
+        while before is None or self.cost(form) < self.cost(before):
+            before = form
+            for variable in self.candidates.powers:
+                form = self.ranked(self.other_powers(form, variable))[0]
+        return form
+
+    def best_powers(self, response: Power | None) -> Form:
+        """From two starts, since the logs of related predictors may only help together."""
+        powers = self.candidates.powers
+        logs = frozenset((variable, ladder[0]) for variable, ladder in powers.items())
+        starts = dict.fromkeys([Form(response), Form(response, logs)])
+        best = self.ranked([*map(self.descended, starts)])[0]
+        if self.plausible(best):
+            return best
+        near = [form for variable in powers for form in self.other_powers(best, variable)]
+        return next(filter(self.plausible, self.ranked([*starts, *near])[:_MOST_JUDGED]), best)
+
+    def most_bent(self, form: Form) -> list[Expr]:
+        """The two variables along which the residuals' local means stray furthest."""
+        candidates, residuals = self.candidates, self.moments.residuals(form)
+
+        def bend(variable: Expr) -> float:
+            bins = candidates.bins[variable]
+            sizes = np.maximum(np.bincount(bins), 1)
+            return float(np.square(np.bincount(bins, residuals)) @ (1 / sizes))
+
+        return sorted(candidates.splined, key=bend, reverse=True)[:2]
+
+    def extensions(self, form: Form) -> Iterator[Form]:
+        power_of = dict(form.powers).get
+        splined = {each.variables[0] for each in form.additions if each.kind == "spline"}
+        for addition in self.candidates.additions:
+            if addition in form.additions or not splined.isdisjoint(addition.variables):
+                continue
+            extended = form.with_addition(addition)
+            if addition.kind == "power" and power_of(addition.variables[0]):
+                yield from self.other_powers(extended, addition.variables[0])
+            else:
+                yield extended
+        for variable in self.most_bent(form):
+            own = power_of(variable)
+            for power in dict.fromkeys([None, own if own and own.text.startswith("log") else None]):
+                for spline in self.candidates.splines(variable, power):
+                    yield form.with_power(variable, power).with_addition(spline)
+
+    def extended(self, form: Form) -> Form | None:
+        """The best addition that earns its charge, unless it only bends to a stray row."""
+        error = self.moments.held_out_error
+        for each in self.ranked([*self.extensions(form)])[:_MOST_JUDGED]:
+            if self.cost(each) >= self.cost(form):
+                break
+            for better in dict.fromkeys([self.descended(each), each]):
+                if error(better) < error(form) and self.plausible(better):
+                    return better
+        return None
+
+    def path(self, form: Form) -> Iterator[Form]:
+        """A form, and then that form with more and more additions."""
+        step: Form | None = form
+        for _ in range(_MOST_ADDITIONS + 1):
+            if step is None:
+                return
+            yield step
+            step = self.extended(step)
+
+    def contenders(self, with_response: bool) -> list[Contender]:
+        """The simplest of the best forms first, and then the best for other responses."""
+        responses = self.candidates.responses if with_response else ()
+        plain = self.best_powers(None)
+        others = [form for form in map(self.best_powers, responses) if self.plausible(form)]
+        starts = [plain, *self.ranked(others)[:2]]
+        forms = [form for start in starts for form in self.path(start) if self.plausible(form)]
+        forms = self.ranked([form for form in forms if self.cost(form) < self.cost(Form())])
+        if not forms:
+            return []
+        close = [f for f in forms if self.cost(f) < self.cost(forms[0]) + _STRONG * self.noise]
+        # The search prefers a power to a term, and so each step up must show that it is needed.
+        by_width = {self.moments.width(form): form for form in reversed(close)}
+        by_response = {form.response: form for form in reversed(forms)}
+        chosen = [
+            *map(by_width.__getitem__, sorted(by_width)),
+            *self.ranked([*by_response.values()]),
+        ]
+        return [self.contender(form) for form in dict.fromkeys(chosen)]
+
+    def contender(self, form: Form) -> Contender:
+        fall = self.moments.misfit(Form()) - self.moments.misfit(form)
+        evidence = (self.cost(Form()) - self.cost(form)) / self.noise
+        return Contender(form, evidence, fall / self.moments.information)
+
+
+def _nearer_fit(moments: Moments, form: Form, linear: np.ndarray) -> np.ndarray:
+    """A linear predictor near a form's own, about which its rivals are priced more truly."""
+    candidates, family = moments.candidates, moments.family
+    rows = candidates.rows
+
+    def deviance(values: np.ndarray) -> float:
+        with np.errstate(all="ignore"):
+            return float(rows.weights @ family.assess(rows.response, values)[0])
+
+    for _ in range(_NEWTON_STEPS):
+        step = moments.fitted(form) + rows.offset - linear
+        tried = (linear + step / 2**halvings for halvings in range(6))
+        linear = next((each for each in tried if deviance(each) < deviance(linear)), linear)
+        moments = Moments(candidates, family, linear)
+    return linear
+
+
+def contenders(result: Result, with_response: bool = True) -> list[Contender]:
+    """The forms to try, in order. It takes one pass over the data."""
+    rows = gather(result)
+    spare = int(rows.counts.sum()) // _ROWS_FOR_EACH_COEFFICIENT - len(result.design.names)
+    if len(rows.response) < len(result.design.names) + _ROWS_FOR_EACH_COEFFICIENT:
+        return []
+    candidates: Candidates = candidates_for(result, rows, written_out(result))
+    noise, linear = _design_effect(result, rows.share), rows.linear
+    found = list[Contender]()
+    for _ in range(1 if result.family.is_linear else _ROUNDS):
+        moments, before = Moments(candidates, result.family, linear), found
+        found = _Search(moments, noise, max(spare, 1)).contenders(with_response) or before
+        if result.family.is_linear or not found or (before and before[0].form == found[0].form):
+            break
+        linear = _nearer_fit(moments, found[0].form, linear)
+    return found

@@ -1,0 +1,93 @@
+"""A changed fit, with what the checks find in it and how well it predicts."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from betahat.diagnostics.checks import run_checks
+from betahat.diagnostics.findings import Finding
+from betahat.diagnostics.repair.accuracy import Accuracy, accuracy_of
+from betahat.errors import BetahatError
+from betahat.inference.result import Result
+from betahat.inference.updating import Update, updated
+
+SHAPE = ("linearity", "calibration")
+"""The assumptions about the mean."""
+VARIANCE, NORMALITY = "constant variance", "normality"
+# The kinds of covariance, by how their names begin, that do not rest on an assumption.
+_ALLOWED_FOR_BY: Mapping[str, tuple[str, ...]] = {
+    VARIANCE: ("HC", "CR", "HAC"),
+    "dispersion": ("HC", "CR", "HAC"),
+    "independence": ("CR", "HAC"),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """A fit. Each thing that takes a pass is found when it is first asked for."""
+
+    result: Result
+    known_findings: Sequence[Finding] | None = None
+    _tried: dict[str, "Trial | None"] = field(default_factory=dict)
+
+    @cached_property
+    def findings(self) -> Sequence[Finding]:
+        """What the checks find."""
+        return self.known_findings or run_checks(self.result)
+
+    @cached_property
+    def problems(self) -> Mapping[str, float]:
+        """Each assumption that is in doubt, with the size of its largest departure."""
+        sizes: dict[str, float] = {}
+        for finding in self.findings:
+            if finding.is_concern:
+                size = abs(finding.size)
+                sizes[finding.assumption] = np.fmax(sizes.get(finding.assumption, size), size)
+        return sizes
+
+    @cached_property
+    def accuracy(self) -> Accuracy:
+        """Its errors on the response's original scale."""
+        return accuracy_of(self.result)
+
+    def allows_for(self, assumption: str) -> bool:
+        """Whether the standard errors are right without an assumption."""
+        covariance, kinds = self.result.covariance, _ALLOWED_FOR_BY.get(assumption, ())
+        return covariance is not None and covariance.kind.startswith(kinds)
+
+    def suffers(self, *assumptions: str) -> bool:
+        """Whether any of these is in doubt, and not allowed for."""
+        return any(each in self.problems and not self.allows_for(each) for each in assumptions)
+
+    def mends(self, before: "Trial", assumption: str) -> bool:
+        """Whether a check that failed now passes."""
+        return assumption in before.problems and assumption not in self.problems
+
+    def helps(self, before: "Trial", assumption: str) -> bool:
+        """Whether a check that failed now passes, or finds a departure of at most half the size."""
+        if assumption not in before.problems or assumption not in self.problems:
+            return self.mends(before, assumption)
+        return bool(self.problems[assumption] <= before.problems[assumption] / 2)
+
+    def after(self, update: Update) -> "Trial | None":
+        """The changed fit; or None if it fails, loses rows, or loses a coefficient or its error."""
+        key = repr(update)
+        if key not in self._tried:
+            try:
+                result = updated(self.result, update)
+            except BetahatError:
+                self._tried[key] = None
+            else:
+                same_rows = result.estimate.tally.used == self.result.estimate.tally.used
+                is_whole = same_rows and _gaps(result) <= _gaps(self.result)
+                self._tried[key] = Trial(result) if is_whole else None
+        return self._tried[key]
+
+
+def _gaps(result: Result) -> int:
+    """How many terms lack an estimate or a standard error."""
+    covariance = result.covariance
+    undefined = 0 if covariance is None else int(np.isnan(covariance.term_errors).sum())
+    return len(result.equation.aliases) + undefined

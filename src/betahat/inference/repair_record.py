@@ -1,0 +1,50 @@
+"""What `repair` did to a fit. It stays with the fit, and is saved with it."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+StepKind = Literal["start", "powers", "term", "errors"]
+
+
+@dataclass(frozen=True)
+class RepairStep:
+    """One change, and the error of the fit after it, on the response's original scale."""
+
+    kind: StepKind
+    changes: tuple[str, ...]
+    """The new variables or term as the formula writes them, or the kind of standard errors."""
+    rmse: float
+    median_error: float
+    deviance: float
+
+
+@dataclass(frozen=True)
+class RepairRecord:
+    """The first formula, the steps from it, and the assumptions that were in doubt."""
+
+    formula: str
+    steps: tuple[RepairStep, ...]
+    """Empty if the fit was left alone. Otherwise the first is the start."""
+    mended: tuple[str, ...]
+    allowed_for: tuple[str, ...]
+    """Still broken, but the standard errors no longer rest on them."""
+    unmended: tuple[str, ...]
+
+    def saved(self) -> Mapping[str, Any]:
+        """The record in the file format, whose keys are the names of its fields."""
+        return asdict(self)
+
+    @staticmethod
+    def restore(saved: Mapping[str, Any]) -> "RepairRecord":
+        """The inverse of `saved`."""
+        steps = tuple(
+            RepairStep(
+                step["kind"],
+                tuple(map(str, step["changes"])),
+                *(float(step[key]) for key in ("rmse", "median_error", "deviance")),
+            )
+            for step in saved["steps"]
+        )
+        lists = (tuple(map(str, saved[key])) for key in ("mended", "allowed_for", "unmended"))
+        return RepairRecord(str(saved["formula"]), steps, *lists)

@@ -1,0 +1,87 @@
+"""What `repair` did, for the summary of the fit that it returns."""
+
+from collections.abc import Iterator, Sequence
+
+from betahat.inference.repair_record import RepairRecord, RepairStep
+from betahat.inference.result import Result
+from betahat.present.document.numbers import number
+from betahat.present.document.parts import Heading, Lines, Paragraph, Part, Table
+from betahat.present.prose import naming
+
+_MOST_NAMED = 4
+_WHAT_REMAINS = {
+    "linearity": "the residuals still follow a curve",
+    "calibration": "predicted probabilities still miss the observed shares",
+    "constant variance": "the spread of the errors still varies",
+    "independence": "errors that are close in time are still correlated",
+    "normality": "the errors are not normal, which matters most for prediction intervals",
+    "collinearity": "some terms overlap, and which to keep is for you to judge",
+    "outliers and influence": "some rows stand apart, and none is ever deleted",
+    "sample size": "there are few events for each coefficient",
+}
+
+
+def change_in(before: float, after: float) -> str:
+    """How a measure of error moved, as a signed percentage."""
+    percent = 100 * (after / before - 1) if before else 0.0
+    return f"{percent:+.1f}%" if abs(percent) >= 0.05 else "0%"
+
+
+def _action(step: RepairStep) -> str:
+    named = ", ".join(step.changes[:_MOST_NAMED])
+    if len(step.changes) > _MOST_NAMED:
+        named += f" and {len(step.changes) - _MOST_NAMED} more"
+    match step.kind:
+        case "powers":
+            return f"Use {named}"
+        case "term":
+            return "Allow an intercept" if named == "1" else f"Add {named}"
+        case "errors":
+            return f"Use {named} standard errors"
+    return "As first fitted"
+
+
+def _steps(result: Result, steps: Sequence[RepairStep]) -> Table:
+    is_linear = result.family.is_linear
+    rows, before = [], None
+    for step in steps:
+        measures = step.median_error if is_linear else step.deviance, step.rmse
+        cells = [_action(step)]
+        for at, measure in enumerate(measures):
+            cells += [number(measure), "" if before is None else change_in(before[at], measure)]
+        rows.append(cells)
+        before = measures
+    note = "Errors are those of the predicted mean on the response's original scale, in sample."
+    if steps[-1].rmse > steps[0].rmse and is_linear:
+        note += " RMSE rests on the largest responses, which the first fit favoured."
+    header = ["Step", "Median error" if is_linear else "Deviance", "Change", "RMSE", "Change"]
+    return Table(header, rows, "ldrdr", notes=[note])
+
+
+def _outcomes(record: RepairRecord) -> Iterator[str]:
+    if record.mended:
+        yield f"Mended: {', '.join(record.mended)}"
+    if record.allowed_for:
+        yield f"Broken, but the standard errors allow for it: {', '.join(record.allowed_for)}"
+    for assumption in record.unmended:
+        yield f"Not mended: {assumption} ({_WHAT_REMAINS.get(assumption, 'see the checks')})"
+
+
+def repair_parts(result: Result) -> list[Part]:
+    """Each step with its gain, what is still wrong, and what the search does to p-values."""
+    record = result.repair
+    if record is None:
+        return []
+    if not record.steps:
+        reason = "no change that was tried helped" if record.unmended else "nothing needs mending"
+        return [Heading("Repair"), Lines([f"Left as it was: {reason}", *_outcomes(record)])]
+    parts: list[Part] = [
+        Heading(f"Repair of {naming.shortened(record.formula)}"),
+        _steps(result, record.steps),
+    ]
+    if outcomes := [*_outcomes(record)]:
+        parts.append(Lines(outcomes))
+    caveat = "This fit was chosen by a search on the same data. Its p-values ignore the search"
+    if any(step.kind in ("powers", "term") for step in record.steps):
+        caveat += ", so they are too small, and its intervals too narrow"
+    return [*parts, Paragraph(f"Note: {caveat}.", "note")]

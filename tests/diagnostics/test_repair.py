@@ -1,0 +1,182 @@
+"""`repair` against simulated truths, and its steps against `predict`."""
+
+import json
+import pickle
+
+import numpy as np
+import polars as pl
+import pytest
+
+import betahat as bh
+from tests.cli.test_commands import run_here
+from tests.diagnostics.repair_cases import BROKEN, SOUND, is_left_alone, predicted_means, table
+
+pytestmark = pytest.mark.filterwarnings("ignore::betahat.BetahatWarning")
+
+
+def frame(n, response, seed=0):
+    random = np.random.default_rng(seed)
+    data = table(random, n)
+    return pl.DataFrame(data | {"y": response(e=random.standard_normal(n), r=random, **data)})
+
+
+def power_law(n, seed=0):
+    return frame(n, lambda e, x, z, **_: x**1.5 * z * np.exp(0.3 * e), seed)
+
+
+@pytest.mark.parametrize("name", BROKEN)
+def test_the_true_formula_is_found(name):
+    fit, right = BROKEN[name](np.random.default_rng(1), 600)
+    repaired = fit.repair()
+    assert repaired.formula == right
+    assert repaired.nobs == fit.nobs
+    checks = repaired.check().tidy()
+    assert "fail" not in checks.filter(assumption="linearity")["verdict"]
+
+
+def test_sound_fits_are_left_alone():
+    alone = [
+        is_left_alone(case(np.random.default_rng([2, at, seed]), 100))
+        for at, case in enumerate(SOUND.values())
+        for seed in range(6)
+    ]
+    assert np.mean(alone) >= 0.9
+
+
+def test_every_source_gives_the_same_repair(supply):
+    data = power_law(200)
+    repaired = bh.ols("y ~ x + z", supply(data), cluster="unit").repair()
+    direct = bh.ols("log(y) ~ log(x) + log(z)", data, cluster="unit")
+    assert dict(repaired.se) == pytest.approx(dict(direct.se), rel=1e-9)
+
+
+def test_large_data_is_searched_on_a_sample_and_fitted_whole(supply, monkeypatch):
+    monkeypatch.setattr("betahat.diagnostics.repair.subsample.MOST_ROWS", 300)
+    data = power_law(1500)
+    repaired = bh.ols("y ~ x + z", supply(data)).repair()
+    assert dict(repaired.coef) == pytest.approx(dict(bh.ols("log(y) ~ log(x) + log(z)", data).coef))
+
+
+def test_rare_events_survive_the_sampling(monkeypatch):
+    monkeypatch.setattr("betahat.diagnostics.repair.subsample.MOST_ROWS", 1500)
+    data = frame(40_000, lambda r, x, **_: r.logistic(size=len(x)) < -4.5 - (x - 5) ** 2 / 8)
+    assert bh.logit("y ~ x + z", data).repair().formula == "y ~ x + z + I(x^2)"
+
+
+def test_each_gain_is_that_of_the_predictions():
+    data = frame(300, lambda e, x, z, **_: z * np.exp(3 - (x - 4) ** 2 / 10 + 0.1 * e))
+    repaired = bh.ols("y ~ x + z", data).repair()
+    formulas = ["y ~ x + z", "log(y) ~ x + log(z)", "log(y) ~ x + log(z) + I(x^2)"]
+    assert repaired.formula == formulas[-1]
+    for step, formula in zip(repaired.repair_record()["steps"], formulas, strict=True):
+        errors = data["y"] - predicted_means(bh.ols(formula, data), data)
+        assert step["rmse"] == pytest.approx(np.sqrt((errors**2).mean()))
+        assert step["median_error"] == pytest.approx(errors.abs().sort()[149])
+
+
+def test_the_steps_are_in_the_summary_and_survive_saving(tmp_path):
+    repaired = bh.ols("y ~ x + z", power_law(100)).repair()
+    repaired.save(tmp_path / "model.json")
+    text = str(repaired)
+    assert "Use log(y), log(x), log(z)" in text
+    assert "p-values ignore the search" in " ".join(text.split())
+    assert (
+        str(bh.load(tmp_path / "model.json")) == str(pickle.loads(pickle.dumps(repaired))) == text
+    )
+    with pytest.raises(bh.DataError, match="saved model"):
+        bh.load(tmp_path / "model.json").repair()
+
+
+def test_an_outlier_is_reported_and_neither_deleted_nor_chased():
+    data = frame(60, lambda e, x, t, **_: 10 + x + e + 40 * (t == x.argmax()))
+    repaired = bh.ols("y ~ x", data).repair()
+    assert len(repaired.coef) == 2
+    assert repaired.nobs == 60
+    assert "Not mended: outliers and influence" in str(repaired)
+
+
+def test_zeros_and_negative_values_keep_their_rows():
+    counts = frame(400, lambda r, x, **_: r.poisson((x / 2) ** 2))
+    assert counts["y"].min() == 0
+    assert bh.ols("y ~ x", counts).repair().formula == "sqrt(y) ~ x"
+    shifted = frame(400, lambda e, x, **_: np.exp(x / 2 + 0.3 * e) - 20)
+    fit = bh.ols("y ~ x", shifted)
+    repaired = fit.repair()
+    assert repaired.formula.startswith("log(y + ")
+    assert repaired.nobs == 400
+
+
+def test_unequal_spread_alone_changes_only_the_errors():
+    fit = bh.ols("y ~ x", frame(300, lambda e, x, **_: x + x * e))
+    repaired = fit.repair()
+    assert repaired.coef == fit.coef
+    assert repaired.se == fit.update(vcov="HC3").se
+    assert "constant variance" in repaired.repair_record()["allowed_for"]
+
+
+def test_serial_errors_and_overdispersion_change_the_errors():
+    series = frame(300, lambda e, x, **_: x + np.convolve(e, np.ones(5), "same"))
+    fit = bh.ols("y ~ x", series, order="t")
+    assert fit.repair().se == fit.update(vcov="HAC").se
+    visits = frame(300, lambda e, r, x, **_: r.poisson(np.exp(x / 4 + 0.6 * e)))
+    assert (
+        bh.poisson("y ~ x", visits, vcov="classical").repair().se == bh.poisson("y ~ x", visits).se
+    )
+
+
+def test_counts_are_repeated_rows():
+    data = power_law(80).with_columns(k=1 + pl.col("t") % 3)
+    repeated = data[np.repeat(np.arange(80), data["k"])]
+    counted, whole = (
+        bh.ols("y ~ x + z", data, counts="k").repair(),
+        bh.ols("y ~ x + z", repeated).repair(),
+    )
+    assert dict(counted.coef) == pytest.approx(dict(whole.coef))
+
+
+def test_a_wave_needs_a_spline_and_a_line_through_zero_an_intercept():
+    wave = frame(300, lambda e, x, **_: np.sin(x) + 0.2 * e)
+    assert bh.ols("y ~ x + g", wave).repair().formula.startswith("y ~ ns(x, ")
+    assert bh.ols("y ~ 0 + x", frame(100, lambda e, x, **_: 20 + x + e)).repair().formula == "y ~ x"
+
+
+def test_offsets_interactions_and_the_dot_are_carried_along():
+    data = frame(500, lambda r, x, g, w, **_: r.poisson(5 * w * x ** (1 + (g == "b"))))
+    repaired = bh.poisson("y ~ x * g + offset(log(w))", data).repair()
+    assert repaired.formula == "y ~ log(x) * g + offset(log(w))"
+    dotted = bh.ols("y ~ .", power_law(200).select("y", "x", "z", "w"), sampling_weights="w")
+    assert dotted.repair().formula == "log(y) ~ log(x) + log(z)"
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_no_prediction_between_the_rows_is_absurd(seed):
+    random = np.random.default_rng(seed)
+    x = np.exp(3 * random.standard_normal(40))
+    y = np.sqrt(x) / (1 + np.sqrt(x) / 10) * np.exp(0.4 * random.standard_normal(40))
+    repaired = bh.ols("y ~ x", {"x": x, "y": y}).repair()
+    predicted = predicted_means(repaired, {"x": np.linspace(x.min(), x.max(), 500)})
+    assert -0.2 * y.max() < predicted.min() <= predicted.max() < 3 * y.max()
+
+
+@pytest.mark.parametrize("model", ["fwls", "ridge", "lasso", "bayes"])
+def test_other_models_stay_what_they_are(model):
+    fit = getattr(bh, model)("y ~ x + z", frame(300, lambda e, x, z, **_: z - (x - 5) ** 2 + e))
+    assert dict(fit.repair().coef) == dict(fit.update(". ~ . + I(x^2)").coef)
+
+
+@pytest.mark.parametrize(
+    ("formula", "rows"), [("y ~ 1", 50), ("y ~ g", 50), ("y ~ x + z", 4), ("I(2 * x) ~ x", 50)]
+)
+def test_fits_with_little_to_search(formula, rows):
+    fit = bh.ols(formula, frame(rows, lambda e, **_: e))
+    assert fit.repair().coef == fit.coef
+
+
+def test_the_command_prints_and_saves_the_repair(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    power_law(100).write_csv("data.csv")
+    status, out, _ = run_here("betahat repair 'y ~ x + z' data.csv --format json --save m.json")
+    printed = json.loads(out)
+    assert status == 0
+    assert printed["formula"] == bh.load("m.json").formula == "log(y) ~ log(x) + log(z)"
+    assert [step["kind"] for step in printed["repair"]["steps"]] == ["start", "powers"]
