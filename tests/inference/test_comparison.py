@@ -28,11 +28,11 @@ def test_against_refitting_and_retuning_by_hand():
     ).tidy()
     best = errors[table["model"][0]]
     close(table["cv_error"], [errors[name].mean() for name in table["model"]], 1e-7)
-    close(
-        table["difference_se"],
-        [(errors[name] - best).std(ddof=1) / 240**0.5 for name in table["model"]],
-        1e-6,
-    )
+    # One of the fits is clustered, and so are the paired errors.
+    gaps = np.array([errors[name] - best for name in table["model"]])
+    members = SURVEY["k"].to_dummies().to_numpy()
+    sums, count = (gaps - gaps.mean(axis=1, keepdims=True)) @ members, members.shape[1]
+    close(table["difference_se"], np.sqrt((sums**2).sum(axis=1) * count / (count - 1)) / 240, 1e-6)
     verdicts = dict(table.select("model", "verdict").iter_rows())
     assert verdicts["line"] == "worse"
     assert "worse" not in (verdicts["full"], verdicts["bayes"])

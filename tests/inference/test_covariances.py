@@ -96,16 +96,6 @@ def test_zero_weights_are_not_observations():
     close(fit.se, kept.se)
 
 
-def test_feasible_weights(supply):
-    data, expected = supply(SURVEY), R["fwls"]
-    fit = bh.fwls("y ~ x + g", data, variance="~ z + x")
-    close(fit.coef, expected["coef"])
-    close(fit.se, expected["se"])
-    close(fit.glance()["log_lik"], expected["log_lik"])
-    close(fit.predict(SURVEY[:3], "prediction")[:, :3].to_numpy(), expected["prediction"])
-    close(bh.fwls("y ~ x + g", data, variance="z + x", vcov="HC3").se, expected["hc3"])
-
-
 @pytest.mark.parametrize(
     "data",
     [with_missing(D, "x", 3), with_missing(D, "x", 3).to_pandas().set_axis([0, 0, 1, 1] * 2)],

@@ -115,3 +115,19 @@ def test_the_interval_covers_the_mean_of_a_lognormal():
         found = fit.predict({"x": [0.0]}, "confidence", scale="original")
         covered += found["lower"][0] < np.exp(0.5) < found["upper"][0]
     assert 0.91 < covered / 300 < 0.98
+
+
+@pytest.mark.parametrize(("log", "base"), [("log", np.e), ("log10", 10.0)])
+def test_the_mean_of_a_weighted_log_follows_each_row_s_weight(log, base):
+    fit, new = bh.ols(f"{log}(y) ~ x", SURVEY, weights="w"), {"x": [5.0, 5.0], "w": [0.2, 3.0]}
+    errors = fit.residuals * np.sqrt(SURVEY["w"].to_numpy() / np.array(new["w"])[:, None])
+    centre = fit.predict(new)["prediction"][0]
+    close(fit.predict(new, scale="original")["mean"], (base ** (centre + errors)).mean(axis=1))
+
+
+def test_without_residuals_a_weighted_log_has_the_lognormal_mean():
+    fit = pickle.loads(pickle.dumps(bh.ols("log10(y) ~ x", SURVEY, weights="w")))
+    fit._result.remembered.clear()
+    found = fit.predict({"x": [5.0], "w": [0.5]}, scale="original")
+    variance = (fit.glance()["sigma"][0] * np.log(10)) ** 2 / 0.5
+    close(found["mean"], found["prediction"] * np.exp(variance / 2))

@@ -155,3 +155,10 @@ def test_firth_with_a_heavy_tailed_predictor(seed):
     slope = bh.logit("b ~ x + u", data, firth=True).tidy(interval="profile").row(1, named=True)
     close(slope["estimate"], bh.logit("b ~ x + u", data).coef["x"], 0.02)
     assert 0.6 < slope["conf_low"] < slope["estimate"] < slope["conf_high"] < 1.5
+
+
+def test_an_odds_ratio_has_the_standard_error_of_the_delta_method():
+    table = {"x": [0, 0, 1, 1], "b": [0, 1, 0, 1], "n": [20, 10, 5, 15]}
+    found = bh.logit("b ~ x", table, counts="n").tidy(exponentiate=True).row(1, named=True)
+    close(found["estimate"], 6)
+    close(found["std_error"], 6 * (1 / 20 + 1 / 10 + 1 / 5 + 1 / 15) ** 0.5, 1e-7)

@@ -101,3 +101,37 @@ def test_bayes_factors():
 def test_bad_priors(prior):
     with pytest.raises(bh.OptionError, match="prior"):
         bh.bayes("y ~ x", D, prior=prior)
+
+
+@pytest.mark.parametrize(("n", "k"), [(6, 3), (20, 10), (40, 35)])
+@pytest.mark.parametrize("is_stated", [False, True])
+def test_a_wide_prior_leaves_sigma_and_coverage_as_least_squares_has_them(n, k, is_stated):
+    rng = np.random.default_rng(n)
+    data = {f"x{at}": rng.normal(size=n) for at in range(k)}
+    prior = dict.fromkeys(data, (0, 1000)) if is_stated else None
+    data["y"] = sum(data.values()) + rng.normal(size=n)
+    fit, exact = bh.bayes("y ~ .", data, prior=prior), bh.ols("y ~ .", data)
+    close(fit.glance()["sigma"], exact.glance()["sigma"], 0.04)
+    # The chance that a least-squares t statistic falls inside the credible interval.
+    table, own = fit.tidy(), exact.tidy()
+    ends = [(table[end] - own["estimate"]) / own["std_error"] for end in ("conf_low", "conf_high")]
+    close(np.diff(stats.t.cdf(ends, n - k - 1), axis=0), [0.95] * (k + 1), 0.01)
+
+
+def test_default_bayes_factors_favour_the_true_model_with_few_rows():
+    rng, logs = np.random.default_rng(0), []
+    for _ in range(30):
+        data = {f"x{at}": rng.normal(size=20) for at in range(10)}
+        data["y"] = 2 * data["x0"] + rng.normal(size=20)
+        true, *others = (bh.bayes(each, data) for each in ("y ~ x0", "y ~ 1", "y ~ ."))
+        logs.append([bh.bayes_factor(true, other)["log_bayes_factor"][0] for other in others])
+    assert (np.array(logs) > 0).all()
+
+
+def test_draws_made_in_slices_are_the_same(monkeypatch):
+    fit = bh.bayes("y ~ x", D)
+    whole = fit.draws(50)
+    monkeypatch.setattr("betahat.inference.posterior._DRAWN_AT_ONCE", 14)
+    close(fit.draws(50).to_numpy(), whole.to_numpy())
+    with pytest.raises(bh.OptionError, match="33,333,333"):
+        fit.draws(10**8)

@@ -58,13 +58,6 @@ empty <- subset(d, !(g == "c" & h == "v"))
 out$empty_cell <- suppressMessages(Anova(lm(y ~ g * h + x, empty)))[, c("Sum Sq", "Df")]
 names(out$empty_cell) <- c("ss", "df"); out$empty_cell <- as.list(out$empty_cell)
 
-first <- lm(y ~ x + g, d)
-variance <- lm(log(resid(first)^2) ~ z + x, d)
-d$H <- 1 / exp(fitted(variance))
-second <- lm(y ~ x + g, d, weights = H)
-out$fwls <- list(coef = unname(coef(second)), se = se(vcov(second)), hc3 = se(vcovHC(second)), log_lik = c(logLik(second)),
-                 prediction = unname(predict(second, d[1:3, ], interval = "prediction", weights = d$H[1:3])))
-
 logged <- lm(log(y) ~ x + g, d)
 medians <- exp(predict(logged, d[1:3, ], interval = "prediction"))
 out$log_response <- unname(cbind(medians, medians[, 1] * mean(exp(resid(logged)))))

@@ -17,6 +17,7 @@ from betahat.formula.syntax import quote
 from betahat.linalg.arrays import Floats
 from betahat.models.families.binomial import BINOMIAL
 from betahat.models.glm.separation import SeparationError
+from betahat.models.options import require_truth
 from betahat.sources.source import ROW_NAMES, UNNAMED_INDEX
 
 _ACCEPTED: dict[str, Any] = {"dtype": [np.float64, np.float32], "accept_sparse": "csr"}
@@ -90,7 +91,11 @@ class _Linear(BaseEstimator):  # type: ignore[misc]
 
     def _fit_columns(self, x: Floats, y: Any, weights: Floats | None) -> None:
         data, options = self._columns(x, y), self.get_params(deep=False)
-        terms = "." if options.pop("fit_intercept", True) else "0 + ."
+        try:
+            has_intercept = require_truth("fit_intercept", options.pop("fit_intercept", True))
+        except BetahatError as error:
+            raise _InputError(str(error)) from None
+        terms = "." if has_intercept else "0 + ."
         formula = f"{quote(next(iter(data)))} ~ {terms}"
 
         def added(name: str, values: Any) -> str:

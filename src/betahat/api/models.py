@@ -231,6 +231,8 @@ def _penalised(name: str, summary: str) -> ModelFunction[...]:
         folds: int | str | None = None,
         rule: str | None = None,
         seed: int | None = None,
+        cluster: Columns | None = None,
+        order: str | None = None,
         event: str | float | bool | None = None,
         by: str | None = None,
         threads: int | None = None,
@@ -246,6 +248,7 @@ def _penalised(name: str, summary: str) -> ModelFunction[...]:
         - rule: 'min' (default) for the least held-out error, or '1se' for the largest penalty
           within one standard error of it.
         - seed: sets the folds (default 0).
+        - cluster, order: make the folds whole clusters, or blocks in time.
         """
         arguments = {key: value for key, value in locals().items() if key != "name"}
         return _fit(name, arguments)

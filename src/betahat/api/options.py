@@ -5,20 +5,32 @@ import warnings
 from collections.abc import Callable, Iterable
 from functools import wraps
 from types import FrameType
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
+
+import numpy as np
 
 from betahat.dialects import option_hint
 from betahat.errors import BetahatWarning, OptionError
+from betahat.models.options import require_truth
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
 def strict(function: Callable[P, T]) -> Callable[P, T]:
-    """Answer an unknown keyword with our spelling of it."""
+    """Answer an unknown keyword with our spelling of it, and check truth values.
+
+    NumPy's whole numbers and truth values become Python's.
+    """
     code = function.__code__
     names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
     known = [name for name in names if name != "self"]
+    truths = {name for name, kind in function.__annotations__.items() if kind is bool}
+
+    def plain(name: str, value: Any) -> Any:
+        if name in truths and value is not None:
+            return require_truth(name, value)
+        return value.item() if isinstance(value, np.integer | np.bool_) else value
 
     @wraps(function)
     def checked(*args: P.args, **kwargs: P.kwargs) -> T:
@@ -26,7 +38,9 @@ def strict(function: Callable[P, T]) -> Callable[P, T]:
             if option not in known:
                 hint = option_hint(option, known)
                 raise OptionError(f"{function.__name__}() has no option {option!r}. {hint}")
-        return function(*args, **kwargs)
+        given: Any = [*map(plain, names, args), *args[len(names) :]]
+        named: Any = {name: plain(name, value) for name, value in kwargs.items()}
+        return function(*given, **named)
 
     return checked
 

@@ -1,6 +1,5 @@
 """From a formula and a source to a sample that a model can reduce."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -13,6 +12,7 @@ from betahat.design.matrix.layout import lay_out
 from betahat.design.matrix.shifting import plan_shifts
 from betahat.design.sample import Sample
 from betahat.design.sampling_weights import with_unit_mean_weights
+from betahat.design.sizes import require_sizes
 from betahat.design.variables.factors import Factor, Level, too_many_levels
 from betahat.design.variables.learning import Learnt, learn
 from betahat.design.variables.specification import (
@@ -28,9 +28,8 @@ from betahat.formula.syntax import Name, column
 from betahat.linalg.arrays import Floats
 from betahat.sources.source import HEAD_ROWS, Source
 
-MAX_COLUMNS = 10_000
-# Squares of design values must stay well inside float64's range.
-_MOST_DIGITS = 130
+# A fit holds about eight matrices of this size squared.
+MAX_COLUMNS, _MOST_LEVELS = 5_000, 10_000
 _FEWEST_ROWS_FOR_IDENTIFIER = 100
 
 
@@ -94,16 +93,7 @@ def _centres(design: Design, frame: Frame) -> Floats:
     values = np.concatenate(design.atoms(frame), dtype=np.float64).reshape(-1, frame.size)
     values = values[:, :HEAD_ROWS]
     values.sort(axis=1)
-    logs = [math.log10(size or 1.0) for size in np.maximum(-values[:, 0], values[:, -1]).tolist()]
-    is_near_limit = max(map(abs, logs)) * design.shifting.degree > _MOST_DIGITS
-    for piece in design.shifting.pieces if is_near_limit else ():
-        digits = sum(power * logs[atom] for atom, power in piece.monomial)
-        if abs(digits) > _MOST_DIGITS:
-            name = (*design.names, "The response")[piece.columns[0]]
-            raise DataError(
-                f"{name} has values near 1e{digits:.0f}, and sizes from 1e-{_MOST_DIGITS} to "
-                f"1e{_MOST_DIGITS} can be fitted. Change its units."
-            )
+    require_sizes(design, np.maximum(-values[:, 0], values[:, -1]), frame.precision)
     return values[:, values.shape[1] // 2].copy()
 
 
@@ -187,7 +177,7 @@ def learn_sample(
         used_columns,
         grouped,
         outcomes,
-        min(max_columns, MAX_COLUMNS),
+        min(max_columns, _MOST_LEVELS),
         are_folds,
     )
     if labels := _row_labels(specification, learnt):

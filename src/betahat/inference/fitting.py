@@ -1,5 +1,7 @@
 """From a registered model and its options to a result: the one way through every fit."""
 
+from dataclasses import replace
+
 from betahat.design.frame import RequiredColumns
 from betahat.inference.covariance.options import CovarianceOptions, covariance_options
 from betahat.inference.covariance.sandwich import covariance_of, implied_covariance
@@ -21,6 +23,9 @@ def result_of(
     estimate, sample = fitted.estimate, fitted.sample
     covariance, about_errors = None, list[str]()
     if errors is not None and isinstance(estimate, HasScores):
+        if fitted.variance_model is not None and errors.kind is None and not errors.cluster:
+            # Estimated weights are never quite the precisions that classical errors assume.
+            errors = replace(errors, kind="HC3")
         covariance, about_errors = covariance_of(estimate, sample, errors)
     elif isinstance(estimate, HasBread):
         covariance = implied_covariance(estimate)

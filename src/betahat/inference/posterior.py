@@ -8,7 +8,7 @@ import polars as pl
 
 from betahat.design.sample import Rows
 from betahat.errors import OptionError
-from betahat.inference.hypotheses.nested import different_data, shared_sample
+from betahat.inference.hypotheses.nested import different_data, fullest, shared_sample
 from betahat.inference.result import Result
 from betahat.inference.tables import frame_of
 from betahat.linalg.block import total
@@ -17,22 +17,25 @@ from betahat.models.protocol import (
 )
 from betahat.models.tuning.folds import require_seed
 
-_MOST_DRAWN = 200_000_000
+_MOST_DRAWN, _DRAWN_AT_ONCE = 100_000_000, 1_000_000
 
 
 def draws(result: Result, count: int, seed: int) -> pl.DataFrame:
     """Independent draws from the exact posterior: a column for each term, then sigma."""
     posterior, equation = result.estimate.require(HasPosterior, "draws()"), result.equation
-    most = _MOST_DRAWN // equation.rank
+    most = _MOST_DRAWN // (len(result.design.names) + 1)
     if not isinstance(count, int | np.integer) or not 1 <= count <= most:
         raise OptionError(f"count={count!r} must be a whole number from 1 to {most:,}.")
+    count = int(count)
     rng, df = np.random.default_rng(require_seed(seed)), posterior.test_df
     sigmas = np.sqrt(posterior.dispersion * df / rng.chisquare(df, count))
     root = equation.term_rows @ np.linalg.cholesky(posterior.bread)
-    values = equation.estimates + sigmas[:, None] * (
-        rng.normal(size=(count, equation.rank)) @ root.T
-    )
-    columns = dict(zip(result.design.names, equation.padded(values).T, strict=True))
+    values, step = np.full((len(result.design.names), count), np.nan), _DRAWN_AT_ONCE // len(root)
+    for start in range(0, count, step):
+        own = sigmas[start : start + step, None]
+        changes = own * (rng.normal(size=(len(own), len(root))) @ root.T)
+        values[equation.kept, start : start + step] = (equation.estimates + changes).T
+    columns = dict(zip(result.design.names, values, strict=True))
     return frame_of(columns | {"(sigma)" if "sigma" in columns else "sigma": sigmas})
 
 
@@ -44,14 +47,16 @@ def bayes_factor(first: Result, second: Result) -> dict[str, Any]:
         raise OptionError("A flat prior has no marginal likelihood. Use the default, or state one.")
     if first.design.response != second.design.response:
         raise different_data()
-    if first.sample is not None:
-        other = second.equation
+    if first.sample is not None or second.sample is not None:
+        base = fullest([first, second])
+        compared = second if base is first else first
+        other = compared.equation
 
         def work(rows: Rows) -> Any:
             return total(other.squared_errors(rows.frame), rows.weights)
 
-        deviance = shared_sample([first, second], first, "A Bayes factor").reduce(work)
-        if not math.isclose(deviance, second.estimate.deviance, rel_tol=1e-7):
+        deviance = shared_sample([first, second], base, "A Bayes factor").reduce(work)
+        if not math.isclose(deviance, compared.estimate.deviance, rel_tol=1e-7):
             raise different_data()
     elif first.estimate.tally.nobs != second.estimate.tally.nobs:
         raise different_data()

@@ -19,6 +19,13 @@ def lone_or_list(values: list[Any]) -> Any:
     return values[0] if len(values) == 1 else values
 
 
+def require_truth(name: str, value: Any) -> bool:
+    """Check a truth value. Text such as "False" would otherwise count as true."""
+    if not isinstance(value, int | np.integer | np.bool_) or value not in (0, 1):
+        raise OptionError(f"{name}={value!r} must be True or False, without quotes.")
+    return bool(value)
+
+
 @dataclass(frozen=True)
 class Option:
     """A keyword of a model's function, and the flag of the same name."""
@@ -33,13 +40,13 @@ class Option:
     def checked(self, value: Any) -> Any:
         """The value as a plain Python one. Truth values and whole numbers must be just that."""
         value = value.tolist() if isinstance(value, np.generic | np.ndarray) else value
-        if self.flag_type is bool and not (isinstance(value, int) and value in (0, 1)):
-            raise OptionError(f"{self.name}={value!r} must be True or False, without quotes.")
+        if self.flag_type is bool:
+            return require_truth(self.name, value)
         if self.flag_type in (int, float) and (
             isinstance(value, bool) or not isinstance(value, numbers.Real)
         ):
             raise OptionError(f"{self.name}={value!r} must be a number, without quotes.")
-        return bool(value) if self.flag_type is bool else value
+        return value
 
 
 WEIGHTS = Option("weights", str, "A column of weights.")

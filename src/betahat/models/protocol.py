@@ -192,6 +192,7 @@ class Prior:
     """Whether the intercept's prior is on the mean response at the mean of the predictors."""
     sigma: float
     sigma_df: float
+    """Zero where the prior is flat in log sigma."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -163,6 +163,7 @@ def _saved_validation(curve: CrossValidation) -> Saved:
         "standard_errors": curve.standard_errors,
         "folds": curve.folds,
         "rule": curve.rule,
+        "scheme": curve.scheme,
     }
 
 
@@ -174,6 +175,7 @@ def _restored_validation(saved: Saved) -> CrossValidation:
         standard_errors=saved["standard_errors"],
         folds=saved["folds"],
         rule=saved["rule"],
+        scheme=saved.get("scheme", ""),
     )
 
 

@@ -87,7 +87,9 @@ class ClusterMoments:
     def _degrees(self, sets: Floats) -> Floats:
         """The Wishart degrees of freedom for each set of q combinations: sets x rank x q."""
         count, size, (many, _, q) = len(self.own), len(self.coupling), sets.shape
-        # Standardise, so that the expected covariance is the identity.
+        # Standardise, so that the expected covariance is the identity in any units.
+        lengths = np.abs(sets).max(axis=1, keepdims=True)
+        sets = sets / np.where(lengths > 0, lengths, 1.0)
         spectra, vectors = np.linalg.eigh(sets.mT @ self._expected @ sets)
         sets = sets @ (vectors / np.sqrt(np.maximum(spectra, 1e-100))[:, None, :])
         # The sum over pairs of clusters is direct if they are few, and by coordinates if not.

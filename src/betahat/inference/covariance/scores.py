@@ -55,7 +55,8 @@ def sandwiched(estimate: HasScores, meat: Meat) -> Covariance:
     spread = estimate.deviance / max(estimate.df_residual, 1)
     if estimate.equation.family.is_linear:
         spread = estimate.dispersion
-    sizes = spread * bread.diagonal() + np.square(bread) @ np.abs(meat.matrix.diagonal())
+    parts = bread * np.sqrt(np.abs(meat.matrix.diagonal()))
+    sizes = spread * bread.diagonal() + np.square(parts).sum(axis=1)
     covariance = Covariance(
         meat.kind,
         meat.description,

@@ -10,6 +10,7 @@ from operator import or_
 import numpy as np
 import polars as pl
 
+from betahat.design.frame import RequiredColumns
 from betahat.design.sample import Rows, Sample
 from betahat.errors import OptionError, listing
 from betahat.formula.terms import term_label
@@ -22,6 +23,11 @@ from betahat.models.protocol import (
 )
 
 
+def _formula_columns(results: Sequence[Result]) -> list[RequiredColumns]:
+    equations = [own for each in results for own in (each.equation, each.variance_model) if own]
+    return [equation.design.specification.used_columns for equation in equations]
+
+
 def shared_sample(results: Sequence[Result], base: Result, purpose: str) -> Sample:
     """The rows of `base`, with every column that any of the fits reads."""
     sample = base.rows(purpose)
@@ -31,19 +37,27 @@ def shared_sample(results: Sequence[Result], base: Result, purpose: str) -> Samp
             f"The fits use different rows ({listing(f'{count:,}' for count in counts)}), probably "
             "because of missing values. Drop the incomplete rows first, and fit them again."
         )
-    used_columns = reduce(
-        or_, (result.design.specification.used_columns for result in results), sample.used_columns
-    )
+    used_columns = reduce(or_, _formula_columns(results), sample.used_columns)
     if not set(used_columns.names) <= set(sample.source.names):
-        raise different_data()
+        raise OptionError(
+            "The fits were made on different tables, and none has all the columns that they use "
+            f"({listing(used_columns.names)}). Put those in one table, and fit them again."
+        )
     return replace(sample, used_columns=used_columns)
+
+
+def fullest(results: Sequence[Result], also: Sequence[str] = ()) -> Result:
+    """The fit whose data has the most of the columns that the fits use, and of these others."""
+    wanted = {*also, *(name for each in _formula_columns(results) for name in each.names)}
+    with_rows = [each for each in results if each.sample is not None] or results
+    return max(with_rows, key=lambda each: len(wanted & {*each.rows("Comparing").source.names}))
 
 
 def different_data() -> OptionError:
     """The error for fits that have equally many rows, but not the same ones."""
     return OptionError(
         "The fits use different rows, responses or weights, so they cannot be compared. "
-        "Fit them to the same data."
+        "Fit them to the same data, in the same order."
     )
 
 

@@ -16,12 +16,12 @@ from betahat.design.variables.new_data import match_columns, require_new_column
 from betahat.design.variables.specification import require_column
 from betahat.errors import DataError, OptionError, require_choice
 from betahat.inference.distributions import require_level, t_critical
+from betahat.inference.prediction.noise import precision_of
 from betahat.inference.prediction.smearing import Smearing, smearing_of
 from betahat.inference.prediction.transformation import response_transformation
 from betahat.inference.result import Result
 from betahat.inference.tables import frame_of
 from betahat.linalg.arrays import Floats, Mask
-from betahat.models.linear.feasible import precision_by
 from betahat.models.protocol import (
     HasBread,
 )
@@ -186,14 +186,15 @@ def predict(result: Result, source: Source, request: Request) -> Iterator[pl.Dat
     if request.scale == "original":
         # The residuals are summarised here, since the work on new rows cannot reach them.
         smearing_of(result)
+    modelled = precision_of(result) if variance_model is not None else None
     detached = replace(result, sample=None, refit=None)
 
     def compute(frame: Frame) -> tuple[Mapping[str, Floats], Mask]:
         precision: Floats | float = 1.0 if weights is None else np.nan
         if weight_columns:
             precision = new_weights(frame, weight_columns[0])
-        if variance_model is not None:
-            precision = precision_by(variance_model, frame)
+        if modelled is not None:
+            precision = modelled(frame)
         flags = outside(frame, design, detached.estimate.tally.ranges)
         columns = predictions_for(detached, frame, request, precision)
         if len(detached.equation.aliases):

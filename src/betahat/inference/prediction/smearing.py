@@ -13,6 +13,7 @@ import numpy as np
 
 from betahat.design.sample import Rows, Sample
 from betahat.errors import DataError
+from betahat.inference.prediction.noise import precision_of
 from betahat.inference.prediction.transformation import Transformation, response_transformation
 from betahat.inference.result import Result
 from betahat.linalg.arrays import Floats
@@ -71,13 +72,12 @@ class Smearing:
 
 def _measure(result: Result, sample: Sample, log_scale: float | None) -> None:
     """Have the result remember what its residuals give."""
-    equation, nobs = result.equation, sample.counted.nobs
+    equation, nobs, precision = result.equation, sample.counted.nobs, precision_of(result)
     size = min(sample.counted.used // _ROWS_FOR_EACH_NODE, _MOST_NODES)
 
     def work(rows: Rows) -> tuple[GaussRule, float]:
         residuals, weights = equation.residuals(rows), rows.frame.average_weights
-        if (precision := rows.inverse_variances) is not None:
-            residuals = residuals * np.sqrt(precision)
+        residuals = residuals * np.sqrt(precision(rows.frame))
         factors = np.exp(residuals * (log_scale or 0.0))
         return GaussRule.of(max(size, 2), residuals, weights), float(total(factors, weights))
 
@@ -120,4 +120,5 @@ def smearing_of(result: Result) -> Smearing:
 def remember_smearing(result: Result) -> None:
     """Summarise the residuals while the rows are at hand, as before saving."""
     with suppress(DataError):
+        precision_of(result)
         smearing_of(result)

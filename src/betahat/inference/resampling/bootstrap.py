@@ -28,7 +28,7 @@ from betahat.models.protocol import (
 from betahat.models.tuning.folds import require_seed
 
 MAX_DRAWS = 100_000
-_MOST_ENTRIES = 50_000_000
+_MOST_ENTRIES, _MOST_COEFFICIENTS = 50_000_000, 500
 _ENTRIES_AT_ONCE = 12_000_000
 
 
@@ -98,12 +98,18 @@ def bootstrap(
     # Plain percentiles are too narrow in small samples; this is Hesterberg's (2015) expansion.
     widening = (1 + (1 if _clusters(result) else equation.rank) / df) ** 0.5 if df else 1.0
     tail = float(np.nan_to_num(special.ndtr(-widening * t_critical(level, df))))
+    if equation.rank > _MOST_COEFFICIENTS:
+        raise OptionError(
+            f"The bootstrap takes up to {_MOST_COEFFICIENTS} coefficients, and this fit has "
+            f"{equation.rank:,}. Use robust or clustered errors."
+        )
     most = min(MAX_DRAWS, _MOST_ENTRIES // equation.rank**2)
     if not isinstance(draws, int | np.integer) or not 2 <= draws <= most:
         raise OptionError(
             f"draws={draws!r} must be a whole number from 2 to {most:,} for this model."
         )
-    changes = _replicates(result, int(draws), require_seed(seed))
+    draws = int(draws)
+    changes = _replicates(result, draws, require_seed(seed))
     failed = draws - len(changes)
     cause = "a term was aliased in them or separated the outcome, as happens with rare levels"
     if failed > draws / 2 or len(changes) < 2:

@@ -1,6 +1,5 @@
 """Out-of-sample comparison of any fits on shared folds, with tuning repeated inside each fold."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,186 +8,226 @@ import numpy as np
 import polars as pl
 
 from betahat.design.frame import Frame, RequiredColumns
-from betahat.design.matrix.design import Design
-from betahat.design.preparation import learn_sample
+from betahat.design.preparation import Roles, learn_sample
 from betahat.design.sample import Rows, Sample
 from betahat.design.variables.expressions import evaluate
 from betahat.design.variables.specification import require_column
 from betahat.errors import BetahatError, FitError, OptionError, listing
 from betahat.formula.syntax import unwrap
-from betahat.inference.distributions import t_critical
-from betahat.inference.hypotheses.nested import different_data, shared_sample
+from betahat.inference.hypotheses.nested import different_data, fullest, shared_sample
+from betahat.inference.prediction.noise import Precision, precision_of
 from betahat.inference.prediction.smearing import Smearing, smearing_of
 from betahat.inference.prediction.transformation import Transformation, response_transformation
+from betahat.inference.resampling.paired import paired_errors
 from betahat.inference.result import Result
 from betahat.inference.tables import frame_of
 from betahat.linalg.arrays import Floats, Mask
 from betahat.linalg.block import sums_by, times, total
 from betahat.models.equation import Equation
-from betahat.models.tuning.folds import Folds
-from betahat.sources.forking import require_polars_threads
+from betahat.models.tuning.folds import Dependence, Folds, over_frames, require_seed
 
 # Sets the outer folds apart from those that a model tunes itself on with the same seed.
 _OUTER_SEED = 1 << 32
 
+_WayBack = tuple[Smearing, Precision]
+
 
 @dataclass(frozen=True)
 class Ranking:
-    """The table, with what its error measures and on how many folds."""
+    """The table, with what its error measures and on what folds."""
 
     table: pl.DataFrame
     loss: str
     folds: int
+    scheme: str
+    """What the folds keep together, if anything."""
 
 
-def _logs_to_undo(results: Sequence[Result]) -> list[Transformation | None]:
-    """For responses that differ only by a log, each fit's log; otherwise none is undone."""
+def _to_undo(results: Sequence[Result]) -> Sequence[Transformation | None]:
+    """Where the responses are different functions of one variable, each fit's function."""
     responses = [unwrap(result.design.response) for result in results]
     if len(set(responses)) == 1 and len({result.family.name for result in results}) == 1:
         return [None] * len(results)
-    logs = [*map(response_transformation, results)]
-    originals = {log.original for log in logs}
+    transformations = [*map(response_transformation, results)]
+    originals = {each.original for each in transformations}
     if len(originals) > 1 or not all(result.family.is_linear for result in results):
         raise OptionError(
             f"The fits model different responses ({listing(each.text for each in responses)}) or "
             "treat them differently, so their errors cannot be compared."
         )
-    return [*logs]
+    return transformations
 
 
-def _losses(equation: Equation, frame: Frame, smearing: Smearing | None) -> Floats:
-    """Each row's squared error or deviance."""
+def _losses(equation: Equation, way_back: _WayBack | None, frame: Frame) -> Floats:
+    """Each row's squared error or deviance; with a way back, on the original scale."""
     design = equation.design
     link = equation.link(equation.x(frame), frame)
     if design.event is not None:
         outcomes = design.event.codes(frame, design.constants).astype(np.float64)
         return equation.family.assess(outcomes, link)[0]
-    if smearing is None:
+    if way_back is None:
         return equation.family.assess(evaluate(design.response, frame, design.constants), link)[0]
-    observed = evaluate(smearing.transformation.original, frame, design.constants)
-    return np.square(observed - smearing.mean(link))
+    smearing, precision = way_back
+    transformation, means = smearing.transformation, smearing.mean(link, precision(frame))
+    if np.isnan(means).any():
+        # Where no mean exists, the median is the prediction.
+        means = np.where(np.isnan(means), transformation.undo(link), means)
+    return np.square(evaluate(transformation.original, frame, design.constants) - means)
 
 
-def _training(folds: Folds, fold: int, frame: Frame) -> Mask:
+def _shared_folds(
+    results: Sequence[Result], dependence: Dependence, folds: int | str, seed: int
+) -> tuple[Folds, Sample]:
+    """The folds, and the rows of every fit with all the columns that any of them needs."""
+    named = [folds] if isinstance(folds, str) else []
+    roles = Roles(cluster=dependence.clusters, order=dependence.order)
+    base = fullest(results, [*named, *dependence.clusters, *filter(None, [dependence.order])])
+    sample = shared_sample(results, base, "Comparing")
+    sample = replace(
+        sample,
+        used_columns=sample.used_columns | roles.used_columns(sample.source),
+        stages=(),
+        signature=None,
+        basis=None,
+    )
+    if not isinstance(folds, str):
+        factors = [result.design.factors for result in results]
+        outer = require_seed(seed) + _OUTER_SEED
+        return Folds.of(sample, folds, outer, dependence, factors), sample
+    column = RequiredColumns({}, (require_column(sample.source, "folds", folds),))
+    used_columns = sample.used_columns | column
+    learnt = learn_sample(sample.source, sample.design.specification, used_columns, [folds])
+    if learnt.counted.used != sample.counted.used:
+        raise OptionError(f"folds={folds!r} is missing in rows that the fits use. Fill it in.")
+    sample = replace(sample, used_columns=used_columns, groupings=learnt.groupings)
+    return Folds.of(sample, folds, seed), sample
+
+
+def _folds_for(result: Result, folds: Folds, sample: Sample) -> tuple[Folds, RequiredColumns]:
+    """The shared folds as a fit's own data can give them, and the columns that this takes."""
+    name = None if folds.column is None else folds.column.variable.label
+    labels = [*filter(None, [folds.cluster, name])]
+    numbers = {name: sample.used_columns.numbers[name] for name in filter(None, [folds.order])}
+    columns = RequiredColumns(numbers, tuple(labels))
+    if set(columns.names) <= set(result.rows("Cross-validation").source.names):
+        return folds, columns
+    rows, codes = over_frames(sample, lambda frame: ([frame.index], [folds.codes(frame)]))
+    by_number = Folds(folds.count, dealt=(np.concatenate(rows), np.concatenate(codes)))
+    return by_number, RequiredColumns({})
+
+
+def _losses_by_fold(sample: Sample, folds: Folds, equation: Equation) -> Floats:
+    def work(frame: Frame) -> Floats:
+        weights = times(frame.precision, frame.average_weights)
+        losses = times(_losses(equation, None, frame), weights)
+        return sums_by(folds.codes(frame), losses, folds.count)
+
+    return over_frames(sample, work)
+
+
+def _is_trained_on(folds: Folds, fold: int, frame: Frame) -> Mask:
     picked: Mask = folds.codes(frame) != fold
     return picked
 
 
-def _shared_folds(sample: Sample, folds: int | str, seed: int) -> tuple[Folds, Sample]:
-    if not isinstance(folds, str):
-        return replace(Folds.of(sample, folds, seed), seed=seed + _OUTER_SEED), sample
-    used_columns = sample.used_columns | RequiredColumns(
-        {}, (require_column(sample.source, "folds", folds),)
-    )
-    learnt = learn_sample(sample.source, sample.design.specification, used_columns, [folds])
-    if learnt.counted.used != sample.counted.used:
-        raise OptionError(f"folds={folds!r} is missing in rows that the fits use. Fill it in.")
-    return Folds.of(learnt, folds, seed), replace(sample, used_columns=used_columns)
+def _training_subsets(result: Result, folds: Folds, sample: Sample) -> list[RequiredColumns]:
+    """What keeps a fit's own rows outside each fold, once they prove to be the shared rows."""
+    own_folds, columns = _folds_for(result, folds, sample)
+    own = result.rows("Cross-validation")
+    # Any pass checks that the rows are still those of the fit.
+    own.reduce(lambda _: 0)
+    own = replace(own, used_columns=own.used_columns | columns)
+    here = _losses_by_fold(own, own_folds, result.equation)
+    there = _losses_by_fold(sample, folds, result.equation)
+    if not np.allclose(here, there, rtol=1e-6, atol=0):
+        raise different_data()
+    return [
+        replace(columns, keep=partial(_is_trained_on, own_folds, fold))
+        for fold in range(folds.count)
+    ]
 
 
-def _criteria(
-    results: Sequence[Result], logs: Sequence[Transformation | None], sample: Sample
-) -> Floats:
-    """AIC and BIC where they exist, with the Jacobian that puts a log on the original scale."""
-    values = np.full((len(results), 2), np.nan)
-    for index, (result, log) in enumerate(zip(results, logs, strict=True)):
-        measures, design = result.estimate.measures(), result.design
-        # Estimated weights are parameters too, which these criteria do not count.
-        if "aic" in measures and result.variance_model is None:
-            values[index] = measures["aic"], measures["bic"]
-            if log is not None:
-                values[index] += 2 * sample.reduce(partial(_log_jacobian, design, log))
-    return values
+def _criteria(result: Result, undone: Transformation | None) -> tuple[float, float]:
+    """AIC and BIC where they exist, with the Jacobian that puts them on the original scale."""
+    measures, constants = result.estimate.measures(), result.design.constants
+    # Estimated weights are parameters too, which these criteria do not count.
+    if "aic" not in measures or result.variance_model is not None:
+        return np.nan, np.nan
+    if undone is None:
+        return measures["aic"], measures["bic"]
+
+    def work(rows: Rows) -> float:
+        logs = undone.log_jacobian(evaluate(undone.original, rows.frame, constants))
+        return float(total(logs, rows.frame.average_weights))
+
+    jacobian = result.rows("Comparing").reduce(work)
+    if not np.isfinite(jacobian):
+        # As for the root of a count of zero, where the density is infinite.
+        return np.nan, np.nan
+    return measures["aic"] - 2 * jacobian, measures["bic"] - 2 * jacobian
 
 
-def _log_jacobian(design: Design, log: Transformation, rows: Rows) -> float:
-    logs = log.log_jacobian(evaluate(log.original, rows.frame, design.constants))
-    return -float(total(logs, rows.frame.average_weights))
+def _refit(
+    name: str, result: Result, training: RequiredColumns, fold: int, is_undone: bool
+) -> tuple[Equation, _WayBack | None]:
+    assert result.refit is not None
+    try:
+        again = result.refit(training)
+    except BetahatError as error:
+        raise FitError(f"{name} cannot be fitted without fold {fold + 1}. {error}") from error
+    way_back = (smearing_of(again), precision_of(again)) if is_undone else None
+    # Only predictions are wanted, and every fold's matrices would add up.
+    return replace(again.equation, to_terms=None), way_back
 
 
 def compare(named: Mapping[str, Result], folds: int | str, seed: int) -> Ranking:
     """Rank fits by their error on held-out rows, and say where the ranking is within noise."""
-    require_polars_threads()
     results = list(named.values())
-    logs = _logs_to_undo(results)
+    undone = _to_undo(results)
     for result in results:
         result.rows("Cross-validation")
-    if len({(r.options.get("weights"), r.options.get("counts")) for r in results}) > 1:
+    if len({(r.precision_column, r.sampling_column, r.options.get("counts")) for r in results}) > 1:
         raise OptionError("The fits use different weights or counts, so errors cannot be compared.")
-    shared, sample = _shared_folds(shared_sample(results, results[0], "Comparing"), folds, seed)
-    fitted = [(result.equation, result.variance_model is None) for result in results]
+    dependence = Dependence.of(*(result.options for result in results))
+    shared, sample = _shared_folds(results, dependence, folds, seed)
+    subsets = [_training_subsets(result, shared, sample) for result in results]
+    sizes = over_frames(sample, lambda frame: sums_by(shared.codes(frame), None, shared.count))
+    refits = {
+        fold: [
+            _refit(name, result, own[fold], fold, transformation is not None)
+            for (name, result), own, transformation in zip(
+                named.items(), subsets, undone, strict=True
+            )
+        ]
+        for fold in shared.filled(sizes).tolist()
+    }
+    count = len(results)
 
-    def own_deviances(rows: Rows) -> tuple[Floats, Floats]:
-        frame = rows.frame
-        weights = times(frame.precision, frame.average_weights)
-        deviances = [total(_losses(equation, frame, None), weights) for equation, _ in fitted]
-        return np.array(deviances), sums_by(shared.codes(frame), None, shared.count)
-
-    deviances, sizes = sample.reduce(own_deviances)
-    for result, deviance, (_, checkable) in zip(results, deviances, fitted, strict=True):
-        if checkable and not math.isclose(
-            deviance, result.estimate.deviance, rel_tol=1e-6, abs_tol=1e-18
-        ):
-            raise different_data()
-
-    fold_column = (folds,) if isinstance(folds, str) else ()
-    refits: dict[int, list[tuple[Equation, Smearing | None]]] = {}
-    for fold in np.flatnonzero(sizes).tolist():
-        for (name, result), log in zip(named.items(), logs, strict=True):
-            assert result.refit is not None
-            try:
-                again = result.refit(
-                    RequiredColumns({}, fold_column, keep=partial(_training, shared, fold))
-                )
-            except BetahatError as error:
-                raise FitError(
-                    f"{name} cannot be fitted without fold {fold + 1}. {error}"
-                ) from error
-            smearing = smearing_of(again) if log else None
-            refits.setdefault(fold, []).append((again.equation, smearing))
-
-    def held_out(rows: Rows) -> tuple[Floats, Floats, float]:
-        frame, codes = rows.frame, shared.codes(rows.frame)
-        losses = np.zeros((len(logs), frame.size))
-        for fold, own in refits.items():
+    def held_out(frame: Frame) -> Floats:
+        losses, codes = np.zeros((count, frame.size)), shared.codes(frame)
+        for fold in np.unique(codes).tolist():
             inside = codes == fold
             part = frame.where(inside)
-            losses[:, inside] = [_losses(e, part, s) for e, s in own]
-        precision = np.ones(frame.size) if rows.precision is None else rows.precision
-        losses *= precision
-        gaps = losses[:, None] - np.vstack([losses, 0 * precision])
-        return (
-            total(gaps, frame.counts),
-            total(gaps * gaps, frame.counts),
-            total(precision, frame.counts),
-        )
+            losses[:, inside] = [_losses(*each, part) for each in refits[fold]]
+        return losses
 
-    sums, squares, weight = sample.reduce(held_out, extra_width=2 * len(logs) ** 2)
-    nobs = sample.counted.nobs
-    means = sums / weight
-    errors = np.sqrt(np.maximum(squares - sums * sums / nobs, 0) * nobs / (nobs - 1)) / weight
-    best = int(means[:, -1].argmin())
-    worse = means[:, best] > t_critical(0.95, nobs - 1) * errors[:, best]
-    verdicts = np.where(worse, "worse", "within noise of the best").astype(object)
-    verdicts[best] = "best"
-    criteria = _criteria(results, logs, sample)
+    errors = paired_errors(sample, held_out, count, dependence)
+    verdicts = np.where(errors.is_worse, "worse", "within noise of the best").astype(object)
+    verdicts[errors.best] = "best"
+    aic, bic = np.array([*map(_criteria, results, undone)]).T
     table = frame_of(
         {
             "model": list(named),
-            "cv_error": means[:, -1],
-            "std_error": errors[:, -1],
-            "difference": means[:, best],
-            "difference_se": errors[:, best],
+            "cv_error": errors.means,
+            "std_error": errors.standard_errors,
+            "difference": errors.differences,
+            "difference_se": errors.difference_errors,
             "verdict": verdicts.tolist(),
-            "aic": criteria[:, 0],
-            "bic": criteria[:, 1],
+            "aic": aic,
+            "bic": bic,
         }
     )
-    log = next(filter(None, logs), None)
-    response = log.original if log else results[0].design.response
-    loss = (
-        f"mean squared error of {response.label}"
-        if results[0].family.is_linear
-        else "mean deviance"
-    )
-    return Ranking(table.sort("cv_error", maintain_order=True), loss, len(refits))
+    response = results[0].design.response if undone[0] is None else undone[0].original
+    is_linear = results[0].family.is_linear
+    loss = f"mean squared error of {response.label}" if is_linear else "mean deviance"
+    return Ranking(table.sort("cv_error", maintain_order=True), loss, len(refits), shared.scheme)

@@ -3,6 +3,11 @@
 Given sigma, each coefficient is normal with its stated mean, and with its stated standard
 deviation times sigma / s. Sigma squared is scaled inverse chi-squared about s squared. The
 posterior updates the least-squares fit, so it needs no further pass and inherits its accuracy.
+
+A prior that widens with sigma counts each coefficient as one more observation of sigma. For a
+wide prior that observation is near zero, so sigma comes out too small. Unless the user has stated
+both a term's prior and sigma's, the term therefore gives its degree of freedom back, as it would
+under a prior that did not depend on sigma.
 """
 
 import math
@@ -39,6 +44,7 @@ from betahat.models.registration import Estimator, Fitted, Model
 from betahat.sources.source import Source
 
 DEFAULT_WIDTH = 2.5
+_MOST_COLUMNS = 4_000
 _FORM = (
     'prior must be "flat", or a mapping from terms to (mean, sd), as in {"x": (0, 1)}; the key '
     '"sigma" takes (a guess, its degrees of freedom).'
@@ -146,12 +152,18 @@ def _prior(
     total_ss = fit.deviance + fit.model_ss
     if not total_ss:
         raise FitError(f"{design.response.label} is constant, so there is nothing to model.")
-    means, sds = np.zeros(len(names)), DEFAULT_WIDTH * np.sqrt(total_ss * fit.unscaled_variances)
+    means, sds = (
+        np.zeros(len(names)),
+        DEFAULT_WIDTH * math.sqrt(total_ss) * np.sqrt(fit.unscaled_variances),
+    )
     centred = design.intercept and names[0] not in stated
     if centred:
         means[0] = mean_row @ equation.coef + design.response_shift
         sds[0] = DEFAULT_WIDTH * math.sqrt(total_ss / weight)
-    sigma, sigma_df = math.sqrt(fit.dispersion if fit.deviance else total_ss / fit.tally.nobs), 1.0
+    # A guess that comes from the residuals adds nothing to them. An exact fit has none.
+    sigma, sigma_df = math.sqrt(total_ss / fit.tally.nobs), 1.0
+    if fit.deviance and fit.df_residual:
+        sigma, sigma_df = math.sqrt(fit.dispersion), 0.0
     for name, value in stated.items():
         if name in names:
             means[names.index(name)], sds[names.index(name)] = _pair(name, value)
@@ -165,6 +177,30 @@ def _prior(
             hint = suggestion(str(name), [*names, "sigma"], "terms")
             raise OptionError(f"The prior names {name!r}, which is not a term. {hint}")
     return Prior(means, sds, tuple(stated), centred, sigma, sigma_df)
+
+
+def _degrees_spent(prior: Prior, names: Sequence[str], prior_shares: Floats) -> float:
+    """One for each default term. Without a stated sigma, also the data's share of each other."""
+    is_stated = np.array([name in prior.stated for name in names])
+    is_conjugate = "sigma" in prior.stated
+    return float(np.where(is_stated, 0.0 if is_conjugate else 1 - prior_shares, 1.0).sum())
+
+
+def _log_marginal(prior: Prior, tally: Tally, df: float, squares: float, volumes: float) -> float:
+    """The log density of the response, given the log of posterior over prior volume."""
+    if prior.sigma_df:
+        half = prior.sigma_df / 2
+        height = half * math.log(half) - math.lgamma(half)
+    else:
+        # Flat in log sigma squared, as high as the peak of a guess that is worth one observation.
+        height = -(math.log(2 * math.pi) + 1) / 2
+    return (
+        (tally.log_weights - tally.nobs * math.log(2 * math.pi * prior.sigma**2)) / 2
+        + volumes
+        + height
+        + math.lgamma(df / 2)
+        - df / 2 * math.log(squares / (2 * prior.sigma**2))
+    )
 
 
 def fit_bayes(fit: LinearEstimate, prior: object) -> BayesEstimate:
@@ -210,16 +246,11 @@ def fit_bayes(fit: LinearEstimate, prior: object) -> BayesEstimate:
     change, posterior_root = root @ shift, root @ inverse
 
     prior_ss = chosen.sigma_df * chosen.sigma**2
-    df, squares = chosen.sigma_df + nobs, prior_ss + fit.deviance + float(triangle[-1, -1]) ** 2
+    prior_shares = np.square(pulls @ inverse).sum(axis=1)
+    df = chosen.sigma_df + nobs - _degrees_spent(chosen, equation.names, prior_shares)
+    squares = prior_ss + fit.deviance + float(triangle[-1, -1]) ** 2
     # Both changes of basis have determinant 1, so only the diagonals count.
     log_volumes = np.log(strengths * root.diagonal() / np.abs(triangle.diagonal()[:-1])).sum()
-    log_marginal = (
-        (fit.tally.log_weights - nobs * math.log(math.pi)) / 2
-        + log_volumes
-        + (chosen.sigma_df * math.log(prior_ss) - df * math.log(squares)) / 2
-        + math.lgamma(df / 2)
-        - math.lgamma(chosen.sigma_df / 2)
-    )
     estimates = equation.estimates + equation.term_rows @ change
     return BayesEstimate(
         equation=replace(equation, coef=equation.coef + change, estimates=estimates),
@@ -230,14 +261,14 @@ def fit_bayes(fit: LinearEstimate, prior: object) -> BayesEstimate:
         variance=squares / df,
         df_posterior=df,
         total_ss=total_ss,
-        log_marginal_likelihood=float(log_marginal),
+        log_marginal_likelihood=_log_marginal(chosen, fit.tally, df, squares, float(log_volumes)),
         prior_conflicts=-gaps / np.sqrt(chosen.sds**2 + chosen.sigma**2 * fit.unscaled_variances),
         prior=chosen,
     )
 
 
 def _prepare(formula: str, source: Source, options: Options) -> Estimator:
-    sample = prepare(formula, source, roles_of(options))
+    sample = prepare(formula, source, roles_of(options), max_columns=_MOST_COLUMNS)
 
     def fit(subset: RequiredColumns | None) -> Fitted:
         least_squares, used = fit_linear(sample.restricted(subset))

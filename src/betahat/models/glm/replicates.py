@@ -74,7 +74,8 @@ def family_replicates(
         evaluate,
         start,
         predictor_length(np.eye(rank) / rank),
-        tolerance=_TOLERANCE,
+        # The residuals set the size of a standard error, whatever the family expects.
+        tolerance=_TOLERANCE * ((estimate.deviance / estimate.tally.nobs) ** 0.5 or 1.0),
         most_steps=_MOST_STEPS,
     )
     changes: Floats = (found.point.coef + found.step)[usable & found.converged] @ root.T

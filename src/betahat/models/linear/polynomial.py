@@ -27,7 +27,8 @@ from betahat.models.options import (
     roles_of,
 )
 from betahat.models.registration import Estimator, Fitted, Model
-from betahat.models.tuning.folds import CrossValidation, Folds, fold_moments
+from betahat.models.tuning.folds import CrossValidation, Dependence, Folds
+from betahat.models.tuning.moments import FoldMoments
 from betahat.sources.source import Source
 
 HIGHEST_TRIED = 10
@@ -67,6 +68,7 @@ def choose_degree(
     folds: int | str,
     seed: int,
     rule: str,
+    dependence: Dependence,
 ) -> CrossValidation:
     """Cross-validate every degree from one pass, on orthogonal polynomials."""
     if not specification.terms.intercept:
@@ -79,27 +81,27 @@ def choose_degree(
         if not highest:
             raise DataError(f"{base.label} is constant, so no curve can be fitted.") from None
         sample = sample_for(_with_terms(specification, [f"poly({base.text}, {highest})"]))
-    split = Folds.of(sample, folds, seed)
-    grams, _, totals, sample = fold_moments(sample, split)
-    filled, size = split.filled(totals), grams.shape[1]
+    moments = FoldMoments.of(sample, Folds.of(sample, folds, seed, dependence))
+    sample, totals, size = moments.sample, moments.totals, len(moments.gram)
     # The first orthogonal polynomial repeats the predictor itself, which is column 1.
     order = np.r_[:2, highest + 2 : size - 1, 3 : highest + 2, size - 1]
-    grams = grams[filled][:, order[:, None], order]
+    whole = moments.gram[order[:, None], order]
     others = len(order) - highest
     smallest_training = sample.counted.used * (1 - totals.max() / totals.sum())
     highest = int(np.clip(smallest_training - others - 1, 1, highest))
 
-    losses = np.zeros((len(filled), highest))
-    for fold, held_out in enumerate(grams):
-        training = np.delete(grams, fold, axis=0).sum(axis=0)
-        floors = 1e-11 * training.diagonal()
+    losses = np.zeros((len(totals), highest))
+    for fold, (gram, _, _) in enumerate(moments.by_fold()):
+        held_out = gram[order[:, None], order]
+        # The subtraction leaves rounding errors in proportion to the whole.
+        training, floors = whole - held_out, 1e-11 * whole.diagonal()
         weights, pivots = eliminate(training, floors)
         slopes = (training[-1] @ weights) / np.where(pivots > floors, pivots, np.inf)
         residuals = -np.cumsum(weights * slopes, axis=1)[:, others - 1 : others - 1 + highest]
         residuals[-1] = 1
         losses[fold] = np.maximum((held_out @ residuals * residuals).sum(axis=0), 0)
     degrees = np.arange(1.0, highest + 1)
-    return CrossValidation.of("degree", degrees, losses, totals[filled], rule)
+    return CrossValidation.of("degree", degrees, losses, totals, rule, moments.folds.scheme)
 
 
 def _prepare(formula: str, source: Source, options: Options) -> Estimator:
@@ -114,7 +116,12 @@ def _prepare(formula: str, source: Source, options: Options) -> Estimator:
         degree, curve = options.get("degree"), None
         if degree is None:
             curve = choose_degree(
-                specification, sample_for, folds, seed, options.get("rule", "1se")
+                specification,
+                sample_for,
+                folds,
+                seed,
+                options.get("rule", "1se"),
+                Dependence.of(options),
             )
             degree = curve.chosen + 1
         estimate, used = fit_linear(sample_for(raw_formula(specification, degree)))

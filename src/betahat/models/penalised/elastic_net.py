@@ -24,6 +24,7 @@ from betahat.models.families.gaussian import Gaussian
 from betahat.models.options import (
     BY,
     DEFAULT_FOLDS,
+    ERRORS,
     EVENT,
     FAMILY,
     SAMPLING_WEIGHTS,
@@ -43,12 +44,13 @@ from betahat.models.protocol import (
     Saved,
 )
 from betahat.models.registration import Estimator, Fitted, Model, Titles
-from betahat.models.tuning.folds import CrossValidation, Folds
+from betahat.models.tuning.folds import CrossValidation, Dependence, Folds
 from betahat.sources.source import Source
 from betahat.sources.threads import blas_for
 
 MAX_WIDE_COLUMNS = 100_000
-_MOST_HELD = 500_000_000
+# A wide fit holds three copies of its cells, and some twenty of its folds x columns.
+_MOST_HELD, _MOST_FOLD_COLUMNS = 50_000_000, 4_000_000
 _FAMILIES: tuple[type[Family], ...] = (Gaussian, Binomial)
 _WHY_NO_ERRORS = (
     "A penalty shrinks the estimates on purpose and is tuned on the same data, so the usual "
@@ -146,10 +148,20 @@ def fit_penalised(
     design, width = sample.design, len(sample.design.names)
     if width == design.intercept:
         raise FormulaError("A penalised model needs a term besides the intercept.")
-    folds = Folds(1) if settings.folds is None else Folds.of(sample, settings.folds, settings.seed)
+    folds = (
+        Folds(1)
+        if settings.folds is None
+        else Folds.of(sample, settings.folds, settings.seed, settings.dependence)
+    )
+    is_wide = _is_wide(sample)
+    if is_wide and folds.count * width > _MOST_FOLD_COLUMNS:
+        raise OptionError(
+            f"With {width:,} columns and fewer rows, at most {_MOST_FOLD_COLUMNS // width:,} folds "
+            "can be held. Use fewer."
+        )
     # A path is many small solves, which BLAS threads only slow down.
     with blas_for(min(width, 1_000), sample.source.threads):
-        solved = (solve_wide if _is_wide(sample) else solve_tall)(sample, settings, folds)
+        solved = (solve_wide if is_wide else solve_tall)(sample, settings, folds)
     if not np.isfinite(solved.coefs).all():
         raise FitError("The penalised fit has no finite solution. Raise the penalty.")
 
@@ -163,7 +175,7 @@ def fit_penalised(
     if settings.folds is not None:
         held_out = solved.held_out[:, shown]
         validation = CrossValidation.of(
-            "penalty", penalties, held_out, solved.totals, settings.rule
+            "penalty", penalties, held_out, solved.totals, settings.rule, folds.scheme
         )
         chosen = validation.chosen
 
@@ -213,7 +225,16 @@ def _settings(name: str, fixed_ratio: float | None, options: Options) -> Setting
     require_choice("rule", rule, ("min", "1se"))
     folds = options.get("folds", DEFAULT_FOLDS) if len(penalties or ()) != 1 else None
     standardize, seed = options.get("standardize", True), options.get("seed", 0)
-    return Settings(families[family], float(ratio), standardize, penalties, folds, rule, seed)
+    return Settings(
+        families[family],
+        float(ratio),
+        standardize,
+        penalties,
+        folds,
+        rule,
+        seed,
+        Dependence.of(options),
+    )
 
 
 def _prepare(
@@ -247,6 +268,7 @@ _OPTIONS = (
     Option("l1_ratio", float, "elastic_net: from 0 (ridge) to 1 (lasso).", TUNING_HEADING),
     Option("standardize", bool, "Penalise standardised columns (the default).", TUNING_HEADING),
     *(FAMILY, WEIGHTS, SAMPLING_WEIGHTS, *TUNING, EVENT, BY),
+    *(option for option in ERRORS if option.name in ("cluster", "order")),
 )
 
 

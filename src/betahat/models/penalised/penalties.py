@@ -12,6 +12,7 @@ from betahat.errors import OptionError
 from betahat.linalg.arrays import Floats
 from betahat.models.families.family import Family
 from betahat.models.penalised.standardising import Standardised
+from betahat.models.tuning.folds import INDEPENDENT, Dependence
 
 _PATH_LENGTH = 100
 _STEPS = np.geomspace(1, 1e-4, 14)[1:]
@@ -31,6 +32,7 @@ class Settings:
     """None to follow the whole path without cross-validating."""
     rule: str = "min"
     seed: int = 0
+    dependence: Dependence = INDEPENDENT
 
     def grid(self, scales: Floats, rows: int, descent: Floats) -> Floats:
         """The penalties to solve at, given the null model's descent."""

@@ -120,7 +120,7 @@ def follow_path(
     penalties_for: Callable[[Floats], Floats],
     may_stop: bool,
 ) -> tuple[Floats, Floats, Floats, Floats]:
-    """The penalties; the first fit's coefficients and losses; and the others' held-out deviance.
+    """The penalties; the first fit's coefficients and losses; and each fit's held-out deviance.
 
     `scales` has a row for each fit. `penalties_for` gets the descent of the null model, whose
     loss comes first among the losses. With `may_stop`, the path ends once the fit is saturated.
@@ -139,4 +139,4 @@ def follow_path(
         held_out.append(state.held_out.copy())
         if may_stop and losses[-1] < (1 - _SATURATED) * losses[0]:
             break
-    return penalties[: len(path)], np.array(path), np.array(losses), np.array(held_out).T[1:]
+    return penalties[: len(path)], np.array(path), np.array(losses), np.array(held_out).T

@@ -34,11 +34,15 @@ class Standardised:
         units = np.ones(len(design.names) + 1 - design.intercept)
         return Standardised(to_block, units, design.intercept)
 
-    def scaled(self, spreads: Floats, standardize: bool) -> tuple["Standardised", Floats]:
-        """In units of the first fit's `spreads`; and each fit's penalty weights in those units."""
-        units = np.concatenate([[1.0], np.where(spreads[0], spreads[0], 1.0)])
-        weights = (spreads if standardize else spreads > 0) / units[1:]
-        return Standardised(self.to_block, units, self.intercept), weights
+    def in_units_of(self, spreads: Floats) -> "Standardised":
+        """Each column divided by its spread, if it has any."""
+        units = np.concatenate([[1.0], np.where(spreads, spreads, 1.0)])
+        return Standardised(self.to_block, units, self.intercept)
+
+    def penalty_scales(self, spreads: Floats, standardize: bool) -> Floats:
+        """The weight of each column's penalty in a fit where they have these spreads."""
+        scales: Floats = (spreads if standardize else spreads > 0) / self.units[1:]
+        return scales
 
     def block_coef(self, coefs: Floats) -> Floats:
         """Coefficients on these columns as coefficients on a block's."""

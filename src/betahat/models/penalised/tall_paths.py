@@ -1,28 +1,61 @@
-"""Penalty paths from each fold's moments, for data with more rows than columns."""
+"""Penalty paths from each fold's moments, for data with more rows than columns.
 
+The full fit comes first, as the one that leaves out nothing. It sets the units and the penalties
+for the fits without each fold, which follow in groups that are small enough to hold.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import partial
+from itertools import chain, islice
 
 import numpy as np
 
 from betahat.design.sample import Sample
-from betahat.linalg.arrays import Floats
+from betahat.linalg.arrays import Floats, Indices
 from betahat.linalg.paths.quadratic import quadratic_paths
 from betahat.models.penalised.losses import StreamedLoss
 from betahat.models.penalised.penalties import Settings, Solved
 from betahat.models.penalised.proximal import follow_path
 from betahat.models.penalised.standardising import Standardised, profiled, spreads_of
-from betahat.models.tuning.folds import Folds, fold_moments
+from betahat.models.tuning.folds import Folds
+from betahat.models.tuning.moments import ENTRIES_AT_ONCE, FoldMoments
 
-# Fits advance together while their Gram matrices hold no more numbers than this.
+# Linear fits advance together while their Gram matrices hold no more numbers than this.
 _ENTRIES_TOGETHER = 1 << 20
+_MOST_TOGETHER = 128
+
+_Grid = Callable[[Floats], Floats]
+_Paths = tuple[Floats, Floats, Floats, Floats]
+"""The penalties, the first fit's coefficients and losses, and each fit's held-out deviance."""
 
 
-def _training(by_fold: Floats) -> Floats:
-    """Sums for the full fit, then for the fit without each fold."""
-    if len(by_fold) == 1:
-        return by_fold
-    whole = by_fold.sum(axis=0, keepdims=True)
-    return np.concatenate([whole, whole - by_fold])
+@dataclass(frozen=True, eq=False)
+class _Fits:
+    """Some fits: the fold that each leaves out with its moments, and those of the other rows."""
+
+    left_out: Indices
+    held_out: Floats
+    training: Floats
+    weights: Floats
+    spreads: Floats
+
+
+def _groups(moments: FoldMoments, plain: Standardised, together: int) -> Iterator[_Fits]:
+    nothing = (np.zeros(moments.gram.shape), np.zeros(moments.sums.shape), 0.0)
+    each, slopes = chain([nothing], moments.by_fold()), slice(int(plain.intercept), None)
+    left_out = moments.folds.left_out(moments.filled)
+    for start in range(0, len(left_out), together):
+        grams, sums, totals = map(np.array, zip(*islice(each, together), strict=True))
+        training, weights = moments.gram - grams, moments.totals.sum() - totals
+        squares = training.diagonal(axis1=1, axis2=2)[:, :-1][:, slopes]
+        if plain.to_block is not None:
+            squares = np.array(
+                [plain.gram(own[:-1, :-1]).diagonal()[1:].copy() for own in training]
+            )
+        means = plain.unshifted((moments.sums - sums)[:, :-1])[:, slopes] / weights[:, None]
+        spreads = spreads_of(means, squares / weights[:, None])
+        yield _Fits(left_out[start : start + together], grams, training, weights, spreads)
 
 
 def _squared_errors(grams: Floats, block_coefs: Floats) -> Floats:
@@ -30,49 +63,47 @@ def _squared_errors(grams: Floats, block_coefs: Floats) -> Floats:
     return np.maximum(np.vecdot(explained, block_coefs) + grams[:, -1:, -1], 0.0)  # type: ignore[no-any-return]
 
 
+def _linear_paths(
+    fits: _Fits, columns: Standardised, scales: Floats, l1_ratio: float, grid: _Grid
+) -> _Paths:
+    weights = fits.weights[:, None]
+    _, centres, centred = profiled(columns.gram(fits.training[:, :-1, :-1] / weights[..., None]))
+    crosses = columns.products(fits.training[:, -1, :-1] / weights)
+    descents = crosses[:, 1:] - centres * crosses[:, :1]
+    penalties = grid(descents[0])
+    # The null model comes first.
+    coefs = np.zeros((len(weights), len(penalties) + 1, crosses.shape[1]))
+    coefs[:, 1:, 1:] = quadratic_paths(centred, descents, scales, penalties, l1_ratio)
+    coefs[..., 0] = crosses[:, :1] - np.vecdot(coefs[..., 1:], centres[:, None])
+    block_coefs = columns.block_coef(coefs)
+    losses = _squared_errors(fits.training[:1], block_coefs[:1])[0] / (2 * weights[0])
+    return penalties, coefs[0, 1:], losses, _squared_errors(fits.held_out, block_coefs[:, 1:])
+
+
 def solve_tall(sample: Sample, settings: Settings, folds: Folds) -> Solved:
     """One pass for the Gaussian family; others take more for each penalty."""
-    grams, sums, totals, sample = fold_moments(sample, folds)
-    filled, plain = folds.filled(totals), Standardised.of(sample.design)
-    if len(filled) < len(totals):
-        grams, sums, totals = grams[filled], sums[filled], totals[filled]
-    weights, slopes = _training(totals), slice(int(plain.intercept), None)
-    squares = grams.diagonal(axis1=1, axis2=2)[:, :-1][:, slopes]
-    if plain.to_block is not None:
-        squares = np.array([plain.gram(gram[:-1, :-1]).diagonal()[1:].copy() for gram in grams])
-    means = _training(plain.unshifted(sums[:, :-1])[:, slopes]) / weights[:, None]
-    spreads = spreads_of(means, _training(squares) / weights[:, None])
-    columns, scales = plain.scaled(spreads, settings.standardize)
-    grid = partial(settings.grid, scales[0], sample.counted.used)
-    solved = partial(Solved, sample, columns, spreads[0], totals)
+    moments, plain = FoldMoments.of(sample, folds), Standardised.of(sample.design)
+    sample, family, ratio = moments.sample, settings.family, settings.l1_ratio
+    rows = sample if family.is_linear else sample.cached()
+    entries = _ENTRIES_TOGETHER if family.is_linear else ENTRIES_AT_ONCE
+    groups = _groups(moments, plain, min(max(1, entries // moments.gram.size), _MOST_TOGETHER))
+    fits = next(groups)
+    spreads = fits.spreads[0]
+    columns = plain.in_units_of(spreads)
 
-    if not settings.family.is_linear:
-        loss = StreamedLoss(
-            sample.cached(), settings.family, columns, folds, folds.left_out(filled), weights
-        )
-        return solved(
-            *follow_path(loss, scales, settings.l1_ratio, grid, settings.penalties is None)
-        )
+    def solve(fits: _Fits, grid: _Grid, may_stop: bool) -> _Paths:
+        scales = columns.penalty_scales(fits.spreads, settings.standardize)
+        if family.is_linear:
+            return _linear_paths(fits, columns, scales, ratio, grid)
+        loss = StreamedLoss(rows, family, columns, folds, fits.left_out, fits.weights)
+        return follow_path(loss, scales, ratio, grid, may_stop)
 
-    training, together = _training(grams), max(1, _ENTRIES_TOGETHER // grams[0].size)
-    penalties, paths = None, []
-    for start in range(0, len(weights), together):
-        some = slice(start, start + together)
-        moments = training[some] / weights[some, None, None]
-        _, centres, centred = profiled(columns.gram(moments[:, :-1, :-1]))
-        crosses = columns.products(moments[:, -1, :-1])
-        descents = crosses[:, 1:] - centres * crosses[:, :1]
-        penalties = grid(descents[0]) if penalties is None else penalties
-        # The null model comes first.
-        path = np.zeros((len(moments), len(penalties) + 1, crosses.shape[1]))
-        path[:, 1:, 1:] = quadratic_paths(
-            centred, descents, scales[some], penalties, settings.l1_ratio
-        )
-        path[..., 0] = crosses[:, :1] - np.vecdot(path[..., 1:], centres[:, None])
-        paths.append(path)
-    assert penalties is not None
-    coefs = np.concatenate(paths)
-    block_coefs = columns.block_coef(coefs)
-    losses = _squared_errors(training[:1], block_coefs[:1])[0] / (2 * weights[0])
-    held_out = _squared_errors(grams, block_coefs[1:, 1:]) if len(grams) > 1 else np.empty(0)
-    return solved(penalties, coefs[0, 1:], losses, held_out)
+    scales = columns.penalty_scales(spreads, settings.standardize)
+    grid = partial(settings.grid, scales, sample.counted.used)
+    penalties, coefs, losses, first = solve(fits, grid, settings.penalties is None)
+    held_out = [first[1:]]
+    for fits in groups:
+        held_out.append(solve(fits, lambda _: penalties, False)[-1])
+    return Solved(
+        sample, columns, spreads, moments.totals, penalties, coefs, losses, np.vstack(held_out)
+    )

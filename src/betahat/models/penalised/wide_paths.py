@@ -54,12 +54,14 @@ def _ridge(
         roots, vectors = full if is_alike else _span(loss.columns, factors[fit], 1)
         return loss.only(fit, (vectors * roots).T).ridge_path(penalties)
 
-    (coefs, losses, _), *others = map_in_order(solve, range(len(scales)), loss.threads)
+    paths = iter(map_in_order(solve, range(len(scales)), loss.threads))
+    coefs, losses, first = next(paths)
+    held_out = np.array([first, *(own for *_, own in paths)])
     path = np.empty((len(coefs), len(loss.columns) + 1))
     path[:, 0] = coefs[:, 0]
     np.matmul((coefs[:, 1:] / full[0]) @ full[1].T, loss.columns.T, out=path[:, 1:])
     path[:, 1:] *= np.square(factors[0])
-    return penalties, path, losses, np.array([held_out for *_, held_out in others])
+    return penalties, path, losses, held_out
 
 
 def solve_wide(sample: Sample, settings: Settings, folds: Folds) -> Solved:
@@ -92,7 +94,8 @@ def solve_wide(sample: Sample, settings: Settings, folds: Folds) -> Solved:
             for some in _stretches(matrix)
         ]
     )
-    columns, scales = plain.scaled(spreads, settings.standardize)
+    columns = plain.in_units_of(spreads[0])
+    scales = columns.penalty_scales(spreads, settings.standardize)
     matrix *= 1 / columns.units[1:, None]
     loss = HeldLoss(
         matrix,
@@ -109,4 +112,7 @@ def solve_wide(sample: Sample, settings: Settings, folds: Folds) -> Solved:
         found = follow_path(loss, scales, settings.l1_ratio, grid, settings.penalties is None)
     else:
         found = _ridge(loss, scales, grid(np.zeros(len(matrix))))
-    return Solved(sample, columns, spreads[0], totals[filled], *found)
+    penalties, coefs, losses, held_out = found
+    return Solved(
+        sample, columns, spreads[0], totals[filled], penalties, coefs, losses, held_out[1:]
+    )

@@ -1,19 +1,34 @@
-"""Cross-validation folds, their moments, and the rules that choose from a curve of errors."""
+"""Cross-validation folds, and the rules that choose from a curve of errors.
 
-from dataclasses import dataclass
-from itertools import pairwise
+A held-out row must be independent of the rows that predict it. So folds keep a cluster together,
+and are blocks of consecutive times for a series.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 
-from betahat.design.frame import Frame
-from betahat.design.sample import Rows, Sample
+from betahat.design.frame import Frame, naming_rows, read_frame
+from betahat.design.sample import Sample, batch_rows
 from betahat.design.variables.factors import Factor
-from betahat.errors import OptionError, require_choice
+from betahat.design.variables.keys import keys_of
+from betahat.design.variables.queries import Spread, quantiles
+from betahat.errors import DataError, OptionError, require_choice
 from betahat.linalg.arrays import Floats, Indices
-from betahat.linalg.block import times
-from betahat.linalg.grouped import scramble
+from betahat.linalg.block import sums_by
+from betahat.linalg.grouped import Keys, scramble
+from betahat.models.options import Options, cluster_names
+from betahat.sources.source import add
 
-_MOST_ENTRIES = 200_000_000
+T = TypeVar("T")
+
+MAX_FOLDS = 10_000
+# Up to this many clusters, or rows of the rarer outcome, are dealt out in turn. With more, chance
+# alone balances the folds.
+_MOST_DEALT = 20_000
 
 
 def require_seed(seed: object) -> int:
@@ -24,34 +39,115 @@ def require_seed(seed: object) -> int:
 
 
 @dataclass(frozen=True)
+class Dependence:
+    """The columns that say which rows may share their errors."""
+
+    clusters: tuple[str, ...] = ()
+    order: str | None = None
+
+    @staticmethod
+    def of(*options: Options) -> "Dependence":
+        """From the options of one fit, or of several."""
+        clusters = {name for each in options for name in cluster_names(each.get("cluster"))}
+        orders = sorted(each["order"] for each in options if "order" in each)
+        return Dependence(tuple(sorted(clusters)), next(iter(orders), None))
+
+
+INDEPENDENT = Dependence()
+
+
+def over_frames(
+    sample: Sample, kernel: Callable[[Frame], T], merge: Callable[[T, T], T] = add
+) -> T:
+    """`sample.reduce` for a kernel that needs no design matrix."""
+    columns = sample.used_columns
+    with naming_rows(sample.source):
+        return sample.source.reduce(
+            columns.names,
+            lambda batch: kernel(read_frame(batch, columns)),
+            batch_rows(sample.design),
+            merge,
+        )
+
+
+@dataclass(frozen=True, eq=False)
 class Folds:
-    """Each row's fold, from a column or from the row's number and a seed alone."""
+    """Each row's fold: from a column, from its time, or from its cluster or number and a seed."""
 
     count: int
     seed: int = 0
     column: Factor | None = None
+    cluster: str | None = None
+    order: str | None = None
+    boundaries: Floats | None = None
+    """The last time of each block but the last."""
+    dealt: tuple[Keys, Indices] | None = None
+    """Sorted clusters or row numbers whose folds are set, and those folds."""
 
     @staticmethod
-    def of(sample: Sample, folds: int | str, seed: int) -> "Folds":
-        """Folds from the option: a count, or the name of a column."""
+    def of(
+        sample: Sample,
+        folds: int | str,
+        seed: int,
+        dependence: Dependence = INDEPENDENT,
+        factors: Sequence[Sequence[Factor]] | None = None,
+    ) -> "Folds":
+        """Folds from the option: a count, or the name of a column.
+
+        `factors` are those of each model to be judged; by default, the sample's.
+        """
         if isinstance(folds, str):
             column = sample.groupings[folds]
-            if len(column.levels) < 2:
-                raise OptionError(f"folds={folds!r} has one value, and needs at least two.")
-            return Folds(len(column.levels), 0, column)
-        if not isinstance(folds, int | np.integer) or folds < 2:
-            raise OptionError(f"folds={folds!r} must be a count of at least 2, or a column name.")
-        return Folds(int(folds), require_seed(seed))
+            if not 2 <= len(column.levels) <= MAX_FOLDS:
+                raise OptionError(
+                    f"folds={folds!r} needs at least two values, and at most {MAX_FOLDS:,}."
+                )
+            made = Folds(len(column.levels), 0, column)
+        elif not isinstance(folds, int | np.integer) or not 2 <= folds <= MAX_FOLDS:
+            raise OptionError(
+                f"folds={folds!r} must be a count from 2 to {MAX_FOLDS:,}, or a column name."
+            )
+        else:
+            plain = Folds(int(folds), require_seed(seed))
+            made = _following(plain, sample, dependence, factors or [sample.design.factors])
+        _require_both_outcomes(made, sample)
+        return made
+
+    @property
+    def scheme(self) -> str:
+        """What the folds keep together, in words; nothing for single rows."""
+        if self.cluster is not None:
+            return f"whole clusters of {self.cluster}"
+        return "" if self.order is None else f"blocks of {self.order}"
+
+    def units(self, frame: Frame) -> Keys:
+        """What is held out whole: each row's cluster, or its own number."""
+        return frame.index if self.cluster is None else keys_of(frame.labels[self.cluster])
 
     def codes(self, frame: Frame) -> Indices:
-        """Every run of `count` rows is dealt out from a random fold on, so folds are balanced."""
+        """The fold of each row."""
         if self.column is not None:
             return self.column.codes(frame, {})
         if self.count == 1:
             return np.zeros(frame.size, dtype=np.intp)
-        runs, places = np.divmod(frame.index, self.count)
+        if self.order is not None and self.boundaries is not None:
+            return self.boundaries.searchsorted(frame.floats(self.order))
+        # Every run of `count` units is dealt out from a random fold on, so folds are balanced.
+        units = self.units(frame)
+        runs, places = np.divmod(units, self.count)
         turns = scramble(runs, self.seed) % np.uint64(self.count)
-        return np.asarray((places + turns.astype(np.intp)) % self.count)
+        codes: Indices = (places + turns.astype(np.intp)) % self.count
+        if self.dealt is None:
+            return codes
+        keys, folds = self.dealt
+        at = keys.searchsorted(units).clip(max=len(keys) - 1)
+        return np.where(keys[at] == units, folds[at], codes)
+
+    def dealing(self, *hands: Keys) -> "Folds":
+        """With these units shuffled and dealt to the folds in turn, one array after another."""
+        keys = np.concatenate([own[scramble(own, self.seed).argsort()] for own in hands])
+        order = keys.argsort()
+        return replace(self, dealt=(keys[order], order % self.count)) if len(keys) else self
 
     def filled(self, totals: Floats) -> Indices:
         """The folds that have rows."""
@@ -65,34 +161,112 @@ class Folds:
         return np.append(-1, filled if self.count > 1 else filled[:0])
 
 
-def fold_moments(sample: Sample, folds: Folds) -> tuple[Floats, Floats, Floats, Sample]:
-    """In one pass, each fold's Gram matrix, column sums and weight. Folds may be empty."""
-    size, intercept = len(sample.design.names) + 1, sample.design.intercept
-    if folds.count * size * size > _MOST_ENTRIES:
-        raise OptionError(
-            f"{folds.count:,} folds of {size - 1:,} columns are too much to hold. Use fewer folds."
+def _union(first: tuple[Keys, ...], second: tuple[Keys, ...]) -> tuple[Keys, ...]:
+    """Distinct keys, gathered until there are too many to deal."""
+    return tuple(
+        own if len(own) > _MOST_DEALT else np.union1d(own, more)
+        for own, more in zip(first, second, strict=True)
+    )
+
+
+def _units_by_outcome(folds: Folds, sample: Sample) -> list[Keys]:
+    """The units that have each outcome of an event, the fewer first; or else all units."""
+    event, constants = sample.design.event, sample.design.constants
+
+    def work(frame: Frame) -> tuple[Keys, ...]:
+        units = folds.units(frame)
+        if event is None:
+            return (np.unique(units),)
+        outcomes = event.codes(frame, constants)
+        return np.unique(units[outcomes == 0]), np.unique(units[outcomes == 1])
+
+    # How far a long list runs depends on the batches, so it is cut to one length.
+    return sorted((own[: _MOST_DEALT + 1] for own in over_frames(sample, work, _union)), key=len)
+
+
+def _dealt(folds: Folds, sample: Sample) -> Folds:
+    """Spread the clusters, and the rarer outcome of an event, evenly over the folds."""
+    if folds.cluster is None and sample.design.event is None:
+        return folds
+    hands = [own for own in _units_by_outcome(folds, sample) if len(own) <= _MOST_DEALT]
+    if len(hands) == 2:
+        hands[1] = np.setdiff1d(hands[1], hands[0])
+    return folds.dealing(*hands) if hands else folds
+
+
+def in_blocks(folds: Folds, sample: Sample, order: str) -> Folds:
+    """Stretches of time with equally many rows, as far as ties allow."""
+    spread = over_frames(sample, lambda frame: Spread.of(frame.floats(order), None))
+    if not spread.count:
+        return folds
+
+    def summary(summarise: Callable[[Floats, None], Any], frame: Frame) -> Any:
+        return summarise(frame.floats(order), None)
+
+    learner = quantiles(spread, (np.arange(1, folds.count) / folds.count).tolist())
+    try:
+        query = next(learner)
+        while True:
+            query = learner.send(over_frames(sample, partial(summary, query.summarise)))
+    except StopIteration as finished:
+        return replace(folds, order=order, boundaries=np.array(finished.value))
+
+
+def _hides_levels(folds: Folds, sample: Sample, factor: Factor) -> bool:
+    """Whether most rows have a level that occurs in their own fold only."""
+    count, constants = len(factor.levels), sample.design.constants
+
+    def work(frame: Frame) -> Floats:
+        levels, codes = factor.codes(frame, constants), folds.codes(frame).astype(np.float64)
+        return np.array([sums_by(levels, codes**power, count) for power in range(3)])
+
+    sizes, sums, squares = over_frames(sample, work)
+    # A level's folds have no variance if they are all the same.
+    return bool(2 * sizes[sizes * squares == sums * sums].sum() > sizes.sum())
+
+
+def _following(
+    plain: Folds, sample: Sample, dependence: Dependence, factors: Sequence[Sequence[Factor]]
+) -> Folds:
+    """Folds that follow the dependence. Of two sets of clusters, the one with fewer."""
+    if dependence.clusters:
+        choices = [_dealt(replace(plain, cluster=name), sample) for name in dependence.clusters]
+        made = min(choices, key=lambda own: len(own.dealt[0]) if own.dealt else np.inf)
+    elif dependence.order is not None:
+        made = in_blocks(plain, sample, dependence.order)
+    else:
+        return _dealt(plain, sample)
+    # Models with an effect for each cluster or period cannot predict a new one. They speak of
+    # those that they have seen, and their effects take up what the rows there share.
+    if all(any(_hides_levels(made, sample, factor) for factor in own) for own in factors):
+        return _dealt(plain, sample)
+    return made
+
+
+def _require_both_outcomes(folds: Folds, sample: Sample) -> None:
+    """Refuse a fold that has every row of one outcome, since nothing can be fitted without it."""
+    event, constants = sample.design.event, sample.design.constants
+    if event is None:
+        return
+
+    def work(frame: Frame) -> Floats:
+        return sums_by(
+            2 * folds.codes(frame) + event.codes(frame, constants), None, 2 * folds.count
         )
 
-    def work(rows: Rows) -> tuple[Floats, Floats, Floats]:
-        grams, sums = np.zeros((folds.count, size, size)), np.zeros((folds.count, size))
-        totals, xy, weights = np.zeros(folds.count), rows.xy, rows.weights
-        ends = [0, xy.rows]
-        if folds.count > 1:
-            codes = folds.codes(rows.frame)
-            order = codes.astype(np.min_scalar_type(folds.count)).argsort(kind="stable")
-            xy, weights = xy.take(order), None if weights is None else weights[order]
-            ends = [0, *np.bincount(codes).cumsum().tolist()]
-        for fold, (start, stop) in enumerate(pairwise(ends)):
-            block = xy.take(slice(start, stop))
-            own = None if weights is None else weights[start:stop]
-            grams[fold], totals[fold] = block.gram(own), block.rows if own is None else own.sum()
-            sums[fold] = (
-                grams[fold, 0] if intercept else block.cross(times(np.ones(block.rows), own))
+    for label, sizes in zip(event.labels, over_frames(sample, work).reshape(-1, 2).T, strict=True):
+        if np.count_nonzero(sizes) == 1:
+            fold = int(sizes.argmax())
+            name = fold + 1 if folds.column is None else folds.column.labels[fold]
+            remedy = "Cross-validation needs each outcome in at least two folds"
+            if folds.column is not None:
+                remedy += ": leave out folds= to have them spread evenly"
+            elif folds.scheme:
+                remedy += f", and these are {folds.scheme}"
+            raise DataError(
+                f"Every row where {event.variable.label} is {label} lies in fold {name}, so the "
+                f"other folds have only one class. {remedy}."
             )
-        return grams, sums, totals
-
-    (grams, sums, totals), sample = sample.first_pass(work)
-    return grams, sums, totals, sample.remembering(grams.sum(axis=0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,18 +279,27 @@ class CrossValidation:
     standard_errors: Floats
     folds: int
     rule: str
+    scheme: str = ""
+    """What the folds kept together, if anything."""
 
     @staticmethod
     def of(
-        parameter: str, candidates: Floats, losses: Floats, totals: Floats, rule: str
+        parameter: str,
+        candidates: Floats,
+        losses: Floats,
+        totals: Floats,
+        rule: str,
+        scheme: str = "",
     ) -> "CrossValidation":
         """From each fold's summed loss and weight. Standard errors are glmnet's."""
         require_choice("rule", rule, ("min", "1se"))
         means = losses / totals[:, None]
         errors = np.average(means, axis=0, weights=totals)
-        variances = np.average(np.square(means - errors), axis=0, weights=totals)
-        spreads = np.sqrt(variances / (len(totals) - 1))
-        return CrossValidation(parameter, candidates, errors, spreads, len(totals), rule)
+        # Relative to the errors, whose squares could overflow.
+        scales = np.where(errors > 0, errors, 1.0)
+        variances = np.average(np.square((means - errors) / scales), axis=0, weights=totals)
+        spreads = scales * np.sqrt(variances / (len(totals) - 1))
+        return CrossValidation(parameter, candidates, errors, spreads, len(totals), rule, scheme)
 
     @property
     def best(self) -> int:

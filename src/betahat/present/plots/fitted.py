@@ -9,10 +9,10 @@ from betahat.diagnostics.points import average_by_level, average_response
 from betahat.inference.distributions import t_critical
 from betahat.inference.margins.effects import with_value
 from betahat.inference.prediction.new_rows import Request, predictions_for
+from betahat.inference.prediction.noise import precision_of
 from betahat.inference.summaries import tidy
 from betahat.linalg.arrays import Floats
 from betahat.linalg.block import Block
-from betahat.models.linear.feasible import precision_by
 from betahat.models.protocol import (
     HasPosterior,
 )
@@ -75,7 +75,7 @@ def data_and_fit(ax: Axes, data: PlotData) -> None:
         [],
         names,
     ):
-        precision = precision_by(result.variance_model, frame)
+        precision = precision_of(result)(frame)
     ax.plot(
         grid,
         predictions_for(result, frame, Request(), 1.0)["prediction"],

@@ -122,7 +122,9 @@ def prior_and_posterior(ax: Axes, data: PlotData, name: str) -> None:
                 mean + sd * np.linspace(-2.5, 2.5, 200), centre - 14 * scale, centre + 14 * scale
             ),
         )
-        ax.plot(grid, _t_density(grid, mean, sd, prior.sigma_df), "--", color=ORANGE, label="Prior")
+        # With no guess at sigma, the prior is normal.
+        density = _t_density(grid, mean, sd, prior.sigma_df or 1e6)
+        ax.plot(grid, density, "--", color=ORANGE, label="Prior")
     density = _t_density(grid, centre, scale, posterior.test_df)
     ax.plot(grid, density, color=BLUE, label="Posterior" + " (flat prior)" * (prior is None))
     ax.fill_between(grid, density, color=BLUE, alpha=0.15, linewidth=0)

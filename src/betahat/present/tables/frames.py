@@ -34,8 +34,13 @@ def comparison_document(comparison: Ranking) -> Document:
         "folds, with any tuning repeated inside each. A difference from the best model is noise "
         "when it is under about twice its paired standard error."
     ]
+    if comparison.scheme:
+        notes.append(f"The folds are {comparison.scheme}.")
     if (table["verdict"] == "within noise of the best").any():
         notes.append("The data cannot rank the best model above those within noise of it.")
     if table["aic"].has_nulls():
-        notes.append("AIC and BIC are blank for penalised, Bayesian and feasible weighted fits.")
+        notes.append(
+            "AIC and BIC are blank for penalised, Bayesian and feasible weighted fits, and for a "
+            "root of zero."
+        )
     return Document([Heading("Out-of-sample comparison", 1), frame_table(table, notes)])

@@ -157,9 +157,12 @@ def _prior_lines(result: Result, fit: HasPosterior) -> Iterator[str]:
         for name, mean, sd in zip(names, prior.means, prior.sds, strict=True)
     )
     origin = f"stated for {listing(prior.stated)}, otherwise default" if prior.stated else "default"
+    sigma = "flat in log sigma"
+    if prior.sigma_df:
+        sigma = f"sigma near {plain(prior.sigma)}, worth {plain(prior.sigma_df)} df"
     yield (
-        f"Prior ({origin}): normal, with mean +/- sd of {each}; sigma near {plain(prior.sigma)}, "
-        f"worth {plain(prior.sigma_df)} df. By default, what is particular to a term may move the "
+        f"Prior ({origin}): normal, with mean +/- sd of {each}; {sigma}. "
+        f"By default, what is particular to a term may move the "
         f"response by {DEFAULT_WIDTH} of its standard deviations"
     )
 
@@ -187,6 +190,8 @@ def _how_fitted(result: Result) -> Iterator[str]:
     if curve := result.validation:
         rule = "least error" if curve.rule == "min" else "one-standard-error rule"
         value = plain(curve.candidates[curve.chosen], 4)
+        if curve.scheme:
+            rule += f", on {curve.scheme}"
         yield (
             f"{curve.parameter.title()} {value} chosen by {curve.folds}-fold cross-validation "
             f"({rule})"
