@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 import polars as pl
 import pytest
+from scipy import stats
 
 import betahat as bh
 from betahat.sklearn import LogisticRegression, PenalizedLogisticRegression
@@ -65,6 +66,12 @@ def test_averages_are_those_of_the_population_represented():
     close(sampled.effects()["estimate"], repeated.effects()["estimate"])
     close(sampled.se, bh.ols("y ~ x * z", SURVEY, weights="m", vcov="HC3").se)
     assert "Sampling weights: m" in str(sampled)
+
+
+def test_the_likelihood_ratio_allows_for_the_design_effect():
+    robust, naive = (bh.logit("b ~ x", SURVEY, weights="w", vcov=v) for v in (None, "classical"))
+    statistic = naive.glance()["lr_statistic"][0] * (naive.se["x"] / robust.se["x"]) ** 2
+    close(robust.glance()["lr_p_value"], stats.chi2.sf(statistic, 1))
 
 
 def test_an_event_takes_one_kind_of_weight():

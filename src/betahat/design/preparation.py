@@ -28,8 +28,8 @@ from betahat.formula.syntax import Name, column
 from betahat.linalg.arrays import Floats
 from betahat.sources.source import HEAD_ROWS, Source
 
-# A fit holds about eight matrices of this size squared.
-MAX_COLUMNS, _MOST_LEVELS = 5_000, 10_000
+# A fit holds about ten matrices of this size squared.
+MAX_COLUMNS, _MOST_LEVELS = 4_500, 10_000
 _FEWEST_ROWS_FOR_IDENTIFIER = 100
 
 

@@ -102,6 +102,16 @@ def overall_test(result: Result) -> JointTest:
     return covariance.wald(np.eye(fit.equation.rank)[first:], fit.equation.coef[first:])
 
 
+def _design_effect(result: Result, fit: HasLikelihood) -> float:
+    """How far sampling weights inflate a likelihood ratio (Rao and Scott's first-order factor)."""
+    if result.sampling_column is None or not fit.df_model:
+        return 1.0
+    slopes = (slice(int(result.design.intercept), None),) * 2
+    ratios = np.linalg.solve(fit.bread[slopes], result.test_covariance.matrix[slopes])
+    effect = float(np.trace(ratios)) / fit.df_model
+    return effect if effect > 0 else math.nan
+
+
 def _overall_tests(result: Result) -> dict[str, Any]:
     fit, wald, kind = result.estimate, overall_test(result), result.test_covariance.kind
     if not isinstance(fit, HasLikelihood):
@@ -109,7 +119,9 @@ def _overall_tests(result: Result) -> dict[str, Any]:
     statistic = max(fit.null_objective - fit.objective, 0.0) if fit.df_model else math.nan
     return {
         "lr_statistic": statistic,
-        "lr_p_value": float(chi_squared_upper_tail(statistic, fit.df_model)),
+        "lr_p_value": float(
+            chi_squared_upper_tail(statistic / _design_effect(result, fit), fit.df_model)
+        ),
         "wald_statistic": wald.statistic * wald.df,
         "wald_p_value": wald.p_value,
         "vcov": kind,

@@ -87,7 +87,7 @@ def predicted_tables(
                 pl.Boolean
             )
         table["extrapolated"] = marks
-        kept = {name + "_" * (name in table): batch.columns[name] for name in request.keep}
+        kept = {f"{name}_" if name in table else name: batch.columns[name] for name in request.keep}
         return frame_of(kept | table)
 
     with naming_rows(source):

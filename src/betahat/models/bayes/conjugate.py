@@ -44,7 +44,7 @@ from betahat.models.registration import Estimator, Fitted, Model
 from betahat.sources.source import Source
 
 DEFAULT_WIDTH = 2.5
-_MOST_COLUMNS = 4_000
+_MOST_COLUMNS = 3_500
 _FORM = (
     'prior must be "flat", or a mapping from terms to (mean, sd), as in {"x": (0, 1)}; the key '
     '"sigma" takes (a guess, its degrees of freedom).'
