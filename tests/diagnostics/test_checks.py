@@ -58,12 +58,14 @@ def test_per_row_measures(supply):
 
 
 def test_mtcars_fails_linearity_and_the_remedy_repairs_it():
-    check = bh.ols("mpg ~ wt", bh.dataset("mtcars")).check()
+    fit = bh.ols("mpg ~ wt", bh.dataset("mtcars"))
+    check = fit.check()
     assert "Chrysler Imperial" in str(check)
     assert "durbin_watson" not in check.tidy()["test"]
     row = check.tidy().row(0, named=True)
     assert (row["verdict"], round(row["p_value"], 4)) == ("fail", 0.0126)
-    repaired = by_test(eval(row["remedy"], {"bh": bh, "data": CARS}))
+    assert by_test(eval(row["remedy"], {"fit": fit}))["reset"]["verdict"] == "pass"
+    repaired = by_test(fit.update(". ~ . + wt^2"))
     assert (repaired["reset"]["verdict"], round(repaired["reset"]["p_value"], 2)) == ("pass", 0.71)
     assert repaired["vif"]["statistic"] > 10
     assert repaired["vif"]["verdict"] == "pass"

@@ -5,8 +5,10 @@ import numpy as np
 from betahat.diagnostics.repair.forms import Form
 from betahat.diagnostics.repair.moments import Moments
 from betahat.diagnostics.repair.subsample import Points
+from betahat.inference.prediction.smearing import Smearing
+from betahat.linalg.arrays import Floats
 
-_GRID, _CORNERS = 33, 256
+_GRID, _CORNERS, _ERROR_GROUPS = 33, 256, 16
 # How far beyond the observed responses a prediction may go, as a share of their range.
 _BELOW, _ABOVE = 0.15, 1.0
 
@@ -34,7 +36,7 @@ class Plausibility:
         self._lowest = min(low - _BELOW * (high - low), own.min())
         self._highest = max(high + _ABOVE * (high - low), own.max())
 
-    def _means(self, form: Form) -> np.ndarray:
+    def _means(self, form: Form) -> Floats:
         moments, offset = self._moments, self._moments.candidates.rows.offset
         along = moments.predictions(form, self._sweeps) + np.median(offset)
         linear = np.append(moments.fitted(form) + offset, along)
@@ -56,3 +58,19 @@ class Plausibility:
         errors = transformation.apply(moments.candidates.rows.response) - fitted
         least = min(fitted.min(), moments.predictions(form, self._corners).min())
         return bool(least + errors.min() > 0)
+
+
+def squared_error(moments: Moments, form: Form) -> float:
+    """The weighted sum of squared errors of a linear form's means, on the original scale."""
+    rows = moments.candidates.rows
+    means = fitted = moments.fitted(form)
+    if form.response is not None:
+        transformation = form.response.transformation
+        residuals = np.sort(transformation.apply(rows.response) - fitted)
+        groups = np.array_split(residuals, min(_ERROR_GROUPS, len(residuals)))
+        errors = np.array([group.mean() for group in groups])
+        shares = np.array([len(group) for group in groups]) / len(residuals)
+        means = Smearing(transformation, errors, shares, len(residuals)).mean(fitted)
+    # An exact fit must still have a log, and a mean that does not exist is the worst.
+    total = rows.weights @ np.square(rows.response - means)
+    return max(float(np.nan_to_num(total, nan=np.finfo(np.float64).max)), 1e-300)

@@ -1,86 +1,105 @@
 """The remedies for each broken assumption. One is offered only after it was seen to help."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Literal
 
+from betahat.diagnostics.checks import run_checks
 from betahat.diagnostics.repair.reshaping import Reshaping, reshaping
 from betahat.diagnostics.repair.trials import NORMALITY, SHAPE, VARIANCE, Trial
-from betahat.inference.result import Result
 from betahat.inference.updating import Update
 from betahat.models.registry import MODELS
+
+Updates = Callable[[Trial], Sequence[Update]]
+"""Ways to make one change, best first. One that the fit refuses is passed over."""
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """A change of options or of model that may help with some assumptions."""
+    """A change that may help with some assumptions."""
 
     title: str
     assumptions: tuple[str, ...]
-    updates: Callable[[Result], Sequence[Update]]
-    """Ways to make the change, best first. One that the fit refuses is passed over."""
+    updates: Updates
     only_errors: bool = False
     """Whether it leaves the estimates as they are. `repair` applies only these."""
 
 
 @dataclass(frozen=True)
 class Remedy:
-    """A change that helped."""
+    """A change that helped, and how."""
 
     title: str
     update: Update
     trial: Trial
+    outcome: Literal["passes", "smaller", "allowed_for"]
 
 
-def _with(model: str | None = None, **options: object) -> Callable[[Result], list[Update]]:
-    def updates(result: Result) -> list[Update]:
-        takes = MODELS[model].named_options if model else result.model.named_options
+def _with(model: str | None = None, **options: object) -> Updates:
+    def updates(start: Trial) -> list[Update]:
+        takes = (MODELS[model] if model else start.result.model).named_options
         return [Update(None, model, options)] if options.keys() <= takes.keys() else []
 
     return updates
 
 
-def _robust(result: Result) -> list[Update]:
+def _robust(start: Trial) -> list[Update]:
     """The family's own robust errors, or HC3; HC1 where a leverage is 1 or unknown."""
-    kinds = ["HC3", "HC1"] if result.family.default_vcov == "classical" else [None]
-    return [update for kind in kinds for update in _with(vcov=kind)(result)]
+    kinds = ["HC3", "HC1"] if start.result.family.default_vcov == "classical" else [None]
+    return [update for kind in kinds for update in _with(vcov=kind)(start)]
 
 
-def _clustered(result: Result) -> list[Update]:
-    unit = result.options.get("panel")
-    return [] if unit is None else _with(cluster=unit)(result)
+def _clustered(start: Trial) -> Sequence[Update]:
+    options = start.result.options
+    is_unclustered_panel = "panel" in options and "cluster" not in options
+    return _with(cluster=options["panel"])(start) if is_unclustered_panel else []
 
 
-def _weighted(result: Result) -> list[Update]:
-    return _with("fwls")(result) if result.model.name == "ols" else []
+def _serial(start: Trial) -> Sequence[Update]:
+    """HAC errors would give up any clusters."""
+    return [] if "cluster" in start.result.options else _with(vcov="HAC")(start)
+
+
+def _weighted(start: Trial) -> Sequence[Update]:
+    return _with("fwls")(start) if start.result.model.name == "ols" else []
 
 
 CANDIDATES = (
     Candidate("Cluster the standard errors by unit", ("independence",), _clustered, True),
-    Candidate("Use HAC standard errors", ("independence",), _with(vcov="HAC"), True),
+    Candidate("Use HAC standard errors", ("independence",), _serial, True),
     Candidate("Use robust standard errors", (VARIANCE, "dispersion"), _robust, True),
     Candidate("Weight the rows by their estimated variance", (VARIANCE,), _weighted),
+    Candidate("Reduce the bias with Firth's penalty", ("sample size",), _with(firth=True)),
     Candidate("Use the default prior", ("prior",), _with(prior=None)),
 )
 _RESHAPED = (*SHAPE, VARIANCE, NORMALITY, "dispersion", "independence", "outliers and influence")
 
 
+def _if_it_helps(
+    start: Trial, trial: Trial, assumption: str, title: str, update: Update
+) -> Remedy | None:
+    if not trial.helps(start, assumption):
+        return None
+    return Remedy(title, update, trial, "passes" if trial.mends(start, assumption) else "smaller")
+
+
 def tried(start: Trial, candidate: Candidate, assumption: str) -> Remedy | None:
-    """The candidate's first update that helps with an assumption, and spoils no mean."""
+    """The candidate's first update that helps with an assumption."""
     if assumption not in candidate.assumptions or assumption not in start.problems:
         return None
     if candidate.only_errors and start.allows_for(assumption):
         return None
-    for update in candidate.updates(start.result):
+    for update in candidate.updates(start):
         if (trial := start.after(update)) is None:
             continue
         if candidate.only_errors:
-            helps = trial.allows_for(assumption)
-        else:
-            spoils = trial.suffers(*SHAPE) and not start.suffers(*SHAPE)
-            helps = trial.helps(start, assumption) and not spoils
-        if helps:
-            return Remedy(candidate.title, update, trial)
+            if trial.allows_for(assumption):
+                return Remedy(candidate.title, update, trial, "allowed_for")
+            continue
+        one_check = Trial(trial.result, run_checks(trial.result, [assumption]))
+        if remedy := _if_it_helps(start, one_check, assumption, candidate.title, update):
+            return remedy
     return None
 
 
@@ -89,18 +108,27 @@ class Remedies:
     """The remedies for one fit. Nothing is tried until an assumption in doubt is asked about."""
 
     start: Trial
+    _found: dict[str, list[Remedy]] = field(default_factory=dict)
 
     @cached_property
-    def reshaped(self) -> Reshaping | None:
-        """The formula that `repair` would choose."""
-        return reshaping(self.start)
+    def _reshaped(self) -> Reshaping | None:
+        return reshaping(self.start) if self.start.suffers(*_RESHAPED) else None
 
-    def for_assumption(self, assumption: str) -> Iterator[Remedy]:
-        """Those that helped, with a better formula first."""
+    def _formula(self, assumption: str) -> Remedy | None:
+        """What `repair` would choose; or else the term that the check itself names."""
         start = self.start
-        if assumption not in start.problems:
-            return
-        is_reshaped = assumption in _RESHAPED and start.suffers(*_RESHAPED)
-        if is_reshaped and (chosen := self.reshaped) and chosen.trial.helps(start, assumption):
-            yield Remedy("Change the formula", chosen.update, chosen.trial)
-        yield from filter(None, (tried(start, each, assumption) for each in CANDIDATES))
+        if assumption in _RESHAPED and (chosen := self._reshaped):
+            title = "Change the formula"
+            return _if_it_helps(start, chosen.trial, assumption, title, chosen.update)
+        own = [each for each in start.findings if each.assumption == assumption and each.is_concern]
+        term = own[0].details.get("term")
+        if term and (trial := start.after(update := Update(f". ~ . + {term}"))):
+            return _if_it_helps(start, trial, assumption, "Add a term", update)
+        return None
+
+    def for_assumption(self, assumption: str) -> list[Remedy]:
+        """Those that helped with an assumption that is in doubt, with a better formula first."""
+        if assumption not in self._found:
+            others = [tried(self.start, each, assumption) for each in CANDIDATES]
+            self._found[assumption] = [*filter(None, [self._formula(assumption), *others])]
+        return self._found[assumption]

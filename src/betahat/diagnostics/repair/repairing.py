@@ -6,7 +6,7 @@ from dataclasses import replace
 from betahat.diagnostics.repair.forms import Form
 from betahat.diagnostics.repair.remedies import CANDIDATES, tried
 from betahat.diagnostics.repair.reshaping import Reshaping, reshaping, update_for
-from betahat.diagnostics.repair.trials import Trial
+from betahat.diagnostics.repair.trials import SHAPE, Trial
 from betahat.inference.repair_record import RepairRecord, RepairStep, StepKind
 from betahat.inference.result import Result
 
@@ -47,7 +47,9 @@ def repair(result: Result) -> Result:
     for candidate in CANDIDATES:
         for assumption in candidate.assumptions if candidate.only_errors else ():
             if remedy := tried(current, candidate, assumption):
-                current = remedy.trial
+                # Other errors change no residual, but they may acquit the mean.
+                known = None if current.suffers(*SHAPE) else current.findings
+                current = Trial(remedy.trial.result, known)
                 steps.append(_step("errors", [current.result.test_covariance.kind], same_estimates))
     if steps:
         steps.insert(0, _step("start", [], start))

@@ -3,20 +3,22 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from betahat.diagnostics.repair.accuracy import Accuracy
 from betahat.diagnostics.repair.forms import Form
 from betahat.diagnostics.repair.search import Contender, contenders
 from betahat.diagnostics.repair.subsample import MOST_ROWS
 from betahat.diagnostics.repair.trials import NORMALITY, SHAPE, VARIANCE, Trial
 from betahat.inference.updating import Update, written_out
 
-# Shares of the residual variance. A term that removes the first is needed whatever the checks say,
-# and so is a scale that removes the second, if it also helps one of them.
-_LARGE, _VAST = 0.1, 0.3
+# Falls in misfit for each observation. A term that gives the first is needed whatever the checks
+# say, and so is a scale that gives the second. Robust errors already allow for the unequal spread
+# that can give that much, so with them it takes the third.
+_LARGE, _VAST, _OVERWHELMING = 0.1, 0.3, 2.0
 # The evidence, beyond the search's charges, for such a change. Robust errors are noisy themselves.
 _BEYOND_DOUBT, _BEYOND_DOUBT_IF_ROBUST = 5.0, 15.0
-# How much larger an error on the original scale is still put down to a few rows.
-_TOLERATED = 1.1
+# Ratios of errors on the original scale: clearly better; worse than chance explains in large data;
+# and worse than a few rows explain in small data.
+_BETTER, _SURELY_WORSE, _TOLERATED = 0.975, 1.005, 1.1
+_ABOUT_ERRORS = (VARIANCE, "dispersion", "independence")
 _MOST_TRIED, _MOST_TRIED_IF_LARGE = 5, 2
 
 
@@ -39,42 +41,54 @@ def _is_compelling(start: Trial, contender: Contender, share: float) -> bool:
     return contender.share >= share and contender.evidence >= needed
 
 
+def _is_large(start: Trial) -> bool:
+    return start.result.estimate.tally.used > MOST_ROWS
+
+
 def _is_worth_fitting(start: Trial, contender: Contender) -> bool:
     """A fit whose checks pass, or whose errors allow for what fails, needs a strong reason."""
-    if start.suffers(*SHAPE, VARIANCE, "dispersion", "independence"):
+    if start.suffers(*SHAPE, *_ABOUT_ERRORS) or _is_compelling(start, contender, _LARGE):
         return True
-    if contender.form.response is None:
-        return _is_compelling(start, contender, _LARGE)
-    if start.allows_for(VARIANCE):
-        return start.suffers(NORMALITY) and _is_compelling(start, contender, _VAST)
-    return start.suffers(NORMALITY, "outliers and influence")
+    may_rescale = contender.form.response is not None and not start.allows_for(VARIANCE)
+    return may_rescale and start.suffers(NORMALITY) and contender.evidence >= _BEYOND_DOUBT
 
 
-def _predicts_as_well(old: Accuracy, new: Accuracy) -> bool:
-    return new.rmse <= _TOLERATED * old.rmse or new.mae <= _TOLERATED * old.mae
-
-
-def _is_better(start: Trial, trial: Trial, contender: Contender) -> bool:
-    rescales = contender.form.response is not None
-    if rescales and not _predicts_as_well(start.accuracy, trial.accuracy):
-        return False
-    if start.suffers(*SHAPE):
-        return any(trial.helps(start, each) for each in SHAPE) or _is_compelling(
-            start, contender, _LARGE
-        )
-    if not rescales:
-        mends = any(trial.mends(start, each) for each in (VARIANCE, "dispersion", "independence"))
-        return _is_compelling(start, contender, _LARGE) or (mends and not trial.suffers(*SHAPE))
-    # The mean passed, so another scale must not buy an even spread with a worse mean.
-    if trial.suffers(*SHAPE) and trial.accuracy.rmse > start.accuracy.rmse:
+def _is_better_scale(start: Trial, trial: Trial, contender: Contender) -> bool:
+    """For a mean that passed its checks: a new scale must not buy an even spread at its cost."""
+    ratio = trial.accuracy.rmse / start.accuracy.rmse
+    if ratio <= _BETTER and _is_compelling(start, contender, _LARGE):
+        return True
+    if _is_large(start) and ratio > _SURELY_WORSE:
         return False
     if start.allows_for(VARIANCE):
-        return not trial.problems.keys() & {*SHAPE, VARIANCE, NORMALITY}
+        needed = _VAST if start.suffers(NORMALITY) else _OVERWHELMING
+        return _is_compelling(start, contender, needed) and _is_clean(trial)
+    if trial.suffers(*SHAPE) and ratio > 1:
+        return False
     if _is_compelling(start, contender, _VAST):
-        return any(trial.helps(start, each) for each in start.problems)
+        return _is_clean(trial) or any(trial.helps(start, each) for each in start.problems)
     if VARIANCE in trial.problems:
         return trial.helps(start, VARIANCE) and trial.helps(start, NORMALITY)
     return trial.mends(start, VARIANCE) or trial.helps(start, NORMALITY)
+
+
+def _is_clean(trial: Trial) -> bool:
+    return trial.problems.keys().isdisjoint((*SHAPE, VARIANCE, NORMALITY))
+
+
+def _is_better(start: Trial, trial: Trial, contender: Contender) -> bool:
+    is_compelling = _is_compelling(start, contender, _LARGE)
+    if contender.form.response is not None:
+        old, new = start.accuracy, trial.accuracy
+        if not (new.rmse <= _TOLERATED * old.rmse or new.mae <= _TOLERATED * old.mae):
+            return False
+    if start.suffers(*SHAPE):
+        return is_compelling or any(trial.helps(start, each) for each in SHAPE)
+    if contender.form.response is not None:
+        return _is_better_scale(start, trial, contender)
+    if is_compelling:
+        return True
+    return any(trial.mends(start, each) for each in _ABOUT_ERRORS) and not trial.suffers(*SHAPE)
 
 
 def reshaping(start: Trial) -> Reshaping | None:
@@ -85,9 +99,9 @@ def reshaping(start: Trial) -> Reshaping | None:
     # A prior is stated for the terms and units that the user wrote.
     if isinstance(result.options.get("prior"), Mapping):
         return None
-    in_doubt = start.suffers(*SHAPE, VARIANCE, NORMALITY, "outliers and influence")
-    found = [each for each in contenders(result, in_doubt) if _is_worth_fitting(start, each)]
-    if result.estimate.tally.used > MOST_ROWS:
+    found = contenders(result, start.suffers(*SHAPE))
+    found = [each for each in found if _is_worth_fitting(start, each)]
+    if _is_large(start):
         # With this many rows the prices are sure, so the one fallback keeps the response's scale.
         plain = [each for each in found[1:] if each.form.response is None]
         found = [*found[:1], *plain][:_MOST_TRIED_IF_LARGE]

@@ -6,29 +6,33 @@ and never less than a set share of the residual variance, since a large sample d
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
-from betahat.diagnostics.repair.candidates import Candidates, candidates_for
+from betahat.diagnostics.repair.candidates import candidates_for
 from betahat.diagnostics.repair.forms import Form
 from betahat.diagnostics.repair.moments import Moments
-from betahat.diagnostics.repair.plausibility import Plausibility
+from betahat.diagnostics.repair.plausibility import Plausibility, squared_error
 from betahat.diagnostics.repair.powers import Power
 from betahat.diagnostics.repair.subsample import gather
 from betahat.formula.syntax import Expr
 from betahat.inference.result import Result
 from betahat.inference.updating import written_out
+from betahat.linalg.arrays import Floats
 from betahat.models.protocol import HasBread
 
-# The share of the residual variance that must go: for a power, for each of the first added
-# coefficients, for each one after those, and for a spline, whose coefficients cannot be read.
-_POWER_SHARE, _TERM_SHARE, _FURTHER_SHARE, _SPLINE_SHARE = 0.004, 0.005, 0.08, 0.05
+# The share of the residual variance that must go: for a power or a coefficient, for each
+# coefficient after the first few, and for a spline, whose coefficients cannot be read.
+_LEAST_SHARE, _FURTHER_SHARE, _SPLINE_SHARE = 0.005, 0.08, 0.05
 _FIRST_COEFFICIENTS, _MOST_ADDITIONS = 2, 8
 _ROWS_FOR_EACH_COEFFICIENT = 4
 # A difference in BIC beyond which evidence is called strong (Kass and Raftery).
 _STRONG = 6.0
+# The weight of the squared error on the original scale, beside the likelihood.
+_ORIGINAL_SCALE = 0.5
 _MOST_JUDGED, _ROUNDS, _NEWTON_STEPS = 8, 3, 3
 
 
@@ -57,20 +61,26 @@ def _design_effect(result: Result, share_of_rows: float) -> float:
 
 
 class _Search:
-    def __init__(self, moments: Moments, design_effect: float, spare: int) -> None:
+    """One search. `spare` is the most coefficients that it may add."""
+
+    def __init__(
+        self, moments: Moments, design_effect: float, spare: int, is_thrifty: bool
+    ) -> None:
         self.moments, self.candidates = moments, moments.candidates
         self.noise, self.spare = design_effect, spare
-        self.plausible = Plausibility(moments).holds
+        self.least_share = _LEAST_SHARE if is_thrifty else 0.0
+        self.plausible = cache(Plausibility(moments).holds)
 
     def charge(self, form: Form) -> float:
         information, bic = self.moments.information, self.noise * math.log(self.moments.nobs)
+        each_change = max(bic, self.least_share * information)
         powers = [power for _, power in form.powers] + ([form.response] if form.response else [])
-        charge = len(powers) * max(bic, _POWER_SHARE * information)
+        charge = len(powers) * each_change
         charge += self.noise * sum(power.awkwardness for power in powers)
         if not form.additions:
             return charge
         width = self.moments.width(form)
-        charge += width * max(bic, _TERM_SHARE * information)
+        charge += width * each_change
         charge += max(width - _FIRST_COEFFICIENTS, 0) * _FURTHER_SHARE * information
         splines = sum(each.kind == "spline" for each in form.additions)
         charge += splines * _SPLINE_SHARE * information
@@ -162,25 +172,30 @@ class _Search:
             yield step
             step = self.extended(step)
 
-    def contenders(self, with_response: bool) -> list[Contender]:
+    def contenders(self) -> list[Contender]:
         """The simplest of the best forms first, and then the best for other responses."""
-        responses = self.candidates.responses if with_response else ()
-        plain = self.best_powers(None)
-        others = [form for form in map(self.best_powers, responses) if self.plausible(form)]
-        starts = [plain, *self.ranked(others)[:2]]
+        others = [*filter(self.plausible, map(self.best_powers, self.candidates.responses))]
+        starts = [self.best_powers(None), *self.ranked(others)[:2]]
         forms = [form for start in starts for form in self.path(start) if self.plausible(form)]
-        forms = self.ranked([form for form in forms if self.cost(form) < self.cost(Form())])
-        if not forms:
-            return []
-        close = [f for f in forms if self.cost(f) < self.cost(forms[0]) + _STRONG * self.noise]
-        # The search prefers a power to a term, and so each step up must show that it is needed.
-        by_width = {self.moments.width(form): form for form in reversed(close)}
-        by_response = {form.response: form for form in reversed(forms)}
+        costs = self.final_costs([form for form in forms if self.cost(form) < self.cost(Form())])
+        forms = sorted(costs, key=costs.__getitem__)
+        close = [form for form in forms if costs[form] < costs[forms[0]] + _STRONG * self.noise]
+        # A power is preferred to a term, and so each step up must show that it is needed.
+        narrowest = _first_of_each(close, self.moments.width)
         chosen = [
-            *map(by_width.__getitem__, sorted(by_width)),
-            *self.ranked([*by_response.values()]),
+            *sorted(narrowest, key=self.moments.width),
+            *_first_of_each(forms, lambda form: form.response),
         ]
         return [self.contender(form) for form in dict.fromkeys(chosen)]
+
+    def final_costs(self, forms: Sequence[Form]) -> dict[Form, float]:
+        """With a charge for error on the original scale, which a likelihood may trade for shape."""
+        costs = {form: self.cost(form) for form in forms}
+        if len({form.response for form in forms}) < 2:
+            return costs
+        logs = {form: math.log(squared_error(self.moments, form)) for form in forms}
+        least, weight = min(logs.values()), _ORIGINAL_SCALE * self.moments.nobs
+        return {form: costs[form] + weight * min(logs[form] - least, 1.0) for form in forms}
 
     def contender(self, form: Form) -> Contender:
         fall = self.moments.misfit(Form()) - self.moments.misfit(form)
@@ -188,12 +203,19 @@ class _Search:
         return Contender(form, evidence, fall / self.moments.information)
 
 
-def _nearer_fit(moments: Moments, form: Form, linear: np.ndarray) -> np.ndarray:
+def _first_of_each(forms: Sequence[Form], key: Callable[[Form], Hashable]) -> list[Form]:
+    first: dict[Hashable, Form] = {}
+    for form in forms:
+        first.setdefault(key(form), form)
+    return [*first.values()]
+
+
+def _nearer_fit(moments: Moments, form: Form, linear: Floats) -> Floats:
     """A linear predictor near a form's own, about which its rivals are priced more truly."""
     candidates, family = moments.candidates, moments.family
     rows = candidates.rows
 
-    def deviance(values: np.ndarray) -> float:
+    def deviance(values: Floats) -> float:
         with np.errstate(all="ignore"):
             return float(rows.weights @ family.assess(rows.response, values)[0])
 
@@ -205,18 +227,24 @@ def _nearer_fit(moments: Moments, form: Form, linear: np.ndarray) -> np.ndarray:
     return linear
 
 
-def contenders(result: Result, with_response: bool = True) -> list[Contender]:
-    """The forms to try, in order. It takes one pass over the data."""
+def contenders(result: Result, is_curved: bool) -> list[Contender]:
+    """The forms to try, in order. It takes one pass over the data.
+
+    If the checks found a curve, a slight gain will do when there is no other.
+    """
     rows = gather(result)
-    spare = int(rows.counts.sum()) // _ROWS_FOR_EACH_COEFFICIENT - len(result.design.names)
+    spare = max(1, int(rows.counts.sum()) // _ROWS_FOR_EACH_COEFFICIENT - len(result.design.names))
     if len(rows.response) < len(result.design.names) + _ROWS_FOR_EACH_COEFFICIENT:
         return []
-    candidates: Candidates = candidates_for(result, rows, written_out(result))
+    candidates = candidates_for(result, rows, written_out(result))
     noise, linear = _design_effect(result, rows.share), rows.linear
     found = list[Contender]()
     for _ in range(1 if result.family.is_linear else _ROUNDS):
         moments, before = Moments(candidates, result.family, linear), found
-        found = _Search(moments, noise, max(spare, 1)).contenders(with_response) or before
+        found = _Search(moments, noise, spare, is_thrifty=True).contenders()
+        if is_curved and not found:
+            found = _Search(moments, noise, spare, is_thrifty=False).contenders()
+        found = found or before
         if result.family.is_linear or not found or (before and before[0].form == found[0].form):
             break
         linear = _nearer_fit(moments, found[0].form, linear)

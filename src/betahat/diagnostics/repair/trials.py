@@ -20,7 +20,7 @@ VARIANCE, NORMALITY = "constant variance", "normality"
 _ALLOWED_FOR_BY: Mapping[str, tuple[str, ...]] = {
     VARIANCE: ("HC", "CR", "HAC"),
     "dispersion": ("HC", "CR", "HAC"),
-    "independence": ("CR", "HAC"),
+    "independence": ("HAC",),
 }
 
 
@@ -55,6 +55,8 @@ class Trial:
     def allows_for(self, assumption: str) -> bool:
         """Whether the standard errors are right without an assumption."""
         covariance, kinds = self.result.covariance, _ALLOWED_FOR_BY.get(assumption, ())
+        if assumption == "independence" and "panel" in self.result.options:
+            kinds += ("CR",)
         return covariance is not None and covariance.kind.startswith(kinds)
 
     def suffers(self, *assumptions: str) -> bool:

@@ -1,13 +1,14 @@
 """Suggestions written as a Python call or a shell command that runs as it stands."""
 
-import json
+import os
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from betahat.errors import printable
 from betahat.inference.result import Result
-from betahat.models.registry import MODELS
+from betahat.inference.updating import Update, source_of, updated_call
 
 
 def flags(options: Mapping[str, Any]) -> list[str]:
@@ -26,7 +27,23 @@ def flags(options: Mapping[str, Any]) -> list[str]:
 
 
 def _literal(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False) if isinstance(value, str) else repr(value)
+    """Python source in which every character shows, so that it survives printing and copying."""
+    if isinstance(value, str):
+        return '"' + printable(value.replace("\\", "\\\\").replace('"', '\\"')) + '"'
+    return repr(value)
+
+
+def _shell_word(word: str) -> str:
+    """One word for a shell. A character that cannot be shown is spelt as its bytes, in $'...'."""
+    if word.isprintable():
+        return shlex.quote(word)
+    letters = (
+        letter
+        if letter.isprintable() and letter not in "\\'"
+        else "".join(f"\\x{byte:02x}" for byte in os.fsencode(letter))
+        for letter in word
+    )
+    return f"$'{''.join(letters)}'"
 
 
 @dataclass(frozen=True)
@@ -36,27 +53,24 @@ class Calls:
     result: Result
     shell: tuple[str, ...] | None = None
 
-    def _command(self, verb: str, model: str, formula: str, options: Mapping[str, Any]) -> str:
+    def _command(self, verb: str, update: Update, **more: Any) -> str:
         assert self.shell is not None
-        chosen = {"model": model} if model != "ols" else {}
-        return shlex.join(["betahat", verb, formula, *self.shell, *flags({**chosen, **options})])
+        model, formula, options = updated_call(self.result, update, source_of(self.result))
+        chosen = {"model": model.name} if model.name != "ols" else {}
+        words = ["betahat", verb, formula, *self.shell, *flags({**chosen, **options, **more})]
+        return " ".join(map(_shell_word, words))
 
-    def refit(self, model: str | None = None, formula: str | None = None, **changes: Any) -> str:
-        """The fit again, with another function, formula or options. None removes an option."""
-        result, options = self.result, dict(self.result.options)
-        model = model or result.model.refit_as or result.model.name
-        options = {k: v for k, v in options.items() if k in MODELS[model].named_options}
-        options = {name: value for name, value in (options | changes).items() if value is not None}
-        formula = " ".join((formula or result.formula).splitlines())
+    def update(self, update: Update) -> str:
+        """The fit again, with changes."""
         if self.shell is not None:
-            return self._command("fit", model, formula, options)
-        written = "".join(f", {name}={_literal(value)}" for name, value in options.items())
-        return f"bh.{model}({_literal(formula)}, data{written})"
+            return self._command("fit", update)
+        named = {"model": update.model} if update.model else {}
+        arguments = [_literal(update.formula)] if update.formula else []
+        arguments += [f"{k}={_literal(v)}" for k, v in {**named, **update.options}.items()]
+        return f"fit.update({', '.join(arguments)})"
 
-    def use(self, method: str, kind: str | None = None) -> str:
-        """A method of this fit."""
+    def plot(self, kind: str) -> str:
+        """A plot of this fit."""
         if self.shell is None:
-            return f"fit.{method}({'' if kind is None else _literal(kind)})"
-        extra = {"kind": kind, "output": f"{kind}.png"} if kind else {}
-        result = self.result
-        return self._command(method, result.model.name, result.formula, {**result.options, **extra})
+            return f"fit.plot({_literal(kind)})"
+        return self._command("plot", Update(), kind=kind, output=f"{kind}.png")

@@ -13,8 +13,6 @@ from betahat.present.document.document import Document
 from betahat.present.document.numbers import p_phrase, plain
 from betahat.present.document.parts import Code, Heading, Paragraph, Part
 from betahat.present.prose import naming
-from betahat.present.prose.advice import remedies
-from betahat.present.prose.calls import Calls
 from betahat.present.prose.findings import (
     EXOGENEITY,
     PROBLEMS,
@@ -24,6 +22,7 @@ from betahat.present.prose.findings import (
     some_rows,
     terms_of,
 )
+from betahat.present.prose.remedies import Advice
 
 _TEST_NAMES = {
     "reset": "RESET",
@@ -57,7 +56,7 @@ def _urgency(concerns: Sequence[Finding]) -> int:
     return 2 if concerns[0].allowed_for else 1
 
 
-def _problem(concerns: Sequence[Finding], calls: Calls) -> Iterator[Part]:
+def _problem(concerns: Sequence[Finding], advice: Advice) -> Iterator[Part]:
     first, urgency = concerns[0], _urgency(concerns)
     tests = [
         f"{_TEST_NAMES.get(each.test or '', each.test)} {p_phrase(each.p_value)}"
@@ -66,10 +65,10 @@ def _problem(concerns: Sequence[Finding], calls: Calls) -> Iterator[Part]:
     ]
     evidence = f" ({', '.join(tests)})" if tests else ""
     verdict = ("FAIL", "warning", "allowed for")[urgency]
-    text = PROBLEMS[first.assumption](calls.result, concerns)
+    text = PROBLEMS[first.assumption](advice.result, concerns)
     style = "warning" if urgency else "fail"
     yield Paragraph(f"{first.assumption.capitalize()}: {verdict}{evidence}. {text}", style)
-    if found := remedies(concerns, calls):
+    if found := advice.remedies(concerns) or advice.plots(concerns):
         yield Code("\n".join(f"# {lead}:\n{call}" for lead, call in found))
 
 
@@ -86,8 +85,8 @@ def _passed(findings: Sequence[Finding]) -> str:
     return name
 
 
-def _untested(findings: Sequence[Finding], calls: Calls) -> str:
-    reason, result = findings[0].details["reason"], calls.result
+def _untested(findings: Sequence[Finding], advice: Advice) -> str:
+    reason, result = findings[0].details["reason"], advice.result
     if reason == "unordered" and "cluster" in result.options and result.covariance is not None:
         return "independence (the clustered errors allow for dependence within clusters)"
     return f"{findings[0].assumption} ({WHY_SKIPPED[reason]})"
@@ -101,16 +100,16 @@ def _notes(findings: Sequence[Finding]) -> Iterator[str]:
             yield "White's test used the fitted values and their squares, as there are many terms."
 
 
-def check_document(findings: Sequence[Finding], calls: Calls) -> Document:
+def check_document(findings: Sequence[Finding], advice: Advice) -> Document:
     """Each problem with its consequence and remedies, the worst first; then the rest in brief."""
     groups = _by_assumption(findings)
-    parts: list[Part] = [Heading(f"Checks: {naming.shortened(calls.result.formula)}", 1)]
+    parts: list[Part] = [Heading(f"Checks: {naming.shortened(advice.result.formula)}", 1)]
     for concerns in sorted(filter(None, map(_concerns, groups)), key=_urgency):
-        parts += _problem(concerns, calls)
+        parts += _problem(concerns, advice)
     quiet = [(own, {each.verdict for each in own}) for own in groups if not _concerns(own)]
     if passed := [_passed(own) for own, verdicts in quiet if "pass" in verdicts]:
         parts.append(Paragraph(f"Pass: {', '.join(passed)}.", "pass"))
-    untested = [_untested(own, calls) for own, verdicts in quiet if verdicts == {"skipped"}]
+    untested = [_untested(own, advice) for own, verdicts in quiet if verdicts == {"skipped"}]
     closing = [f"Not tested: {listing(untested)}."] if untested else []
     parts.append(Paragraph(" ".join([*closing, EXOGENEITY, *_notes(findings)]), "untestable"))
     return Document(parts)
@@ -120,11 +119,11 @@ def _text(values: Sequence[str | None]) -> pl.Series:
     return pl.Series([value or None for value in values], dtype=pl.String)
 
 
-def check_frame(findings: Sequence[Finding], calls: Calls) -> pl.DataFrame:
-    """One row a test. `remedy` is the first suggested call, where one is needed."""
+def check_frame(findings: Sequence[Finding], advice: Advice) -> pl.DataFrame:
+    """One row a test. `remedy` is the first call that was seen to help, if any."""
     first_calls: list[str | None] = []
     for own in _by_assumption(findings):
-        found = remedies(_concerns(own), calls) if _concerns(own) else []
+        found = advice.remedies(_concerns(own)) if _concerns(own) else []
         first_calls += [found[0][1] if found and each.is_concern else None for each in own]
     return frame_of(
         {

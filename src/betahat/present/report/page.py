@@ -18,9 +18,9 @@ from betahat.present.document.document import Document
 from betahat.present.plots.catalogue import compose, kinds_for, variables_for
 from betahat.present.plots.data import PlotData
 from betahat.present.prose import naming
-from betahat.present.prose.calls import Calls
 from betahat.present.prose.checks import check_document
 from betahat.present.prose.explanation import explanation
+from betahat.present.prose.remedies import Advice
 from betahat.present.prose.steps import steps
 from betahat.present.tables.summary import summary
 
@@ -104,7 +104,7 @@ def report(result: Result, shell: tuple[str, ...] | None = None) -> str:
         concerns=concerns,
         summary=_body(summary(result)),
         explanation=_body(explanation(result)),
-        checks=_body(check_document(findings, Calls(result, shell))),
+        checks=_body(check_document(findings, Advice(result, findings, shell))),
         figures=_figures(data),
         line=_draggable(data),
         steps=_body(steps(result)) if isinstance(result.estimate, HasSumsOfSquares) else None,

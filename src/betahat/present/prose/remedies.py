@@ -1,0 +1,52 @@
+"""What to do about each problem: the remedies that were seen to help, or else a plot of it."""
+
+from collections.abc import Sequence
+
+from betahat.diagnostics.findings import Finding
+from betahat.diagnostics.repair.remedies import Remedies, Remedy
+from betahat.diagnostics.repair.trials import Trial
+from betahat.inference.result import Result
+from betahat.present.prose.calls import Calls
+
+_PLOTS = {
+    "linearity": "predictors",
+    "constant variance": "residuals",
+    "normality": "qq",
+    "outliers and influence": "leverage",
+    "calibration": "calibration",
+    "tuning": "cv",
+}
+_OUTCOMES = {
+    "passes": "this check then passes",
+    "smaller": "the departure at least halves, but remains",
+    "allowed_for": "they allow for it",
+}
+
+
+class Advice:
+    """For one checked fit. Remedies are tried once, when they are first shown."""
+
+    def __init__(
+        self, result: Result, findings: Sequence[Finding], shell: tuple[str, ...] | None
+    ) -> None:
+        self.result, self._calls = result, Calls(result, shell)
+        self._remedies = Remedies(Trial(result, findings))
+
+    def _written(self, remedy: Remedy) -> tuple[str, str]:
+        lead = f"{remedy.title} (tried: {_OUTCOMES[remedy.outcome]})"
+        return lead, self._calls.update(remedy.update)
+
+    def remedies(self, concerns: Sequence[Finding]) -> list[tuple[str, str]]:
+        """A lead-in and a call for each change that helped with one assumption."""
+        return [*map(self._written, self._remedies.for_assumption(concerns[0].assumption))]
+
+    def plots(self, concerns: Sequence[Finding]) -> list[tuple[str, str]]:
+        """The same for a plot that shows the problem, if there is one."""
+        kind = _PLOTS.get(concerns[0].assumption)
+        if kind is None or concerns[0].allowed_for:
+            return []
+        if kind == "predictors" and self.result.has_event:
+            kind = "binned"
+        if kind == "leverage" and self.result.covariance is None:
+            kind = "residuals"
+        return [("See it", self._calls.plot(kind))]

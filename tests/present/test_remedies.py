@@ -1,0 +1,72 @@
+"""The remedies that `check` prints run as printed, and do what they claim."""
+
+import shlex
+import subprocess
+
+import numpy as np
+import pytest
+
+import betahat as bh
+from tests.cli.test_commands import run_here
+from tests.diagnostics.repair_cases import BROKEN, SOUND
+from tests.diagnostics.test_repair import frame, power_law
+
+pytestmark = pytest.mark.filterwarnings("ignore::betahat.BetahatWarning")
+
+NAMES = ["line\nbreak", "zero\u200dwidth", 'it\'s "$x" `a` \\n', "tab\t\x1b[0m \U000e0001 a\xa0b"]
+
+
+def quoted(name):
+    return "`" + name.replace("\\", "\\\\").replace("`", "\\`") + "`"
+
+
+@pytest.mark.parametrize("name", BROKEN)
+def test_each_remedy_clears_the_failure_that_it_is_given_for(name):
+    fit, _ = BROKEN[name](np.random.default_rng(3), 400)
+    offered = fit.check().tidy().drop_nulls("remedy")
+    assert offered.height
+    for assumption, remedy in offered.select("assumption", "remedy").unique().rows():
+        after = eval(remedy, {"fit": fit}).check().tidy()
+        assert "fail" not in after.filter(assumption=assumption)["verdict"], remedy
+
+
+def test_nothing_is_offered_where_nothing_helps():
+    steps = frame(2000, lambda e, x, **_: 5 * np.sign(np.sin(6 * x)) * (x > 7) + x**2 / 99 + e)
+    rows = bh.ols("y ~ x", steps).check().tidy().filter(assumption="normality")
+    assert rows["remedy"].null_count() == rows.height
+    heavy = frame(500, lambda r, x, **_: x + r.standard_t(2, len(x)))
+    text = str(bh.ols("y ~ x", heavy).check())
+    assert 'fit.plot("qq")' in text
+    assert "log(" not in text
+
+
+def test_a_clean_check_fits_nothing(monkeypatch):
+    fit = SOUND["normal errors"](np.random.default_rng(0), 200)
+    for name in ("trials.updated", "search.gather"):
+        monkeypatch.setattr(f"betahat.diagnostics.repair.{name}", None)
+    check = fit.check()
+    assert "Pass" in str(check)
+    assert check.tidy()["remedy"].null_count() == check.tidy().height
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_calls_run_whatever_a_column_is_named(name):
+    fit = bh.ols(f"y ~ {quoted(name)} + z", power_law(100).rename({"x": name}))
+    line = next(each for each in str(fit.check()).splitlines() if "fit.update" in each)
+    assert eval(line.strip(), {"fit": fit}).formula == f"log(y) ~ log({quoted(name)}) + log(z)"
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_commands_run_whatever_a_column_is_named(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    power_law(100).rename({"x": name, "unit": name + "s"}).write_parquet("d.parquet")
+    words = ["betahat", "check", f"y ~ {quoted(name)} + z", "d.parquet", "--cluster", name + "s"]
+    out = run_here(shlex.join(words))[1]
+    line = next(each for each in out.splitlines() if each.startswith("    betahat fit"))
+    # A real shell splits the line into words.
+    split = subprocess.run(
+        ["bash", "-c", f"printf '%s\\0' {line}"], capture_output=True, check=True
+    )
+    words = split.stdout.decode().split("\0")[:-1]
+    assert words[2] == f"log(y) ~ log({quoted(name)}) + log(z)"
+    assert run_here(shlex.join(words))[0] == 0
