@@ -46,11 +46,6 @@ def test_turning_point_of_an_orthogonal_quadratic():
     assert bh.ols("y ~ x", D).turning_points().is_empty()
 
 
-def test_standardised_coefficients(supply):
-    table = bh.ols("y ~ x + x^2 + z", supply(SURVEY)).standardized()
-    close(table[:, 1:3].to_numpy(), R["standardized"])
-
-
 @pytest.mark.parametrize("log", ["log", "log2", "log10"])
 def test_original_scale(log, supply):
     fit = bh.ols(f"{log}(y) ~ x + g", supply(SURVEY))

@@ -61,5 +61,4 @@ names(out$empty_cell) <- c("ss", "df"); out$empty_cell <- as.list(out$empty_cell
 logged <- lm(log(y) ~ x + g, d)
 medians <- exp(predict(logged, d[1:3, ], interval = "prediction"))
 out$log_response <- unname(cbind(medians, medians[, 1] * mean(exp(resid(logged)))))
-out$standardized <- unname(coef(summary(lm(scale(y) ~ scale(x) + scale(x^2) + scale(z), d)))[-1, 1:2])
 save_reference(out, "inference")

@@ -17,6 +17,9 @@ from betahat.inference import posterior, summaries
 from betahat.inference.hypotheses import anova
 from betahat.inference.hypotheses import restrictions as hypotheses
 from betahat.inference.margins import effects
+from betahat.inference.margins.contrasts import contrasts_table
+from betahat.inference.margins.means import adjusted_means, means_table
+from betahat.inference.margins.requests import At, Names
 from betahat.inference.margins.standardized import standardized
 from betahat.inference.margins.turning_points import turning_points
 from betahat.inference.penalty_path import path_table
@@ -141,9 +144,49 @@ class Fit(Predictor):
         return one_row(hypotheses.test(self._result, restrictions))
 
     @strict
-    def effects(self, level: float = 0.95) -> pl.DataFrame:
-        """The average marginal effect of each variable, through every term that uses it."""
-        return effects.effects(self._result, level)
+    def effects(self, level: float = 0.95, *, by: Names = None, at: At = None) -> pl.DataFrame:
+        """The average marginal effect of each variable, through every term that uses it.
+
+        `by` averages within subgroups, and `at={"age": [30, 50]}` sets variables in every row.
+        """
+        return effects.effects(self._result, level, by, at)
+
+    @strict
+    def means(
+        self,
+        variable: Names = None,
+        level: float = 0.95,
+        *,
+        by: Names = None,
+        at: At = None,
+        average: str = "rows",
+    ) -> pl.DataFrame:
+        """Adjusted means: the average prediction with a variable, or several, set to each value.
+
+        `average="rows"` averages over the data. `"equal"` counts the levels of other factors
+        equally, with numbers at their means. `by` and `at` are as in `effects`.
+        """
+        found = adjusted_means(self._result, variable, by, at, average)
+        return means_table(self._result, found, level)
+
+    @strict
+    def contrasts(
+        self,
+        variable: Names,
+        level: float = 0.95,
+        *,
+        by: Names = None,
+        at: At = None,
+        average: str = "rows",
+        adjust: str = "tukey",
+        against: Any = None,
+    ) -> pl.DataFrame:
+        """Differences between `means`: all pairs, or each level less the one named `against`.
+
+        `adjust` allows for their number, in tests and intervals: 'tukey', 'holm' or 'none'.
+        """
+        found = adjusted_means(self._result, variable, by, at, average)
+        return contrasts_table(self._result, found, adjust, against, level)
 
     @strict
     def turning_points(self, level: float = 0.95) -> pl.DataFrame:
@@ -152,7 +195,7 @@ class Fit(Predictor):
 
     @strict
     def standardized(self, level: float = 0.95) -> pl.DataFrame:
-        """Coefficients in standard deviations of the response per one of each column."""
+        """The coefficients of the same model on standardised variables."""
         return standardized(self._result, level)
 
     @strict
@@ -226,18 +269,24 @@ class Fit(Predictor):
 
     @strict
     def plot(
-        self, kind: str | None = None, *, variable: str | None = None, ax: "Axes | None" = None
+        self,
+        kind: str | None = None,
+        *,
+        variable: str | None = None,
+        terms: Names = None,
+        ax: "Axes | None" = None,
     ) -> "Figure":
         """A Matplotlib figure; by default the diagnostic panel.
 
         Kinds: 'fit', 'residuals', 'predictors', 'qq', 'scale_location', 'leverage',
         'added_variable', 'effects', 'coefficients' and 'diagnostics'; 'roc', 'calibration' and
         'binned' for a binary response; 'path' and 'cv' when tuned; 'posterior' for Bayes.
-        A kind with a panel for each variable draws only `variable` if that is given.
+        A kind with a panel for each variable draws only `variable` if that is given, and
+        'coefficients' draws only `terms`.
         """
         from betahat.present.plots.catalogue import draw
 
-        return draw(self._result, kind, variable, ax)
+        return draw(self._result, kind, variable, ax, terms)
 
     @strict
     def report(self, path: PathLike, *, shell: tuple[str, ...] | None = None) -> None:

@@ -3,6 +3,7 @@
 # The command named `test` is no pytest function.
 # ruff: noqa: PT028
 
+import csv
 import os
 from collections.abc import Callable, Mapping, Sequence
 from itertools import product
@@ -24,6 +25,9 @@ if TYPE_CHECKING:
 
 Shared = Mapping[str, Any]
 Several = Annotated[list[str], "Formulas, then the data."]
+Compared = Annotated[list[str], "The variables to set to each of their values."]
+Settings = Annotated[list[str] | None, "Set a variable in every row, as in age=30,50. Repeatable."]
+Average = Annotated[str, "Over the rows, or with equal weight on each level: rows or equal."]
 _PICTURES = ("png", "svg", "pdf", "jpeg")
 
 
@@ -183,6 +187,7 @@ def plot(
         "posterior.",
     ] = "diagnostics",
     variable: Annotated[str | None, "Draw only this variable's panel."] = None,
+    terms: Annotated[list[str] | None, "Draw only this term's coefficients. Repeatable."] = None,
     output: Annotated[str, "A .png, .svg or .pdf file."] = "plot.png",
     *,
     shared: Shared,
@@ -193,7 +198,7 @@ def plot(
     """
     given = Given(data, shared)
     save = _picture_saver(output, _inputs(given))
-    save(given.fit(formula).plot(kind, variable=variable))
+    save(given.fit(formula).plot(kind, variable=variable, terms=terms))
 
 
 def report(
@@ -290,6 +295,7 @@ def effects(
     formula: Formula,
     data: Data,
     kind: Annotated[str, "average, turning_points or standardized."] = "average",
+    at: Settings = None,
     level: Level = 0.95,
     format: Format = None,
     output: Output = None,
@@ -303,8 +309,80 @@ def effects(
     require_choice(
         "--kind", kind := kind.replace("-", "_"), ("average", "turning_points", "standardized")
     )
+    if kind == "average":
+        model, to, how = _margins(formula, data, shared, format, output, at)
+        to.table(model.effects(level, **how))
+        return
+    if at:
+        raise OptionError("--at goes with --kind average.")
     given, to = _start(data, shared, format, output)
-    to.table(getattr(given.fit(formula), "effects" if kind == "average" else kind)(level))
+    to.table(getattr(given.fit(formula), kind)(level))
+
+
+def _margins(
+    formula: str,
+    data: str,
+    shared: Shared,
+    format: str | None,
+    output: str | None,
+    at: Sequence[str] | None,
+) -> tuple[Any, Destination, dict[str, Any]]:
+    """The fit and the options of an average. Here --by names subgroups of one fit's rows."""
+    values: dict[str, list[str]] = {}
+    for setting in at or ():
+        name, equals, given_values = setting.partition("=")
+        if not equals:
+            raise OptionError(f"--at {setting} needs values, as in --at {setting}=30,50.")
+        values.setdefault(name.strip(), []).extend(
+            *csv.reader([given_values], skipinitialspace=True)
+        )
+    given, to = _start(data, {key: shared[key] for key in shared if key != "by"}, format, output)
+    return given.fit(formula), to, {"by": shared.get("by"), "at": values}
+
+
+def means(
+    formula: Formula,
+    data: Data,
+    variables: Compared,
+    at: Settings = None,
+    average: Average = "rows",
+    level: Level = 0.95,
+    format: Format = None,
+    output: Output = None,
+    *,
+    shared: Shared,
+) -> None:
+    """Give adjusted means, for each level of a factor.
+
+    betahat means "wage ~ occupation * gender + education" example:wages occupation --by gender
+    betahat means "mpg ~ wt + hp" example:mtcars wt --at wt=2,3,4
+    """
+    model, to, how = _margins(formula, data, shared, format, output, at)
+    to.table(model.means(variables, level, average=average, **how))
+
+
+def contrasts(
+    formula: Formula,
+    data: Data,
+    variables: Compared,
+    adjust: Annotated[str, "For the number of comparisons: tukey, holm or none."] = "tukey",
+    against: Annotated[str | None, "Compare each level with this one only."] = None,
+    at: Settings = None,
+    average: Average = "rows",
+    level: Level = 0.95,
+    format: Format = None,
+    output: Output = None,
+    *,
+    shared: Shared,
+) -> None:
+    """Compare adjusted means, pair by pair.
+
+    betahat contrasts "mpg ~ factor(cyl) + wt" example:mtcars cyl
+    betahat contrasts "mpg ~ factor(cyl) + wt" example:mtcars cyl --against 4 --adjust holm
+    """
+    model, to, how = _margins(formula, data, shared, format, output, at)
+    how |= {"average": average, "adjust": adjust, "against": against}
+    to.table(model.contrasts(variables, level, **how))
 
 
 def bootstrap(
@@ -402,7 +480,7 @@ COMMANDS: Mapping[str, Callable[..., None]] = {
     command.__name__: command
     for command in (
         *(fit, check, repair, explain, steps, plot, report, predict),
-        *(test, anova, effects, bootstrap, augment, table, compare, simulate),
+        *(test, anova, effects, means, contrasts, bootstrap, augment, table, compare, simulate),
     )
 }
 

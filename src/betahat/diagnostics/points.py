@@ -11,7 +11,6 @@ from betahat.design.sample import Rows
 from betahat.diagnostics.influence import largest, row_measures
 from betahat.diagnostics.row_labels import row_names
 from betahat.diagnostics.thinning import sampled
-from betahat.inference.margins.effects import mean_response, response_at_level, with_value
 from betahat.inference.result import Result
 from betahat.linalg.arrays import Floats, Indices, Mask
 from betahat.models.protocol import (
@@ -24,7 +23,7 @@ _MOST_SAMPLED = 50_000
 _MOST_ENTRIES = 5_000_000
 _EXTREMES = 60
 _NAMED = 3
-_AVERAGED_OVER = 500
+_AVERAGED_OVER = 2_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,31 +126,9 @@ def added_variable(result: Result, points: Points, place: int) -> tuple[Floats, 
     return own, working + result.equation.estimates[place] * own
 
 
-def _few(points: Points) -> Frame:
+def rows_to_average(points: Points) -> Frame:
+    """Few enough of the typical rows to average over at each point of a curve."""
     places = points.typical.nonzero()[0]
     wanted = np.zeros(len(points.typical), dtype=bool)
-    wanted[places[:: -(-len(places) // _AVERAGED_OVER)]] = True
+    wanted[np.random.default_rng(0).permutation(places)[:_AVERAGED_OVER]] = True
     return points.rows.frame.where(wanted)
-
-
-def average_response(
-    result: Result, points: Points, name: str, values: Floats, level: tuple[int, int] | None = None
-) -> Floats:
-    """The mean prediction and its gradient, were a column to take each value in every row.
-
-    `level` also gives every row that level of that factor.
-    """
-    frame, equation = _few(points), result.equation
-    frames = (with_value(frame, name, value) for value in values)
-    size = frame.size if frame.average_weights is None else frame.average_weights.sum()
-    if level is not None:
-        return np.array([response_at_level(equation, each, *level) for each in frames]) / size
-    return np.array([mean_response(equation, equation.x(each), each) for each in frames]) / size
-
-
-def average_by_level(result: Result, points: Points, factor: int, levels: range) -> Floats:
-    """`average_response` for the levels of a factor."""
-    frame, equation = _few(points), result.equation
-    size = frame.size if frame.average_weights is None else frame.average_weights.sum()
-    sums = [response_at_level(equation, frame, factor, level) for level in levels]
-    return np.array(sums) / size

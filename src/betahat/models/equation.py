@@ -7,11 +7,11 @@ import numpy as np
 from betahat.design.frame import Frame
 from betahat.design.matrix.design import Design
 from betahat.design.sample import Rows
-from betahat.errors import listing
 from betahat.linalg.arrays import Floats, Indices
 from betahat.linalg.basis import Basis
 from betahat.linalg.block import Block, times
 from betahat.linalg.least_squares.solver import Solution
+from betahat.models.aliasing import alias_warnings
 from betahat.models.families.family import Family
 
 
@@ -136,14 +136,4 @@ class Equation:
 
     def alias_warnings(self) -> list[str]:
         """Name each aliased column and what it depends on."""
-        if not len(self.aliases):
-            return []
-        names, reasons = self.design.names, []
-        for column, weights in zip(self.aliased, self.aliases, strict=True):
-            partners = [names[index] for index in self.kept[weights.nonzero()[0]]]
-            reason = f"aliased with {listing(partners)}" if partners else "aliased: always zero"
-            reasons.append(f"{names[column]} ({reason})")
-        return [
-            f"No coefficient can be estimated for {listing(reasons)}. An aliased term adds "
-            "nothing to the terms before it, which absorb its effect."
-        ]
+        return alias_warnings(self.design, self.kept, self.aliases) if len(self.aliases) else []

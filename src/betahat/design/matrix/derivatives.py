@@ -1,7 +1,7 @@
 """Exact derivatives of a design's columns with respect to one data column."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
@@ -16,7 +16,7 @@ from betahat.design.variables.specification import is_logical
 from betahat.design.variables.splines import spline_columns
 from betahat.formula.functions import SUMMARIES
 from betahat.formula.syntax import Call, Chain, Expr, Name, Unary
-from betahat.linalg.arrays import Floats
+from betahat.linalg.arrays import Floats, Indices
 from betahat.linalg.block import Block
 
 _DERIVATIVES: dict[str, Callable[[Floats], Any]] = {
@@ -120,8 +120,10 @@ def _combine(symbol: str, a: Floats, da: Any, b: Floats, db: Any) -> tuple[Float
     return a**b, (b * a ** (b - 1) * da if np.any(da) else 0.0) + through_exponent
 
 
-def slope_block(design: Design, frame: Frame, name: str) -> tuple[Block, Any]:
-    """The derivative of `design.block`, and that of the offset."""
+def slope_block(
+    design: Design, frame: Frame, name: str, codes: Sequence[Indices]
+) -> tuple[Block, Any]:
+    """The derivative of the block of rows with these factor codes, and that of the offset."""
     constants = design.constants
     slopes = [slope(expr, name, frame, constants, index) for expr, index in design.layout.atoms]
     slopes.append(0.0)
@@ -129,7 +131,7 @@ def slope_block(design: Design, frame: Frame, name: str) -> tuple[Block, Any]:
     def lift(atom: int, values: Floats, centre: float) -> _Dual:
         return _Dual(values - centre, np.broadcast_to(slopes[atom], frame.size))
 
-    block = design.assemble(design.atoms(frame, with_response=False), design.codes(frame), lift)
+    block = design.assemble(design.atoms(frame, with_response=False), codes, lift)
     assert block.low is not None
     flat = np.zeros(frame.size)
     cells = [replace(part, values=flat if part.low is None else part.low) for part in block.cells]

@@ -1,214 +1,210 @@
 """Average marginal effects.
 
 A number's effect is the exact slope of the mean response in that data column, through every
-term that uses it. A level's effect is the change from the reference level. Both are averaged
-over the rows, and their standard errors come from the delta method.
+term that uses it. A 0/1 number's is the change from 0 to 1, and a level's is the change from the
+reference level. All are averaged over the rows.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
 
 import numpy as np
 import polars as pl
 
 from betahat.design.frame import Frame
-from betahat.design.matrix.derivatives import slope_block, varies_with
+from betahat.design.matrix.derivatives import varies_with
 from betahat.design.matrix.design import Design
-from betahat.design.sample import Rows
-from betahat.design.variables.factors import Factor
-from betahat.design.variables.specification import factor_operand
-from betahat.formula.syntax import Name
+from betahat.formula.syntax import Expr, Name
+from betahat.inference.margins import requests
+from betahat.inference.margins.averages import (
+    Measure,
+    Predictions,
+    Slope,
+    averages_by,
+    scenario_of,
+    settings_of,
+    shares,
+    stretches,
+)
+from betahat.inference.margins.columns import indicators
+from betahat.inference.margins.delta import delta_columns, keyed_table, within_reach
+from betahat.inference.margins.quantities import Quantities, in_basis
+from betahat.inference.margins.settings import Setting, Variable, factor_variables, variables_of
 from betahat.inference.result import Result
-from betahat.inference.summaries import inferred
-from betahat.inference.tables import term_table
-from betahat.linalg.arrays import Floats
-from betahat.linalg.block import Block, total
+from betahat.linalg.arrays import Indices
 from betahat.models.equation import Equation
-
-# Summed over a batch: an effect, then its gradient in the coefficients.
-_Measure = Callable[[Equation, Rows], Floats]
+from betahat.models.families.links import IDENTITY
 
 
 @dataclass(frozen=True, slots=True)
-class _Effect:
-    label: str
-    measure: _Measure | None
-    column: int | None = None
-    """The design's column, for a variable that appears once and by itself."""
+class Effect:
+    """The slope in a variable, or the change from one of its values to each of some others."""
+
+    variable: Variable
+    labels: Sequence[str]
+    values: Sequence[int] = ()
+    """For a change: the value that it starts from, then the others."""
+    columns: Sequence[int] = ()
+    """The design's columns, where their coefficients are the effect on the linear predictor."""
 
 
-def _summed(values: Floats, block: Block, multipliers: Floats, frame: Frame) -> Floats:
-    counts = frame.average_weights
-    gradient = block.cross(multipliers if counts is None else multipliers * counts)
-    return np.append(total(values, counts), gradient)
-
-
-def _link_terms(equation: Equation, x: Block, frame: Frame) -> tuple[Floats, Floats, Any]:
-    """The mean, and its first and second derivatives in the linear predictor."""
-    link, linear = equation.family.link, equation.link(x, frame)
-    means, slopes = link.mean_and_slope(linear)
-    if slopes is None:
-        return means, np.ones(frame.size), None
-    return means, slopes, link.second_derivative(linear)
-
-
-def summed_slope(name: str, at: float | None, equation: Equation, rows: Rows) -> Floats:
-    """On the mean; or, with the column set to `at`, on the linear predictor."""
-    frame = rows.frame if at is None else with_value(rows.frame, name, at)
-    with np.errstate(all="ignore"):
-        if len(equation.aliases):
-            raw = slope_block(equation.design.unshifted(), frame, name)[0]
-            departures, rounding = equation.departures(raw)
-            if (np.abs(departures) > rounding).any():
-                return np.full(equation.rank + 1, np.nan)
-        block, through_offset = slope_block(equation.design, frame, name)
-        changes = equation.basis.apply(block).without_last()
-        linear = changes.times(equation.coef) + through_offset
-        if at is not None or equation.family.is_linear:
-            return _summed(linear, changes, np.ones(frame.size), frame)
-        _, slopes, bends = _link_terms(equation, rows.x, frame)
-        through_bend = _summed(0 * linear, rows.x, bends * linear, frame)
-        return _summed(slopes * linear, changes, slopes, frame) + through_bend
-
-
-def with_value(frame: Frame, name: str, value: Any) -> Frame:
-    """The rows with one column set to the same value throughout."""
-    numbers, labels = dict(frame.numbers), dict(frame.labels)
-    if name in numbers:
-        codes = frame.batch.value_codes.get(name, {})
-        numbers[name] = np.full(frame.size, float(codes.get(value, value)))
-    if name in labels:
-        labels[name] = pl.repeat(value, frame.size, eager=True)
-    return replace(frame, numbers=numbers, labels=labels)
-
-
-def _level_block(design: Design, frame: Frame, factor: int, level: int) -> tuple[Block, Frame]:
-    own = design.factors[factor]
-    operand = factor_operand(own.variable)
-    if isinstance(operand, Name) and _uses(design)[operand.name] > _terms_with(design, own):
-        frame = with_value(frame, operand.name, own.values[level])
-    codes = design.codes(frame)
-    codes[factor] = np.full(frame.size, level)
-    return design.assemble(design.atoms(frame, with_response=False), codes, None), frame
-
-
-def mean_response(equation: Equation, x: Block, frame: Frame) -> Floats:
-    """The summed mean response of some rows, then its gradient."""
-    means, slopes, _ = _link_terms(equation, x, frame)
-    return _summed(means, x, slopes, frame)
-
-
-def response_at_level(
-    equation: Equation, frame: Frame, factor: int, level: int, against: int | None = None
-) -> Floats:
-    """`mean_response` if all rows had one level; or its difference from the level `against`.
-
-    It is NaN where aliased terms leave it undetermined, as when a cell of an interaction is empty.
-    """
-    design, levels = equation.design, [level] if against is None else [level, against]
-    if len(equation.aliases):
-        raws = (_level_block(design.unshifted(), frame, factor, each)[0] for each in levels)
-        departures, rounding = np.array([*map(equation.departures, raws)]).swapaxes(0, 1)
-        if against is not None and equation.family.is_linear:
-            departures = departures[0] - departures[1]
-        if (np.abs(departures) > rounding.sum(axis=0)).any():
-            return np.full(equation.rank + 1, np.nan)
-    sums = []
-    for block, changed in (_level_block(design, frame, factor, each) for each in levels):
-        sums.append(mean_response(equation, equation.basis.apply(block).without_last(), changed))
-    return sums[0] if against is None else sums[0] - sums[1]
-
-
-def _contrast(factor: int, level: int, equation: Equation, rows: Rows) -> Floats:
-    reference = equation.design.factors[factor].reference
-    return response_at_level(equation, rows.frame, factor, level, reference)
-
-
-def _uses(design: Design) -> Counter[str]:
+def lone_columns(design: Design) -> Mapping[Expr, range]:
+    """The design's columns for each expression that is the only use of its data columns."""
     terms = design.specification.terms
-    variables = [*(variable for term in terms.terms for variable in term), *terms.offsets]
-    return Counter(name for variable in variables for name in variable.columns)
+    exprs = [*(expr for term in terms.terms for expr in term), *terms.offsets]
+    uses = Counter(name for expr in exprs for name in expr.columns)
+    return {
+        term[0]: columns
+        for term, columns in design.layout.term_columns.items()
+        if len(term) == 1 and all(uses[name] == 1 for name in term[0].columns)
+    }
 
 
-def _terms_with(design: Design, factor: Factor) -> int:
-    return sum(factor.variable in term for term in design.specification.terms.terms)
+def _effects_of(result: Result) -> Iterator[Effect]:
+    design, is_linear = result.design, result.family.link == IDENTITY
+    lone, factors, variables = lone_columns(design), factor_variables(design), variables_of(design)
+    plain = {expr.name: own for expr, own in lone.items() if isinstance(expr, Name)}
+    numbers = [name for name in variables if name in design.specification.predictors.numbers]
+    # Along a straight line, the change from 0 to 1 is the slope.
+    binary = indicators(result, [name for name in numbers if not (is_linear and name in plain)])
+    seen = set[str]()
+    for expr in design.specification.terms.variables:
+        if (variable := factors.get(expr)) and variable.factor is not None:
+            factor = design.factors[variable.factor]
+            names, reference = factor.labels, factor.reference
+            others = [at for at in range(len(names)) if at != reference]
+            columns = lone.get(expr, ())
+            is_direct = is_linear and len(columns) == len(others) and not factor.sum_coded
+            labels = [f"{expr.label}[{names[at]}]" for at in others]
+            if others:
+                yield Effect(variable, labels, [reference, *others], columns if is_direct else ())
+            continue
+        for name in expr.columns:
+            if name not in seen and (name in binary or varies_with(expr, name)):
+                seen.add(name)
+                own = variables[name]
+                levels = [] if own.factor is None else design.factors[own.factor].values
+                ends = [levels.index(0), levels.index(1)] if {0, 1} <= {*levels} else [0, 1]
+                yield Effect(own, [name], ends if name in binary else (), plain.get(name, ()))
 
 
-def _effects_of(equation: Equation) -> Iterator[_Effect]:
-    design = equation.design
-    uses, alone, seen = _uses(design), design.layout.term_columns, set[str]()
-    numbers = {factor.variable: index for index, factor in enumerate(design.factors)}
-    for variable in design.specification.terms.variables:
-        simple = (variable,) in alone and all(uses[name] == 1 for name in variable.columns)
-        if variable in numbers:
-            factor = design.factors[numbers[variable]]
-            levels = [at for at in range(len(factor.levels)) if at != factor.reference]
-            simple = simple and len(alone[variable,]) == len(levels) and not factor.sum_coded
-            for place, (level, label) in enumerate((at, factor.labels[at]) for at in levels):
-                name = f"{variable.label}[{label}]"
-                if simple and equation.family.is_linear:
-                    yield _Effect(name, None, alone[variable,][place])
-                else:
-                    yield _Effect(name, partial(_contrast, numbers[variable], level))
-        elif simple and isinstance(variable, Name):
-            yield _Effect(variable.name, None, alone[variable,][0])
-        else:
-            for name in variable.columns:
-                if name not in seen and varies_with(variable, name):
-                    seen.add(name)
-                    yield _Effect(name, partial(summed_slope, name, None))
-
-
-def averaged(result: Result, measures: Sequence[_Measure]) -> Floats:
-    """Each measure and its gradient, averaged over the rows in one pass."""
-    equation = result.equation
-    if not measures:
-        return np.empty((0, equation.rank + 1))
-    sums = result.rows("An average over the data").reduce(
-        lambda rows: np.array([measure(equation, rows) for measure in measures]),
-        extra_width=2 * result.design.dense_width,
+def coefficients(result: Result, columns: Sequence[int]) -> Quantities:
+    """The coefficients of some of the design's columns; NaN for any that aliasing involves."""
+    equation, wanted = result.equation, np.asarray(columns, dtype=np.intp)
+    places: Indices = equation.kept.searchsorted(wanted).clip(max=equation.rank - 1)
+    is_open = equation.kept[places] != wanted
+    if len(equation.aliases):
+        is_open |= equation.aliases[:, places].any(axis=0)
+    return Quantities.of(
+        np.where(is_open, np.nan, equation.estimates[places]),
+        equation.term_rows[places] if result.covariance else np.empty((len(places), 0)),
     )
-    return sums / result.estimate.tally.nobs
 
 
-def _mean_link_slope(equation: Equation, rows: Rows) -> Floats:
-    _, slopes, bends = _link_terms(equation, rows.x, rows.frame)
-    return _summed(slopes, rows.x, bends, rows.frame)
+@dataclass(frozen=True, eq=False)
+class _PlainEffects:
+    """The effects on the mean of many columns that each have one coefficient, from one block."""
+
+    slopes: Quantities
+    """Their coefficients."""
+    flipped: Mapping[int, str]
+    """The place and name of each one that goes from 0 to 1."""
+    setting: Setting
+
+    def __call__(self, equation: Equation, frame: Frame) -> Quantities:
+        rows, frame, linear = scenario_of(equation, frame, self.setting)
+        link, weights = equation.family.link, shares(frame)
+        coef, directions = np.nan_to_num(self.slopes.values), self.slopes.gradients
+
+        def through_rows(multipliers: np.ndarray) -> np.ndarray:
+            if not directions.size:
+                return np.empty((len(multipliers), 0))
+            return in_basis(equation, rows.block.cross(multipliers * weights))
+
+        rate = np.dot(link.mean_and_slope(linear)[1], weights)  # type: ignore[arg-type]
+        bend = through_rows(link.second_derivative(linear)[None])
+        values, gradients = rate * coef, rate * directions + coef[:, None] * bend
+        for some in stretches(len(self.flipped), frame.size):
+            places = list(self.flipped)[some]
+            observed = np.array([frame.floats(self.flipped[place]) for place in places])
+            values[places], gradients[places] = 0, 0
+            for sign, moves in ((1, 1 - observed), (-1, -observed)):
+                means, slopes = link.mean_and_slope(linear + coef[places, None] * moves)
+                assert slopes is not None
+                direct = np.dot(slopes * moves, weights)[:, None] * directions[places]
+                values[places] += sign * np.dot(means, weights)
+                gradients[places] += sign * (through_rows(slopes) + direct)
+        blanks = rows.blank_if_open(equation, np.zeros(1)) + 0 * self.slopes.values
+        return Quantities.of(values + blanks, gradients)
 
 
-def delta_table(
-    result: Result, labels: Sequence[str], values: Floats, gradients: Floats, level: float
+@dataclass(frozen=True, eq=False)
+class _Known:
+    """Effects that are the same in every row."""
+
+    effects: Quantities
+
+    def __call__(self, _: Equation, frame: Frame) -> Quantities:
+        return self.effects * float(shares(frame).sum())
+
+
+def _measures(result: Result, wanted: Sequence[Effect], setting: Setting) -> list[Measure]:
+    """One measure for all the effects that have coefficients, then one for each other."""
+    link, plain = result.family.link, [each for each in wanted if each.columns]
+    slopes = coefficients(result, [column for each in plain for column in each.columns])
+    flipped = {place: each.variable.name for place, each in enumerate(plain) if each.values}
+    is_known = link == IDENTITY or not plain
+    return [
+        _Known(slopes) if is_known else _PlainEffects(slopes, flipped, setting),
+        *(
+            Predictions({each.variable: each.values}, link, setting)
+            if each.values
+            else Slope(each.variable.name, link, setting)
+            for each in wanted
+            if not each.columns
+        ),
+    ]
+
+
+def _in_order(wanted: Sequence[Effect], measured: Iterator[Quantities]) -> Iterator[Quantities]:
+    """Take the averages of one setting's `_measures`, and yield each effect."""
+    plain, start = next(measured), 0
+    width = plain.gradients.shape[1]
+    for effect in wanted:
+        if effect.columns:
+            yield plain[start : (start := start + len(effect.columns))]
+        else:
+            own = next(measured)
+            own = (own[1:] - own[:1] if effect.values else own).settled()
+            yield replace(own, gradients=own.gradients[:, :width])
+
+
+def effects(
+    result: Result, level: float = 0.95, by: requests.Names = None, at: requests.At = None
 ) -> pl.DataFrame:
-    """The columns of `tidy` for functions of the coefficients with these gradients."""
-    errors, df = np.full(len(values), np.nan), np.full(len(values), np.nan)
-    known = np.isfinite(values)
-    if result.covariance is not None:
-        errors[known], df[known] = result.covariance.errors(Block(gradients[known].T))
-    return term_table(labels, inferred(result, np.where(known, values, np.nan), errors, df, level))
-
-
-def effects(result: Result, level: float = 0.95) -> pl.DataFrame:
-    """The average marginal effect of each variable."""
-    equation, wanted = result.equation, list(_effects_of(result.equation))
-    measures = [effect.measure for effect in wanted if effect.measure is not None]
-    if equation.family.is_linear:
-        averages, link = iter(averaged(result, measures)), np.eye(1, equation.rank + 1)[0]
+    """The average marginal effect of each variable, in each subgroup and at each setting."""
+    axes = requests.chosen_values(result.design, at)
+    splitting = requests.subgroup_variables(result.design, by, axes)
+    wanted, settings = list(_effects_of(result)), settings_of(axes)
+    measures = [each for setting in settings for each in _measures(result, wanted, setting)]
+    known = [each.effects for each in measures if isinstance(each, _Known)]
+    if splitting or len(known) < len(measures):
+        subgroups = averages_by(result, measures, splitting)
     else:
-        averages = iter(averaged(result, [_mean_link_slope, *measures]))
-        link = next(averages)
-    places = dict(zip(equation.kept.tolist(), range(equation.rank), strict=True))
-    values = np.full(len(wanted), np.nan)
-    gradients = np.zeros((len(wanted), equation.rank if result.covariance else 0))
-    for index, effect in enumerate(wanted):
-        if effect.measure is not None:
-            average = next(averages)
-            values[index], gradients[index] = average[0], average[1 : 1 + gradients.shape[1]]
-        elif (place := places.get(effect.column)) is not None:
-            values[index] = link[0] * equation.estimates[place]
-            if result.covariance:
-                direct = link[0] * equation.term_rows[place]
-                gradients[index] = direct + equation.estimates[place] * link[1:]
-    return delta_table(result, [effect.label for effect in wanted], values, gradients, level)
+        subgroups = {(): known}
+    parts = [coefficients(result, [])]
+    for measured in map(iter, subgroups.values()):
+        parts += [part for _ in settings for part in _in_order(wanted, measured)]
+    labels = [label for each in wanted for label in each.labels]
+    is_change = [bool(each.values) for each in wanted for _ in each.labels]
+    copies = len(subgroups) * len(settings)
+    columns = delta_columns(result, Quantities.joined(parts), level)
+    return keyed_table(
+        result,
+        requests.key_columns(splitting, subgroups, axes, len(labels)),
+        {
+            "term": pl.Series(labels * copies, dtype=pl.String),
+            **within_reach(result, columns, is_change * copies),
+        },
+    )

@@ -57,6 +57,12 @@ class Transformation:
             return None
         return 1 / math.prod(s.scale for s in self.steps[curved[0] :] if isinstance(s, Affine))
 
+    @property
+    def is_log(self) -> bool:
+        """Whether the response is a multiple of log(original), give or take a constant."""
+        scale = self.log_scale
+        return scale is not None and self.undo(np.array([-np.inf * scale]))[0] == 0
+
     def apply(self, originals: Floats) -> Floats:
         """The response for these originals."""
         with np.errstate(all="ignore"):

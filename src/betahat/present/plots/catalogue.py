@@ -1,6 +1,6 @@
 """The kinds of plot, which fits they suit, and how their panels are laid out."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 from matplotlib.axes import Axes
@@ -13,7 +13,7 @@ from betahat.models.protocol import (
     HasPath,
     HasPosterior,
 )
-from betahat.present.plots import binary, fitted, residuals, tuning
+from betahat.present.plots import binary, coefficients, fitted, residuals, tuning
 from betahat.present.plots.canvas import new_axes
 from betahat.present.plots.data import PlotData
 
@@ -24,7 +24,7 @@ _SINGLE: dict[str, Callable[[Axes, PlotData], None]] = {
     "qq": residuals.quantiles,
     "scale_location": residuals.scale_location,
     "leverage": residuals.leverage,
-    "coefficients": fitted.coefficients,
+    "coefficients": coefficients.coefficients,
     "roc": binary.roc,
     "calibration": binary.calibration,
     "binned": binary.binned_residuals,
@@ -121,7 +121,9 @@ def compose(
     panels, left_out = _panels(data, kind, variable)
     if ax is None:
         size = (
-            (6.6, 1.3 + 0.26 * fitted.coefficient_count(data)) if kind == "coefficients" else None
+            (6.6, 1.3 + 0.26 * coefficients.coefficient_count(data))
+            if kind == "coefficients"
+            else None
         )
         axes = new_axes(len(panels), size, managed)
         if left_out:
@@ -146,7 +148,13 @@ def compose(
     return figure_of(axes[0])
 
 
-def draw(result: Result, kind: str | None, variable: str | None, ax: Axes | None) -> Figure:
+def draw(
+    result: Result,
+    kind: str | None,
+    variable: str | None,
+    ax: Axes | None,
+    terms: str | Sequence[str] | None = None,
+) -> Figure:
     """Check the kind, and draw it."""
     name = str(kind or "diagnostics").lower().replace("-", "_")
     name, kinds = _SYNONYMS.get(name, name), kinds_for(result)
@@ -154,4 +162,10 @@ def draw(result: Result, kind: str | None, variable: str | None, ax: Axes | None
         raise OptionError(
             f"There is no {kind!r} plot for this fit. Its kinds are {', '.join(kinds)}."
         )
-    return compose(PlotData(result), name, variable, ax, managed=True)
+    if terms is not None and name != "coefficients":
+        raise OptionError("terms= goes with the kind 'coefficients'.")
+    if terms is not None:
+        terms = (
+            list(terms) if isinstance(terms, Iterable) and not isinstance(terms, str) else [terms]
+        )
+    return compose(PlotData(result, terms), name, variable, ax, managed=True)

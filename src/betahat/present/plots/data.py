@@ -1,13 +1,18 @@
 """A fit as plots see it: its rows are gathered once, and only if some plot needs them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
-from betahat.design.variables.specification import factor_operand
 from betahat.diagnostics.points import Points, points_of
+from betahat.inference.margins.columns import indicators
+from betahat.inference.margins.settings import Variable, variables_of
+from betahat.inference.margins.shapes import enters_in_logs
 from betahat.inference.prediction.ranking import outcomes_by_score
 from betahat.inference.result import Result
 from betahat.linalg.arrays import Floats
@@ -15,11 +20,31 @@ from betahat.present.plots.canvas import level_ticks
 from betahat.present.prose import naming
 
 
+class _LogTicks(LogLocator):
+    """Powers of ten, with more round numbers between them the shorter the axis is."""
+
+    def tick_values(self, vmin: float, vmax: float) -> Any:
+        if vmax < 8 * vmin:
+            return MaxNLocator(5).tick_values(vmin, vmax)
+        return LogLocator(subs=(1, 2, 5) if vmax < 300 * vmin else (1,)).tick_values(vmin, vmax)
+
+
+def log_axis(ax: Axes, which: str) -> None:
+    """Make the 'x' or 'y' axis logarithmic, labelled in plain numbers."""
+    ax.set(**{f"{which}scale": "log"})
+    axis = ax.xaxis if which == "x" else ax.yaxis
+    axis.set_major_locator(_LogTicks())
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axis.set_minor_formatter(NullFormatter())
+
+
 @dataclass(frozen=True)
 class PlotData:
     """The fit to draw."""
 
     result: Result
+    terms: Sequence[str] | None = None
+    """The coefficients to show, if the user chose."""
 
     @cached_property
     def points(self) -> Points:
@@ -32,27 +57,43 @@ class PlotData:
         return outcomes_by_score(self.result, self.result.rows("A plot of the data"))
 
     @cached_property
+    def by_name(self) -> dict[str, Variable]:
+        """The model's variables."""
+        return variables_of(self.result.design)
+
+    @cached_property
     def factors(self) -> dict[str, int]:
         """The number of each factor, by the name that users know it by."""
-        return {
-            factor_operand(each.variable).label: at
-            for at, each in enumerate(self.result.design.factors)
-        }
+        return {name: each.factor for name, each in self.by_name.items() if each.factor is not None}
 
     @cached_property
     def variables(self) -> list[str]:
         """The numeric columns of the terms, then the factors."""
-        specification = self.result.design.specification
-        numeric = [
-            each for each in specification.terms.variables if each not in specification.factors
-        ]
-        names = [
-            name
-            for each in numeric
-            for name in each.columns
-            if name in specification.predictors.numbers
-        ]
-        return list(dict.fromkeys([*names, *self.factors]))
+        return sorted(self.by_name, key=self.factors.__contains__)
+
+    @cached_property
+    def _indicators(self) -> set[str]:
+        return indicators(self.result, [name for name in self.by_name if name not in self.factors])
+
+    def levels(self, variable: Variable) -> list[Any]:
+        """The values of a factor or a 0/1 number; none for any other number."""
+        if variable.factor is not None:
+            return list(range(len(self.result.design.factors[variable.factor].levels)))
+        return [0.0, 1.0] if variable.name in self._indicators else []
+
+    def _is_logged(self, name: str) -> bool:
+        is_positive = self.result.estimate.tally.ranges[name][0] > 0
+        return is_positive and enters_in_logs(self.result.design, name)
+
+    def grid(self, name: str, size: int) -> Floats:
+        """Values across a column's range, evenly spaced on its axis."""
+        spaced = np.geomspace if self._is_logged(name) else np.linspace
+        return np.asarray(spaced(*self.result.estimate.tally.ranges[name], size))
+
+    def mark_logs(self, ax: Axes, name: str) -> None:
+        """Give a column that enters only through its log a log axis."""
+        if self._is_logged(name):
+            log_axis(ax, "x")
 
     @property
     def outcome(self) -> str:

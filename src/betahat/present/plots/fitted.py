@@ -1,24 +1,25 @@
-"""Plots of what the model predicts, and of its coefficients."""
+"""Plots of the data with the fit, and of what the model predicts as variables move."""
 
-from dataclasses import replace
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 
-from betahat.diagnostics.points import average_by_level, average_response
-from betahat.inference.distributions import t_critical
-from betahat.inference.margins.effects import with_value
+from betahat.design.variables.factors import level_label
+from betahat.diagnostics.points import rows_to_average
+from betahat.inference.margins.averages import Axes as Values
+from betahat.inference.margins.averages import Predictions, average_over
+from betahat.inference.margins.delta import mean_columns
+from betahat.inference.margins.grid import blank_rows
+from betahat.inference.margins.round_numbers import round_values
+from betahat.inference.margins.settings import Variable, partners_of, shown_values, with_setting
 from betahat.inference.prediction.new_rows import Request, predictions_for
 from betahat.inference.prediction.noise import precision_of
-from betahat.inference.summaries import tidy
+from betahat.inference.prediction.transformation import response_transformation
 from betahat.linalg.arrays import Floats
-from betahat.linalg.block import Block
-from betahat.models.protocol import (
-    HasPosterior,
-)
+from betahat.models.protocol import HasPosterior
 from betahat.present.plots.canvas import (
-    BLUE,
-    GREY,
     ORANGE,
     PALETTE,
     SMALL,
@@ -28,9 +29,8 @@ from betahat.present.plots.canvas import (
     literal,
     scatter,
 )
-from betahat.present.plots.data import PlotData
+from betahat.present.plots.data import PlotData, log_axis
 
-_MOST_COEFFICIENTS = 30
 _MOST_LEVELS = 40
 
 
@@ -39,156 +39,118 @@ def _observed(data: PlotData) -> Floats:
     return measures["fitted"] + measures["residual"]
 
 
-def _band_label(data: PlotData) -> str:
-    return (
-        "95% credible band"
-        if isinstance(data.result.estimate, HasPosterior)
-        else "95% confidence band"
+def _observed_against_fitted(ax: Axes, data: PlotData) -> None:
+    fitted = data.points.measures["fitted"]
+    scatter(ax, fitted, _observed(data), data.points)
+    middle = float(fitted.mean())
+    ax.axline((middle, middle), slope=1, color=ORANGE, linewidth=1.5)
+    response = data.result.design.response.label
+    finish(ax, "Observed against fitted", f"Fitted {data.outcome}", response)
+
+
+def _curve_with_bands(ax: Axes, data: PlotData, name: str) -> None:
+    result, grid = data.result, data.grid(name, 200)
+    frame, _ = with_setting(result.design, blank_rows(result.design, 200), {Variable(name): grid})
+    transformation, outcome, observed = (
+        response_transformation(result),
+        data.outcome,
+        _observed(data),
     )
+    is_logged = transformation.is_log and bool((transformation.undo(observed) > 0).all())
+
+    def drawn(values: Floats) -> Floats:
+        return transformation.undo(values) if is_logged else values
+
+    def predicted(interval: str | None, precision: Floats | float = 1.0) -> dict[str, Floats]:
+        columns = predictions_for(result, frame, Request(interval), precision)
+        return {key: drawn(values) for key, values in columns.items()}
+
+    if is_logged:
+        outcome = transformation.original.label
+        log_axis(ax, "y")
+    scatter(ax, data.positions(ax, name), drawn(observed), data.points)
+    data.mark_logs(ax, name)
+    ax.plot(grid, predicted(None)["prediction"], color=ORANGE, label="Fit")
+    if result.covariance is not None:
+        kind = "credible" if isinstance(result.estimate, HasPosterior) else "confidence"
+        band, shade = predicted("confidence"), {"color": ORANGE, "alpha": 0.2, "linewidth": 0}
+        ax.fill_between(grid, band["lower"], band["upper"], label=f"95% {kind} band", **shade)  # type: ignore[arg-type]
+        precision: Floats | float | None = None
+        if result.family.is_linear and not result.weighted:
+            precision = 1.0
+        elif (spread := result.variance_model) and {name} >= {
+            *spread.design.specification.predictors.names
+        }:
+            precision = precision_of(result)(frame)
+        if precision is not None:
+            band = predicted("prediction", precision)
+            for key, label in (("lower", "95% prediction band"), ("upper", None)):
+                ax.plot(grid, band[key], "--", color=ORANGE, linewidth=0.9, label=label)
+        legend(ax, 3, below=True)
+    finish(ax, f"{outcome} against {name}", name, outcome)
 
 
 def data_and_fit(ax: Axes, data: PlotData) -> None:
     """With one numeric predictor, its curve and bands; otherwise observed against fitted."""
-    result, points = data.result, data.points
-    names = result.design.specification.predictors.names
-    if len(names) != 1 or data.factors:
-        if len(names) == 1 or "degree" in result.settings:
-            effect(ax, data, data.variables[0], with_data=True)
-            return
-        scatter(ax, points.measures["fitted"], _observed(data), points)
-        middle = float(points.measures["fitted"].mean())
-        ax.axline((middle, middle), slope=1, color=ORANGE, linewidth=1.5)
-        finish(
-            ax, "Observed against fitted", f"Fitted {data.outcome}", result.design.response.label
-        )
-        return
-    (name,) = names
-    grid = np.linspace(*result.estimate.tally.ranges[name], 200)
-    frame = replace(
-        with_value(points.rows.frame, name, 0), size=len(grid), keep=None, numbers={name: grid}
-    )
-    scatter(ax, data.positions(ax, name), _observed(data), points)
-    precision: Floats | float | None = (
-        1.0 if result.family.is_linear and not result.weighted else None
-    )
-    if result.variance_model and result.variance_model.design.specification.predictors.names in (
-        [],
-        names,
-    ):
-        precision = precision_of(result)(frame)
-    ax.plot(
-        grid,
-        predictions_for(result, frame, Request(), 1.0)["prediction"],
-        color=ORANGE,
-        label="Fit",
-    )
-    if result.covariance is not None:
-        band = predictions_for(result, frame, Request("confidence"), 1.0)
-        ax.fill_between(
-            grid,
-            band["lower"],
-            band["upper"],
-            color=ORANGE,
-            alpha=0.2,
-            linewidth=0,
-            label=_band_label(data),
-        )
-        if precision is not None:
-            band = predictions_for(result, frame, Request("prediction"), precision)
-            ax.plot(
-                grid, band["lower"], "--", color=ORANGE, linewidth=0.9, label="95% prediction band"
-            )
-            ax.plot(grid, band["upper"], "--", color=ORANGE, linewidth=0.9)
-        legend(ax, 3, below=True)
-    finish(ax, f"{data.outcome} against {name}", name, data.outcome)
+    names = data.result.design.specification.predictors.names
+    if len(names) == 1 and data.variables and not data.factors:
+        _curve_with_bands(ax, data, names[0])
+    elif data.variables and (len(names) == 1 or "degree" in data.result.settings):
+        effect(ax, data, data.variables[0], with_data=True)
+    else:
+        _observed_against_fitted(ax, data)
 
 
-def _band(data: PlotData, averages: Floats) -> tuple[Floats, Floats, Floats]:
-    """Mean predictions with their 95% limits."""
-    result, means = data.result, averages[:, 0]
-    margins, known = np.full(len(means), np.nan), np.isfinite(means)
-    if result.covariance is not None:
-        errors, df = result.covariance.errors(Block(averages[known, 1:].T))
-        margins[known] = t_critical(0.95, df) * errors
-    low, high = (
-        np.clip(each, *result.family.link.mean_range) for each in (means - margins, means + margins)
-    )
-    return means, low, high
+def _lines(data: PlotData, variable: Variable) -> Values:
+    """The values of a variable that this one interacts with, each of which gets a line."""
+    partners = partners_of(data.result.design, variable)
+    for partner in partners:
+        if (levels := data.levels(partner)) and len(levels) <= len(PALETTE):
+            return {partner: levels}
+    for partner in partners:
+        if partner.factor is None:
+            ends = np.quantile(data.points.rows.frame.floats(partner.name), [0.05, 0.95])
+            low, high = ends if ends[0] < ends[1] else data.grid(partner.name, 2)
+            return {partner: round_values(low, high, 3)}
+    return {}
 
 
-def _partner(data: PlotData, name: str) -> str | None:
-    """A factor with few levels that a numeric column interacts with."""
-    design = data.result.design
-    for label, number in data.factors.items():
-        factor = design.factors[number]
-        shared = (term for term in design.specification.terms.terms if factor.variable in term)
-        if len(factor.levels) <= len(PALETTE) and any(
-            name in each.columns for term in shared for each in term if each != factor.variable
-        ):
-            return label
-    return None
+def _labels(data: PlotData, variable: Variable, values: Sequence[Any]) -> list[str]:
+    return list(map(level_label, shown_values(data.result.design, variable, values)))
 
 
 def effect(ax: Axes, data: PlotData, name: str, with_data: bool = False) -> None:
     """The mean prediction as one variable moves, with the others as they are in the data."""
-    result, points = data.result, data.points
+    result, variable = data.result, data.by_name[name]
     if with_data:
-        scatter(ax, data.positions(ax, name), _observed(data), points)
-    if name in data.factors:
-        labels = result.design.factors[data.factors[name]].labels[:_MOST_LEVELS]
-        averages = average_by_level(result, points, data.factors[name], range(len(labels)))
-        means, low, high = _band(data, averages)
-        ax.errorbar(
-            range(len(labels)), means, [means - low, high - means], fmt="o", color=ORANGE, capsize=3
-        )
-        level_ticks(ax, labels)
-    else:
-        grid, partner = (
-            np.linspace(*result.estimate.tally.ranges[name], 40),
-            _partner(data, name),
-        )
-        curves: list[tuple[str, str, tuple[int, int] | None]] = [("", ORANGE, None)]
-        if partner is not None:
-            number = data.factors[partner]
-            labels = result.design.factors[number].labels
-            curves = [
-                (f" {literal(label, 16)}", PALETTE[at], (number, at))
-                for at, label in enumerate(labels)
-            ]
-        for label, colour, level in curves:
-            means, low, high = _band(data, average_response(result, points, name, grid, level))
-            ax.plot(grid, means, color=colour, label=label)
+        scatter(ax, data.positions(ax, name), _observed(data), data.points)
+    levels, lines = data.levels(variable)[:_MOST_LEVELS], _lines(data, variable)
+    grid = levels or data.grid(name, 40).tolist()
+    measure = Predictions({**lines, variable: grid}, result.family.link)
+    means = average_over(result.equation, rows_to_average(data.points), measure)
+    columns = mean_columns(result, means, 0.95)
+    curves = [columns[key].reshape(-1, len(grid)) for key in ("estimate", "conf_low", "conf_high")]
+    labels = [label for line in lines.items() for label in _labels(data, *line)] or [""]
+    for place, (label, centre, low, high) in enumerate(zip(labels, *curves, strict=True)):
+        colour = PALETTE[place] if lines else ORANGE
+        # A leading space keeps Matplotlib from hiding a label that starts with an underscore.
+        style: dict[str, Any] = {"color": colour, "label": f" {literal(label, 16)}"}
+        if levels:
+            places = np.arange(len(grid)) + 0.05 * (place - (len(labels) - 1) / 2)
+            ax.plot(places, centre, "o-" if lines else "o", markersize=5, **style)
+            ax.vlines(places, low, high, color=colour)
+        else:
+            ax.plot(grid, centre, **style)
             ax.fill_between(grid, low, high, color=colour, alpha=0.18, linewidth=0)
-        if partner is not None:
-            ax.legend(
-                title=literal(partner, 20), fontsize=SMALL, title_fontsize=SMALL, frameon=False
-            )
+    if levels:
+        level_ticks(ax, _labels(data, variable, levels))
+    else:
         data.mark_times(ax, name)
+        data.mark_logs(ax, name)
+    for partner in lines:
+        title = literal(partner.name, 20)
+        ax.legend(title=title, fontsize=SMALL, title_fontsize=SMALL, frameon=False)
+    if np.isnan(columns["estimate"]).all():
+        note = "The data do not determine these means"
+        ax.text(0.5, 0.5, note, transform=ax.transAxes, ha="center", fontsize=SMALL)
     finish(ax, f"Mean prediction by {name}", name, data.outcome)
-
-
-def coefficient_count(data: PlotData) -> int:
-    """How many rows the plot of coefficients has."""
-    return min(max(data.result.equation.rank - data.result.design.intercept, 1), _MOST_COEFFICIENTS)
-
-
-def coefficients(ax: Axes, data: PlotData) -> None:
-    """Estimates with their intervals, without the intercept unless it is alone."""
-    result = data.result
-    table = tidy(result).drop_nulls("estimate")
-    table = table.slice(int(result.design.intercept and table.height > 1))
-    title = "Coefficients" + " with 95% intervals" * (result.covariance is not None)
-    if table.height > _MOST_COEFFICIENTS:
-        strength = (table["estimate"] / table["std_error"].fill_null(1.0)).abs()
-        title = f"The {_MOST_COEFFICIENTS} strongest of {table.height:,} coefficients"
-        table = table[strength.arg_sort(descending=True).head(_MOST_COEFFICIENTS).sort()]
-    places = np.arange(table.height)
-    ax.axvline(0, color=GREY, linewidth=0.8, linestyle="--")
-    ax.hlines(places, table["conf_low"].to_numpy(), table["conf_high"].to_numpy(), color=BLUE)
-    ax.plot(table["estimate"].to_numpy(), places, "o", color=BLUE, markersize=5)
-    ax.set_yticks(places, [literal(term, 32) for term in table["term"]], fontsize=SMALL)
-    ax.set_ylim(table.height - 0.5, -0.5)
-    scale = result.family.wording.predictor.capitalize()
-    finish(
-        ax, title, "Estimate, in each term's own units" if result.family.is_linear else scale, ""
-    )

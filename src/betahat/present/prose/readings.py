@@ -12,7 +12,7 @@ from betahat.design.frame import TIME_UNITS
 from betahat.design.variables.specification import factor_operand
 from betahat.errors import DataError, listing
 from betahat.formula.functions import BASES
-from betahat.formula.syntax import Call, Expr, Name, quote
+from betahat.formula.syntax import Call, Expr, Name
 from betahat.formula.terms import Term, term_label
 from betahat.inference.margins import effects
 from betahat.inference.margins.turning_points import turning_points
@@ -286,15 +286,6 @@ class Reader:
                 row["term"] in self.design.specification.predictors.numbers
             )
             text = f"Averaged over the data{rate}, {subjects[row['term']]} goes with {outcome}."
-            if (
-                self.result.has_event
-                and rate
-                and self.result.estimate.tally.ranges[row["term"]] == (0, 1)
-            ):
-                text += (
-                    f" If it is only ever 0 or 1, factor({quote(row['term'])}) gives the exact "
-                    "difference."
-                )
             yield text
         if undetermined := [
             row["term"]

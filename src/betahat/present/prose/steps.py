@@ -57,7 +57,9 @@ class _Steps:
         size = r"\sum w" if self.weighted else "N"
         # The centred sums come from the fit itself, where raw ones could have cancelled.
         xx = 1 / estimate.unscaled_variances[1]
-        xy, yy, df = slope * xx, estimate.deviance + estimate.model_ss, estimate.tally.nobs - 1
+        xy, yy, nobs = slope * xx, estimate.deviance + estimate.model_ss, estimate.tally.nobs
+        # N - 1 in units of the mean weight, so that the weights' scale changes no variance.
+        df = (nobs - 1) * total / nobs
 
         yield Heading("1. Add up the data")
         weight_note = " and w is the weight" * self.weighted

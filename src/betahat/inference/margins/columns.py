@@ -1,0 +1,52 @@
+"""The mean and spread of each numeric predictor, and whether it is only ever 0 or 1."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+
+from betahat.design.sample import Rows
+from betahat.design.variables.queries import Spread
+from betahat.inference.margins.averages import shares
+from betahat.inference.result import Result
+
+
+@dataclass(frozen=True, slots=True)
+class ColumnSummary:
+    """Weighted as the rows are in an average."""
+
+    mean: float
+    sd: float
+    is_indicator: bool
+
+
+def column_summaries(result: Result, names: Collection[str]) -> dict[str, ColumnSummary]:
+    """Summarise these columns in one pass."""
+    if not names:
+        return {}
+
+    def work(rows: Rows) -> dict[str, Spread]:
+        weights = shares(rows.frame)
+        return {name: Spread.of(rows.frame.floats(name), weights) for name in names}
+
+    spreads = result.rows("An average over the data").reduce(work)
+    found = indicators(result, names)
+    return {
+        name: ColumnSummary(each.mean, (each.squares / each.count) ** 0.5, name in found)
+        for name, each in spreads.items()
+    }
+
+
+def indicators(result: Result, names: Collection[str]) -> set[str]:
+    """Those of the columns that take the values 0 and 1, and no others."""
+    ranges = result.estimate.tally.ranges
+    candidates = [name for name in names if tuple(ranges[name]) == (0, 1)]
+    if not candidates:
+        return set()
+
+    def work(rows: Rows) -> np.ndarray:
+        columns = map(rows.frame.numbers.__getitem__, candidates)
+        return np.array([np.count_nonzero((each > 0) & (each < 1)) for each in columns])
+
+    between = result.rows("An average over the data").reduce(work)
+    return {name for name, count in zip(candidates, between, strict=True) if not count}

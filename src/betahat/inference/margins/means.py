@@ -1,0 +1,99 @@
+"""Adjusted means: the average prediction with some variables set to each of their values."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from betahat.errors import OptionError, require_choice
+from betahat.inference.margins import requests
+from betahat.inference.margins.averages import (
+    Axes,
+    Predictions,
+    Subgroup,
+    averages_by,
+    require_room,
+)
+from betahat.inference.margins.columns import column_summaries, indicators
+from betahat.inference.margins.delta import keyed_table, mean_columns
+from betahat.inference.margins.grid import free_factors, grid_means
+from betahat.inference.margins.quantities import Quantities
+from betahat.inference.margins.settings import Variable
+from betahat.inference.result import Result
+
+
+@dataclass(frozen=True, eq=False)
+class Means:
+    """The means in order: by subgroup, then by each of `outer`, then by each of `compared`."""
+
+    quantities: Quantities
+    by: Sequence[Variable]
+    subgroups: Sequence[Subgroup]
+    outer: Axes
+    compared: Axes
+
+
+def _every_value(result: Result, variable: Variable) -> Sequence[Any]:
+    if variable.factor is not None:
+        return range(len(result.design.factors[variable.factor].levels))
+    is_number = variable.name in result.design.specification.predictors.numbers
+    if not is_number or not indicators(result, [variable.name]):
+        raise OptionError(
+            f"{variable.name} is not a factor in this model, so say at which values, as in "
+            f"at={{{variable.name!r}: [1, 2]}}."
+        )
+    return [0.0, 1.0]
+
+
+def _rest_of_grid(result: Result, axes: Axes) -> Axes:
+    """The values over which the variables that are not set are averaged."""
+    design, given = result.design, {each.name for each in axes}
+    factors = [
+        variable
+        for variable in free_factors(design)
+        if variable.factor is not None and variable.name not in given
+        if not given >= set(design.factors[variable.factor].variable.columns)
+    ]
+    given |= {each.name for each in factors}
+    numbers = [name for name in design.specification.predictors.numbers if name not in given]
+    return {each: _every_value(result, each) for each in factors} | {
+        Variable(name): [0.0, 1.0] if summary.is_indicator else [summary.mean]
+        for name, summary in column_summaries(result, numbers).items()
+    }
+
+
+def adjusted_means(
+    result: Result, variables: requests.Names, by: requests.Names, at: requests.At, average: str
+) -> Means:
+    """Check the request, and average."""
+    require_choice("average", average, ("rows", "equal"))
+    design, equation = result.design, result.equation
+    chosen = requests.chosen_values(design, at)
+    # The first variable varies fastest, as in R.
+    named = requests.named_variables(design, variables, "means")[::-1]
+    compared = {each: chosen.get(each) or _every_value(result, each) for each in named}
+    outer = {each: values for each, values in chosen.items() if each not in compared}
+    splitting = requests.subgroup_variables(design, by, chosen)
+    if both := [each.name for each in splitting if each in compared]:
+        raise OptionError(f"{both[0]} is set to each of its values, so it cannot also be in by=.")
+    if average == "equal":
+        outer, splitting = {each: _every_value(result, each) for each in splitting} | outer, []
+    axes = {**outer, **compared}
+    require_room(equation, math.prod(map(len, axes.values())))
+    if average == "equal":
+        return Means(
+            grid_means(equation, axes, _rest_of_grid(result, axes)), [], [()], outer, compared
+        )
+    found = averages_by(result, [Predictions(axes, result.family.link)], splitting)
+    joined = Quantities.joined([each for (each,) in found.values()])
+    return Means(joined, splitting, list(found), outer, compared)
+
+
+def means_table(result: Result, means: Means, level: float) -> pl.DataFrame:
+    """The variables, then those of `by` and `at`, then each mean with its interval."""
+    keys = requests.key_columns(means.by, means.subgroups, {**means.outer, **means.compared})
+    order = [*reversed(list(means.compared)), *means.by, *means.outer]
+    columns = mean_columns(result, means.quantities, level)
+    return keyed_table(result, {each: keys[each] for each in order}, columns)
