@@ -29,6 +29,8 @@ class RepairRecord:
     mended: tuple[str, ...]
     allowed_for: tuple[str, ...]
     """Still broken, but the standard errors no longer rest on them."""
+    slight: tuple[str, ...]
+    """In doubt, on evidence that chance could well give."""
     unmended: tuple[str, ...]
 
     def saved(self) -> Mapping[str, Any]:
@@ -46,5 +48,6 @@ class RepairRecord:
             )
             for step in saved["steps"]
         )
-        lists = (tuple(map(str, saved[key])) for key in ("mended", "allowed_for", "unmended"))
+        outcomes = ("mended", "allowed_for", "slight", "unmended")
+        lists = (tuple(map(str, saved[key])) for key in outcomes)
         return RepairRecord(str(saved["formula"]), steps, *lists)

@@ -10,6 +10,10 @@ from betahat.diagnostics.repair.trials import SHAPE, Trial
 from betahat.inference.repair_record import RepairRecord, RepairStep, StepKind
 from betahat.inference.result import Result
 
+# Each check raises a false alarm one time in twenty, and a fit has several checks. An alarm that is
+# its only sign of trouble must be clearer than that before the standard errors are changed.
+_CLEAR = 0.01
+
 
 def _step(kind: StepKind, changes: list[str], trial: Trial) -> RepairStep:
     errors, deviance = trial.accuracy, trial.result.estimate.deviance
@@ -36,38 +40,43 @@ def _formula_steps(start: Trial, chosen: Reshaping) -> Iterator[RepairStep]:
             pending = []
 
 
-def repair(result: Result) -> Result:
-    """The repaired fit, or the same one, with a record of what was done."""
-    start = current = Trial(result)
-    steps = list[RepairStep]()
-    if chosen := reshaping(start):
-        steps += _formula_steps(start, chosen)
-        current = chosen.trial
-    same_estimates = current
+def _is_slight(trial: Trial, assumption: str) -> bool:
+    own = [each for each in trial.findings if each.assumption == assumption and each.is_concern]
+    return all(finding.p_value >= _CLEAR for finding in own)
+
+
+def _with_other_errors(current: Trial, is_changed: bool) -> Iterator[Trial]:
+    """The fit after each change of standard errors that it needs."""
     for candidate in CANDIDATES:
         for assumption in candidate.assumptions if candidate.only_errors else ():
-            if remedy := tried(current, candidate, assumption):
+            is_called_for = is_changed or not _is_slight(current, assumption)
+            if is_called_for and (remedy := tried(current, candidate, assumption)):
                 # Other errors change no residual, but they may acquit the mean.
                 known = None if current.suffers(*SHAPE) else current.findings
                 current = Trial(remedy.trial.result, known)
-                steps.append(_step("errors", [current.result.test_covariance.kind], same_estimates))
-    if steps:
-        steps.insert(0, _step("start", [], start))
-    doubted = [*{**start.problems, **same_estimates.problems, **current.problems}]
-    allowed_for = [
-        each
-        for each in doubted
-        if current.allows_for(each) and each in {**same_estimates.problems, **current.problems}
-    ]
-    record = RepairRecord(
-        result.formula,
-        tuple(steps),
-        tuple(
-            each
-            for each in start.problems
-            if each not in (*same_estimates.problems, *current.problems)
-        ),
-        tuple(allowed_for),
-        tuple(each for each in current.problems if each not in allowed_for),
+                yield current
+
+
+def _record(start: Trial, final: Trial, steps: list[RepairStep]) -> RepairRecord:
+    allowed_for = [each for each in final.problems if final.allows_for(each)]
+    left = [each for each in final.problems if each not in allowed_for]
+    slight = [each for each in left if _is_slight(final, each)]
+    return RepairRecord(
+        start.result.formula,
+        (_step("start", [], start), *steps) if steps else (),
+        mended=tuple(each for each in start.problems if each not in final.problems),
+        allowed_for=tuple(allowed_for),
+        slight=tuple(slight),
+        unmended=tuple(each for each in left if each not in slight),
     )
-    return replace(current.result, repair=record)
+
+
+def repair(result: Result) -> Result:
+    """The repaired fit, or the same one, with a record of what was done."""
+    start = Trial(result)
+    chosen = reshaping(start)
+    steps = [] if chosen is None else [*_formula_steps(start, chosen)]
+    final = reshaped = start if chosen is None else chosen.trial
+    for final in _with_other_errors(reshaped, is_changed=chosen is not None):
+        steps.append(_step("errors", [final.result.test_covariance.kind], reshaped))
+    return replace(final.result, repair=_record(start, final, steps))

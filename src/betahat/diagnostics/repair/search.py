@@ -27,6 +27,8 @@ from betahat.models.protocol import HasBread
 # The share of the residual variance that must go: for a power or a coefficient, for each
 # coefficient after the first few, and for a spline, whose coefficients cannot be read.
 _LEAST_SHARE, _FURTHER_SHARE, _SPLINE_SHARE = 0.005, 0.08, 0.05
+# And for each unit of a power's awkwardness.
+_AWKWARD_SHARE = 0.002
 _FIRST_COEFFICIENTS, _MOST_ADDITIONS = 2, 8
 _ROWS_FOR_EACH_COEFFICIENT = 4
 # A difference in BIC beyond which evidence is called strong (Kass and Raftery).
@@ -72,21 +74,27 @@ class _Search:
         self.plausible = cache(Plausibility(moments).holds)
 
     def charge(self, form: Form) -> float:
-        information, bic = self.moments.information, self.noise * math.log(self.moments.nobs)
-        each_change = max(bic, self.least_share * information)
+        nobs, information = self.moments.nobs, self.moments.information
+        each_change = max(self.noise * math.log(nobs), self.least_share * information)
         powers = [power for _, power in form.powers] + ([form.response] if form.response else [])
+        awkwardness = sum(power.awkwardness for power in powers)
         charge = len(powers) * each_change
-        charge += self.noise * sum(power.awkwardness for power in powers)
+        charge += awkwardness * max(self.noise, _AWKWARD_SHARE * information)
         if not form.additions:
             return charge
         width = self.moments.width(form)
-        charge += width * each_change
-        charge += max(width - _FIRST_COEFFICIENTS, 0) * _FURTHER_SHARE * information
+        if width > self.spare:
+            return math.inf
+        # With few rows to spare, a useless column gains more than 1 in n log RSS.
+        room = max(nobs - len(self.candidates.rows.design.names) - width, 1)
+        charge += width * each_change * nobs / room
+        further = max(width - _FIRST_COEFFICIENTS, 0)
+        charge += further * max(each_change, _FURTHER_SHARE * information)
         splines = sum(each.kind == "spline" for each in form.additions)
         charge += splines * _SPLINE_SHARE * information
         # The best of m useless terms gains about 2 log m by luck.
         luck = 2 * math.log(len(self.candidates.additions) + 1)
-        return charge + self.noise * luck * len(form.additions) if width <= self.spare else math.inf
+        return charge + self.noise * luck * len(form.additions)
 
     def cost(self, form: Form) -> float:
         return self.moments.misfit(form) + self.charge(form)

@@ -63,6 +63,8 @@ def _outcomes(record: RepairRecord) -> Iterator[str]:
         yield f"Mended: {', '.join(record.mended)}"
     if record.allowed_for:
         yield f"Broken, but the standard errors allow for it: {', '.join(record.allowed_for)}"
+    if record.slight:
+        yield f"Not mended, as the evidence is slight (p over 0.01): {', '.join(record.slight)}"
     for assumption in record.unmended:
         yield f"Not mended: {assumption} ({_WHAT_REMAINS.get(assumption, 'see the checks')})"
 
@@ -73,7 +75,9 @@ def repair_parts(result: Result) -> list[Part]:
     if record is None:
         return []
     if not record.steps:
-        reason = "no change that was tried helped" if record.unmended else "nothing needs mending"
+        reason = "no change is clearly needed" if record.slight else "nothing needs mending"
+        if record.unmended:
+            reason = "no change that was tried helped"
         return [Heading("Repair"), Lines([f"Left as it was: {reason}", *_outcomes(record)])]
     parts: list[Part] = [
         Heading(f"Repair of {naming.shortened(record.formula)}"),
