@@ -31,6 +31,7 @@ if TYPE_CHECKING:
         ridge,
     )
     from betahat.api.reading import read
+    from betahat.api.sensitivity import Sensitivity
     from betahat.api.several import Comparison, ModelTable, anova, bayes_factor, compare, table
     from betahat.api.simulation import Simulation, simulate
     from betahat.present.document.document import Document
@@ -49,6 +50,7 @@ __all__ = [
     "GroupedFit",
     "ModelTable",
     "OptionError",
+    "Sensitivity",
     "Simulation",
     "anova",
     "bayes",
@@ -73,6 +75,7 @@ __all__ = [
 # A name's module is imported when the name is first used, so that commands start quickly.
 _HOMES = {
     "api.check": "Check",
+    "api.sensitivity": "Sensitivity",
     "api.datasets": "dataset",
     "api.fit": "Fit",
     "api.grouped": "GroupedFit",

@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from betahat.api.check import Check
+    from betahat.api.sensitivity import Sensitivity
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -255,11 +256,26 @@ class Fit(Predictor):
         return update(self._result, formula, options)
 
     @strict
-    def explain(self, level: float = 0.95) -> Document:
-        """What the numbers mean, in plain language."""
+    def explain(self, level: float = 0.95, *, term: str | None = None) -> Document:
+        """What the numbers mean, in plain language. A `term` adds its sensitivity."""
         from betahat.present.prose.explanation import explanation
 
-        return explanation(self._result, level)
+        document = explanation(self._result, level)
+        if term is None:
+            return document
+        from betahat.present.prose.sensitivity import explained_sensitivity
+
+        return Document([*document.parts, *explained_sensitivity(self._result, term, level)])
+
+    @strict
+    def sensitivity(self, term: str, level: float = 0.95, *, share: float = 0.5) -> "Sensitivity":
+        """How strong an omitted variable, and how few rows, would overturn a term's coefficient.
+
+        Up to `share` of the rows are removed. Each set that is reported was verified by a refit.
+        """
+        from betahat.api.sensitivity import Sensitivity
+
+        return Sensitivity(self._result, term, level, share)
 
     def steps(self) -> Document:
         """The least-squares calculation by hand, with this data's numbers."""
@@ -289,12 +305,17 @@ class Fit(Predictor):
         return draw(self._result, kind, variable, ax, terms)
 
     @strict
-    def report(self, path: PathLike, *, shell: tuple[str, ...] | None = None) -> None:
-        """Write one self-contained HTML file: summary, explanation, checks, plots and steps."""
+    def report(
+        self, path: PathLike, *, term: str | None = None, shell: tuple[str, ...] | None = None
+    ) -> None:
+        """Write one self-contained HTML file: summary, explanation, checks, plots and steps.
+
+        It shows the sensitivity of `term`, which by default is the first.
+        """
         from betahat.present.report.page import report
 
         with replacing(path, self._inputs, "html") as file:
-            file.write(report(self._result, shell).encode())
+            file.write(report(self._result, shell, term).encode())
 
     def _completed(self) -> Result:
         """The result, once it remembers every measure that would need the rows later."""

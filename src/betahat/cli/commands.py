@@ -141,6 +141,7 @@ def explain(
     formula: Formula,
     data: Data,
     level: Level = 0.95,
+    term: Annotated[str | None, "Also say how easily this term could be overturned."] = None,
     format: Format = None,
     output: Output = None,
     *,
@@ -151,7 +152,26 @@ def explain(
     betahat explain "log(wage) ~ education + experience + experience^2" example:wages
     """
     given, to = _start(data, shared, format, output, formats=PROSE_FORMATS)
-    to.document(given.fit(formula).explain(level))
+    to.document(given.fit(formula).explain(level, term=term))
+
+
+def sensitivity(
+    formula: Formula,
+    data: Data,
+    term: Annotated[str, "The coefficient to put to the test."],
+    level: Level = 0.95,
+    share: Annotated[float, "The greatest share of the rows to remove."] = 0.5,
+    format: Format = None,
+    output: Output = None,
+    *,
+    shared: Shared,
+) -> None:
+    """Say what omitted variable, or how few rows, would overturn an estimate.
+
+    betahat sensitivity "mpg ~ wt + hp + qsec" example:mtcars wt --vcov HC3
+    """
+    given, to = _start(data, shared, format, output)
+    to.printable(given.fit(formula).sensitivity(term, level, share=share))
 
 
 def steps(
@@ -205,6 +225,9 @@ def report(
     formula: Formula,
     data: Data,
     output: Annotated[str, "The HTML file."] = "report.html",
+    term: Annotated[
+        str | None, "The term whose sensitivity to show. By default, the first."
+    ] = None,
     *,
     shared: Shared,
 ) -> None:
@@ -214,7 +237,7 @@ def report(
     """
     given = Given(data, shared)
     require_writable(output, _inputs(given), "html")
-    given.fit(formula).report(output, shell=given.shell)
+    given.fit(formula).report(output, term=term, shell=given.shell)
     tell(f"Wrote {output}")
 
 
@@ -479,7 +502,7 @@ def simulate(
 COMMANDS: Mapping[str, Callable[..., None]] = {
     command.__name__: command
     for command in (
-        *(fit, check, repair, explain, steps, plot, report, predict),
+        *(fit, check, repair, explain, sensitivity, steps, plot, report, predict),
         *(test, anova, effects, means, contrasts, bootstrap, augment, table, compare, simulate),
     )
 }
@@ -487,7 +510,7 @@ COMMANDS: Mapping[str, Callable[..., None]] = {
 
 def _overview() -> str:
     lines = [
-        f"  {name:10} {(each.__doc__ or '').splitlines()[0]}" for name, each in COMMANDS.items()
+        f"  {name:11} {(each.__doc__ or '').splitlines()[0]}" for name, each in COMMANDS.items()
     ]
     return "\n".join(
         [

@@ -73,6 +73,8 @@ class RequiredColumns:
     keep: Callable[["Frame"], Mask] | None = None
     """Picks rows, as cross-validation does."""
     sampling_weights: SamplingWeights | None = None
+    uncounted: Callable[["Frame"], Floats] | None = None
+    """What to take from the count of each row that is kept."""
 
     def __or__(self, other: "RequiredColumns") -> "RequiredColumns":
         labels = tuple(dict.fromkeys(self.labels + other.labels))
@@ -82,7 +84,8 @@ class RequiredColumns:
             keep = partial(_kept_by_both, self.keep, other.keep)
         numbers = {**self.numbers, **other.numbers}
         sampling = self.sampling_weights or other.sampling_weights
-        return RequiredColumns(numbers, labels, weights, counts, keep, sampling)
+        uncounted = self.uncounted or other.uncounted
+        return RequiredColumns(numbers, labels, weights, counts, keep, sampling, uncounted)
 
     @cached_property
     def names(self) -> Sequence[str]:
@@ -373,6 +376,9 @@ def read_frame(
             frame = replace(frame.where(positive), zero_weight=zeros)
     if used_columns.keep is not None:
         frame = frame.where(used_columns.keep(frame))
+    if used_columns.uncounted is not None and (counts := used_columns.counts) is not None:
+        fewer = frame.floats(counts) - used_columns.uncounted(frame)
+        frame = replace(frame, numbers={**frame.numbers, counts: fewer})
     if incomplete is None:
         if frame.keep is not None:
             ranges.update(_spans(frame.numbers, frame.size))

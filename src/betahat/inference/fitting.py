@@ -49,8 +49,7 @@ def fit_model(model: Model, formula: str, source: Source, options: Options) -> R
     errors = covariance_options(options)
     estimator = model.prepare(formula, source, options)
 
-    def refit(subset: RequiredColumns) -> Result:
-        # A refit serves prediction alone, and its rows might lack a cluster.
-        return result_of(model, options, estimator(subset), None)
+    def refit(subset: RequiredColumns, errors: CovarianceOptions | None) -> Result:
+        return result_of(model, options, estimator(subset), errors)
 
     return result_of(model, options, estimator(None), errors, Refit(formula, source, refit))

@@ -9,6 +9,7 @@ from betahat.design.matrix.design import Design
 from betahat.design.sample import Sample
 from betahat.errors import DataError
 from betahat.inference.covariance.matrix import Covariance
+from betahat.inference.covariance.options import CovarianceOptions
 from betahat.inference.repair_record import RepairRecord
 from betahat.models.equation import Equation
 from betahat.models.families.family import Family
@@ -25,11 +26,16 @@ class Refit:
 
     formula: str
     source: Source
-    on_rows: Callable[[RequiredColumns], "Result"]
+    on_rows: Callable[[RequiredColumns, CovarianceOptions | None], "Result"]
 
-    def __call__(self, subset: RequiredColumns) -> "Result":
-        """The same model, with any tuning, on only the rows that `subset` keeps."""
-        return self.on_rows(subset)
+    def __call__(
+        self, subset: RequiredColumns, errors: CovarianceOptions | None = None
+    ) -> "Result":
+        """The same model, with any tuning, on only the rows that `subset` keeps.
+
+        Prediction needs no `errors`, and its rows might lack the clusters for them.
+        """
+        return self.on_rows(subset, errors)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -22,6 +22,7 @@ from betahat.present.prose.checks import check_document
 from betahat.present.prose.explanation import explanation
 from betahat.present.prose.remedies import Advice
 from betahat.present.prose.steps import steps
+from betahat.present.report.sensitivity import sensitivity_section
 from betahat.present.tables.summary import summary
 
 _MOST_DRAGGED = 200
@@ -91,8 +92,9 @@ def _draggable(data: PlotData) -> dict[str, Any] | None:
     }
 
 
-def report(result: Result, shell: tuple[str, ...] | None = None) -> str:
+def report(result: Result, shell: tuple[str, ...] | None = None, term: str | None = None) -> str:
     """The page. `shell` holds the command line's words for the data, for the remedies."""
+    section = sensitivity_section(result, term)
     findings, data = run_checks(result), PlotData(result)
     concerns = {each.assumption: each.verdict for each in findings if each.is_concern}
     environment = Environment(
@@ -105,6 +107,7 @@ def report(result: Result, shell: tuple[str, ...] | None = None) -> str:
         summary=_body(summary(result)),
         explanation=_body(explanation(result)),
         checks=_body(check_document(findings, Advice(result, findings, shell))),
+        sensitivity=None if section is None else _body(section),
         figures=_figures(data),
         line=_draggable(data),
         steps=_body(steps(result)) if isinstance(result.estimate, HasSumsOfSquares) else None,

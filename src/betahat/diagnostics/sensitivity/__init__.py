@@ -1,0 +1,1 @@
+"""What no test of residuals can settle: omitted variables, and reliance on a few rows."""
