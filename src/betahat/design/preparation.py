@@ -225,6 +225,7 @@ def prepare(
     event: Level | None = None,
     also: RequiredColumns | None = None,
     max_columns: int = MAX_COLUMNS,
+    takes_bars: bool = False,
 ) -> Sample:
     """Learn a formula's design over the usable rows, which must be complete in `also` too."""
     reserved, skipped = roles.named(source), list[str]()
@@ -235,6 +236,12 @@ def prepare(
         specification = specification_for(formula, source, reserved + skipped, coding)
         if specification.terms.response is None:
             raise FormulaError('The formula needs a response before the ~, as in "y ~ x".')
+        absorbed = [name for names in specification.terms.absorbed for name in names]
+        if not takes_bars and (absorbed or specification.terms.endogenous):
+            raise FormulaError(
+                "This model takes no bar in its formula. Absorbed effects are for ols() and "
+                "poisson(), and instruments for ols(). Here, fit a factor as a term: + factor(g)."
+            )
         used_columns = (
             specification.used_columns | roles.used_columns(source)
             if reserved
@@ -243,7 +250,13 @@ def prepare(
         used_columns = used_columns if also is None else used_columns | also
         try:
             sample = learn_sample(
-                source, specification, used_columns, roles.groupings, event, max_columns, are_folds
+                source,
+                specification,
+                used_columns,
+                [*roles.groupings, *absorbed],
+                event,
+                max_columns,
+                are_folds and not absorbed,
             )
         except _RowLabelsError as found:
             skipped += found.args[0]

@@ -48,6 +48,8 @@ class Rows:
     weights: Floats | None
     """Precision times count."""
     frame: Frame
+    auxiliary: Floats | None = None
+    """Columns that a stage attached for its own model, such as a first stage."""
 
     @property
     def x(self) -> Block:
@@ -248,10 +250,15 @@ class Sample:
 
     def remembering_sums(self, first: Floats, last: Floats, squares: Floats) -> "Sample":
         """`remembering`, from only the first row, last row and diagonal of the Gram matrix."""
-        if not math.isfinite(np.maximum.reduce(squares)):
-            name = (*self.design.names, "The response")[int(np.isfinite(squares).argmin())]
-            raise DataError(f"{name} is too large to square in float64. Change its units.")
+        self.require_finite(squares)
         return replace(self, signature=_Signature(first, last, squares, self.design.intercept))
+
+    def require_finite(self, squares: Floats) -> None:
+        """Refuse a column whose sum of squares overflowed."""
+        if not math.isfinite(np.maximum.reduce(squares)):
+            at, names = int(np.isfinite(squares).argmin()), self.design.names
+            name = names[at] if at < len(names) else "The response or an instrument"
+            raise DataError(f"{name} is too large to square in float64. Change its units.")
 
     def _detached(self) -> "Sample":
         """Without the source, so that work sent to other machines carries no data."""
@@ -260,7 +267,7 @@ class Sample:
     def _in_basis(self, rows: Rows) -> Rows:
         if self.basis is None:
             return rows
-        return Rows(self.basis.apply(rows.xy), rows.precision, rows.weights, rows.frame)
+        return replace(rows, xy=self.basis.apply(rows.xy))
 
     def _checked(self, kernel: Callable[[Rows], T], precise: bool) -> Callable[[Batch], Any]:
         sample = self._detached()

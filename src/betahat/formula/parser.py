@@ -11,6 +11,7 @@ from lark import Lark, Token, Transformer, UnexpectedCharacters, UnexpectedToken
 
 from betahat.errors import FormulaError
 from betahat.formula.arguments import ArgumentError
+from betahat.formula.bars import INSTRUMENTS_FORM, split_at_bars
 from betahat.formula.functions import bind, membership
 from betahat.formula.syntax import (
     BOOLEANS,
@@ -29,7 +30,7 @@ MAX_LENGTH = 500_000
 MAX_NESTING = 50
 
 _GRAMMAR = rf"""
-start: [either] [TILDE either]
+start: [either] [TILDE either [TILDE either]]
 ?either: both (OR both)* -> chain
 ?both: negation (AND negation)* -> chain
 ?negation: NOT negation -> unary
@@ -72,11 +73,20 @@ _BACKTICK_HINT = "Put a column name that has spaces or symbols in backticks, as 
 
 @dataclass(frozen=True, eq=False)
 class Formula:
-    """A parsed formula. A one-sided formula has no response."""
+    """A parsed formula. A one-sided formula has no response. `right` ends at the first bar."""
 
     text: str
     response: Expr | None
     right: Expr
+    absorbed: Expr | None = None
+    endogenous: Expr | None = None
+    instruments: Expr | None = None
+
+    @property
+    def parts(self) -> list[Expr]:
+        """Every part that it has."""
+        every = (self.response, self.right, self.absorbed, self.endogenous, self.instruments)
+        return [part for part in every if part is not None]
 
 
 def _unquote(token: Token) -> str:
@@ -161,7 +171,7 @@ def _unexpected(text: str, token: Token) -> FormulaError:
         problem = "a parenthesis is not closed" if unclosed else "a term should follow"
         return error_at(text, len(text.rstrip()), f"The formula ends early: {problem}.")
     hints = {
-        "TILDE": "A formula has one ~, outside any parentheses.",
+        "TILDE": "A formula has one ~, or two for instruments, outside any parentheses.",
         "EQUALS": "Write ~ between response and terms, and == to compare.",
         "COMMA": "Join terms with +. Options, such as vcov, go outside the formula.",
     }
@@ -200,7 +210,20 @@ def tokens(text: str) -> list[tuple[str, int]]:
 @lru_cache(maxsize=128)
 def parse(text: str) -> Formula:
     """Parse `response ~ terms` or `~ terms`."""
-    response, tilde, right = _read(text)
+    response, tilde, right, second_tilde, instruments = _read(text)
     if tilde is None:
         raise error_at(text, len(text), 'A formula needs a ~, as in "y ~ x".')
-    return Formula(text, response, right)
+    right, *others = split_at_bars(right)
+    if instruments is None:
+        if len(others) > 1:
+            problem = f"Join absorbed effects with +. {INSTRUMENTS_FORM}"
+            raise error_at(text, others[1].position, problem)
+        return Formula(text, response, right, *others)
+    if not 1 <= len(others) <= 2 or len(split_at_bars(instruments)) > 1:
+        problem = f"{INSTRUMENTS_FORM} Absorbed effects come between, as in x | id | e ~ z."
+        raise error_at(
+            text, _start(second_tilde), f"A formula has one ~, or two for instruments. {problem}"
+        )
+    return Formula(
+        text, response, right, others[0] if len(others) == 2 else None, others[-1], instruments
+    )

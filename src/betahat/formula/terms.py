@@ -6,6 +6,7 @@ from functools import cached_property
 
 from betahat.errors import FormulaError
 from betahat.formula.arithmetic import arithmetic_of, require_arithmetic, varies_by_row
+from betahat.formula.bars import INSTRUMENTS_FORM, absorbed_columns
 from betahat.formula.functions import BASES
 from betahat.formula.parser import Formula
 from betahat.formula.syntax import (
@@ -47,6 +48,14 @@ class Terms:
     A new fit is refused for it. A saved model must still open, with the terms that it had.
     """
     warnings: tuple[str, ...] = ()
+    absorbed: tuple[tuple[str, ...], ...] = ()
+    """For each absorbed factor, the columns that it combines."""
+    endogenous: frozenset[Term] = frozenset()
+
+    @property
+    def has_constant(self) -> bool:
+        """Whether the model spans a constant: as its intercept, or through absorbed effects."""
+        return self.intercept or bool(self.absorbed)
 
     @cached_property
     def variables(self) -> tuple[Expr, ...]:
@@ -114,8 +123,8 @@ class _Expansion:
             case Chain(operators=("|", *_)):
                 raise self.fail(
                     expr.operands[1],
-                    "| is reserved for absorbed effects and instruments. "
-                    "For fixed effects, add the column as a term: + factor(g).",
+                    "There are no random effects, and a bar stands outside parentheses. To absorb "
+                    'the effects of g, write "y ~ x | g".',
                 )
         raise self.fail(expr, "Arithmetic and comparisons go inside I(), as in I(2 * x), I(x > 0).")
 
@@ -260,10 +269,39 @@ def _is_offset(variable: Expr) -> bool:
     return isinstance(variable, Call) and variable.function == "offset"
 
 
+def _endogenous(expansion: _Expansion, exogenous: _Terms) -> _Terms:
+    formula = expansion.formula
+    assert formula.endogenous is not None
+    assert formula.instruments is not None
+    for side in (formula.endogenous, formula.instruments):
+        if _has_dot(side):
+            raise expansion.fail(
+                side, "Name the endogenous terms and instruments: a dot is unclear here."
+            )
+    found = expansion.terms(formula.endogenous)
+    if not found:
+        raise expansion.fail(formula.endogenous, f"No term is endogenous. {INSTRUMENTS_FORM}")
+    outside = {name for at in _variables_of(exogenous) for name in expansion.variables[at].columns}
+    for term in found:
+        variables = tuple(expansion.variables[at] for at in sorted(term))
+        own = {name for variable in variables for name in variable.columns}
+        if own <= outside | set(formula.instruments.columns) and (
+            len(own) == 1 or term in exogenous
+        ):
+            raise expansion.fail(
+                formula.endogenous,
+                f"{term_label(variables)} is endogenous, so no term or instrument may use it. "
+                "Terms that do, such as its square or interactions, go with it after the bar.",
+            )
+    return found
+
+
 def expand(formula: Formula, dot: Sequence[str], is_number: Callable[[Expr], bool]) -> Terms:
     """Expand a formula. `.` stands for the columns `dot`; `x^2` squares where `is_number(x)`."""
     expansion = _Expansion(formula, dot, is_number)
     found = expansion.terms(formula.right)
+    endogenous = {} if formula.endogenous is None else _endogenous(expansion, found)
+    found |= endogenous
     if len(found) > MAX_TERMS:
         raise expansion.too_large(formula.right)
     variables = expansion.variables
@@ -273,22 +311,29 @@ def expand(formula: Formula, dot: Sequence[str], is_number: Callable[[Expr], boo
         if isinstance(variable, Call):
             require_arithmetic(formula, arithmetic_of(variable))
 
-    terms, offsets = [], []
+    terms, offsets, instrumented = [], [], []
     for numbers in sorted(found, key=len):
         term = tuple([variables[index] for index in sorted(numbers)])
         if term == (formula.response,):
             raise expansion.fail(term[0], "The response cannot also be a term. Remove it here.")
         if not any(map(_is_offset, term)):
             terms.append(term)
+            if numbers in endogenous:
+                instrumented.append(term)
         elif len(term) == 1:
             offsets.append(term[0].operands[0])
         else:
             raise expansion.fail(term[0], "offset() cannot be part of an interaction.")
+    absorbed: tuple[tuple[str, ...], ...] = ()
+    if formula.absorbed is not None:
+        absorbed = absorbed_columns(formula.text, formula.right, formula.absorbed)
     return Terms(
         formula.response,
-        expansion.intercept,
+        expansion.intercept and not absorbed,
         tuple(terms),
         tuple(offsets),
         expansion.lost_arithmetic,
         tuple(expansion.warnings),
+        absorbed,
+        frozenset(instrumented),
     )

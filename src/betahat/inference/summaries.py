@@ -114,6 +114,9 @@ def _design_effect(result: Result, fit: HasLikelihood) -> float:
 
 def _overall_tests(result: Result) -> dict[str, Any]:
     fit, wald, kind = result.estimate, overall_test(result), result.test_covariance.kind
+    if not isinstance(fit, HasLikelihood) and not result.family.is_linear:
+        statistic = wald.statistic * wald.df
+        return {"wald_statistic": statistic, "wald_p_value": wald.p_value, "vcov": kind}
     if not isinstance(fit, HasLikelihood):
         return {"f_statistic": wald.statistic, "f_p_value": wald.p_value, "vcov": kind}
     statistic = max(fit.null_objective - fit.objective, 0.0) if fit.df_model else math.nan

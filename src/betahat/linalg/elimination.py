@@ -88,3 +88,9 @@ def extend(first: Floats, pivots: Floats, gram: Floats, floors: Floats) -> tuple
 def upper_root(inverse_gram: Floats) -> Floats:
     """The upper-triangular W with WW' = the matrix, which orthonormalises columns in order."""
     return np.linalg.cholesky(inverse_gram[::-1, ::-1])[::-1, ::-1].astype(np.float64)
+
+
+def scaled_inverse(matrix: Floats) -> Floats:
+    """The inverse of a positive definite matrix, at a unit diagonal so that units cancel."""
+    scales = np.outer(*[np.sqrt(matrix.diagonal())] * 2)
+    return np.asarray(np.linalg.inv(matrix / scales) / scales)

@@ -11,6 +11,7 @@ from betahat.linalg.arrays import Floats, Indices
 from betahat.linalg.basis import Basis
 from betahat.linalg.block import Block, times
 from betahat.linalg.least_squares.solver import Solution
+from betahat.models.absorbed.effects import AbsorbedEffects
 from betahat.models.aliasing import alias_warnings
 from betahat.models.families.family import Family
 
@@ -40,6 +41,7 @@ class Equation:
     """Maps changes in `coef` to changes in `estimates`. None where nothing is tested."""
     aliases: Floats
     """A row for each aliased column: the combination of kept columns that it equals."""
+    absorbed: AbsorbedEffects | None = None
 
     @staticmethod
     def of(design: Design, solution: Solution, family: Family) -> "Equation":
@@ -88,19 +90,31 @@ class Equation:
         """Where the kept ones of some of the design's columns are among all kept columns."""
         return np.arange(*self.kept.searchsorted([columns.start, columns.stop]))
 
+    def in_basis(self, block: Block, frame: Frame) -> Block:
+        """The predictors in a block of the design, less any absorbed effects and in the basis."""
+        if self.absorbed is not None and self.absorbed.projection is not None:
+            block = self.absorbed.projection.within(block, frame)
+        return self.basis.apply(block).without_last()
+
     def x(self, frame: Frame) -> Block:
         """New rows in the basis."""
-        return self.basis.apply(self.design.block(frame, with_response=False)).without_last()
+        return self.in_basis(self.design.block(frame, with_response=False), frame)
 
     def link(self, x: Block, frame: Frame) -> Floats:
         """The linear predictor, with any offset, on the scale of the formula's left side."""
         values = x.times(self.coef) + self.design.response_shift
+        if self.absorbed is not None:
+            values += self.absorbed.of_any_rows(frame)
         offset = self.design.offset(frame)
         return values if offset is None else values + offset
 
     def linear(self, rows: Rows) -> Floats:
         """The linear predictor on the scale of `rows.y`."""
-        return linear_predictor(self.design, rows, self.coef)
+        linear = linear_predictor(self.design, rows, self.coef)
+        # A linear model's response has had its effects taken out, like its offset.
+        if self.absorbed is not None and not self.family.is_linear:
+            linear += self.absorbed.of_rows(rows.frame)
+        return linear
 
     def fitted(self, rows: Rows) -> Floats:
         """The mean response, or probability, of each row."""
@@ -123,14 +137,19 @@ class Equation:
         """The weight of one copy of each row in the information."""
         return times(None if self.family.is_linear else self.scores(rows)[1], rows.precision)
 
+    def dependences(self, width: int) -> Floats:
+        """For each aliased column, a combination of the user's columns that was zero in the fit."""
+        dependences = np.zeros((len(self.aliases), width))
+        dependences[:, self.kept] = self.aliases
+        dependences[np.arange(len(dependences)), self.aliased] = -1
+        return dependences
+
     def departures(self, raw: Block) -> tuple[Floats, Floats]:
         """How far unshifted rows break each dependence among aliased terms, and what is rounding.
 
         A row that breaks one has no unique prediction.
         """
-        dependences = np.zeros((len(self.aliases), raw.width))
-        dependences[:, self.kept] = self.aliases
-        dependences[np.arange(len(dependences)), self.aliased] = -1
+        dependences = self.dependences(raw.width)
         sizes = np.abs(replace(raw, dense=np.abs(raw.dense)).times(np.abs(dependences)))
         return raw.times(dependences), 1e-6 * sizes
 

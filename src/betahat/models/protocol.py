@@ -5,6 +5,7 @@ tests for a capability with `isinstance`, or calls `require`, which explains a r
 All matrices are in the basis of the estimate's equation.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -39,8 +40,9 @@ class Estimate(ABC):
 
     @property
     def parameters(self) -> int:
-        """How many numbers were estimated for the mean."""
-        return self.equation.rank
+        """How many numbers were estimated for the mean, absorbed effects included."""
+        absorbed = self.equation.absorbed
+        return self.equation.rank + (0 if absorbed is None else absorbed.rank)
 
     @property
     def df_residual(self) -> int:
@@ -106,6 +108,20 @@ class HasBread(Estimate):
     def test_df(self) -> float:
         """The degrees of freedom of tests and intervals; infinite for z."""
 
+    def saved_bread(self) -> dict[str, Any]:
+        """The start of `saved`."""
+        return {
+            "deviance": self.deviance,
+            "bread": self.bread,
+            "unscaled_variances": self.unscaled_variances,
+        }
+
+    @staticmethod
+    def restored_bread(equation: Equation, tally: Tally, saved: Saved) -> dict[str, Any]:
+        """The fields that `saved_bread` covers, for `restore`."""
+        own = {key: saved[key] for key in ("deviance", "bread", "unscaled_variances")}
+        return {"equation": equation, "tally": tally, **own}
+
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Scores:
@@ -130,13 +146,61 @@ class HasLeverage(HasBread):
 
     capability = "each row's leverage"
 
+    @property
+    def knows_leverage(self) -> bool:
+        """Not with two large absorbed factors, where `leverages` is NaN."""
+        absorbed = self.equation.absorbed
+        return absorbed is None or absorbed.leverage is not None
+
+    def column_leverages(self, rows: Rows) -> Floats:
+        """What the design's own columns give a row of weight 1."""
+        return rows.x.quadratic(self.bread)
+
     def leverages(self, rows: Rows) -> Floats:
         """The diagonal of the hat matrix, for one copy of each row."""
-        return times(rows.x.quadratic(self.bread), self.equation.working_weights(rows))
+        leverages, absorbed = self.column_leverages(rows), self.equation.absorbed
+        if absorbed is not None:
+            of_effects = absorbed.leverage
+            leverages += (
+                math.nan
+                if of_effects is None
+                else of_effects.per_unit_weight(absorbed.codes(rows.frame))
+            )
+        return times(leverages, self.equation.working_weights(rows))
+
+
+class HasProjection(HasScores, HasLeverage):
+    """The scores are residuals times columns that the bread whitens, as CR2 needs."""
+
+    capability = "a linear fit by least squares"
+
+
+@dataclass(frozen=True, eq=False)
+class FirstStage:
+    """Regressions on orthonormal instruments, from which the exogenous terms are projected out."""
+
+    endogenous: tuple[str, ...]
+    instruments: tuple[str, ...]
+    coef: Floats
+    """Instruments x endogenous columns."""
+    error_coef: Floats
+    """Of the second stage's residuals."""
+    residual_products: Floats
+    """Of what those regressions leave: of each endogenous column, then of the residuals."""
+    df_residual: int
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class HasSumsOfSquares(HasScores, HasLeverage):
+class HasInstruments(HasProjection):
+    """Some terms are endogenous. `rows.auxiliary` holds each row's first stage."""
+
+    first_stage: FirstStage
+
+    capability = 'instruments, as in "y ~ x | e ~ z"'
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class HasSumsOfSquares(HasProjection):
     """The fit is an orthogonal projection, so F tests are exact and sums of squares add up."""
 
     sequential_roots: Floats

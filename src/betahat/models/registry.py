@@ -7,7 +7,7 @@ from betahat.models.glm.general import general_model
 from betahat.models.glm.logistic import LOGIT_MODEL
 from betahat.models.glm.poisson import POISSON_MODEL
 from betahat.models.linear.feasible import FWLS
-from betahat.models.linear.least_squares import OLS
+from betahat.models.linear.ols import OLS
 from betahat.models.linear.polynomial import POLYNOMIAL
 from betahat.models.penalised.elastic_net import ELASTIC_NET, LASSO, RIDGE
 from betahat.models.registration import Model

@@ -14,12 +14,14 @@ from betahat.inference.covariance.withheld import WithheldMoments
 from betahat.inference.repair_record import RepairRecord
 from betahat.inference.result import Result
 from betahat.linalg.basis import Basis
+from betahat.models.absorbed.reporting import folded
 from betahat.models.equation import Equation
 from betahat.models.families.family import Family
 from betahat.models.protocol import Estimate, HasBread, Saved
 from betahat.models.registration import Model
 from betahat.models.registry import MODELS
 from betahat.models.tuning.folds import CrossValidation
+from betahat.storage.absorbed import restored_effects, saved_effects
 from betahat.storage.designs import restored_design, saved_design
 from betahat.storage.withholding import moments_to_save
 
@@ -35,6 +37,7 @@ def _restored_family(saved: Saved, model: Model) -> Family:
 
 
 def _saved_equation(equation: Equation) -> Saved:
+    absorbed = folded(equation).absorbed
     return {
         "design": saved_design(equation.design),
         "family": _saved_family(equation.family),
@@ -44,6 +47,7 @@ def _saved_equation(equation: Equation) -> Saved:
         "basis": {"columns": equation.basis.columns, "mix": equation.basis.mix},
         "coef": equation.coef,
         "to_terms": equation.to_terms,
+        "absorbed": absorbed and saved_effects(absorbed),
     }
 
 
@@ -57,6 +61,7 @@ def _restored_equation(saved: Saved, model: Model) -> Equation:
         estimates=saved["estimates"],
         to_terms=saved["to_terms"],
         aliases=saved["aliases"],
+        absorbed=restored_effects(saved["absorbed"]) if saved.get("absorbed") else None,
     )
 
 

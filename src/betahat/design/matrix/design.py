@@ -10,12 +10,12 @@ import numpy as np
 
 from betahat.design.frame import STACKED_ROWS, Frame
 from betahat.design.matrix.layout import Crossing, Layout, Piece
-from betahat.design.matrix.shifting import Factorisation, Shifting
+from betahat.design.matrix.shifting import FLOAT32_EPSILON, Factorisation, Shifting
 from betahat.design.variables.expressions import Constants, evaluate, evaluate_columns
 from betahat.design.variables.factors import Factor
 from betahat.design.variables.specification import Specification
 from betahat.formula.syntax import Expr, Name
-from betahat.linalg.arrays import Floats, Indices, Mask
+from betahat.linalg.arrays import EPSILON, Floats, Indices, Mask
 from betahat.linalg.basis import Shifts
 from betahat.linalg.block import Block, Cells
 from betahat.linalg.extended import exact_sum
@@ -93,6 +93,19 @@ class Design:
             if isinstance(expr, Name) and kinds[expr.name] == "float32"
         )
         return self.shifting.noise(self.centres, coarse, norms)
+
+    @property
+    def rounding(self) -> Floats:
+        """The rounding error in one row of each column, from its variable's distance to zero."""
+        kinds, errors = self.specification.kinds, np.zeros(len(self.names) + 1)
+        is_coarse = [
+            any(kinds[name] == "float32" for name in expr.columns) for expr, _ in self.layout.atoms
+        ]
+        units = np.where([*is_coarse, False], FLOAT32_EPSILON, EPSILON) * np.abs(self.centres)
+        for piece in self.shifting.pieces:
+            if len(piece.monomial) == 1 == piece.monomial[0][1] and not piece.codings:
+                errors[piece.columns[0]] = units[piece.monomial[0][0]]
+        return errors
 
     def offset(self, frame: Frame) -> Floats | None:
         """The sum of the formula's offsets."""

@@ -73,6 +73,8 @@ class Layout:
     atoms: tuple[Atom, ...]
     pieces: tuple[Piece, ...]
     crossings: Mapping[Codings, Crossing]
+    absorbs_constant: bool = False
+    """Whether absorbed effects stand in for an intercept, so that shifts can go to them."""
 
     @cached_property
     def origins(self) -> tuple[list[str], list[int]]:
@@ -126,7 +128,7 @@ def _full_codings(terms: Terms, factors: Mapping[Expr, Factor]) -> list[dict[Exp
         codings.append(full)
         for variable in term:
             holders.setdefault(variable, set()).add(index)
-    if not terms.intercept and (first := next(filter(None, codings), None)):
+    if not terms.has_constant and (first := next(filter(None, codings), None)):
         first[next(iter(first))] = True
     return codings
 
@@ -165,6 +167,8 @@ def _require_width(terms: Terms, widths: Sequence[Sequence[int]], most: int) -> 
             "Remove terms, or group the levels of large factors."
         )
     if not total:
+        if terms.absorbed:
+            raise FormulaError("The formula has only absorbed effects. Add a term before the bar.")
         raise FormulaError("The formula has no terms to estimate. Add one, or keep the intercept.")
 
 
@@ -225,4 +229,6 @@ def lay_out(
         for codings in dict.fromkeys(piece.codings for piece in pieces)
         if codings
     }
-    return Layout(tuple(names), term_columns, tuple(atoms), tuple(pieces), crossings)
+    return Layout(
+        tuple(names), term_columns, tuple(atoms), tuple(pieces), crossings, bool(terms.absorbed)
+    )

@@ -20,7 +20,7 @@ from betahat.linalg.extended import Extended
 
 # Data that went through a few operations, or a file with 15 digits, is this many roundings off.
 _ROUNDINGS = 32
-_FLOAT32_EPSILON = 2.0**-23
+FLOAT32_EPSILON = 2.0**-23
 
 Factorisation = tuple[tuple[int, int, bool], ...]
 """Triples of an atom's number, its power and whether it is shifted."""
@@ -81,7 +81,7 @@ class Shifting:
         for piece in self.pieces if coarse else ():
             if any(atom in coarse for atom, _ in piece.monomial):
                 at = list(piece.columns)
-                one_rounding[at] = several[at] = _FLOAT32_EPSILON * magnitudes[at]
+                one_rounding[at] = several[at] = FLOAT32_EPSILON * magnitudes[at]
         # Variation of more than one rounding is real, however large the offset.
         return np.maximum(np.minimum(several, 1e-3 * norms), one_rounding)
 
@@ -107,6 +107,11 @@ def _shiftable(piece: Piece, earlier: Mapping[tuple[Monomial, Codings], Piece]) 
     return shifted
 
 
+def _before_first_column(layout: Layout) -> dict[tuple[Monomial, Codings], Piece]:
+    """Absorbed effects hold a constant that has no column."""
+    return {((), ()): Piece((), (), ())} if layout.absorbs_constant else {}
+
+
 def pieces_of(layout: Layout) -> tuple[Piece, ...]:
     """The layout's pieces, then the response."""
     return (*layout.pieces, Piece(((len(layout.atoms), 1),), (), (len(layout.names),)))
@@ -115,7 +120,7 @@ def pieces_of(layout: Layout) -> tuple[Piece, ...]:
 @lru_cache(maxsize=16)
 def plan_shifts(layout: Layout, shift_response: bool) -> Shifting:
     """Shift every atom whose lower-order columns all come earlier."""
-    earlier: dict[tuple[Monomial, Codings], Piece] = {}
+    earlier = _before_first_column(layout)
     chosen = []
     for piece in pieces_of(layout):
         chosen.append(_shiftable(piece, earlier))
@@ -128,7 +133,7 @@ def plan_shifts(layout: Layout, shift_response: bool) -> Shifting:
 def shifting_of(layout: Layout, chosen: Sequence[set[int]]) -> Shifting:
     """What follows from shifting these atoms in each piece, by the binomial theorem."""
     pieces = pieces_of(layout)
-    earlier: dict[tuple[Monomial, Codings], Piece] = {}
+    earlier = _before_first_column(layout)
     factorisations, first_order, higher_order = list[Factorisation](), list[tuple[int, ...]](), []
     rows: set[int] = set()
     density = np.ones(len(layout.names) + 1)
@@ -139,6 +144,8 @@ def shifting_of(layout: Layout, chosen: Sequence[set[int]]) -> Shifting:
         powers = dict(piece.monomial)
         for monomial, losses in _lowerings(piece.monomial, shifted):
             lower = earlier[monomial, piece.codings].columns
+            if not lower:
+                continue
             rows.update(lower)
             multiple = math.prod(math.comb(powers[atom], loss) for atom, loss in losses)
             linear = sum(loss for _, loss in losses) == 1

@@ -137,6 +137,10 @@ class Factor:
         table[levels.astype(np.intp) - (int(low) - 1)] = np.arange(len(levels))
         return int(low) - 1, table
 
+    @cached_property
+    def _sorted_places(self) -> Indices:
+        return self.levels.to_numpy().argsort()
+
     def find(self, frame: Frame, constants: Constants) -> Indices:
         """Each row's code, or -1 where its level is not known."""
         column = factor_values(self.variable, frame, constants)
@@ -179,7 +183,7 @@ class Factor:
                 codes: Indices = table.take(whole - origin, mode="clip")
                 return codes
         levels = self.levels.to_numpy()
-        order = levels.argsort()
+        order = self._sorted_places
         found = order.take(levels.searchsorted(values, sorter=order), mode="clip")
         found = np.where(levels[found] == values, found, -1)
         if values.dtype.kind == "f" and (unknown := found < 0).any():

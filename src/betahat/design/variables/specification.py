@@ -9,6 +9,7 @@ from typing import Literal
 from betahat.design.frame import RequiredColumns
 from betahat.dialects import column_hint
 from betahat.errors import DataError, FormulaError, OptionError, suggestion
+from betahat.formula.editing import right_side
 from betahat.formula.functions import BASES
 from betahat.formula.parser import Formula, parse
 from betahat.formula.syntax import (
@@ -19,6 +20,7 @@ from betahat.formula.syntax import (
     Expr,
     Name,
     Unary,
+    column,
     error_at,
     quote,
     unwrap,
@@ -165,7 +167,7 @@ class TextAsNumberError(DataError):
 @lru_cache(maxsize=64)
 def _mentioned(formula: Formula) -> tuple[tuple[Name, ...], tuple[str, ...], bool]:
     """The formula's columns, those whose kinds the term algebra needs, and whether it has a dot."""
-    nodes = [node for side in (formula.response, formula.right) if side for node in side.walk()]
+    nodes = [node for side in formula.parts for node in side.walk()]
     crossed = [
         name
         for node in nodes
@@ -189,6 +191,7 @@ def _expand(
 
     terms = expand(formula, dot, is_number)
     used = [*filter(None, [terms.response]), *terms.variables, *terms.offsets]
+    used += [column(name) for names in terms.absorbed for name in names]
     return terms, tuple(dict.fromkeys(name for expr in used for name in expr.columns))
 
 
@@ -213,6 +216,7 @@ def _specification(
     numeric = list(filterfalse(set(factors).__contains__, variables))
     numeric += terms.offsets
     response = [terms.response] if terms.response else []
+    labels = [*factors, *(column(name) for names in terms.absorbed for name in names)]
     return Specification(
         formula,
         dot,
@@ -229,10 +233,10 @@ def _specification(
                 if isinstance(node, Call) and is_learnt(node)
             )
         ),
-        _used_columns(formula, kinds, numeric, factors),
-        _used_columns(formula, kinds, numeric, response + factors)
+        _used_columns(formula, kinds, numeric, labels),
+        _used_columns(formula, kinds, numeric, response + labels)
         if coding == "event"
-        else _used_columns(formula, kinds, response + numeric, factors),
+        else _used_columns(formula, kinds, response + numeric, labels),
     )
 
 
@@ -271,13 +275,24 @@ def specify(
             raise error_at(text, node.position, problem)
     dot: tuple[str, ...] = ()
     if has_dot:
-        taken = {*reserved, *(formula.response.columns if formula.response else ())}
+        others = [part for part in formula.parts if part is not formula.right]
+        taken = {*reserved, *(name for part in others for name in part.columns)}
         taken.update(source.stored_index)
         dot = tuple(filterfalse(taken.__contains__, source.names))
     terms, used = _expand(formula, dot, tuple((name, source.kind(name)) for name in crossed))
     if terms.lost_arithmetic:
         raise error_at(text, *terms.lost_arithmetic)
     return _specification(formula, dot, terms, used, source.kinds(used), coding)
+
+
+def instrument_side(specification: Specification) -> str:
+    """The right side of a first stage: the exogenous terms and instruments, and any effects."""
+    formula, terms = specification.formula, specification.terms
+    assert formula.instruments is not None
+    exogenous = tuple(term for term in terms.terms if term not in terms.endogenous)
+    plain = Terms(None, terms.has_constant, exogenous, ())
+    absorbed = "" if formula.absorbed is None else f" | {formula.absorbed.text}"
+    return f"{right_side(plain)} + {formula.instruments.text}{absorbed}"
 
 
 def require_column(source: Source, option: str, name: object) -> str:

@@ -1,7 +1,7 @@
 """The passes that gather each cluster's moments for CR2. `satterthwaite.py` has the algebra."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -17,7 +17,7 @@ from betahat.linalg.arrays import Floats, Indices
 from betahat.linalg.block import Block, sums_by, times
 from betahat.linalg.elimination import upper_root
 from betahat.linalg.grouped import GroupSums, Keys, grams_within, number_keys
-from betahat.models.protocol import HasSumsOfSquares
+from betahat.models.protocol import HasProjection
 
 _MOST_ENTRIES = 50_000_000
 # Each batch can meet every cluster, so a pass takes only as many clusters as this allows.
@@ -30,23 +30,34 @@ _ALONE = 0.999
 class _Columns:
     """Makes U: the whitened columns Z and, under weights, WZ."""
 
-    estimate: HasSumsOfSquares
+    estimate: HasProjection
     name: str
     whiten: Floats
     typical_weight: float
+    of_effects: Callable[[Rows], Floats] | None
+    """Columns for absorbed effects, which `whiten` gives no weight."""
 
     @staticmethod
-    def of(estimate: HasSumsOfSquares, name: str) -> "_Columns":
+    def of(estimate: HasProjection, sample: Sample, name: str) -> "_Columns":
         # Weights of typical size 1 keep the two halves of U comparable.
         typical = math.exp(estimate.tally.log_weights / estimate.tally.nobs)
-        return _Columns(estimate, name, upper_root(estimate.bread * typical), typical)
+        whiten, of_effects = upper_root(estimate.bread * typical), None
+        if estimate.equation.absorbed is not None:
+            from betahat.inference.covariance.nesting import effect_columns
+
+            count, of_effects = effect_columns(estimate, sample, name)
+            whiten = np.pad(whiten, ((0, 0), (0, count)))
+        return _Columns(estimate, name, whiten, typical, of_effects)
 
     def within(self, rows: Rows, keys: Keys) -> tuple[Indices | slice, Indices, Floats]:
         """For the rows in these sorted clusters: their places, their clusters' places, and U'."""
         own, codes = groups_of(rows.frame.labels[self.name])
         wanted = (own >= keys[0]) & (own <= keys[-1])
         inside = slice(None) if wanted.all() else np.flatnonzero(wanted[codes])
-        columns = rows.x.take(inside).times(self.whiten.T)
+        block, rank = self.estimate.scores(rows).block, len(self.whiten)
+        columns = block.take(inside).times(self.whiten.T)
+        if self.of_effects is not None:
+            columns[rank:] = self.of_effects(rows)[:, inside] * math.sqrt(self.typical_weight)
         if rows.precision is not None:
             columns = np.vstack([columns, columns * (rows.precision[inside] / self.typical_weight)])
         return inside, keys.searchsorted(own)[codes[inside]], columns
@@ -63,10 +74,10 @@ class _Columns:
 
     def by_stretch(self, sample: Sample, keys: Keys) -> Iterator[tuple[slice, Floats]]:
         """The moments of all clusters, with a pass for each stretch of them."""
-        size = len(self.whiten) * (1 + sample.weighted)
+        size = self.whiten.shape[1] * (1 + sample.weighted)
         for part in stretches(len(keys), size * size, _ENTRIES_IN_A_PASS):
             work = partial(self.moments, keys[part])
-            yield part, sample.reduce(work, extra_width=3 * len(self.whiten)).pooled()[1]
+            yield part, sample.reduce(work, extra_width=3 * self.whiten.shape[1]).pooled()[1]
 
 
 def _coupling(total: Floats, rank: int) -> tuple[Floats, float]:
@@ -79,16 +90,16 @@ def _coupling(total: Floats, rank: int) -> tuple[Floats, float]:
     return np.block([[squared_weights, negative], [negative, 0 * negative]]), float(norm)
 
 
-def bias_reduced(estimate: HasSumsOfSquares, sample: Sample, name: str, keys: Keys) -> Covariance:
+def bias_reduced(estimate: HasProjection, sample: Sample, name: str, keys: Keys) -> Covariance:
     """CR2 by the column `name`, whose clusters have these keys."""
-    rank, count = estimate.equation.rank, len(keys)
+    columns = _Columns.of(estimate, sample, name)
+    rank, count = columns.whiten.shape[1], len(keys)
     size = rank * (1 + sample.weighted)
     if count * size**2 > _MOST_ENTRIES:
         raise OptionError(
             f"CR2 would need moments of {rank:,} coefficients in each of {count:,} clusters, "
             "which is too much to hold. Choose vcov='CR1'."
         )
-    columns = _Columns.of(estimate, name)
     moments, scores = np.empty((count, size, size)), np.empty((count, 1, size))
     for part, sums in columns.by_stretch(sample, np.sort(keys)):
         moments[part], scores[part] = sums[:, :-1], sums[:, -1:]
@@ -105,7 +116,11 @@ def bias_reduced(estimate: HasSumsOfSquares, sample: Sample, name: str, keys: Ke
         f"cluster-robust (CR2) by {name}, {count:,} clusters, Satterthwaite degrees of freedom"
     )
     # Back from whitened columns and scaled weights to the estimate's own scores.
-    summed = np.linalg.solve(columns.whiten.T, adjusted_scores.T) * columns.typical_weight
+    own_columns = slice(estimate.equation.rank)
+    summed = (
+        np.linalg.solve(columns.whiten.T[own_columns], adjusted_scores.T[own_columns])
+        * columns.typical_weight
+    )
     covariance = replace(
         sandwiched(estimate, Meat("CR2", description, summed @ summed.T, count - 1)),
         clusters=ClusterMoments(columns.whiten, coupling, own, shared, obliqueness),
@@ -114,7 +129,7 @@ def bias_reduced(estimate: HasSumsOfSquares, sample: Sample, name: str, keys: Ke
     return replace(covariance, term_df=np.asarray(degrees))
 
 
-def gives_rows_away(estimate: HasSumsOfSquares, sample: Sample, name: str) -> bool:
+def gives_rows_away(estimate: HasProjection, sample: Sample, name: str) -> bool:
     """Whether a cluster's cross-products could yield one of its rows.
 
     They do if a row has leverage 1 within its cluster, as when it alone there has some level:
@@ -128,7 +143,7 @@ def gives_rows_away(estimate: HasSumsOfSquares, sample: Sample, name: str) -> bo
     keys, counts = sample.reduce(sizes).pooled()
     if counts.min() < _FEWEST_ROWS_SAVED:
         return True
-    columns = _Columns.of(estimate, name)
+    columns = _Columns.of(estimate, sample, name)
 
     def any_alone(own: Keys, inverses: Floats, rows: Rows) -> bool:
         inside, clusters, values = columns.within(rows, own)

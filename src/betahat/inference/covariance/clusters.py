@@ -20,7 +20,7 @@ from betahat.inference.covariance.scores import Meat, RowScores, sandwiched
 from betahat.linalg.arrays import Floats, Indices
 from betahat.linalg.block import Block, times
 from betahat.linalg.grouped import GroupSums, Keys
-from betahat.models.protocol import HasLeverage, HasScores, HasSumsOfSquares
+from betahat.models.protocol import HasLeverage, HasProjection, HasScores
 from betahat.sources.batch import Column
 
 FEW_CLUSTERS = 50
@@ -132,6 +132,28 @@ def _blank_warnings(estimate: HasScores, covariance: Covariance, names: Sequence
     return warnings
 
 
+def cluster_df_residual(estimate: HasScores, sample: Sample, names: Sequence[str]) -> int:
+    """N - K in CR1's factor."""
+    if estimate.equation.absorbed is None:
+        return estimate.df_residual
+    from betahat.inference.covariance.nesting import clustered_df_residual
+
+    return clustered_df_residual(estimate, sample, names)
+
+
+def _suits_cr2(estimate: HasScores, sample: Sample, options: CovarianceOptions) -> bool:
+    """Whether few enough absorbed levels cross clusters. If CR2 was asked for, they must."""
+    from betahat.inference.covariance.nesting import MOST_UNNESTED_LEVELS, unnested_levels
+
+    levels = unnested_levels(estimate, sample, options.cluster[0])
+    if levels > MOST_UNNESTED_LEVELS and options.kind == "CR2":
+        raise OptionError(
+            f"CR2 needs a column for each absorbed level that crosses clusters. There are "
+            f"{levels:,}, and the limit is {MOST_UNNESTED_LEVELS}. Choose vcov='CR1'."
+        )
+    return levels <= MOST_UNNESTED_LEVELS
+
+
 def clustered(
     estimate: HasScores, sample: Sample, options: CovarianceOptions
 ) -> tuple[Covariance, list[str]]:
@@ -140,12 +162,16 @@ def clustered(
     reliance = Reliance.screening(estimate) if isinstance(estimate, HasLeverage) else None
     summed = _summed(RowScores.of_estimate(estimate), sample, names, reliance)
     few = options.kind is None and len(names) == 1 and len(summed.keys[0]) < FEW_CLUSTERS
-    if isinstance(estimate, HasSumsOfSquares) and (few or options.kind == "CR2"):
+    if estimate.equation.absorbed is not None and (few or options.kind == "CR2"):
+        few = _suits_cr2(estimate, sample, options)
+    if isinstance(estimate, HasProjection) and (few or options.kind == "CR2"):
         covariance = bias_reduced(estimate, sample, names[0], summed.keys[0])
     elif options.kind == "CR2":
         raise OptionError("CR2 is defined for least squares. Choose vcov='CR1'.")
     else:
-        meat = _cr1(summed, names, estimate.tally.nobs, estimate.df_residual)
+        meat = _cr1(
+            summed, names, estimate.tally.nobs, cluster_df_residual(estimate, sample, names)
+        )
         covariance = sandwiched(estimate, meat)
     warnings = summed.warnings + _blank_warnings(estimate, covariance, names)
     for name, shares, keys in zip(names, summed.shares, summed.keys, strict=False):

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from betahat.design.sample import Rows, Sample
-from betahat.errors import listing
+from betahat.errors import OptionError, listing
 from betahat.inference.covariance.autocorrelation import hac_meat
 from betahat.inference.covariance.clusters import cluster_meat, clustered
 from betahat.inference.covariance.matrix import Covariance
@@ -82,6 +82,11 @@ def _heteroscedastic(
     estimate: HasScores, sample: Sample, kind: str
 ) -> tuple[Covariance, list[str]]:
     adjusted = None if kind in ("HC0", "HC1") else estimate.require(HasLeverage, kind)
+    if adjusted is not None and not adjusted.knows_leverage:
+        raise OptionError(
+            f"{kind} needs each row's leverage, which is out of reach with two large absorbed "
+            "factors. Choose vcov='HC1', or cluster=."
+        )
 
     def work(rows: Rows) -> tuple[Floats, Floats | None, list[int]]:
         scores = estimate.scores(rows)
@@ -136,9 +141,12 @@ def implied_covariance(estimate: HasBread) -> Covariance:
 
 def _default_kind(estimate: HasScores, sample: Sample) -> str:
     """Classical errors would take sampling weights for precisions."""
-    if sample.used_columns.sampling_weights is None:
-        return estimate.equation.family.default_vcov
-    return "HC3" if isinstance(estimate, HasLeverage) else "HC1"
+    kind = estimate.equation.family.default_vcov
+    if kind == "classical" and sample.used_columns.sampling_weights is None:
+        return kind
+    # Beside absorbed effects, HC3 overcorrects by the share of rows that each effect takes.
+    is_plain = isinstance(estimate, HasLeverage) and estimate.equation.absorbed is None
+    return "HC3" if is_plain else "HC1"
 
 
 def covariance_of(

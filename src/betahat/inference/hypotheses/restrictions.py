@@ -43,7 +43,8 @@ def joint_test(result: Result, weights: Floats, targets: Floats) -> JointTest:
     equation = result.equation
     rows, triangle = orthonormal(weights @ equation.term_rows)
     # The response was shifted, and only the intercept knows.
-    targets = targets - weights[:, 0] * equation.design.response_shift
+    if equation.design.intercept:
+        targets = targets - weights[:, 0] * equation.design.response_shift
     gaps = rows @ equation.coef - (np.linalg.solve(triangle, targets) if targets.any() else 0.0)
     return result.test_covariance.wald(rows, gaps)
 

@@ -22,6 +22,7 @@ from betahat.inference.prediction.transformation import response_transformation
 from betahat.inference.result import Result
 from betahat.inference.tables import frame_of
 from betahat.linalg.arrays import Floats, Mask
+from betahat.models.absorbed.reporting import breaks_dependence, folded
 from betahat.models.protocol import (
     HasBread,
 )
@@ -106,6 +107,11 @@ def new_weights(frame: Frame, name: str) -> Floats:
 def _require_sensible(result: Result, request: Request) -> None:
     if request.interval is not None:
         result.estimate.require(HasBread, "An interval")
+        if result.equation.absorbed is not None:
+            raise OptionError(
+                "Absorbed effects have no standard errors, so a prediction has no interval. For "
+                "one, fit the factors as terms: + factor(g)."
+            )
     if request.interval == "prediction" and not result.family.is_linear:
         raise OptionError(
             "A prediction interval adds a normal error to the mean, which does not suit the "
@@ -187,7 +193,8 @@ def predict(result: Result, source: Source, request: Request) -> Iterator[pl.Dat
         # The residuals are summarised here, since the work on new rows cannot reach them.
         smearing_of(result)
     modelled = precision_of(result) if variance_model is not None else None
-    detached = replace(result, sample=None, refit=None)
+    estimate = replace(result.estimate, equation=folded(result.equation))
+    detached = replace(result, estimate=estimate, sample=None, refit=None)
 
     def compute(frame: Frame) -> tuple[Mapping[str, Floats], Mask]:
         precision: Floats | float = 1.0 if weights is None else np.nan
@@ -197,10 +204,14 @@ def predict(result: Result, source: Source, request: Request) -> Iterator[pl.Dat
             precision = modelled(frame)
         flags = outside(frame, design, detached.estimate.tally.ranges)
         columns = predictions_for(detached, frame, request, precision)
-        if len(detached.equation.aliases):
+        if len(detached.equation.aliases) and detached.equation.absorbed is not None:
+            breaks = breaks_dependence(detached.equation, frame)
+            flags |= breaks
+            columns = {name: np.where(breaks, np.nan, own) for name, own in columns.items()}
+        elif len(detached.equation.aliases):
             raw = design.unshifted().block(frame, with_response=False)
             departures, rounding = detached.equation.departures(raw)
-            breaks = (np.abs(departures) > rounding).any(axis=0)
+            breaks = np.asarray((np.abs(departures) > rounding).any(axis=0))
             flags |= breaks
             # The separated rows broke the dependence too, and nothing finite predicts them.
             if "separated" in detached.estimate.tally.set_aside:

@@ -43,6 +43,8 @@ class Family(ABC):
     default_vcov: ClassVar[str] = "classical"
     may_be_overdispersed: ClassVar[bool] = False
     """Whether the mean fixes the variance, in a way that data can contradict."""
+    can_absorb: ClassVar[bool] = False
+    """Whether slopes stay consistent beside many absorbed effects, each with few rows."""
     separation_remedy: ClassVar[str | None] = None
     """Advice for separated data. None to set the separated rows aside, and fit the others."""
 

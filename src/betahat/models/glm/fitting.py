@@ -7,7 +7,9 @@ import numpy as np
 
 from betahat.design.preparation import prepare
 from betahat.design.sample import Sample
+from betahat.errors import FormulaError
 from betahat.linalg.least_squares.solver import Solution
+from betahat.models.absorbed.estimate import AbsorbedGlmEstimate
 from betahat.models.equation import Equation
 from betahat.models.families.family import Family
 from betahat.models.glm.estimate import GlmEstimate
@@ -78,8 +80,20 @@ def fit_glm(sample: Sample, family: Family, firth: bool = False) -> Fitted:
 def prepare_glm(family: Family, formula: str, source: Source, options: Options) -> Estimator:
     """The estimator of one family."""
     sample = prepare(
-        formula, source, roles_of(options), coding=family.coding, event=options.get("event")
+        formula,
+        source,
+        roles_of(options),
+        coding=family.coding,
+        event=options.get("event"),
+        takes_bars=family.can_absorb,
     )
+    if sample.design.specification.terms.endogenous:
+        raise FormulaError("Instruments are for ols(), since two stages suit only a linear mean.")
+    if sample.design.specification.terms.absorbed:
+        # Only formulas with bars pay for importing the sparse solvers.
+        from betahat.models.absorbed.generalised import fit_absorbed_glm
+
+        return lambda subset: fit_absorbed_glm(sample.restricted(subset), family)
     return lambda subset: fit_glm(sample.restricted(subset), family, options.get("firth", False))
 
 
@@ -95,4 +109,6 @@ def family_model(name: str, family: Family, *own_options: Option) -> Model:
     """The registration of a function that fits one family with one link."""
     options = (WEIGHTS, SAMPLING_WEIGHTS, COUNTS, *ERRORS, *own_options, BY)
     estimator = partial(prepare_glm, family)
-    return Model(name, options, estimator, glm_titles, (GlmEstimate,), (type(family),))
+    return Model(
+        name, options, estimator, glm_titles, (GlmEstimate, AbsorbedGlmEstimate), (type(family),)
+    )

@@ -6,7 +6,7 @@ from functools import partial
 from betahat.errors import OptionError, require_choice
 from betahat.models.families.family import Family
 from betahat.models.glm.fitting import glm_titles, prepare_glm
-from betahat.models.linear.least_squares import OLS
+from betahat.models.linear.ols import OLS
 from betahat.models.options import FAMILY, Option, Options
 from betahat.models.registration import Estimator, Model, Titles
 from betahat.sources.source import Source

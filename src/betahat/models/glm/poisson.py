@@ -26,6 +26,7 @@ class Poisson(Family):
     support = "values of zero or more"
     default_vcov = "HC3"
     may_be_overdispersed = True
+    can_absorb = True
 
     @property
     def wording(self) -> Wording:

@@ -14,7 +14,7 @@ from betahat.formula.editing import has_word
 from betahat.linalg.arrays import EPSILON, Floats, Indices, Mask
 from betahat.linalg.block import sums_by, times
 from betahat.linalg.grouped import eliminate_within, grams_within
-from betahat.models.linear.least_squares import OLS
+from betahat.models.linear.ols import OLS
 from betahat.models.linear.references import main_effects, reference_columns
 from betahat.models.options import Options
 from betahat.models.registration import Model

@@ -7,7 +7,6 @@ from typing import Any, Self
 import numpy as np
 
 from betahat.design.frame import Tally
-from betahat.design.preparation import prepare
 from betahat.design.sample import Sample
 from betahat.errors import FitError
 from betahat.linalg.arrays import Floats
@@ -15,27 +14,16 @@ from betahat.linalg.basis import mixed_moments
 from betahat.linalg.least_squares.solver import Problem, Solution, solve
 from betahat.models.criteria import information_criteria
 from betahat.models.equation import Equation
-from betahat.models.families.family import Family
-from betahat.models.families.gaussian import GAUSSIAN, Gaussian
+from betahat.models.families.gaussian import GAUSSIAN
 from betahat.models.glm.replicates import family_replicates
-from betahat.models.options import (
-    BY,
-    COUNTS,
-    ERRORS,
-    SAMPLING_WEIGHTS,
-    WEIGHTS,
-    Options,
-    roles_of,
-)
 from betahat.models.protocol import (
+    HasBread,
     HasLikelihood,
     HasReplicates,
     HasSumsOfSquares,
     Multiplicities,
     Saved,
 )
-from betahat.models.registration import Estimator, Fitted, Model, Titles
-from betahat.sources.source import Source
 from betahat.sources.threads import blas_for
 
 
@@ -56,6 +44,22 @@ def linear_measures(
         }
 
 
+def variance_explained(estimate: HasBread, within_ss: float) -> dict[str, float]:
+    """R-squared and sigma, given the response's sum of squares less any absorbed effects."""
+    absorbed, terms = estimate.equation.absorbed, estimate.equation.design.specification.terms
+    total = np.float64(within_ss if absorbed is None else absorbed.total_ss)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        measures = {
+            "r_squared": 1 - estimate.deviance / total,
+            "adj_r_squared": 1
+            - estimate.dispersion * (estimate.tally.nobs - terms.has_constant) / total,
+            "sigma": math.sqrt(estimate.dispersion),
+        }
+        if absorbed is not None:
+            measures["within_r_squared"] = 1 - estimate.deviance / np.float64(within_ss)
+    return measures
+
+
 class LinearEstimate(HasSumsOfSquares, HasReplicates):
     """A least-squares fit."""
 
@@ -71,9 +75,12 @@ class LinearEstimate(HasSumsOfSquares, HasReplicates):
 
     def measures(self) -> dict[str, Any]:
         tally, intercept = self.tally, self.equation.design.intercept
-        return linear_measures(
+        measures = linear_measures(
             tally.nobs, self.df_residual, intercept, self.deviance, self.model_ss, tally.log_weights
         )
+        if self.equation.absorbed is None:
+            return measures
+        return measures | variance_explained(self, self.deviance + self.model_ss)
 
     def warnings(self) -> list[str]:
         return [*super().warnings(), *self._exactness_warnings()]
@@ -100,31 +107,16 @@ class LinearEstimate(HasSumsOfSquares, HasReplicates):
         return family_replicates(self, sample, multiplicities, draws)
 
     def saved(self) -> Saved:
-        return {
-            "deviance": self.deviance,
-            "bread": self.bread,
-            "unscaled_variances": self.unscaled_variances,
-            "sequential_roots": self.sequential_roots,
-        }
+        return self.saved_bread() | {"sequential_roots": self.sequential_roots}
 
     @classmethod
     def restore(cls, equation: Equation, tally: Tally, saved: Saved) -> Self:
-        return cls(
-            equation=equation,
-            tally=tally,
-            deviance=saved["deviance"],
-            bread=saved["bread"],
-            unscaled_variances=saved["unscaled_variances"],
-            sequential_roots=saved["sequential_roots"],
-        )
+        shared = cls.restored_bread(equation, tally, saved)
+        return cls(**shared, sequential_roots=saved["sequential_roots"])
 
 
-def least_squares(sample: Sample) -> tuple[Solution, Sample]:
-    """Solve the normal equations, going back to the rows when precision demands.
-
-    Also returns the sample in the solution's basis.
-    """
-    gram, sample = sample.measured()
+def solved(sample: Sample, problem: Problem) -> Solution:
+    """Solve the normal equations of a sample, going back to its rows when precision demands."""
 
     def remeasure(mix: Floats, sizes: Floats, precise: bool) -> Floats:
         return sample.reduce(
@@ -133,19 +125,28 @@ def least_squares(sample: Sample) -> tuple[Solution, Sample]:
             precise=precise,
         ).high
 
+    with blas_for(len(problem.gram), sample.source.threads):
+        return solve(problem, remeasure)
+
+
+def least_squares(sample: Sample, noise: Floats | float = 0.0) -> tuple[Solution, Sample]:
+    """The solution, and the sample in its basis.
+
+    `noise` is the norm of any rounding error that stages left in each column.
+    """
+    gram, sample = sample.measured()
     design = sample.design
-    noise = design.noise(np.sqrt(gram.diagonal()))
-    problem = Problem(gram, sample.counted.used, design.shifts, noise, design.shifting.density)
-    with blas_for(len(gram), sample.source.threads):
-        solution = solve(problem, remeasure)
+    noise = noise + design.noise(np.sqrt(gram.diagonal()))
+    density = design.shifting.density
+    solution = solved(sample, Problem(gram, sample.counted.used, design.shifts, noise, density))
     if not len(solution.kept):
         raise FitError("Every term is zero in all rows used, so there is nothing to estimate.")
     return solution, replace(sample, basis=solution.basis)
 
 
-def fit_linear(sample: Sample) -> tuple[LinearEstimate, Sample]:
+def fit_linear(sample: Sample, noise: Floats | float = 0.0) -> tuple[LinearEstimate, Sample]:
     """Minimise the weighted sum of squared residuals."""
-    solution, sample = least_squares(sample)
+    solution, sample = least_squares(sample, noise)
     estimate = LinearEstimate(
         equation=Equation.of(sample.design, solution, GAUSSIAN),
         tally=sample.counted,
@@ -155,24 +156,3 @@ def fit_linear(sample: Sample) -> tuple[LinearEstimate, Sample]:
         sequential_roots=solution.effects,
     )
     return estimate, sample
-
-
-def _prepare(formula: str, source: Source, options: Options) -> Estimator:
-    sample = prepare(formula, source, roles_of(options))
-    return lambda subset: Fitted(*fit_linear(sample.restricted(subset)))
-
-
-def _titles(options: Options, family: Family) -> Titles:
-    if "weights" in options or "sampling_weights" in options:
-        return "Weighted least squares", "WLS"
-    return "Ordinary least squares", "OLS"
-
-
-OLS = Model(
-    "ols",
-    (WEIGHTS, SAMPLING_WEIGHTS, COUNTS, *ERRORS, BY),
-    _prepare,
-    _titles,
-    (LinearEstimate,),
-    (Gaussian,),
-)

@@ -1,0 +1,1 @@
+"""Least squares on the dummies of large factors, solved without ever forming them."""

@@ -1,0 +1,48 @@
+"""Conjugate gradients for several right sides of a singular but consistent system."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from betahat.linalg.arrays import Floats
+
+# The residual that is left, as a share of the norm of the column being projected.
+_TOLERANCE = 1e-13
+_STEPS_BEFORE_JUDGING = 6
+
+
+def conjugate_gradients(
+    product: Callable[[Floats], Floats],
+    inverse_diagonal: Floats,
+    sides: Floats,
+    scales: Floats,
+    most_steps: int,
+    may_give_up: bool,
+) -> Floats | None:
+    """Solve for each column of `sides`, or return None if `most_steps` are too few.
+
+    With `may_give_up`, that is decided from the rate so far, without taking them all.
+    """
+    solution, residuals = np.zeros(sides.shape), sides.copy()
+    directions = inverse_diagonal[:, None] * residuals
+    squares = np.einsum("ij,ij->j", residuals, directions)
+    targets = np.maximum(np.square(_TOLERANCE * scales), 1e-300)
+    to_gain = np.log(np.maximum(squares / targets, 1.0)).max()
+    for step in range(most_steps):
+        is_open = squares > targets
+        if not is_open.any():
+            return solution
+        is_slow = np.log((squares / targets).max()) > to_gain * (1 - step / most_steps)
+        if may_give_up and step >= _STEPS_BEFORE_JUDGING and is_slow:
+            return None
+        images = product(directions)
+        curvatures = np.einsum("ij,ij->j", directions, images)
+        is_open &= curvatures > 0
+        lengths = np.divide(squares, curvatures, out=np.zeros(len(squares)), where=is_open)
+        solution += lengths * directions
+        residuals -= lengths * images
+        preconditioned = inverse_diagonal[:, None] * residuals
+        previous, squares = squares, np.einsum("ij,ij->j", residuals, preconditioned)
+        directions *= np.divide(squares, previous, out=np.zeros(len(squares)), where=is_open)
+        directions += preconditioned
+    return None

@@ -1,0 +1,138 @@
+"""Project the absorbed effects out of a sample's columns.
+
+One pass gathers sums by level, the effects are solved without the rows, and later passes subtract
+them. An error in the effects lies in the span of the dummies, so it reaches the slopes only
+through its square.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from betahat.design.frame import Frame
+from betahat.design.sample import Rows, Sample
+from betahat.errors import DataError, listing
+from betahat.formula.bars import INSTRUMENTS_FORM
+from betahat.linalg.absorbing.leverage import EffectLeverage
+from betahat.linalg.absorbing.normal_equations import NormalEquations
+from betahat.linalg.arrays import Floats, Mask
+from betahat.linalg.block import Block
+from betahat.models.absorbed.effects import AbsorbedEffects, Projection
+from betahat.models.absorbed.factors import AbsorbedFactor, absorbed_factors
+from betahat.models.absorbed.moments import (
+    EffectMoments,
+    explained_squares,
+    moments_kernel,
+    refined,
+)
+from betahat.models.absorbed.singletons import surviving_levels
+
+# A column that keeps less than this share of its sum of squares is projected a second time.
+_REFINED_BELOW = 1e-4
+# What is left of a column that the effects absorb, as a share of its norm.
+_NOISE = 1e-12
+
+
+@dataclass(frozen=True, eq=False)
+class Absorption:
+    """A sample's usable rows, with the effects on each of their columns."""
+
+    sample: Sample
+    """Before the effects are taken out."""
+    projection: Projection
+    equations: NormalEquations
+    noise: Floats
+    """The norm of the rounding error that each column keeps."""
+    erased: Mask
+    """The columns that the effects absorb."""
+    total_ss: float
+
+    def within(self) -> Sample:
+        """The sample less its effects."""
+        sample = self.sample.transformed(self.projection)
+        return sample.transformed(partial(_erase, self.erased)) if self.erased.any() else sample
+
+    def effects(self, values: Sequence[Floats], projection: Projection) -> AbsorbedEffects:
+        """The effects of a fit whose levels add `values` to the columns of `projection`."""
+        structure, sizes = self.equations.structure, self.equations.sizes
+        components = [self.equations.components(0, other) for other in range(1, len(sizes))]
+        return AbsorbedEffects(
+            factors=projection.factors,
+            values=[
+                np.where(own > 0, each, np.nan) for own, each in zip(sizes, values, strict=True)
+            ],
+            null=structure.null,
+            components=components.copy,
+            rank=structure.rank,
+            is_rank_exact=structure.is_exact,
+            total_ss=self.total_ss,
+            projection=projection,
+            leverage=EffectLeverage.of(self.equations),
+        )
+
+
+def _erase(columns: Mask, rows: Rows) -> Rows:
+    return replace(rows, xy=Block(rows.xy.dense * ~columns[:, None], low=rows.xy.low))
+
+
+def _in_levels(factors: Sequence[AbsorbedFactor], kept: Sequence[Mask], frame: Frame) -> Mask:
+    inside = [own[factor.find(frame)] for factor, own in zip(factors, kept, strict=True)]
+    return np.asarray(np.logical_and.reduce(inside))
+
+
+def _useless_levels(
+    sample: Sample, factors: Sequence[AbsorbedFactor], moments: EffectMoments, zeros_separate: bool
+) -> tuple[str, list[Mask]] | None:
+    """Why some levels must go, and which stay."""
+    sizes, sums = moments.totals()
+    if zeros_separate and any(
+        (own[-1] == 0)[each > 0].any() for own, each in zip(sums, sizes, strict=True)
+    ):
+        return "separated", [own[-1] > 0 for own in sums]
+    if sample.weighted or any((own == 1).any() for own in sizes):
+        kept = surviving_levels(sample, factors)
+        if any((own != (each > 0)).any() for own, each in zip(kept, sizes, strict=True)):
+            return "singletons", kept
+    return None
+
+
+def _usable_moments(
+    sample: Sample, factors: Sequence[AbsorbedFactor], zeros_separate: bool
+) -> tuple[EffectMoments, Sample]:
+    kernel, width = moments_kernel(factors), 2 * len(sample.design.names)
+    moments, sample = sample.first_pass(kernel, width)
+    while (useless := _useless_levels(sample, factors, moments, zeros_separate)) is not None:
+        reason, kept = useless
+        if not kept[0].any():
+            cause = "alone in its level" if reason == "singletons" else "zero"
+            raise DataError(
+                f"Once {listing(factor.label for factor in factors)} is absorbed, every row is "
+                f"{cause}, so none is left. Absorb coarser factors. {INSTRUMENTS_FORM}"
+            )
+        sample = sample.setting_aside(reason, partial(_in_levels, factors, kept))
+        moments = sample.reduce(kernel, extra_width=width)
+    return moments, sample
+
+
+def absorb(sample: Sample, inherited: Floats, zeros_separate: bool = False) -> Absorption:
+    """Drop the singletons, and solve for the effects on every column of the block.
+
+    `inherited` is the rounding error in one row of each column, from its distance to zero. With
+    `zeros_separate`, levels whose response is always zero are dropped too.
+    """
+    factors = absorbed_factors(sample)
+    moments, sample = _usable_moments(sample, factors, zeros_separate)
+    sample.require_finite(moments.squares)
+    (sizes, sums), norms = moments.totals(), np.sqrt(moments.squares)
+    weight = float(sizes[0].sum())
+    with sample.between_passes():
+        equations = moments.equations(sizes)
+        projection = Projection(factors, equations.solve(sums, norms))
+    remaining = moments.squares - explained_squares(projection.effects, sums)
+    if (remaining < _REFINED_BELOW * moments.squares).any():
+        projection, remaining = refined(sample, projection, equations, norms)
+    noise = _NOISE * norms + inherited * np.sqrt(weight)
+    total_ss = float(moments.squares[-1] - sums[0][-1].sum() ** 2 / weight)
+    return Absorption(sample, projection, equations, noise, remaining <= noise * noise, total_ss)

@@ -1,0 +1,102 @@
+"""One pass that gathers all that the absorbed effects need: sums by level and weights by pair."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+
+from betahat.design.sample import Rows, Sample
+from betahat.linalg.absorbing.normal_equations import NormalEquations
+from betahat.linalg.absorbing.tables import LevelSums, PairWeights
+from betahat.linalg.arrays import Floats, Indices
+from betahat.linalg.block import times, total
+from betahat.models.absorbed.effects import Projection
+from betahat.models.absorbed.factors import AbsorbedFactor
+from betahat.sources.source import add
+
+
+@dataclass(frozen=True, eq=False)
+class EffectMoments:
+    """For some columns: their weighted sums in each level, and their sums of squares."""
+
+    by_level: tuple[LevelSums, ...]
+    """The first row holds the weights themselves."""
+    pairs: tuple[PairWeights, ...]
+    squares: Floats
+
+    @staticmethod
+    def of(
+        factors: Sequence[AbsorbedFactor],
+        codes: Sequence[Indices],
+        columns: Floats,
+        weights: Floats | None,
+        with_pairs: bool = True,
+    ) -> "EffectMoments":
+        """From one batch."""
+        weighted = np.empty((len(columns) + 1, columns.shape[1]))
+        weighted[0], weighted[1:] = 1.0 if weights is None else weights, times(columns, weights)
+        own = weighted[0].copy()
+        by_level = [
+            LevelSums.of(each, weighted, factor.size)
+            for each, factor in zip(codes, factors, strict=True)
+        ]
+        pairs = [
+            PairWeights.of(codes[one], codes[other], own, (factors[one].size, factors[other].size))
+            for one, other in combinations(range(len(factors) if with_pairs else 0), 2)
+        ]
+        squares = np.einsum("ij,ij->i", weighted[1:], columns)
+        return EffectMoments(tuple(by_level), tuple(pairs), squares)
+
+    def __add__(self, other: "EffectMoments") -> "EffectMoments":
+        return EffectMoments(
+            add(self.by_level, other.by_level),
+            add(self.pairs, other.pairs),
+            self.squares + other.squares,
+        )
+
+    def totals(self) -> tuple[list[Floats], list[Floats]]:
+        """For each factor: the weight of each level, and the columns' sums."""
+        found = [each.total() for each in self.by_level]
+        return [own[0] for own in found], [own[1:] for own in found]
+
+    def equations(self, sizes: Sequence[Floats], direct: bool = False) -> NormalEquations:
+        """The normal equations of the factors, whose levels have these weights."""
+        places = combinations(range(len(sizes)), 2)
+        matrices = {at: pair.matrix() for at, pair in zip(places, self.pairs, strict=True)}
+        return NormalEquations(sizes, matrices, direct)
+
+
+def moments_kernel(
+    factors: Sequence[AbsorbedFactor],
+    columns_of: Callable[[Rows], Floats] = lambda rows: rows.xy.transposed(),
+    with_pairs: bool = True,
+) -> Callable[[Rows], EffectMoments]:
+    """The kernel that gathers the moments of some columns, by default those of the block."""
+
+    def work(rows: Rows) -> EffectMoments:
+        codes = [factor.find(rows.frame) for factor in factors]
+        return EffectMoments.of(factors, codes, columns_of(rows), rows.weights, with_pairs)
+
+    return work
+
+
+def explained_squares(effects: Sequence[Floats], sums: Sequence[Floats]) -> Floats:
+    """The sum of squares that the effects explain of each column."""
+    return np.asarray(sum(total(own * each, None) for own, each in zip(effects, sums, strict=True)))
+
+
+def refined(
+    sample: Sample, projection: Projection, equations: NormalEquations, norms: Floats
+) -> tuple[Projection, Floats]:
+    """The projection, corrected by one more pass, and each column's remaining sum of squares."""
+    kernel = moments_kernel(projection.factors, with_pairs=False)
+    moments = sample.transformed(projection).reduce(
+        kernel, extra_width=2 * len(projection.effects[0])
+    )
+    sums = moments.totals()[1]
+    # Where little is left, the sums are mostly rounding, which is not worth solving finely.
+    corrections = equations.solve(sums, np.maximum(np.sqrt(moments.squares), 1e-2 * norms))
+    effects = [own + more for own, more in zip(projection.effects, corrections, strict=True)]
+    remaining = moments.squares - explained_squares(corrections, sums)
+    return Projection(projection.factors, effects), remaining

@@ -1,0 +1,1 @@
+"""Two-stage least squares, for regressors that are correlated with the error."""
