@@ -62,7 +62,7 @@ _OPTIONS = _by_word(
         "subset if": "Write {where}.|Filter the rows before fitting.",
         "offset": "Put it in the formula, as in y ~ x + offset(z).",
         "exposure": "Put it in the formula, as in y ~ x + offset(log(t)).",
-        "absorb fe fixef fixed_effects": "Put them in the formula, as in y ~ x + factor(id).",
+        "absorb fe fixef fixed_effects": "Put them after a bar, as in y ~ x | id + year.",
         "noconstant no_constant nocons intercept no_intercept fit_intercept": "That is set by the "
         "formula: y ~ 0 + x has no intercept.",
         "na_action na_rm dropna missing": "Rows with a missing value are always dropped.",

@@ -11,6 +11,7 @@ import betahat as bh
 from tests.panels.cases import P, U
 from tests.support import SURVEY, close
 
+PAIRED = SURVEY.filter(pl.len().over("firm") > 1)
 QUIET = pytest.mark.filterwarnings("ignore::betahat.BetahatWarning")
 
 
@@ -44,7 +45,7 @@ def test_standard_errors(options, error):
         {},
         {"vcov": "HC2", "weights": "w"},
         {"vcov": "HC3", "counts": "c"},
-        {"cluster": "firm"},
+        {"cluster": "firm", "vcov": "CR2"},
         {"cluster": "k", "weights": "w"},
         {"vcov": "HAC", "order": "t", "lags": 2},
     ],
@@ -52,12 +53,12 @@ def test_standard_errors(options, error):
 @QUIET
 def test_the_fit_is_the_one_with_dummies(options):
     terms = "y ~ x * g + z^2 + z + offset(w)"
-    fit = bh.ols(f"{terms} | firm + k + h:fold", SURVEY, **options)
-    dummies = bh.ols(f"{terms} + factor(firm) + k + h * factor(fold)", SURVEY, **options)
+    fit = bh.ols(f"{terms} | firm + k + h:fold", PAIRED, **options)
+    dummies = bh.ols(f"{terms} + factor(firm) + k + h * factor(fold)", PAIRED, **options)
     shared = dummies.tidy().join(fit.tidy(), on="term", how="semi", maintain_order="left")
     close(fit.tidy().drop("term").rows(), shared.drop("term").rows(), 1e-7)
     close(fit.residuals, dummies.residuals, atol=1e-10)
-    close(fit.predict(SURVEY)["prediction"], dummies.fitted)
+    close(fit.predict(PAIRED)["prediction"], dummies.fitted)
     close(fit.augment().drop_nulls().rows(), dummies.augment().drop_nulls().rows(), 1e-7, 1e-9)
     keys = ["df_residual", "r_squared", "adj_r_squared", "sigma", "aic"]
     close(fit.glance().select(keys).row(0), dummies.glance().select(keys).row(0))
@@ -172,8 +173,8 @@ def test_poisson(supply):
 
 @pytest.mark.parametrize("options", [{"vcov": "classical"}, {"vcov": "HC3", "weights": "w"}])
 def test_poisson_is_the_fit_with_dummies(options):
-    fit = bh.poisson("c ~ x + g + offset(log(z)) | firm + k", SURVEY, **options)
-    dummies = bh.poisson("c ~ x + g + offset(log(z)) + factor(firm) + k", SURVEY, **options)
+    fit = bh.poisson("c ~ x + g + offset(log(z)) | firm + k", PAIRED, **options)
+    dummies = bh.poisson("c ~ x + g + offset(log(z)) + factor(firm) + k", PAIRED, **options)
     close(fit.tidy().drop("term").rows(), dummies.tidy()[1:4].drop("term").rows(), 1e-6)
     close(fit.fitted, dummies.fitted)
     keys = ["df_residual", "deviance", "null_deviance", "aic", "dispersion"]

@@ -30,6 +30,7 @@ from betahat.inference.result import Result
 from betahat.inference.tables import one_row
 from betahat.linalg.arrays import Floats
 from betahat.present.document.document import Document
+from betahat.present.prose.instruments import odd_set_warnings
 from betahat.present.tables.summary import summary
 from betahat.sources.source import Source
 from betahat.storage.files import PathLike, replacing
@@ -108,9 +109,13 @@ class Fit(Predictor):
         """One row a term: estimate, standard error, test and interval.
 
         For a generalised fit, `interval="profile"` gives profile-likelihood intervals, and
-        `exponentiate=True` gives odds ratios or rate ratios.
+        `exponentiate=True` gives odds ratios or rate ratios. With one endogenous term,
+        `interval="anderson_rubin"` gives it limits that hold however weak the instruments are.
         """
-        return summaries.tidy(self._result, level, interval, exponentiate)
+        table = summaries.tidy(self._result, level, interval, exponentiate)
+        if interval == "anderson_rubin":
+            warn(odd_set_warnings(self._result, level))
+        return table
 
     def glance(self) -> pl.DataFrame:
         """One row of measures of the whole model."""
@@ -214,6 +219,18 @@ class Fit(Predictor):
     def path(self) -> pl.DataFrame:
         """A penalised fit's estimates along its path: one row for each penalty and term."""
         return path_table(self._result)
+
+    def absorbed(self) -> pl.DataFrame:
+        """The absorbed effects: one row for each factor and level."""
+        from betahat.inference.stages import absorbed_table
+
+        return absorbed_table(self._result)
+
+    def first_stage(self) -> "dict[str, Fit]":
+        """For each endogenous column, its regression on the instruments and the other terms."""
+        from betahat.inference.stages import first_stages
+
+        return {name: Fit(result) for name, result in first_stages(self._result).items()}
 
     def cross_validation(self) -> pl.DataFrame:
         """The held-out error of each penalty or degree that was tried."""

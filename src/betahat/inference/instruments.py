@@ -23,6 +23,8 @@ from betahat.models.protocol import FirstStage, HasInstruments, Scores
 
 # Montiel Olea and Pflueger's (2013) value for a bias of at most a tenth, with one instrument.
 STRONG_FROM = 23.1
+# Staiger and Stock's rule of thumb.
+WEAK_BELOW = 10.0
 _REMEMBERED = "covariance of the instruments' moments"
 
 
@@ -67,7 +69,7 @@ def _classical(estimate: HasInstruments) -> Moments:
     identity = np.eye(len(first.coef))
     left = estimate.deviance - slopes @ first.residual_products[own, -1]
     return Moments(
-        np.kron(first.residual_products / max(first.df_residual, 1), identity),
+        np.kron(first.residual_products / max(first.df_residual, 1), identity).astype(np.float64),
         identity * estimate.deviance / (nobs - _absorbed_rank(estimate)),
         (inverse + through_fit @ through_fit.T) * left / max(estimate.df_residual - len(own), 1),
         math.nan,
@@ -213,3 +215,15 @@ def endogeneity(result: Result) -> InstrumentTest:
     return _f_test(
         "Wu-Hausman", statistic, len(slopes), moments, estimate.df_residual - len(slopes)
     )
+
+
+def instrument_measures(result: Result) -> dict[str, float]:
+    """For `glance`: the weakest first stage, and the other two tests."""
+    spare, hausman = overidentification(result), endogeneity(result)
+    return {
+        "first_stage_f": min(test.statistic for test in strengths(result)),
+        "overidentification": math.nan if spare is None else spare.statistic,
+        "overidentification_p_value": math.nan if spare is None else spare.p_value,
+        "endogeneity": hausman.statistic,
+        "endogeneity_p_value": hausman.p_value,
+    }

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from betahat.design.sample import Rows
+from betahat.errors import OptionError
 from betahat.inference.result import Result
 from betahat.linalg.arrays import Floats
 from betahat.linalg.block import total
@@ -28,9 +29,16 @@ class Working:
     residual_sum: float
 
 
+def can_be_worked(result: Result) -> bool:
+    """Whether the fit is least squares on the user's own columns alone."""
+    return isinstance(result.estimate, HasSumsOfSquares) and result.equation.absorbed is None
+
+
 def working(result: Result) -> Working:
     """Gather the sums in one pass."""
     result.estimate.require(HasSumsOfSquares, "steps(), which works through the sums by hand,")
+    if not can_be_worked(result):
+        raise OptionError("steps() does not work through absorbed effects. Fit them as terms.")
     sample, equation = result.rows("The worked calculation"), result.equation
     raw, used = result.design.unshifted(), sample.counted.used
     shown, most = (

@@ -16,6 +16,7 @@ from betahat.design.sample import Rows, Sample
 from betahat.errors import OptionError
 from betahat.linalg.arrays import Floats
 from betahat.linalg.block import Block, times
+from betahat.models.absorbed.reporting import absorbed_warnings
 from betahat.models.equation import Equation
 from betahat.models.glm.newton import Point
 
@@ -69,6 +70,8 @@ class Estimate(ABC):
 
     def warnings(self) -> list[str]:
         """What a reader must know about a degenerate fit."""
+        if self.equation.absorbed is not None:
+            return absorbed_warnings(self.equation)
         return self.equation.alias_warnings()
 
     def why_not(self, capability: type) -> str:

@@ -89,12 +89,14 @@ def _summed(
     return _Summed(keys, products, shares, warnings)
 
 
-def _cr1(summed: _Summed, names: Sequence[str], nobs: int, df_residual: int) -> Meat:
-    matrix = sum(
-        sign * len(keys) / (len(keys) - 1) * products
-        for sign, keys, products in zip((1, 1, -1), summed.keys, summed.products, strict=False)
-    ) * ((nobs - 1) / max(df_residual, 1))
+def _cr1(summed: _Summed, sample: Sample, names: Sequence[str], df_residual: int) -> Meat:
     counts = [len(keys) for keys in summed.keys[: len(names)]]
+    # With two ways, sandwich scales each part by its own G, and fixest all by the smallest.
+    sizes = [min(counts)] * 3 if sample.design.layout.absorbs_constant else [*map(len, summed.keys)]
+    matrix = sum(
+        sign * size / (size - 1) * products
+        for sign, size, products in zip((1, 1, -1), sizes, summed.products, strict=False)
+    ) * ((sample.counted.nobs - 1) / max(df_residual, 1))
     title = "cluster-robust" if len(names) == 1 else "two-way cluster-robust"
     description = (
         f"{title} (CR1) by {listing(names)}, {listing(f'{count:,}' for count in counts)} "
@@ -105,7 +107,7 @@ def _cr1(summed: _Summed, names: Sequence[str], nobs: int, df_residual: int) -> 
 
 def cluster_meat(scores: RowScores, sample: Sample, names: Sequence[str]) -> Meat:
     """The CR1 meat of any scores."""
-    return _cr1(_summed(scores, sample, names), names, sample.counted.nobs, scores.df_residual)
+    return _cr1(_summed(scores, sample, names), sample, names, scores.df_residual)
 
 
 def _blank_warnings(estimate: HasScores, covariance: Covariance, names: Sequence[str]) -> list[str]:
@@ -169,9 +171,7 @@ def clustered(
     elif options.kind == "CR2":
         raise OptionError("CR2 is defined for least squares. Choose vcov='CR1'.")
     else:
-        meat = _cr1(
-            summed, names, estimate.tally.nobs, cluster_df_residual(estimate, sample, names)
-        )
+        meat = _cr1(summed, sample, names, cluster_df_residual(estimate, sample, names))
         covariance = sandwiched(estimate, meat)
     warnings = summed.warnings + _blank_warnings(estimate, covariance, names)
     for name, shares, keys in zip(names, summed.shares, summed.keys, strict=False):

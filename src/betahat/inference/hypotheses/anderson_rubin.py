@@ -11,9 +11,10 @@ import numpy as np
 from scipy import special
 
 from betahat.errors import OptionError
-from betahat.inference.distributions import require_level
+from betahat.inference.distributions import require_level, t_critical
 from betahat.inference.instruments import covariance_along, moments_of, quadratic_form
 from betahat.inference.result import Result
+from betahat.linalg.arrays import Floats
 from betahat.models.protocol import HasInstruments
 
 
@@ -25,7 +26,7 @@ def anderson_rubin_set(result: Result, level: float) -> list[tuple[float, float]
     if len(first.endogenous) != 1:
         raise OptionError(
             f"The Anderson-Rubin set is for one endogenous column, and this fit has "
-            f"{len(first.endogenous)}. Use the Wald intervals if check() finds the instruments strong."
+            f"{len(first.endogenous)}. Use the Wald intervals if the instruments are strong."
         )
     moments, count = moments_of(result), len(first.coef)
     df = first.df_residual if math.isnan(moments.df) else moments.df
@@ -37,7 +38,7 @@ def anderson_rubin_set(result: Result, level: float) -> list[tuple[float, float]
     unit = math.sqrt(products[1, 1] / (products[0, 0] + float(np.square(first.coef).sum()))) or 1.0
     slopes, errors = first.coef[:, 0] * unit, first.error_coef
 
-    def boundary(distance: float) -> np.ndarray:
+    def boundary(distance: float) -> Floats:
         """Singular where the test's statistic equals its critical value."""
         gap, covariance = (
             errors - distance * slopes,
@@ -66,3 +67,15 @@ def anderson_rubin_set(result: Result, level: float) -> list[tuple[float, float]
             start = intervals.pop()[0] if intervals and intervals[-1][1] == low else low
             intervals.append((start, high))
     return [(centre + unit * low, centre + unit * high) for low, high in intervals]
+
+
+def anderson_rubin_limits(result: Result, level: float) -> tuple[Floats, Floats]:
+    """The ends of the set for the endogenous term, and the Wald limits of the others."""
+    intervals = anderson_rubin_set(result, level)
+    equation, covariance = result.equation, result.test_covariance
+    margins = t_critical(level, covariance.degrees) * covariance.term_errors
+    low, high = equation.estimates - margins, equation.estimates + margins
+    first = result.estimate.require(HasInstruments, "The Anderson-Rubin set").first_stage
+    place = equation.names.index(first.endogenous[0])
+    low[place], high[place] = (intervals[0][0], intervals[-1][1]) if intervals else (np.nan, np.nan)
+    return low, high

@@ -196,12 +196,17 @@ def predict(result: Result, source: Source, request: Request) -> Iterator[pl.Dat
     estimate = replace(result.estimate, equation=folded(result.equation))
     detached = replace(result, estimate=estimate, sample=None, refit=None)
 
+    effects = result.equation.absorbed
+    absorbed = [] if effects is None else [part for each in effects.factors for part in each.parts]
+
     def compute(frame: Frame) -> tuple[Mapping[str, Floats], Mask]:
         precision: Floats | float = 1.0 if weights is None else np.nan
         if weight_columns:
             precision = new_weights(frame, weight_columns[0])
         if modelled is not None:
             precision = modelled(frame)
+        for factor in absorbed:
+            factor.codes(frame, {})  # Refuses a level that the fit never saw.
         flags = outside(frame, design, detached.estimate.tally.ranges)
         columns = predictions_for(detached, frame, request, precision)
         if len(detached.equation.aliases) and detached.equation.absorbed is not None:
@@ -219,6 +224,7 @@ def predict(result: Result, source: Source, request: Request) -> Iterator[pl.Dat
         return columns, flags
 
     factors = [(factor, each.constants) for each in designs for factor in each.factors]
+    factors += [(factor, {}) for factor in absorbed]
     return predicted_tables(
         source, used_columns, weight_columns, request, factors, compute, batch_rows(design)
     )

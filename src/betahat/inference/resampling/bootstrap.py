@@ -64,6 +64,15 @@ def _clusters(result: Result) -> str | None:
             "The bootstrap resamples independent rows or one set of clusters. It does not suit "
             "two-way clusters or HAC errors."
         )
+    if (absorbed := result.equation.absorbed) is not None:
+        from betahat.inference.covariance.nesting import nested_factors
+
+        nested = nested_factors(result.estimate, result.rows("The bootstrap"), names)
+        if len(nested) < len(absorbed.factors):
+            raise OptionError(
+                "This bootstrap must draw each absorbed level whole. Fit with a cluster= that "
+                "nests the absorbed factors, and put any others in as terms."
+            )
     return names[0] if names else None
 
 

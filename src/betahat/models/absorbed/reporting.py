@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from betahat.design.frame import Frame
+from betahat.errors import listing
 from betahat.linalg.arrays import Floats, Mask
 from betahat.linalg.block import Block
 from betahat.models.equation import Equation
@@ -46,6 +47,22 @@ def breaks_dependence(equation: Equation, frame: Frame) -> Mask:
     return np.asarray(
         (np.abs(block.times(dependences) - sum(explained)) > 1e-6 * sizes).any(axis=0)
     )
+
+
+def absorbed_warnings(equation: Equation) -> list[str]:
+    """Name each term that the effects absorb, alone or with other terms."""
+    assert equation.absorbed is not None
+    names, labels = equation.design.names, [each.label for each in equation.absorbed.factors]
+    reasons = [
+        f"{names[column]} (absorbed by {listing([*labels, *np.array(equation.names)[weights != 0]])})"
+        for column, weights in zip(equation.aliased, equation.aliases, strict=True)
+    ]
+    if not reasons:
+        return []
+    return [
+        f"No coefficient can be estimated for {listing(reasons)}. An aliased term varies in no way "
+        "that the effects and earlier terms do not."
+    ]
 
 
 def _constant(equation: Equation) -> float:

@@ -1,6 +1,7 @@
 """`ols`: least squares, with absorbed effects or instruments where the formula has them."""
 
 from betahat.design.preparation import learn_sample, prepare, specification_for
+from betahat.design.sample import Sample
 from betahat.design.variables.specification import instrument_side
 from betahat.formula.parser import parse
 from betahat.models.families.family import Family
@@ -23,7 +24,11 @@ def _prepare(formula: str, source: Source, options: Options) -> Estimator:
         sample = prepare(formula, source, roles, also=instruments.used_columns, takes_bars=True)
         design = learn_sample(sample.source, instruments, sample.used_columns).design
         return lambda subset: Fitted(*fit_two_stage(sample.restricted(subset), design))
-    sample = prepare(formula, source, roles, takes_bars=True)
+    return least_squares_estimator(prepare(formula, source, roles, takes_bars=True))
+
+
+def least_squares_estimator(sample: Sample) -> Estimator:
+    """With the absorbed effects of the sample's formula, if it has any."""
     if sample.design.specification.terms.absorbed:
         from betahat.models.absorbed.linear import fit_absorbed
 

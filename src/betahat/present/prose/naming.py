@@ -3,6 +3,8 @@
 from betahat.design.frame import Tally
 from betahat.errors import counted, listing
 from betahat.inference.result import Result
+from betahat.models.absorbed.effects import AbsorbedEffects
+from betahat.models.protocol import HasInstruments
 
 _LONGEST_FORMULA = 300
 
@@ -10,6 +12,8 @@ _LONGEST_FORMULA = 300
 def estimator(result: Result, short: bool = False) -> str:
     """The name of the method."""
     title, short_title = result.model.titles(result.options, result.family)
+    if isinstance(result.estimate, HasInstruments):
+        title, short_title = "Two-stage least squares", "2SLS"
     return short_title if short else title
 
 
@@ -48,3 +52,11 @@ def rows_used(tally: Tally) -> str:
     for reason, count in tally.set_aside.items():
         text += f"; {counted(count, 'row')} left out as {reason}"
     return text
+
+
+def absorbed_effects(absorbed: AbsorbedEffects) -> str:
+    """The factors, with their numbers of levels."""
+    pairs = zip(absorbed.factors, absorbed.level_counts, strict=True)
+    text = listing(f"{factor.label} ({counted(count, 'level')})" for factor, count in pairs)
+    bound = "" if absorbed.is_rank_exact else "at most "
+    return f"{text}, which take {bound}{counted(absorbed.rank, 'degree')} of freedom"

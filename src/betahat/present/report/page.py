@@ -11,6 +11,7 @@ from markupsafe import Markup
 
 from betahat.diagnostics.checks import run_checks
 from betahat.inference.result import Result
+from betahat.inference.worked import can_be_worked
 from betahat.models.protocol import (
     HasSumsOfSquares,
 )
@@ -110,5 +111,5 @@ def report(result: Result, shell: tuple[str, ...] | None = None, term: str | Non
         sensitivity=None if section is None else _body(section),
         figures=_figures(data),
         line=_draggable(data),
-        steps=_body(steps(result)) if isinstance(result.estimate, HasSumsOfSquares) else None,
+        steps=_body(steps(result)) if can_be_worked(result) else None,
     )

@@ -7,15 +7,17 @@ from typing import Any
 from betahat.design.frame import TIME_UNITS
 from betahat.design.matrix.design import Design
 from betahat.errors import counted, listing
+from betahat.formula.terms import term_label
 from betahat.inference.result import Result
 from betahat.inference.summaries import glance, overall_test, tidy
 from betahat.models.bayes.conjugate import DEFAULT_WIDTH
 from betahat.models.protocol import (
     HasBread,
-    HasLikelihood,
+    HasInstruments,
     HasPath,
     HasPosterior,
-    HasSumsOfSquares,
+    HasProjection,
+    HasScores,
 )
 from betahat.present.document.document import Document
 from betahat.present.document.numbers import (
@@ -33,9 +35,11 @@ from betahat.present.document.numbers import (
 )
 from betahat.present.document.parts import Heading, Lines, Paragraph, Part, Table
 from betahat.present.prose import naming
+from betahat.present.prose.instruments import instrument_lines
 from betahat.present.prose.repairs import repair_parts
 
 _MOST_PENALISED_ROWS = 100
+_MOST_LEVELS, _LEVELS_SHOWN = 30, 5
 
 
 def exp(value: float | None) -> float | None:
@@ -43,13 +47,27 @@ def exp(value: float | None) -> float | None:
     return None if value is None else math.exp(value) if value < 700 else math.inf
 
 
+def _long_factors(result: Result) -> dict[str, range]:
+    """The columns that the summary leaves out: all but the first few of each long factor."""
+    design = result.design
+    return {
+        term_label(term): columns[_LEVELS_SHOWN:]
+        for term, columns in design.layout.term_columns.items()
+        if len(term) == 1
+        and term[0] in design.specification.factors
+        and len(columns) > _MOST_LEVELS
+    }
+
+
 def _coefficients(result: Result, level: float, interval: str) -> Table:
     estimate, covariance = result.estimate, result.covariance
     assert covariance is not None
     degrees = None if covariance.term_df is None else result.equation.padded(covariance.term_df)
-    rows, wording = [], result.family.wording
+    rows, wording, hidden = [], result.family.wording, _long_factors(result)
     multiplied = wording.multiplied
     for index, row in enumerate(tidy(result, level, interval).iter_rows(named=True)):
+        if any(index in columns for columns in hidden.values()):
+            continue
         digits = digits_for(row["estimate"], row["std_error"], 4)
         cells = {"Term": row["term"], "Estimate": number(row["estimate"], max(digits, 6))}
         ends = {"low": row["conf_low"], "high": row["conf_high"]}
@@ -80,6 +98,11 @@ def _coefficients(result: Result, level: float, interval: str) -> Table:
             f"Estimates are on the {wording.predictor} scale; the {interval.title()} interval is "
             f"for the {multiplied} ratio."
         )
+    if hidden:
+        notes.append(
+            f"{sum(map(len, hidden.values())):,} more levels of {listing(hidden)} are in tidy(). "
+            'If they are only controls, absorb them after a bar, as in "y ~ x | g".'
+        )
     align = "".join("l" if name in ("Term", "") else "d" for name in cells)
     return Table([*cells], rows, align, notes=notes)
 
@@ -105,10 +128,15 @@ def _linear_lines(result: Result, measures: Mapping[str, Any]) -> Iterator[str]:
         f"Residual standard error (sigma) {number(measures['sigma'])} on "
         f"{counted(measures['df_residual'], 'degree')} of freedom"
     )
-    centring = "" if result.design.intercept else " (uncentred: no intercept)"
+    within = (
+        f", within {share(measures['within_r_squared'])}" if "within_r_squared" in measures else ""
+    )
+    centring = (
+        "" if result.design.specification.terms.has_constant else " (uncentred: no intercept)"
+    )
     yield (
         f"R-squared{centring} {share(measures['r_squared'])}, adjusted "
-        f"{share(measures['adj_r_squared'])}"
+        f"{share(measures['adj_r_squared'])}{within}"
     )
     test, kind = overall_test(result), result.test_covariance.kind
     if test.df and kind != "classical" and math.isnan(test.p_value):
@@ -117,12 +145,11 @@ def _linear_lines(result: Result, measures: Mapping[str, Any]) -> Iterator[str]:
         label = "" if kind == "classical" else f" ({kind}{', p by the HTZ test' * (kind == 'CR2')})"
         df = number(test.df_residual, 3) if kind == "CR2" else f"{test.df_residual:.0f}"
         yield f"F({test.df}, {df}) = {number(test.statistic)}, {p_phrase(test.p_value)}{label}"
-    yield _criteria(measures)
+    if "aic" in measures:
+        yield _criteria(measures)
 
 
-def _likelihood_lines(
-    result: Result, fit: HasLikelihood, measures: Mapping[str, Any]
-) -> Iterator[str]:
+def _likelihood_lines(result: Result, fit: HasScores, measures: Mapping[str, Any]) -> Iterator[str]:
     yield (
         f"Deviance {number(fit.deviance, 5)} on {counted(fit.df_residual, 'degree')} of freedom; "
         f"null deviance {number(measures['null_deviance'], 5)}"
@@ -135,7 +162,11 @@ def _likelihood_lines(
     if "dispersion" in measures:
         yield f"Dispersion {number(measures['dispersion'])} (the family expects 1)"
     kind = result.test_covariance.kind
-    name, key = ("Likelihood-ratio", "lr") if kind == "classical" else (f"Wald ({kind})", "wald")
+    name, key = (
+        ("Likelihood-ratio", "lr")
+        if kind == "classical" and "lr_statistic" in measures
+        else (f"Wald ({kind})", "wald")
+    )
     if fit.df_model:
         yield (
             f"{name} chi-squared({fit.df_model}) = {number(measures[f'{key}_statistic'])}, "
@@ -169,6 +200,11 @@ def _prior_lines(result: Result, fit: HasPosterior) -> Iterator[str]:
 
 def _how_fitted(result: Result) -> Iterator[str]:
     yield naming.rows_used(result.estimate.tally)
+    if result.equation.absorbed is not None:
+        yield f"Absorbed: {naming.absorbed_effects(result.equation.absorbed)}"
+    if isinstance(result.estimate, HasInstruments):
+        first = result.estimate.first_stage
+        yield f"Instrumented: {listing(first.endogenous)}, by {listing(first.instruments)}"
     if result.has_event:
         yield f"Event: {naming.event(result)}"
     if result.precision_column is not None:
@@ -201,11 +237,11 @@ def _how_fitted(result: Result) -> Iterator[str]:
 def _measures(result: Result) -> Iterator[str]:
     measures = glance(result)
     match result.estimate:
-        case HasSumsOfSquares():
+        case HasProjection():
             yield from _linear_lines(result, measures)
             if result.validation:
                 yield "Tests and intervals take the degree as given, and so are a little optimistic"
-        case HasLikelihood() as fit:
+        case HasScores() as fit if "null_deviance" in measures:
             yield from _likelihood_lines(result, fit, measures)
         case HasPosterior():
             yield (
@@ -251,6 +287,11 @@ def summary(result: Result, level: float = 0.95, interval: str = "wald") -> Docu
             Lines([*_how_fitted(result)]),
             _coefficients(result, level, interval) if result.covariance else _shrunken(result),
             Lines([*_measures(result)]),
+            *(
+                [Lines([*instrument_lines(result, level)])]
+                if isinstance(result.estimate, HasInstruments)
+                else []
+            ),
             *remarks(result.design, result.notes, result.warnings),
             *repair_parts(result),
         ]
