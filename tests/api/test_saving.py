@@ -33,7 +33,8 @@ def test_files_of_every_format_version_open(path):
     expected = json.loads(Path(str(path).replace(".model.", ".outputs.")).read_text())
     found = outputs(bh.load(path))
     for name, values in expected.items():
-        close(found[name], values)
+        # Later releases may add measures after a table's own.
+        close([row[: len(values[0])] for row in found[name]], values)
 
 
 def test_every_model_kind_has_a_fixture():

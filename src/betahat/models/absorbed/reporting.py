@@ -53,10 +53,9 @@ def absorbed_warnings(equation: Equation) -> list[str]:
     """Name each term that the effects absorb, alone or with other terms."""
     assert equation.absorbed is not None
     names, labels = equation.design.names, [each.label for each in equation.absorbed.factors]
-    reasons = [
-        f"{names[column]} (absorbed by {listing([*labels, *np.array(equation.names)[weights != 0]])})"
-        for column, weights in zip(equation.aliased, equation.aliases, strict=True)
-    ]
+    reasons, kept = [], np.array(equation.names)
+    for column, weights in zip(equation.aliased, equation.aliases, strict=True):
+        reasons.append(f"{names[column]} (absorbed by {listing([*labels, *kept[weights != 0]])})")
     if not reasons:
         return []
     return [
