@@ -8,7 +8,7 @@ from tests.support import D
 @pytest.mark.parametrize(
     ("term", "hint"),
     [
-        ("cbind(x, z)", "counts="),
+        ("cbind(x, z)", "the whole response"),
         ("lag(x)", "Sort the rows"),
         ("np.maximum(x, 0)", "pmax"),
         ("max(x, 0)", "pmax"),

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
         ols,
         poisson,
         polynomial,
+        probit,
         ridge,
     )
     from betahat.api.reading import read
@@ -66,6 +67,7 @@ __all__ = [
     "ols",
     "poisson",
     "polynomial",
+    "probit",
     "read",
     "ridge",
     "simulate",
@@ -80,7 +82,7 @@ _HOMES = {
     "api.fit": "Fit",
     "api.grouped": "GroupedFit",
     "api.loading": "load",
-    "api.models": "bayes elastic_net fwls glm lasso logit ols poisson polynomial ridge",
+    "api.models": "bayes elastic_net fwls glm lasso logit ols poisson polynomial probit ridge",
     "api.reading": "read",
     "api.several": "Comparison ModelTable anova bayes_factor compare table",
     "api.simulation": "Simulation simulate",

@@ -15,8 +15,6 @@ def _by_word(table: Mapping[str, str]) -> dict[str, str]:
 _IN_ORDER = "Sort the rows by time, within each unit, and add it to the data as a column."
 _FUNCTIONS = _by_word(
     {
-        "cbind": "For successes and failures, give each outcome a row of its own, with how often "
-        "it occurred in a column, and name that column in counts=.",
         "lag lead diff shift L F D": _IN_ORDER,
         "Treatment": 'Choose the reference level with factor(g, ref="b").',
         "Sum contr.sum": 'Write factor(g, coding="sum").',
@@ -100,10 +98,22 @@ _VALUES = {
             "bootstrap boot": "Fit the model, and then use its bootstrap.",
         }
     ),
+    "family": _by_word(
+        {
+            "negbin nb nb2 nbinomial negativebinomial negative.binomial": "Write "
+            "{family=negative_binomial}.",
+            "quasipoisson": "Write {family=poisson}, whose errors allow for any dispersion.",
+            "quasibinomial": "Write {family=binomial}, with {vcov=HC3}.",
+            "logit probit cloglog": "That is a link. Write {family=binomial}, with {link}.",
+        }
+    ),
     "model": _by_word(
         {
             "lm regress reg linear": "Write {model=ols}.",
             "logistic": "Write {model=logit}.",
+            "gamma": "Write {model=glm}, with {family=gamma}.",
+            "negative_binomial negbin nb nbreg glm.nb": "Write {model=glm}, with "
+            "{family=negative_binomial}.",
             "wls": "Write {model=ols}, with {weights}.",
             "glmnet enet elasticnet": "Write {model=elastic_net}.",
         }

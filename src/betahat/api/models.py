@@ -154,13 +154,41 @@ def logit(
 ) -> Fit | GroupedFit:
     """Fit a logistic regression by maximum likelihood, without a penalty.
 
-    - weights: the same as `sampling_weights`. For repeated rows, use `counts`.
+    The response has two values, or is `cbind(successes, failures)`, or is a proportion.
+
+    - weights: for a proportion, its trials; otherwise the same as `sampling_weights`. For
+      repeated rows, use `counts`.
     - event: the outcome whose probability is modelled; by default True, 1 or the second level.
     - firth: use Firth's bias-reducing penalty, which gives finite estimates under separation.
 
     Other options are as in `ols`.
     """
     return _fit("logit", locals())
+
+
+@model_function
+def probit(
+    formula: str,
+    data: Any,
+    *,
+    weights: str | None = None,
+    sampling_weights: str | None = None,
+    counts: str | None = None,
+    vcov: str | None = None,
+    cluster: Columns | None = None,
+    order: str | None = None,
+    lags: int | None = None,
+    event: str | float | bool | None = None,
+    by: str | None = None,
+    threads: int | None = None,
+    scheduler: Any = None,
+) -> Fit | GroupedFit:
+    """Fit a probit regression, in which the probability is the normal distribution's.
+
+    Its coefficients give no odds ratios: `effects` gives changes in probability. Options are as
+    in `logit`.
+    """
+    return _fit("probit", locals())
 
 
 @model_function
@@ -209,8 +237,10 @@ def glm(
 ) -> Fit | GroupedFit:
     """Fit a generalised linear model by maximum likelihood.
 
-    - family: the distribution of the response, such as 'binomial' or 'poisson'.
-    - link: the function of the mean that is linear in the terms. Each family has a default.
+    - family: 'binomial', 'poisson', 'negative_binomial' (theta is estimated), 'gamma' (for a
+      positive, skewed response) or 'gaussian'.
+    - link: the function of the mean that is linear in the terms. For 'binomial' it is 'logit'
+      (default), 'probit', 'cloglog' or 'log'; for counts and 'gamma' it is 'log'.
 
     Other options are as in `ols` and `logit`.
     """

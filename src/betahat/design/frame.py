@@ -75,6 +75,8 @@ class RequiredColumns:
     sampling_weights: SamplingWeights | None = None
     uncounted: Callable[["Frame"], Floats] | None = None
     """What to take from the count of each row that is kept."""
+    trials: Callable[["Frame"], Floats] | None = None
+    """Computes the precision of a proportion, in place of a column of `weights`."""
 
     def __or__(self, other: "RequiredColumns") -> "RequiredColumns":
         labels = tuple(dict.fromkeys(self.labels + other.labels))
@@ -84,8 +86,8 @@ class RequiredColumns:
             keep = partial(_kept_by_both, self.keep, other.keep)
         numbers = {**self.numbers, **other.numbers}
         sampling = self.sampling_weights or other.sampling_weights
-        uncounted = self.uncounted or other.uncounted
-        return RequiredColumns(numbers, labels, weights, counts, keep, sampling, uncounted)
+        uncounted, trials = self.uncounted or other.uncounted, self.trials or other.trials
+        return RequiredColumns(numbers, labels, weights, counts, keep, sampling, uncounted, trials)
 
     @cached_property
     def names(self) -> Sequence[str]:
@@ -165,6 +167,8 @@ class Frame:
     @property
     def precision(self) -> Floats | None:
         """The precision weights."""
+        if self.used_columns.trials is not None:
+            return self.used_columns.trials(self)
         return None if self.used_columns.weights is None else self.floats(self.used_columns.weights)
 
     @property
@@ -331,6 +335,13 @@ def _require_weights(frame: Frame, option: str, name: str) -> Mask:
     return values > 0
 
 
+def _without_zero_weights(frame: Frame, positive: Mask) -> Frame:
+    if positive.all():
+        return frame
+    zeros = frame.zero_weight + frame.size - int(np.count_nonzero(positive))
+    return replace(frame.where(positive), zero_weight=zeros)
+
+
 def read_frame(
     batch: Batch, used_columns: RequiredColumns, incomplete: Collection[str] | None = None
 ) -> Frame:
@@ -371,9 +382,10 @@ def read_frame(
         ("weights", None if sampling is None else sampling.name),
         ("counts", used_columns.counts),
     ):
-        if column is not None and not (positive := _require_weights(frame, option, column)).all():
-            zeros = frame.zero_weight + frame.size - int(np.count_nonzero(positive))
-            frame = replace(frame.where(positive), zero_weight=zeros)
+        if column is not None:
+            frame = _without_zero_weights(frame, _require_weights(frame, option, column))
+    if used_columns.trials is not None:
+        frame = _without_zero_weights(frame, used_columns.trials(frame) != 0)
     if used_columns.keep is not None:
         frame = frame.where(used_columns.keep(frame))
     if used_columns.uncounted is not None and (counts := used_columns.counts) is not None:

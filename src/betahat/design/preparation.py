@@ -13,6 +13,7 @@ from betahat.design.matrix.shifting import plan_shifts
 from betahat.design.sample import Sample
 from betahat.design.sampling_weights import with_unit_mean_weights
 from betahat.design.sizes import require_sizes
+from betahat.design.trials import with_trials
 from betahat.design.variables.factors import Factor, Level, too_many_levels
 from betahat.design.variables.learning import Learnt, learn
 from betahat.design.variables.specification import (
@@ -141,7 +142,9 @@ def _event(outcome: Factor, event: Level | None, is_declared: bool) -> Factor:
             raise DataError(f"{problem} only {labels[0]!r} in the rows used.")
         raise DataError(
             f"{problem} {listing(labels)}. Make it two-valued, as in "
-            f"I({outcome.variable.text} == ...) ~ ..."
+            f"I({outcome.variable.text} == ...) ~ ... For successes in several trials, write "
+            "cbind(successes, failures) ~ ..., or give proportions from 0 to 1 with the trials as "
+            "weights=."
         )
     if event is None:
         first, second = (label.casefold() for label in labels)
@@ -247,6 +250,7 @@ def prepare(
             if reserved
             else specification.used_columns
         )
+        used_columns = with_trials(specification, used_columns)
         used_columns = used_columns if also is None else used_columns | also
         try:
             sample = learn_sample(

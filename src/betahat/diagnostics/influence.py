@@ -27,8 +27,9 @@ def deletion_measures(
         scaled = np.copysign(np.sqrt(deviances * precision), residuals)
         standard = scaled / np.sqrt(dispersion * spare)
         if slopes is not None:
-            pearson = residuals * np.sqrt(precision / slopes / spare)
-            student = np.copysign(np.sqrt(scaled**2 + leverages * pearson**2), residuals)
+            pearson = residuals * np.sqrt(precision / slopes / spare / dispersion)
+            squares = scaled**2 / dispersion + leverages * pearson**2
+            student = np.copysign(np.sqrt(squares), residuals)
         else:
             pearson = standard
             student = standard * np.sqrt((df - 1) / np.maximum(df - standard * standard, 0))

@@ -19,7 +19,7 @@ from betahat.linalg.arrays import Floats
 from betahat.linalg.block import Block, times, total
 from betahat.models.equation import Equation
 from betahat.models.glm.newton import Point, maximise, predictor_length
-from betahat.models.protocol import HasLeverage, HasPath, HasPosterior
+from betahat.models.protocol import HasBread, HasLeverage, HasPath, HasPosterior
 
 _MOST_REFITTED = 1_000
 _MOST_STEPS = 8
@@ -39,13 +39,15 @@ class Reference:
     deviance: float
     nobs: int
     df_residual: int
+    pearson_share: float = 1.0
+    """The estimated dispersion, as a multiple of the mean deviance."""
 
     @property
     def scale(self) -> float:
         """The standard deviation of a row of weight 1, in the family's units."""
-        if not self.equation.family.is_linear:
+        if not (self.equation.family.is_linear or self.equation.family.has_dispersion):
             return 1.0
-        return math.sqrt(self.deviance / max(self.df_residual, 1)) or 1.0
+        return math.sqrt(self.pearson_share * self.deviance / max(self.df_residual, 1)) or 1.0
 
     def working(self, rows: Rows) -> tuple[Floats, Floats | None]:
         """Residuals on the scale of the linear predictor, and the family's weights for them."""
@@ -124,8 +126,13 @@ def refitted(
         return times(columns(rows).quadratic(bread), times(slopes, rows.precision))
 
     df_residual = start.df_residual + start.width - len(basis)
-    return Reference(
-        start.equation, columns, width, linear, leverages, deviance, start.nobs, df_residual
+    return replace(
+        start,
+        width=width,
+        linear=linear,
+        leverages=leverages,
+        deviance=deviance,
+        df_residual=df_residual,
     )
 
 
@@ -142,6 +149,9 @@ def reference_of(result: Result, sample: Sample) -> Reference | None:
         nobs,
         estimate.df_residual,
     )
+    if equation.family.has_dispersion and isinstance(estimate, HasBread) and estimate.deviance:
+        share = estimate.dispersion * estimate.df_residual / estimate.deviance
+        return replace(own, pearson_share=share)
     if not isinstance(estimate, HasPath | HasPosterior):
         return own
     used = np.arange(equation.rank)

@@ -62,7 +62,9 @@ class Review:
     @property
     def dispersion_known(self) -> bool:
         """Whether the fit takes the variance to follow from the mean."""
-        return not self.result.family.is_linear and self.result.sampling_column is None
+        family = self.result.family
+        is_estimated = family.is_linear or family.has_dispersion
+        return not is_estimated and self.result.sampling_column is None
 
     @cached_property
     def predictors(self) -> tuple[Ingredient, list[Predictor]]:

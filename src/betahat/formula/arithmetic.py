@@ -16,6 +16,8 @@ def _problem(node: Expr) -> str | None:
         case Chain(operators=("^",), operands=(_, exponent)):
             if abs(number(exponent) or 0) > MAX_DEGREE:
                 return f"The highest power allowed is {MAX_DEGREE}."
+        case Call(function="cbind"):
+            return "cbind(successes, failures) can only be the whole response. Join terms with +."
         case Call(function="c"):
             return "c() only lists knots, breaks, or the values after %in%."
         case Call(function=function) if function in TERM_FUNCTIONS:

@@ -306,7 +306,9 @@ def expand(formula: Formula, dot: Sequence[str], is_number: Callable[[Expr], boo
         raise expansion.too_large(formula.right)
     variables = expansion.variables
     if formula.response is not None:
-        require_arithmetic(formula, formula.response)
+        is_pair = isinstance(formula.response, Call) and formula.response.function == "cbind"
+        for part in formula.response.operands if is_pair else [formula.response]:
+            require_arithmetic(formula, part)
     for variable in variables:
         if isinstance(variable, Call):
             require_arithmetic(formula, arithmetic_of(variable))

@@ -2,12 +2,11 @@
 
 import math
 
-import numpy as np
-
 from betahat.design.sample import Rows, Sample
 from betahat.errors import DataError
 from betahat.inference.result import Result
 from betahat.linalg.block import total
+from betahat.models.families.family import pearson_squares
 
 
 def pearson_dispersion(result: Result) -> float:
@@ -15,9 +14,7 @@ def pearson_dispersion(result: Result) -> float:
     equation, df = result.equation, result.estimate.df_residual
 
     def work(rows: Rows) -> float:
-        means = equation.fitted(rows)
-        squares = np.square(equation.residuals(rows)) / equation.family.variance(means)
-        return float(total(squares, rows.weights))
+        return float(total(pearson_squares(*equation.scores(rows)), rows.weights))
 
     def measure(sample: Sample) -> float:
         return sample.reduce(work) / df if df > 0 else math.nan

@@ -83,6 +83,11 @@ class Result:
         return self.design.event is not None
 
     @property
+    def has_trials(self) -> bool:
+        """Whether the response is a share of several trials, whose number is a row's precision."""
+        return self.design.specification.coding == "proportion"
+
+    @property
     def weighted(self) -> bool:
         """Whether rows differ in precision."""
         return self.precision_column is not None or self.variance_model is not None

@@ -10,7 +10,7 @@ import polars as pl
 from betahat.errors import OptionError, require_choice
 from betahat.inference.covariance.matrix import JointTest
 from betahat.inference.dispersion import pearson_dispersion
-from betahat.inference.distributions import chi_squared_upper_tail, f_upper_tail, t_upper_tail
+from betahat.inference.distributions import f_upper_tail, t_upper_tail
 from betahat.inference.hypotheses.anderson_rubin import anderson_rubin_limits
 from betahat.inference.hypotheses.profile import profile_limits
 from betahat.inference.instruments import instrument_measures
@@ -83,6 +83,11 @@ def tidy(
         require_choice("interval", interval, ("wald", *_LIMITS))
         columns["conf_low"], columns["conf_high"] = _LIMITS[interval](result, level)
     if exponentiate:
+        if not (result.family.is_linear or result.family.wording.multiplied):
+            raise OptionError(
+                f"The exponential of a {result.family.link.name} coefficient is no ratio of "
+                "anything. Use effects() for changes in probability, or logit() for odds ratios."
+            )
         columns = exponentiated(columns)
     if len(equation.aliases):
         columns = {name: equation.padded(values) for name, values in columns.items()}
@@ -112,7 +117,7 @@ def _design_effect(result: Result, fit: HasLikelihood) -> float:
         return 1.0
     slopes = (slice(int(result.design.intercept), None),) * 2
     ratios = np.linalg.solve(fit.bread[slopes], result.test_covariance.matrix[slopes])
-    effect = float(np.trace(ratios)) / fit.df_model
+    effect = float(np.trace(ratios)) / fit.df_model / (fit.dispersion or math.nan)
     return effect if effect > 0 else math.nan
 
 
@@ -124,11 +129,11 @@ def _overall_tests(result: Result) -> dict[str, Any]:
     if not isinstance(fit, HasLikelihood):
         return {"f_statistic": wald.statistic, "f_p_value": wald.p_value, "vcov": kind}
     statistic = max(fit.null_objective - fit.objective, 0.0) if fit.df_model else math.nan
+    statistic /= fit.dispersion or math.nan
+    per_term = statistic / _design_effect(result, fit) / max(fit.df_model, 1)
     return {
         "lr_statistic": statistic,
-        "lr_p_value": float(
-            chi_squared_upper_tail(statistic / _design_effect(result, fit), fit.df_model)
-        ),
+        "lr_p_value": float(f_upper_tail(per_term, fit.df_model, fit.test_df)),
         "wald_statistic": wald.statistic * wald.df,
         "wald_p_value": wald.p_value,
         "vcov": kind,

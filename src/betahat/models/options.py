@@ -56,7 +56,9 @@ SAMPLING_WEIGHTS = Option(
 COUNTS = Option("counts", str, "A column that says how often each row occurred.")
 BY = Option("by", str, "Fit each group of this column separately.")
 EVENT = Option("event", str, "The outcome that counts as the event.")
-FAMILY = Option("family", str, "The distribution of the response, such as binomial or poisson.")
+FAMILY = Option(
+    "family", str, "gaussian, binomial, poisson; for glm also negative_binomial and gamma."
+)
 
 _ERRORS = "Standard errors"
 ERRORS = (

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from betahat.models.bayes.conjugate import BAYES
 from betahat.models.glm.general import general_model
-from betahat.models.glm.logistic import LOGIT_MODEL
+from betahat.models.glm.logistic import LOGIT_MODEL, PROBIT_MODEL
 from betahat.models.glm.poisson import POISSON_MODEL
 from betahat.models.linear.feasible import FWLS
 from betahat.models.linear.ols import OLS
@@ -12,7 +12,7 @@ from betahat.models.linear.polynomial import POLYNOMIAL
 from betahat.models.penalised.elastic_net import ELASTIC_NET, LASSO, RIDGE
 from betahat.models.registration import Model
 
-_GENERALISED = (LOGIT_MODEL, POISSON_MODEL)
+_GENERALISED = (LOGIT_MODEL, PROBIT_MODEL, POISSON_MODEL)
 MODELS: Mapping[str, Model] = {
     model.name: model
     for model in (

@@ -162,6 +162,8 @@ def _value(expr: Expr, frame: Frame, constants: Constants) -> Floats:
             values = (values - centre) / scale
         case Call(function="log", options={"base": float(base)}):
             values = np.log(values) / np.log(base)
+        case Call(function="cbind"):
+            values = values / (values + next(others))
         case Call(function="pmin" | "pmax" as function):
             values = reduce(EXTREMES[function], others, values)
         case Call(function=function) if function not in ("I", "as.numeric"):

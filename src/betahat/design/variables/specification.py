@@ -29,8 +29,9 @@ from betahat.formula.terms import Terms, expand
 from betahat.sources.batch import Kind
 from betahat.sources.source import Source
 
-ResponseCoding = Literal["shifted", "number", "event"]
-"""How a block holds the response: centred and less any offset, as it is, or as 0 and 1."""
+ResponseCoding = Literal["shifted", "number", "event", "proportion"]
+"""How a block holds the response: centred and less any offset, as it is, as 0 and 1, or as the
+share of several trials."""
 
 COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 _LEARNT = ("center", "scale", "mean", "sd", "median", "min", "max", *BASES)

@@ -13,7 +13,7 @@ from betahat.design.matrix.layout import Piece
 from betahat.errors import OptionError, listing
 from betahat.formula.terms import Term, term_label
 from betahat.inference.covariance.matrix import JointTest
-from betahat.inference.distributions import chi_squared_upper_tail
+from betahat.inference.distributions import f_upper_tail
 from betahat.inference.hypotheses.restrictions import orthonormal
 from betahat.inference.result import Result
 from betahat.inference.tables import term_table
@@ -83,6 +83,8 @@ class Step:
     """The part of `wider` that is uncorrelated with `narrower`, if already known."""
     origin: Floats | None = None
     """Coefficients that satisfy the restrictions, if zeros do not."""
+    likelihood_ratio: float | None = None
+    """Twice the gain in log-likelihood, if that is not a change in one family's deviance."""
 
 
 def _steps(result: Result, kind: int) -> Iterator[Step]:
@@ -123,6 +125,15 @@ def _tested(step: Step, covariance: Floats) -> Floats:
     return rows
 
 
+def _likelihood_ratio(result: Result, estimate: HasLikelihood, step: Step, origin: Floats) -> float:
+    sample = result.rows("A likelihood-ratio test")
+    without, held = (
+        estimate.restricted(sample, each, each @ origin).objective
+        for each in (step.wider, step.narrower)
+    )
+    return float(without - held)
+
+
 def _test(result: Result, step: Step) -> tuple[JointTest, float]:
     """The test of one step, and the sum of squares or deviance that it explains."""
     estimate, covariance = result.estimate.require(HasScores, "anova()"), result.test_covariance
@@ -140,16 +151,12 @@ def _test(result: Result, step: Step) -> tuple[JointTest, float]:
         return wald, float(values @ np.linalg.solve(rows @ estimate.bread @ rows.T, values))
     if not isinstance(estimate, HasLikelihood):
         return wald, math.nan
-    sample = result.rows("A likelihood-ratio test")
-    without, held = (
-        estimate.restricted(sample, each, each @ origin).objective
-        for each in (step.wider, step.narrower)
-    )
-    change = max(without - held, 0.0)
+    change = max(step.likelihood_ratio or _likelihood_ratio(result, estimate, step, origin), 0.0)
     if covariance.kind != "classical":
         return wald, change
-    p_value = float(chi_squared_upper_tail(change, len(rows)))
-    return JointTest(change / len(rows), len(rows), math.inf, p_value), change
+    statistic = change / estimate.dispersion / len(rows)
+    p_value = float(f_upper_tail(statistic, len(rows), estimate.test_df))
+    return JointTest(statistic, len(rows), estimate.test_df, p_value), change
 
 
 def step_table(result: Result, steps: Iterable[Step], with_residuals: bool) -> pl.DataFrame:

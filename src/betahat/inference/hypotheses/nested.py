@@ -73,7 +73,7 @@ def _embed(small: Result, large: Result, sample: Sample) -> tuple[Floats, Floats
         columns = np.vstack([x.transposed(), gap])
         weights = times(outer.scores(rows)[1], rows.weights)
         weighted = columns if weights is None else columns * weights
-        deviances = outer.family.assess(rows.y, gap + nothing.linear(rows))[0]
+        deviances = inner.family.assess(rows.y, gap + nothing.linear(rows))[0]
         squares = np.einsum("ij,ij->i", weighted, columns)
         return rows.x.cross(weighted), squares, total(deviances, rows.weights)
 
@@ -102,13 +102,24 @@ def _added(small: Result, large: Result) -> str:
     )
 
 
+def _gain(small: Result, large: Result) -> float | None:
+    """Deviances cannot be compared where each fit has its own theta, but likelihoods can."""
+    if not large.family.measures():
+        return None
+    before, after = (each.estimate.measures()["log_lik"] for each in (small, large))
+    return float(2 * (after - before))
+
+
 def nested_anova(results: Sequence[Result]) -> pl.DataFrame:
     """A row for each step up in size, tested with the covariance of the largest fit."""
-    kinds = {(each.estimate.require(HasScores, "anova()").method, each.family) for each in results}
+    kinds = {
+        (each.estimate.require(HasScores, "anova()").method, each.family.name, each.family.link)
+        for each in results
+    }
     if len(kinds) > 1:
         raise OptionError(
-            "Fits of different families or methods cannot be nested in each other. To rank them, "
-            "use compare()."
+            "Fits of different families, links or methods cannot be nested in each other. To rank "
+            "them, use compare()."
         )
     ordered = sorted(results, key=lambda result: result.equation.rank)
     largest = ordered[-1]
@@ -118,7 +129,7 @@ def nested_anova(results: Sequence[Result]) -> pl.DataFrame:
         _embed(small, large, shared_sample(ordered, large, "Comparing fits"))
     narrower = [*(rows for rows, _ in embedded[1:]), np.empty((0, largest.equation.rank))]
     steps = [
-        Step(_added(*pair), wider, held, origin=origin)
+        Step(_added(*pair), wider, held, origin=origin, likelihood_ratio=_gain(*pair))
         for pair, (wider, origin), held in zip(pairwise(ordered), embedded, narrower, strict=True)
     ]
     return step_table(largest, steps, with_residuals=False)

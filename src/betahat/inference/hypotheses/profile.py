@@ -22,7 +22,7 @@ def _distance(estimate: HasLikelihood, sample: Sample, row: Floats, target: floa
     for _ in range(100):
         point = estimate.restricted(sample, row[None], np.array([centre + sign * distance]))
         root = math.sqrt(max(point.objective - estimate.objective, 1e-300))
-        if abs(root - abs(target)) < 1e-8:
+        if abs(root - abs(target)) < 1e-8 * min(abs(target), 1):
             break
         near, far = (distance, far) if root < abs(target) else (near, distance)
         # At the restricted optimum, the score is the slope of the profile.
@@ -43,6 +43,7 @@ def profile_limits(result: Result, level: float) -> tuple[Floats, Floats]:
             "vcov='classical' if its variance holds."
         )
     sample, z = result.rows("A profile interval").cached(), float(t_critical(level, math.inf))
+    z *= math.sqrt(estimate.dispersion)
     low, high = (
         estimate.equation.estimates
         + [_distance(estimate, sample, row, target) for row in estimate.equation.term_rows]

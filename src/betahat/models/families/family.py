@@ -1,4 +1,4 @@
-"""What a family of distributions supplies, and what follows from that for any link.
+"""What a family of distributions supplies, to be fitted by maximum likelihood.
 
 With mean m, its slope m' in the linear predictor and variance function V, a row's score is
 (y - m) m' / V times its columns, and its working weight is m'^2 / V.
@@ -12,8 +12,12 @@ import numpy as np
 
 from betahat.design.variables.specification import ResponseCoding
 from betahat.linalg.arrays import Floats, Mask
-from betahat.linalg.block import times
 from betahat.models.families.links import Link
+
+
+def pearson_squares(scores: Floats, weights: Floats | None) -> Floats:
+    """(y - m)^2 / V from a family's `scores`, which holds where a mean rounds to its limit."""
+    return scores * scores / (1.0 if weights is None else np.maximum(weights, 1e-300))
 
 
 @dataclass(frozen=True)
@@ -40,13 +44,15 @@ class Family(ABC):
     coding: ClassVar[ResponseCoding] = "number"
     support: ClassVar[str] = "a number"
     """The values that `is_possible` accepts, in words."""
+    alternative: ClassVar[str] = "ols()"
+    """What to fit to a response with other values."""
     default_vcov: ClassVar[str] = "classical"
-    may_be_overdispersed: ClassVar[bool] = False
-    """Whether the mean fixes the variance, in a way that data can contradict."""
     can_absorb: ClassVar[bool] = False
     """Whether slopes stay consistent beside many absorbed effects, each with few rows."""
-    separation_remedy: ClassVar[str | None] = None
-    """Advice for separated data. None to set the separated rows aside, and fit the others."""
+    has_dispersion: ClassVar[bool] = False
+    """Whether a factor of the variance is estimated from Pearson's residuals."""
+    shape_parameters: ClassVar[int] = 0
+    """How many parameters besides the coefficients AIC and BIC count."""
 
     @property
     @abstractmethod
@@ -66,13 +72,40 @@ class Family(ABC):
         """Whether the response is the linear predictor plus an error, fitted by least squares."""
         return self.coding == "shifted"
 
+    @property
+    def is_canonical(self) -> bool:
+        """Whether the log-likelihood's curvature is the working weight, whatever the response."""
+        return True
+
+    @property
+    def may_be_overdispersed(self) -> bool:
+        """Whether the mean fixes the variance, in a way that data can contradict."""
+        return False
+
+    @property
+    def separation_remedy(self) -> str | None:
+        """Advice for separated data. None to set the separated rows aside, and fit the others."""
+        return None
+
+    def measures(self) -> dict[str, float]:
+        """Its own parameters, for `glance`."""
+        return {}
+
+    def warnings(self) -> list[str]:
+        """What a reader must know about those parameters."""
+        return []
+
     def is_possible(self, y: Floats) -> Mask:
         """Which values the response can take."""
         return np.ones(len(y), dtype=bool)
 
-    def saturated_log_lik(self, y: Floats) -> Floats:
-        """Each row's log-likelihood, were its mean its own value."""
+    def saturated_log_lik(self, y: Floats, precision: Floats | None = None) -> Floats:
+        """Each row's log-likelihood for each unit of weight, were its mean its own value."""
         return np.zeros(len(y))
+
+    def log_lik(self, saturated: float, deviance: float, weight: float) -> float:
+        """From the sums over rows of `saturated_log_lik`, deviance and weight."""
+        return saturated - deviance / 2
 
     def limit_sides(self, y: Floats) -> Floats:
         """+1 or -1 for a row that is fitted best as the predictor runs to that infinity, else 0."""
@@ -84,15 +117,17 @@ class Family(ABC):
         """Coefficients to start from and the null deviance, if least squares alone gives them."""
         return None
 
+    @abstractmethod
     def scores(self, y: Floats, linear: Floats) -> tuple[Floats, Floats | None]:
         """The multiplier of each row's columns in its score, and its working weight."""
-        return self._scores(y, *self.link.mean_and_slope(linear))
 
     def assess(self, y: Floats, linear: Floats) -> tuple[Floats, Floats, Floats | None]:
         """Each row's deviance, then its `scores`."""
-        means, slopes = self.link.mean_and_slope(linear)
-        return self.deviances(y, means), *self._scores(y, means, slopes)
+        return self.deviances(y, self.link.mean(linear)), *self.scores(y, linear)
 
-    def _scores(self, y: Floats, means: Floats, slopes: Floats | None) -> tuple[Floats, Floats]:
-        ratios = times(1 / self.variance(means), slopes)
-        return (y - means) * ratios, times(ratios, slopes)
+    def assess_observed(self, y: Floats, linear: Floats) -> tuple[Floats, Floats, Floats | None]:
+        """`assess`, with the curvature at each row's own response in place of its working weight.
+
+        Newton's method converges quadratically only with this. It is never negative.
+        """
+        return self.assess(y, linear)

@@ -18,6 +18,8 @@ class Link(ABC):
 
     name: ClassVar[str]
     mean_range: ClassVar[tuple[float, float]] = (-np.inf, np.inf)
+    largest_predictor: ClassVar[float] = np.inf
+    """Finite if the mean leaves its range at a finite predictor."""
 
     @abstractmethod
     def predictor(self, means: Any) -> Any:
@@ -51,25 +53,6 @@ class Identity(Link):
         return np.zeros(linear.shape)
 
 
-class Logit(Link):
-    """The predictor is the log-odds. Both tails keep full precision."""
-
-    name = "logit"
-    mean_range = (0.0, 1.0)
-
-    def predictor(self, means: Any) -> Any:
-        return np.log(means / (1 - means))
-
-    def mean_and_slope(self, linear: Floats) -> tuple[Floats, Floats]:
-        with np.errstate(over="ignore"):
-            means, complements = 1 / (1 + np.exp(-linear)), 1 / (1 + np.exp(linear))
-        return means, means * complements
-
-    def second_derivative(self, linear: Floats) -> Floats:
-        means, slopes = self.mean_and_slope(linear)
-        return slopes * (1 - 2 * means)
-
-
 class Log(Link):
     """The predictor is the log of the mean, so that terms multiply it."""
 
@@ -87,4 +70,4 @@ class Log(Link):
         return self.mean(linear)
 
 
-IDENTITY, LOGIT, LOG = Identity(), Logit(), Log()
+IDENTITY, LOG = Identity(), Log()

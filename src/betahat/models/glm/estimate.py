@@ -33,6 +33,9 @@ class GlmEstimate(HasLikelihood, HasLeverage, HasReplicates):
     null_deviance: float
     saturated_log_lik: float
     firth: bool
+    total_weight: float = math.nan
+    pearson: float = math.nan
+    """Pearson's chi-squared, where it estimates the dispersion."""
 
     method = "maximum likelihood"
 
@@ -52,21 +55,30 @@ class GlmEstimate(HasLikelihood, HasLeverage, HasReplicates):
 
     @property
     def dispersion(self) -> float:
-        return 1.0
+        if not self.equation.family.has_dispersion:
+            return 1.0
+        return self.pearson / self.df_residual if self.df_residual else math.nan
 
     @property
     def test_df(self) -> float:
-        return math.inf
+        return self.df_residual if self.equation.family.has_dispersion else math.inf
 
     def measures(self) -> dict[str, Any]:
-        null, log_lik = self.null_deviance, self.saturated_log_lik - self.deviance / 2
+        family, null = self.equation.family, self.null_deviance
+        log_lik = family.log_lik(self.saturated_log_lik, self.deviance, self.total_weight)
+        parameters = self.parameters + family.shape_parameters
         return {
             "df_residual": self.df_residual,
             "deviance": self.deviance,
             "null_deviance": null,
             "pseudo_r_squared": 1 - self.deviance / null if null > 0 else math.nan,
-            **information_criteria(log_lik, self.parameters, self.tally.nobs),
+            **information_criteria(log_lik, parameters, self.tally.nobs),
+            **family.measures(),
+            **({"dispersion": self.dispersion} if family.has_dispersion else {}),
         }
+
+    def warnings(self) -> list[str]:
+        return [*super().warnings(), *self.equation.family.warnings()]
 
     def why_not(self, capability: type) -> str:
         return "It maximises a likelihood by iteration. explain() says what its numbers mean."
@@ -100,6 +112,8 @@ class GlmEstimate(HasLikelihood, HasLeverage, HasReplicates):
             "null_deviance": self.null_deviance,
             "saturated_log_lik": self.saturated_log_lik,
             "firth": self.firth,
+            "total_weight": self.total_weight,
+            "pearson": self.pearson,
         }
 
     @classmethod
@@ -116,4 +130,6 @@ class GlmEstimate(HasLikelihood, HasLeverage, HasReplicates):
             null_deviance=saved["null_deviance"],
             saturated_log_lik=saved["saturated_log_lik"],
             firth=saved["firth"],
+            total_weight=saved.get("total_weight", math.nan),
+            pearson=saved.get("pearson", math.nan),
         )

@@ -1,5 +1,6 @@
 """Fit any family by maximum likelihood. Least squares first settles the rank and the basis."""
 
+import math
 from dataclasses import replace
 from functools import partial
 
@@ -12,11 +13,15 @@ from betahat.linalg.least_squares.solver import Solution
 from betahat.models.absorbed.estimate import AbsorbedGlmEstimate
 from betahat.models.equation import Equation
 from betahat.models.families.family import Family
+from betahat.models.families.negative_binomial import NegativeBinomial
+from betahat.models.glm.boundary import require_interior
 from betahat.models.glm.estimate import GlmEstimate
 from betahat.models.glm.firth import firth_maximum
 from betahat.models.glm.likelihood import Likelihood
+from betahat.models.glm.responses import suited_to_response
 from betahat.models.glm.separation import SeparatedRowsError, watch_for_separation
-from betahat.models.glm.starting import starting_point
+from betahat.models.glm.starting import mean_response, null_model, starting_point
+from betahat.models.glm.theta import estimate_theta
 from betahat.models.linear.least_squares import least_squares
 from betahat.models.options import (
     BY,
@@ -53,16 +58,29 @@ def _maximum_likelihood(
     else:
         peak = likelihood.maximum(start.point, watch=watch)
         null_deviance = null_objective = start.null_deviance
+    point, coef, saturated = peak.point, peak.point.coef + peak.step, start.saturated_log_lik
+    require_interior(sample, family, coef)
+
+    if isinstance(family, NegativeBinomial):
+        family, coef = estimate_theta(likelihood, coef)
+        likelihood = replace(likelihood, family=family)
+        saturated = mean_response(likelihood)[1]
+        null_deviance = null_objective = null_model(likelihood, start.null_coef[0]).deviance
+    pearson = math.nan
+    if not family.is_canonical:
+        point, pearson = likelihood.expected_at(coef)
 
     return GlmEstimate.at_maximum(
-        replace(equation, coef=peak.point.coef + peak.step),
-        peak.point,
+        replace(equation, family=family, coef=coef),
+        point,
         tally=sample.counted,
         spread=likelihood.spread,
         null_objective=null_objective,
         null_deviance=null_deviance,
-        saturated_log_lik=start.saturated_log_lik,
+        saturated_log_lik=saturated,
         firth=firth,
+        total_weight=float(weight),
+        pearson=pearson,
     )
 
 
@@ -79,11 +97,12 @@ def fit_glm(sample: Sample, family: Family, firth: bool = False) -> Fitted:
 
 def prepare_glm(family: Family, formula: str, source: Source, options: Options) -> Estimator:
     """The estimator of one family."""
+    family, coding = suited_to_response(family, formula, source, options)
     sample = prepare(
         formula,
         source,
         roles_of(options),
-        coding=family.coding,
+        coding=coding,
         event=options.get("event"),
         takes_bars=family.can_absorb,
     )

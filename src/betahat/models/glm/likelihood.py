@@ -10,8 +10,8 @@ from betahat.errors import FitError
 from betahat.linalg.arrays import Floats
 from betahat.linalg.block import times, total
 from betahat.models.equation import linear_predictor
-from betahat.models.families.family import Family
-from betahat.models.families.links import LOGIT
+from betahat.models.families.family import Family, pearson_squares
+from betahat.models.families.probability_links import LOGIT
 from betahat.models.glm.newton import MAX_STEPS, Maximum, Point, Watch, maximise, predictor_length
 
 
@@ -25,14 +25,14 @@ class Likelihood:
     firth: bool = False
 
     def at(self, coef: Floats) -> Point:
-        """One pass over the rows, or two with Firth's penalty."""
+        """One pass over the rows, or two with Firth's penalty. The information is the observed."""
         design, family = self.sample.design, self.family
 
         def work(rows: Rows) -> tuple[float, Floats, Floats]:
             # A step that overflows gives an infinite deviance, and is then halved.
             with np.errstate(over="ignore", invalid="ignore"):
                 linear = linear_predictor(design, rows, coef)
-                deviances, scores, weights = family.assess(rows.y, linear)
+                deviances, scores, weights = family.assess_observed(rows.y, linear)
                 return (
                     float(total(deviances, rows.weights)),
                     rows.x.cross(times(scores, rows.weights)),
@@ -42,6 +42,19 @@ class Likelihood:
         deviance, score, information = self.sample.reduce(work, extra_width=design.dense_width)
         point = Point(coef, deviance, deviance, score, information, information)
         return self._with_firth_penalty(point) if self.firth else point
+
+    def expected_at(self, coef: Floats) -> tuple[Point, float]:
+        """The point with Fisher's information, and Pearson's chi-squared there."""
+        design, family = self.sample.design, self.family
+
+        def work(rows: Rows) -> tuple[Floats, Floats]:
+            deviances, scores, weights = family.assess(rows.y, linear_predictor(design, rows, coef))
+            sums = total(np.array([deviances, pearson_squares(scores, weights)]), rows.weights)
+            return sums, rows.x.gram(times(weights, rows.weights))
+
+        (deviance, pearson), information = self.sample.reduce(work, extra_width=design.dense_width)
+        point = Point(coef, float(deviance), float(deviance), 0 * coef, information, information)
+        return point, float(pearson)
 
     def _with_firth_penalty(self, point: Point) -> Point:
         design, coef, information = self.sample.design, point.coef, point.information

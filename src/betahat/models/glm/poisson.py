@@ -1,51 +1,6 @@
-"""Poisson regression, for counts and rates.
+"""Poisson regression, for counts and rates."""
 
-The estimates need only the mean to be right, so the response need not be whole. Classical errors
-also need the variance to equal the mean, which few counts do, so errors are robust by default.
-"""
-
-import numpy as np
-from scipy.special import gammaln
-
-from betahat.linalg.arrays import Floats, Mask
-from betahat.models.families.family import Family, Wording
-from betahat.models.families.links import LOG
+from betahat.models.families.poisson import POISSON
 from betahat.models.glm.fitting import family_model
 
-
-def _y_log(y: Floats, ratios: Floats) -> Floats:
-    """y log(ratio), which is zero where y is."""
-    return np.asarray(y * np.log(ratios + (y == 0)))
-
-
-class Poisson(Family):
-    """The variance equals the mean."""
-
-    name = "poisson"
-    links = (LOG,)
-    support = "values of zero or more"
-    default_vcov = "HC3"
-    may_be_overdispersed = True
-    can_absorb = True
-
-    @property
-    def wording(self) -> Wording:
-        return Wording("Poisson regression", "Poisson", "log rate", "rate")
-
-    def variance(self, means: Floats) -> Floats:
-        return means
-
-    def deviances(self, y: Floats, means: Floats) -> Floats:
-        return 2 * np.maximum(_y_log(y, y / means) - (y - means), 0.0)
-
-    def is_possible(self, y: Floats) -> Mask:
-        return y >= 0
-
-    def saturated_log_lik(self, y: Floats) -> Floats:
-        return np.asarray(_y_log(y, y) - y - gammaln(y + 1))
-
-    def limit_sides(self, y: Floats) -> Floats:
-        return np.where(y == 0, -1.0, 0.0)
-
-
-POISSON_MODEL = family_model("poisson", Poisson(LOG))
+POISSON_MODEL = family_model("poisson", POISSON)

@@ -43,13 +43,13 @@ def family_replicates(
                 pairs = columns[upper] * columns[lower]
                 if has_moved:
                     moved = linear[part, None] + np.dot(columns.T, changes.T)
-                    deviances, scores, weights = family.assess(rows.y[part, None], moved)
+                    deviances, scores, weights = family.assess_observed(rows.y[part, None], moved)
                     deviance += np.einsum("ij,ij->j", deviances, taken)
                     score += np.dot(columns, scores * taken)
                     products += np.dot(pairs, times(taken, weights))
                 else:
                     # At the start, all resamples have the same fit, which is assessed once.
-                    deviances, scores, weights = family.assess(rows.y[part], linear[part])
+                    deviances, scores, weights = family.assess_observed(rows.y[part], linear[part])
                     sums = np.dot(
                         np.vstack([deviances, columns * scores, times(pairs, weights)]), taken
                     )

@@ -24,7 +24,7 @@ from betahat.models.glm.newton import Point, Watch
 # Ordinary fits have converged by now, and so never pay for the check.
 PATIENCE = 7
 _SLACK = 1e-10
-_MOST_NAMED = 10
+MOST_NAMED = 10
 
 
 class SeparationError(FitError):
@@ -69,17 +69,17 @@ def _moved(sample: Sample, direction: Floats, least: float) -> tuple[int, list[i
     def work(rows: Rows) -> tuple[int, list[int], Floats]:
         still = np.abs(rows.x.times(direction)) <= least
         moved = rows.frame.index[~still]
-        return len(moved), moved[:_MOST_NAMED].tolist(), rows.x.gram(still.astype(np.float64))
+        return len(moved), moved[:MOST_NAMED].tolist(), rows.x.gram(still.astype(np.float64))
 
     count, first, gram = sample.reduce(work)
     floors = 1e-10 * gram.diagonal()
     is_dependent = (eliminate(gram, floors)[1] <= floors).any()
-    return (count, first[:_MOST_NAMED]) if is_dependent else (0, [])
+    return (count, first[:MOST_NAMED]) if is_dependent else (0, [])
 
 
 def places_named(sample: Sample, first: list[int], count: int) -> str:
     """The first of some rows, as their user would look for them."""
-    places = [*map(sample.source.locate, first[:_MOST_NAMED])]
+    places = [*map(sample.source.locate, first[:MOST_NAMED])]
     return ", ".join(places if count == len(places) else [*places, "..."])
 
 

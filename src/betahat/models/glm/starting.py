@@ -34,9 +34,10 @@ def mean_response(likelihood: Likelihood) -> tuple[float, float]:
                 ~possible,
                 f"{label} is {rows.y[possible.argmin()]:g}",
                 f", but the {family.name} family needs {family.support}. Correct the value, or "
-                "fit ols().",
+                f"fit {family.alternative}.",
             )
-        sums = np.array([np.ones(len(rows.y)), rows.y, family.saturated_log_lik(rows.y)])
+        saturated = family.saturated_log_lik(rows.y, rows.inverse_variances)
+        sums = np.array([np.ones(len(rows.y)), rows.y, saturated])
         return np.asarray(total(sums, rows.weights))
 
     weight, summed, saturated = likelihood.sample.reduce(work)
@@ -62,7 +63,7 @@ def _working_regression(likelihood: Likelihood, mean: float) -> tuple[Floats, Fl
     return likelihood.sample.reduce(work, extra_width=design.dense_width)
 
 
-def _null_model(likelihood: Likelihood, guess: float) -> Point:
+def null_model(likelihood: Likelihood, guess: float) -> Point:
     """The fit of the intercept alone, or of nothing if there is none."""
     sample, kept = likelihood.sample, int(likelihood.sample.design.intercept)
     width = len(sample.design.names)
@@ -91,7 +92,7 @@ def starting_point(likelihood: Likelihood, solution: Solution, weight: float) ->
         cross, gram = _working_regression(likelihood, mean)
         coef = newton_step(cross, gram)
         guess = cross[0] / gram[0, 0] if has_offset else family.link.predictor(mean)
-        null = _null_model(likelihood, guess)
+        null = null_model(likelihood, guess)
         null_coef[: len(null.coef)], null_deviance = null.coef, null.deviance
     point = likelihood.at(coef)
     if not point.deviance <= null_deviance:

@@ -99,7 +99,8 @@ class PlotData:
     def outcome(self) -> str:
         """What the vertical axis shows when it shows the response."""
         result = self.result
-        return f"P({naming.event(result)})" if result.has_event else result.design.response.label
+        outcome = naming.outcome(result)
+        return f"P({outcome})" if result.has_event or result.has_trials else outcome
 
     @property
     def residual_label(self) -> str:

@@ -33,6 +33,8 @@ def _opening(result: Result, reader: Reader) -> Iterator[str]:
         if result.has_event
         else result.design.response.label
     )
+    if result.has_trials:
+        outcome = f"the chance of success in a trial ({naming.successes(result)})"
     predictors = f" in terms of {listing(reader.uses)}" if reader.uses else ""
     others = ", with the other terms held fixed" * (len(reader.uses) > 1)
     yield (
@@ -46,7 +48,9 @@ def _opening(result: Result, reader: Reader) -> Iterator[str]:
             "Because the response is a log, differences are percentages, and 'typical' means the "
             "geometric mean, which lies below the ordinary mean."
         )
-    if result.weighted:
+    if result.has_trials:
+        yield "Rows with more trials count for more, and every trial is taken to be independent."
+    elif result.weighted:
         yield "Rows with more weight are treated as more precise, and count for more in the fit."
     if isinstance(estimate := result.estimate, HasPath):
         zeros = np.array(result.design.names)[estimate.equation.estimates == 0]
@@ -113,6 +117,21 @@ def _linear_fit(result: Result, measures: Mapping[str, Any], level: float) -> It
         yield _criteria(measures)
 
 
+def _spread(result: Result, measures: Mapping[str, Any]) -> Iterator[str]:
+    if np.isfinite(theta := measures.get("theta", np.nan)):
+        yield (
+            f"Theta is {plain(theta)}: the variance of a count is its mean plus the square of its "
+            f"mean over {plain(theta)}. The smaller theta is, the more the counts vary beyond "
+            "Poisson's."
+        )
+    elif result.family.has_dispersion and np.isfinite(dispersion := measures["dispersion"]):
+        row = "a row of weight 1" if result.weighted else "a single row"
+        yield (
+            f"The dispersion is {plain(dispersion)}: the standard deviation of {row} is about "
+            f"{plain(100 * dispersion**0.5)}% of its mean."
+        )
+
+
 def _deviance_fit(result: Result, measures: Mapping[str, Any], level: float) -> Iterator[str]:
     yield (
         f"The terms remove {_as_percent(measures['pseudo_r_squared'])} of the deviance (a "
@@ -126,9 +145,12 @@ def _deviance_fit(result: Result, measures: Mapping[str, Any], level: float) -> 
             f"first the higher probability {_as_percent(measures['auc'])} of the time (the AUC; "
             "guessing gives 50%)."
         )
+    yield from _spread(result, measures)
     key = "lr" if result.test_covariance.kind == "classical" else "wald"
     if np.isfinite(measures[f"{key}_p_value"]):
         statistic = f"chi-squared = {plain(measures[f'{key}_statistic'], 4)}"
+        if result.family.has_dispersion:
+            statistic = f"F = {plain(measures[f'{key}_statistic'] / result.estimate.df_model, 4)}"
         yield _overall(statistic, measures[f"{key}_p_value"], level)
     yield _criteria(measures)
 

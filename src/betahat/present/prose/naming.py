@@ -1,6 +1,7 @@
 """What to call a fit, its rows and its options."""
 
 from betahat.design.frame import Tally
+from betahat.design.trials import is_cbind
 from betahat.errors import counted, listing
 from betahat.inference.result import Result
 from betahat.models.absorbed.effects import AbsorbedEffects
@@ -34,8 +35,20 @@ def event(result: Result) -> str:
     return f"{result.design.response.label} = {result.design.event.labels[1]}"
 
 
+def successes(result: Result) -> str:
+    """What is counted, where each row has several trials."""
+    response = result.design.response
+    if not is_cbind(response):
+        return f"{response.label} is the share of successes"
+    return (
+        f"{response.operands[0].label} counts successes and {response.operands[1].label} failures"
+    )
+
+
 def outcome(result: Result) -> str:
     """The event, or else the response."""
+    if result.has_trials:
+        return "success"
     return event(result) if result.has_event else result.design.response.label
 
 

@@ -74,6 +74,9 @@ class Reader:
             return self._with_interval(row, lambda value: ratio(exp(value * step), 3), lead)
         if self.log is None:
             difference = self._difference(row, lambda value: value * step)
+            if not self.is_linear:
+                scale = f"{self.wording.predictor} of {naming.outcome(self.result)}"
+                return f"a {scale} that is {difference}"
             return f"a mean {self.design.response.label} that is {difference}"
         scale, name = self.log.scale * step, "1 + " * bool(self.log.added) + self.log.operand.label
         difference = self._difference(
@@ -302,10 +305,10 @@ class Reader:
             yield f"The curve in {row['term']} reaches its {row['kind']} at {where}{beyond}."
 
     def _change_in_mean(self, row: Row) -> str:
-        if not self.result.has_event:
+        if not (self.result.has_event or self.result.has_trials):
             return f"a mean {self.design.response.label} that is {self._difference(row, float)}"
         difference = self._difference(row, lambda value: 100 * value, " points")
-        return f"a percentage chance of {naming.event(self.result)} that is {difference}"
+        return f"a percentage chance of {naming.outcome(self.result)} that is {difference}"
 
     def intercept(self) -> Iterator[str]:
         """What the intercept is, and whether it lies outside the data."""

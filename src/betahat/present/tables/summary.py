@@ -98,6 +98,10 @@ def _coefficients(result: Result, level: float, interval: str) -> Table:
             f"Estimates are on the {wording.predictor} scale; the {interval.title()} interval is "
             f"for the {multiplied} ratio."
         )
+    elif not result.family.is_linear:
+        notes.append(
+            f"Estimates are on the {wording.predictor} scale; effects() gives probabilities."
+        )
     if hidden:
         notes.append(
             f"{sum(map(len, hidden.values())):,} more levels of {listing(hidden)} are in tidy(). "
@@ -149,6 +153,14 @@ def _linear_lines(result: Result, measures: Mapping[str, Any]) -> Iterator[str]:
         yield _criteria(measures)
 
 
+def _theta_line(theta: float, error: float) -> str:
+    if math.isinf(theta):
+        return "Theta is infinite: no overdispersion, so the variance equals the mean"
+    return (
+        f"Theta {number(theta)} (standard error {number(error)}): variance = mean + mean^2 / theta"
+    )
+
+
 def _likelihood_lines(result: Result, fit: HasScores, measures: Mapping[str, Any]) -> Iterator[str]:
     yield (
         f"Deviance {number(fit.deviance, 5)} on {counted(fit.df_residual, 'degree')} of freedom; "
@@ -159,7 +171,12 @@ def _likelihood_lines(result: Result, fit: HasScores, measures: Mapping[str, Any
         yield f"McFadden's pseudo R-squared {explained}, AUC {share(measures['auc'])}"
     else:
         yield f"Deviance explained {explained}"
-    if "dispersion" in measures:
+    if "theta" in measures:
+        yield _theta_line(measures["theta"], measures["theta_std_error"])
+    elif result.family.has_dispersion:
+        spread = number(math.sqrt(fit.dispersion))
+        yield f"Dispersion {number(fit.dispersion)} (coefficient of variation {spread})"
+    elif "dispersion" in measures:
         yield f"Dispersion {number(measures['dispersion'])} (the family expects 1)"
     kind = result.test_covariance.kind
     name, key = (
@@ -168,10 +185,11 @@ def _likelihood_lines(result: Result, fit: HasScores, measures: Mapping[str, Any
         else (f"Wald ({kind})", "wald")
     )
     if fit.df_model:
-        yield (
-            f"{name} chi-squared({fit.df_model}) = {number(measures[f'{key}_statistic'])}, "
-            + p_phrase(measures[f"{key}_p_value"])
-        )
+        statistic, distribution = measures[f"{key}_statistic"], f"chi-squared({fit.df_model})"
+        if result.family.has_dispersion and kind == "classical":
+            statistic /= fit.df_model
+            distribution = f"F({fit.df_model}, {fit.df_residual})"
+        yield f"{name} {distribution} = {number(statistic)}, {p_phrase(measures[f'{key}_p_value'])}"
     yield _criteria(measures)
 
 
@@ -207,8 +225,10 @@ def _how_fitted(result: Result) -> Iterator[str]:
         yield f"Instrumented: {listing(first.endogenous)}, by {listing(first.instruments)}"
     if result.has_event:
         yield f"Event: {naming.event(result)}"
+    if result.has_trials:
+        yield f"Response: {naming.successes(result)}"
     if result.precision_column is not None:
-        yield f"Weights: {result.precision_column}"
+        yield f"{'Trials' if result.has_trials else 'Weights'}: {result.precision_column}"
     if result.sampling_column is not None:
         yield f"Sampling weights: {result.sampling_column}"
     if result.variance_model is not None:
