@@ -9,7 +9,7 @@ from tests.support import D
     ("term", "hint"),
     [
         ("cbind(x, z)", "the whole response"),
-        ("lag(x)", "Sort the rows"),
+        ("shift(x)", "Write lag"),
         ("np.maximum(x, 0)", "pmax"),
         ("max(x, 0)", "pmax"),
         ("C(g, Treatment('b'))", "ref="),

@@ -12,10 +12,9 @@ def _by_word(table: Mapping[str, str]) -> dict[str, str]:
     return {word.casefold(): hint for words, hint in table.items() for word in words.split()}
 
 
-_IN_ORDER = "Sort the rows by time, within each unit, and add it to the data as a column."
 _FUNCTIONS = _by_word(
     {
-        "lag lead diff shift L F D": _IN_ORDER,
+        "shift L F D": "Write lag(x), lead(x) or diff(x), and name the times in order=.",
         "Treatment": 'Choose the reference level with factor(g, ref="b").',
         "Sum contr.sum": 'Write factor(g, coding="sum").',
         "Q": "Put the column's name in backticks, as in `my column`.",
@@ -53,11 +52,12 @@ _OPTIONS = _by_word(
         "cov_kwds": "Name the clusters in {cluster}, or the lags in {lags}.",
         "clusters groups cluster_by": "Name the column of clusters in {cluster}.",
         "maxlags lag nlags": "Write {lags}.",
+        "xtset index entity unit panel_id": "Name the units in {panel}, and the times in {order}.",
         "time order_by tsset": "Name the column of times in {order}.",
         "aweight aweights aw var_weights sample_weight": "Name the column in {weights}.",
         "fweight fweights fw freq_weights": "Name the column of frequencies in {counts}.",
         "pweight pweights pw": "Name the column in {sampling_weights}.",
-        "subset if": "Write {where}.|Filter the rows before fitting.",
+        "subset if": "Write {where}.",
         "offset": "Put it in the formula, as in y ~ x + offset(z).",
         "exposure": "Put it in the formula, as in y ~ x + offset(log(t)).",
         "absorb fe fixef fixed_effects": "Put them after a bar, as in y ~ x | id + year.",
@@ -196,5 +196,5 @@ def column_hint(name: str, columns: Collection[str]) -> str:
         reference = f", ref={base[1]}" if base[1] else ""
         return f"Write factor({column}{reference})."
     if re.fullmatch(r"[LFD]\d*", prefix, re.IGNORECASE):
-        return _IN_ORDER
+        return _FUNCTIONS["shift"]
     return f"Write {column}: a number needs no prefix." if prefix == "c" else ""

@@ -43,14 +43,14 @@ def cosine_errors(x, residuals, count):
 
 
 def test_a_long_series_follows_the_formula_with_hotellings_test(supply):
-    data = pl.DataFrame(series(np.random.default_rng(1), 1500, 2, 0.5))
+    data = pl.DataFrame(series(np.random.default_rng(1), 2100, 2, 0.5))
     fit = bh.ols("y ~ x0 + x1", supply(data.sample(fraction=1, shuffle=True, seed=1)), **HAC)
-    x = np.column_stack([np.ones(1500), data["x0"], data["x1"]])
+    x = np.column_stack([np.ones(2100), data["x0"], data["x1"]])
     coef = np.linalg.lstsq(x, data["y"])[0]
-    expected = cosine_errors(x, data["y"].to_numpy() - x @ coef, 52)
+    expected = cosine_errors(x, data["y"].to_numpy() - x @ coef, 65)
     close(fit.vcov(), expected)
     wald = coef[1:] @ np.linalg.solve(expected[1:, 1:], coef[1:])
-    close(fit.glance()["f_p_value"], stats.f.sf(wald / 2 * 50 / 51, 2, 50))
+    close(fit.glance()["f_p_value"], stats.f.sf(wald / 2 * 63 / 64, 2, 63))
 
 
 @pytest.mark.parametrize("gaps", [False, True])
@@ -85,7 +85,7 @@ def test_every_family_gets_cosines(model, tmp_path):
     assert bh.load(tmp_path / "fit.json").test("x0", "x1")["df_residual"][0] == 11
 
 
-@pytest.mark.parametrize("n", [40, 1100])
+@pytest.mark.parametrize("n", [40, 2100])
 def test_the_simulation_uses_the_errors_of_a_fit(n):
     (sampled,) = (each for each in simulate("autocorrelation", n, 10, 0) if "HAC" in each.estimator)
     x, y, _ = _draw("autocorrelation", n, 10, np.random.default_rng(0))
@@ -94,7 +94,7 @@ def test_the_simulation_uses_the_errors_of_a_fit(n):
 
 
 if __name__ == "__main__":
-    for n in (50, 200, 1200):
+    for n in (50, 200, 2100):
         for k in (1, 5):
             for trend in (False, True):
                 shares = (coverage(n, k, rho, trend, 1000) for rho in (0, 0.5, 0.8, 0.9))

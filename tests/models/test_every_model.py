@@ -20,6 +20,8 @@ def fit(request):
     fixed = {name: value for name, value in FIXED.items() if name in model.named_options}
     if model.name in ("ridge", "elastic_net"):
         del fixed["family"]
+    if model.name == "gls":
+        fixed["order"] = "t"
     response = "b" if "family" in fixed or model.families[0].coding == "event" else "y"
     function = getattr(bh, model.name)
     return lambda terms, data, **options: function(

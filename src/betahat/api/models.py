@@ -14,6 +14,7 @@ from betahat.api.grouped import GroupedFit
 from betahat.api.options import warn
 from betahat.api.signatures import ModelFunction, model_function
 from betahat.design.preparation import Roles
+from betahat.design.variables.by_row import as_formula
 from betahat.design.variables.specification import columns_named
 from betahat.inference.fitting import fit_model
 from betahat.inference.groupwise.fitting import fit_groups
@@ -31,6 +32,8 @@ def _columns_wanted(formula: Any, options: Options) -> list[object]:
     for option, value in options.items():
         if option == "variance" and isinstance(value, str):
             wanted += columns_named(value if "~" in value else f"~{value}")
+        elif option == "where":
+            wanted += columns_named(as_formula(value))
         elif option in Roles.__slots__:
             wanted += value if isinstance(value, list | tuple) else [value]
     return wanted
@@ -61,8 +64,10 @@ def ols(
     counts: str | None = None,
     vcov: str | None = None,
     cluster: Columns | None = None,
-    order: str | None = None,
     lags: int | None = None,
+    where: str | None = None,
+    order: str | None = None,
+    panel: str | None = None,
     by: str | None = None,
     threads: int | None = None,
     scheduler: Any = None,
@@ -73,11 +78,14 @@ def ols(
     - sampling_weights: survey or inverse-probability weights. Errors are then HC3 by default,
       averages are weighted, and the weights' scale changes nothing.
     - counts: how many identical observations each row stands for.
-    - vcov: 'classical' (default), 'HC0' to 'HC3', 'HAC' (for time series), 'CR1' or 'CR2'.
+    - vcov: 'classical' (default), 'HC0' to 'HC3', 'HAC' (for time series), 'CR1', 'CR2', or 'DK'
+      (Driscoll-Kraay, for shocks that the units of a panel share).
     - cluster: one column of clusters, or a list of two. Alone, it means CR2 for fewer than 50
       clusters and CR1 otherwise.
-    - order: the time order of the rows, for HAC errors and the checks of independence.
-    - lags: makes HAC errors Newey-West's, with this many lags.
+    - lags: makes HAC or DK errors Newey-West's, with this many lags.
+    - where: keep only the rows that meet a condition, such as "foreign == 1 & price < 9000".
+    - order: the time of each row, for `lag`, HAC errors and the checks of independence.
+    - panel: the unit of each row, where the data holds a series for each unit.
     - by: fit each group of this column separately, giving a `GroupedFit`.
     """
     return _fit("ols", locals())
@@ -92,8 +100,10 @@ def fwls(
     sampling_weights: str | None = None,
     vcov: str | None = None,
     cluster: Columns | None = None,
-    order: str | None = None,
     lags: int | None = None,
+    where: str | None = None,
+    order: str | None = None,
+    panel: str | None = None,
     by: str | None = None,
     threads: int | None = None,
     scheduler: Any = None,
@@ -104,6 +114,30 @@ def fwls(
     the regressors. Checks and prediction intervals use that model. Other options are as in `ols`.
     """
     return _fit("fwls", locals())
+
+
+@model_function
+def gls(
+    formula: str,
+    data: Any,
+    *,
+    weights: str | None = None,
+    vcov: str | None = None,
+    cluster: Columns | None = None,
+    lags: int | None = None,
+    where: str | None = None,
+    order: str | None = None,
+    panel: str | None = None,
+    by: str | None = None,
+    threads: int | None = None,
+    scheduler: Any = None,
+) -> Fit | GroupedFit:
+    """Fit by generalised least squares with AR(1) errors, a remedy for correlation in time.
+
+    `order` is required. Errors g periods apart, in the same unit of `panel`, have correlation
+    rho^g. `rho` is estimated by REML, and is in `glance`. Other options are as in `ols`.
+    """
+    return _fit("gls", locals())
 
 
 @model_function
@@ -119,8 +153,10 @@ def polynomial(
     sampling_weights: str | None = None,
     vcov: str | None = None,
     cluster: Columns | None = None,
-    order: str | None = None,
     lags: int | None = None,
+    where: str | None = None,
+    order: str | None = None,
+    panel: str | None = None,
     by: str | None = None,
     threads: int | None = None,
     scheduler: Any = None,
@@ -144,10 +180,12 @@ def logit(
     counts: str | None = None,
     vcov: str | None = None,
     cluster: Columns | None = None,
-    order: str | None = None,
     lags: int | None = None,
     firth: bool | None = None,
     event: str | float | bool | None = None,
+    where: str | None = None,
+    order: str | None = None,
+    panel: str | None = None,
     by: str | None = None,
     threads: int | None = None,
     scheduler: Any = None,
@@ -201,8 +239,10 @@ def poisson(
     counts: str | None = None,
     vcov: str | None = None,
     cluster: Columns | None = None,
-    order: str | None = None,
     lags: int | None = None,
+    where: str | None = None,
+    order: str | None = None,
+    panel: str | None = None,
     by: str | None = None,
     threads: int | None = None,
     scheduler: Any = None,
@@ -227,10 +267,12 @@ def glm(
     counts: str | None = None,
     vcov: str | None = None,
     cluster: Columns | None = None,
-    order: str | None = None,
     lags: int | None = None,
     firth: bool | None = None,
     event: str | float | bool | None = None,
+    where: str | None = None,
+    order: str | None = None,
+    panel: str | None = None,
     by: str | None = None,
     threads: int | None = None,
     scheduler: Any = None,
@@ -262,8 +304,10 @@ def _penalised(name: str, summary: str) -> ModelFunction[...]:
         rule: str | None = None,
         seed: int | None = None,
         cluster: Columns | None = None,
-        order: str | None = None,
         event: str | float | bool | None = None,
+        where: str | None = None,
+        order: str | None = None,
+        panel: str | None = None,
         by: str | None = None,
         threads: int | None = None,
         scheduler: Any = None,
@@ -301,6 +345,9 @@ def bayes(
     prior: str | Mapping[str, Any] | None = None,
     weights: str | None = None,
     counts: str | None = None,
+    where: str | None = None,
+    order: str | None = None,
+    panel: str | None = None,
     by: str | None = None,
     threads: int | None = None,
     scheduler: Any = None,

@@ -33,7 +33,9 @@ _READING: Mapping[str, tuple[Any, str]] = {
     "dates": (str, "The order in dates like 01/02/2024: dmy, mdy or ymd."),
     "text": (list[str], "A column to keep as text. Repeatable."),
 }
-_MODEL_OPTIONS = {option.name: option for model in MODELS.values() for option in model.options}
+_MODEL_OPTIONS = {
+    name: option for model in MODELS.values() for name, option in model.named_options.items()
+}
 
 
 def _model_panels() -> Panels:

@@ -26,6 +26,7 @@ TIME_UNITS: Mapping[str, str] = {
 _TICKS_PER_SECOND = {"ms": 1e3, "us": 1e6, "ns": 1e9}
 _SECONDS_PER_DAY = 86_400
 FEW_ROWS = 2_000
+UNWANTED = "not meeting where="
 # Up to this length, a call for each column costs more than copying them all into one matrix.
 STACKED_ROWS = 20_000
 _FEW_WITH_NULLS = 3
@@ -63,6 +64,14 @@ class SamplingWeights:
 
 
 @dataclass(frozen=True, eq=False)
+class Condition:
+    """Picks the rows of a batch before any is dropped, from some columns."""
+
+    names: tuple[str, ...]
+    holds: Callable[[Batch], Mask]
+
+
+@dataclass(frozen=True, eq=False)
 class RequiredColumns:
     """The columns to read: `numbers` for arithmetic, by kind, and `labels` as they are."""
 
@@ -77,6 +86,9 @@ class RequiredColumns:
     """What to take from the count of each row that is kept."""
     trials: Callable[["Frame"], Floats] | None = None
     """Computes the precision of a proportion, in place of a column of `weights`."""
+    where: Condition | None = None
+    panel: str | None = None
+    """The column of units, each of which is a series in time."""
 
     def __or__(self, other: "RequiredColumns") -> "RequiredColumns":
         labels = tuple(dict.fromkeys(self.labels + other.labels))
@@ -87,12 +99,14 @@ class RequiredColumns:
         numbers = {**self.numbers, **other.numbers}
         sampling = self.sampling_weights or other.sampling_weights
         uncounted, trials = self.uncounted or other.uncounted, self.trials or other.trials
-        return RequiredColumns(numbers, labels, weights, counts, keep, sampling, uncounted, trials)
+        where, panel = self.where or other.where, self.panel or other.panel
+        return RequiredColumns(numbers, labels, weights, counts, keep, sampling, uncounted, trials, where, panel)
 
     @cached_property
     def names(self) -> Sequence[str]:
         """Every column, once."""
-        return list(dict.fromkeys([*self.numbers, *self.labels]))
+        tested = () if self.where is None else self.where.names
+        return list(dict.fromkeys([*self.numbers, *self.labels, *tested]))
 
 
 def _kept_by_both(
@@ -114,7 +128,7 @@ class Tally:
     log_weights: float
     ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     set_aside: Mapping[str, int] = field(default_factory=dict)
-    """How many complete rows the model left out, by the reason, such as 'separated'."""
+    """How many rows were left out on purpose, by the reason, such as 'separated'."""
 
     def __add__(self, other: "Tally") -> "Tally":
         ranges = {
@@ -131,6 +145,7 @@ class Tally:
             self.zero_weight + other.zero_weight,
             self.log_weights + other.log_weights,
             ranges,
+            add(self.set_aside, other.set_aside),
         )
 
 
@@ -147,6 +162,8 @@ class Frame:
     missing: Mapping[str, int]
     zero_weight: int
     ranges: Mapping[str, tuple[float, float]]
+    unwanted: int = 0
+    """How many rows do not meet the option `where`."""
 
     @property
     def marks(self) -> Mask | None:
@@ -248,6 +265,7 @@ class Frame:
             self.zero_weight,
             0.0 if logs is None else float(logs.sum()),
             self.ranges,
+            {UNWANTED: self.unwanted} if self.unwanted else {},
         )
 
 
@@ -355,6 +373,11 @@ def read_frame(
     for name in numbers.keys() & batch.value_codes.keys() if batch.value_codes else ():
         numbers[name] = codes_behind(as_series(numbers[name]), batch.value_codes[name])
     labels = {name: batch.columns[name] for name in used_columns.labels}
+    keep, size = None, batch.size
+    if used_columns.where is not None:
+        whole = Frame(batch, used_columns, None, size, numbers, labels, {}, 0, {})
+        part = whole.where(used_columns.where.holds(batch))
+        keep, size, numbers, labels = part.keep, part.size, {**part.numbers}, {**part.labels}
     nulls: dict[str, pl.Series] = {}
     if labels or set(map(type, numbers.values())) != {np.ndarray}:
         nulls = _nulls(numbers | labels)
@@ -363,13 +386,15 @@ def read_frame(
                 name: as_numbers(numbers[name], kind) for name, kind in used_columns.numbers.items()
             }
     ranges: dict[str, tuple[float, float]] = {}
-    search = used_columns.names if incomplete is None else incomplete
+    search = [*(numbers | labels)] if incomplete is None else incomplete
     if incomplete is None and not nulls:
         # The range is needed anyway, and shows any NaN.
-        ranges = _spans(numbers, batch.size)
+        ranges = _spans(numbers, size)
         search = [name for name, (low, _) in ranges.items() if low != low] + [*labels]
 
-    frame = Frame(batch, used_columns, None, batch.size, numbers, labels, {}, 0, ranges)
+    frame = Frame(
+        batch, used_columns, keep, size, numbers, labels, {}, 0, ranges, batch.size - size
+    )
     frame = _drop_missing(frame, nulls, [name for name in search if name not in nulls])
     if nulls:
         converted = {

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from betahat.design.frame import Frame, RequiredColumns, SamplingWeights, naming_rows, read_frame
+from betahat.design.lags import STEP, LaggedSource, with_lags
 from betahat.design.matrix.design import Design
 from betahat.design.matrix.layout import lay_out
 from betahat.design.matrix.shifting import plan_shifts
@@ -14,6 +15,7 @@ from betahat.design.sample import Sample
 from betahat.design.sampling_weights import with_unit_mean_weights
 from betahat.design.sizes import require_sizes
 from betahat.design.trials import with_trials
+from betahat.design.variables.by_row import as_formula, condition_of
 from betahat.design.variables.factors import Factor, Level, too_many_levels
 from betahat.design.variables.learning import Learnt, learn
 from betahat.design.variables.specification import (
@@ -45,6 +47,9 @@ class Roles:
     by: str | None = None
     folds: str | None = None
     sampling_weights: str | None = None
+    panel: str | None = None
+    where: str | None = None
+    """A condition rather than a column."""
 
     def for_events(self) -> "Roles":
         """A 0/1 outcome's variance follows from its mean, so its weights are sampling weights."""
@@ -59,9 +64,8 @@ class Roles:
 
     def named(self, source: Source) -> list[str]:
         """The columns, checked against the data."""
-        pairs = [
-            (option, getattr(self, option)) for option in self.__slots__ if option != "cluster"
-        ]
+        options = (option for option in self.__slots__ if option not in ("cluster", "where"))
+        pairs = [(option, getattr(self, option)) for option in options]
         pairs += [("cluster", name) for name in self.cluster]
         return [require_column(source, option, name) for option, name in pairs if name is not None]
 
@@ -69,6 +73,17 @@ class Roles:
     def groupings(self) -> list[str]:
         """The columns whose levels must be learnt."""
         return [name for name in (self.by, self.folds) if name is not None]
+
+    @property
+    def units(self) -> list[str]:
+        """The columns that tell one series in time from another."""
+        return [name for name in (self.by, self.panel) if name is not None]
+
+    def with_lags(self, source: Source, *formulas: object) -> Source:
+        """The source, with the lags that these formulas or the condition call for."""
+        self.named(source)
+        condition = None if self.where is None else as_formula(self.where)
+        return with_lags(source, [*formulas, condition], self.order, self.units)
 
     def used_columns(self, source: Source) -> RequiredColumns:
         """How to read the columns."""
@@ -81,9 +96,10 @@ class Roles:
             if source.kind(name) == "other":
                 raise DataError(f"Column {name!r} holds neither numbers, text nor dates.")
         sampling = None if self.sampling_weights is None else SamplingWeights(self.sampling_weights)
-        labels = (*self.cluster, *self.groupings)
+        labels = tuple(dict.fromkeys([*self.cluster, *self.groupings, *self.units]))
+        where = None if self.where is None else condition_of(self.where, source)
         return RequiredColumns(
-            numbers, labels, self.weights, self.counts, sampling_weights=sampling
+            numbers, labels, self.weights, self.counts, sampling_weights=sampling, where=where, panel=self.panel
         )
 
 
@@ -193,6 +209,8 @@ def learn_sample(
         for warning in vet_levels(source, factor)
     ]
     layout = lay_out(specification, tuple(factor.values for factor in factors), max_columns)
+    if isinstance(source, LaggedSource):
+        learnt.constants[STEP] = source.step.as_constants()
     design = Design(
         specification,
         learnt.constants,
@@ -231,6 +249,7 @@ def prepare(
     takes_bars: bool = False,
 ) -> Sample:
     """Learn a formula's design over the usable rows, which must be complete in `also` too."""
+    source = roles.with_lags(source, formula)
     reserved, skipped = roles.named(source), list[str]()
     if coding == "event":
         roles = roles.for_events()
@@ -247,7 +266,7 @@ def prepare(
             )
         used_columns = (
             specification.used_columns | roles.used_columns(source)
-            if reserved
+            if reserved or roles.where is not None
             else specification.used_columns
         )
         used_columns = with_trials(specification, used_columns)

@@ -10,12 +10,14 @@ from betahat.design.sample import Rows, Sample
 from betahat.diagnostics.auxiliary import Auxiliary
 from betahat.diagnostics.dependence import autocorrelation
 from betahat.diagnostics.findings import Finding, judge, skipped
+from betahat.diagnostics.panel_independence import tests_within_units
 from betahat.diagnostics.reference import Reference
 from betahat.diagnostics.review import Review
 from betahat.inference.covariance.serial import Run, in_time_order
 from betahat.inference.distributions import chi_squared_upper_tail, t_upper_tail
 from betahat.linalg.arrays import Floats
 from betahat.linalg.block import times
+from betahat.models.protocol import HasSerialErrors
 
 # The autocorrelation from which standard errors are noticeably off.
 MATTERS_FROM = 0.05
@@ -120,6 +122,8 @@ def serial_tests(review: Review) -> list[Finding]:
         return [skipped("independence", None, "unordered")]
     if reference.df_residual < lags + 2:
         return [skipped("independence", None)]
+    if "panel" in options or isinstance(review.result.estimate, HasSerialErrors):
+        return tests_within_units(review, order, MATTERS_FROM)
     findings = again = _tests(reference, sample, order, lags)
     if not any(finding.is_concern for finding in findings):
         return findings

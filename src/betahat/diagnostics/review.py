@@ -21,6 +21,7 @@ from betahat.inference.covariance.options import covariance_options
 from betahat.inference.result import Result
 from betahat.linalg.arrays import Floats
 from betahat.linalg.block import Block, times
+from betahat.models.protocol import HasSerialErrors
 
 # A departure matters from this share of the residual variance; or from this size, in standard
 # deviations or log units, among the rows that it affects; or, in log units, over all rows.
@@ -53,9 +54,14 @@ class Review:
     def errors(self) -> str:
         """What the fit's standard errors allow for: 'nothing', 'variance', 'time' or 'clusters'."""
         covariance = self.result.covariance
+        if (
+            isinstance(self.result.estimate, HasSerialErrors)
+            and "cluster" not in self.result.options
+        ):
+            return "time"
         if covariance is None or covariance.kind in ("classical", "posterior"):
             return "nothing"
-        if covariance.kind == "HAC":
+        if covariance.allows_for_time:
             return "time"
         return "clusters" if covariance.kind.startswith("CR") else "variance"
 
@@ -115,7 +121,9 @@ class Review:
             correlation, _ = autocorrelation(self.flexible, self.sample, options.order)
             if correlation * math.sqrt(self.reference.nobs) < 1:
                 return None
-        return Dependence(self.sample, replace(options, kind="HAC"))
+        return Dependence(
+            self.sample, replace(options, kind="DK" if options.kind == "DK" else "HAC")
+        )
 
     def size_regressions(self, fit: Reference) -> dict[str, Added]:
         """The regressions of Breusch-Pagan and White, of the tempered sizes of some residuals."""

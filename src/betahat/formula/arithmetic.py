@@ -2,11 +2,26 @@
 
 from betahat.formula.functions import MAX_DEGREE, SUMMARIES, TERM_FUNCTIONS
 from betahat.formula.parser import Formula
-from betahat.formula.syntax import Call, Chain, Dot, Expr, Name, error_at, number, unwrap
+from betahat.formula.syntax import (
+    Call,
+    Chain,
+    Dot,
+    Expr,
+    Lagged,
+    Lags,
+    Name,
+    error_at,
+    number,
+    unwrap,
+)
 
 
 def _problem(node: Expr) -> str | None:
     match node:
+        case Lags():
+            return f"{node.text} makes several terms, and cannot be used here."
+        case Lagged(of=of):
+            return next(filter(None, map(_problem, of.walk())), None)
         case Dot():
             return ". stands for all other columns, and only among the terms."
         case Chain(operators=(":", *_)):

@@ -6,7 +6,19 @@ from betahat.dialects import function_hint
 from betahat.errors import listing
 from betahat.formula import arguments as read
 from betahat.formula.arguments import ArgumentError
-from betahat.formula.syntax import Call, Chain, Constant, Expr, Option, number, unwrap
+from betahat.formula.syntax import (
+    Call,
+    Chain,
+    Constant,
+    Expr,
+    Lagged,
+    Lags,
+    Name,
+    Option,
+    as_is,
+    number,
+    unwrap,
+)
 
 MAX_DEGREE = 30
 MAX_SPLINE_DF = 200
@@ -20,6 +32,8 @@ BASES = ("poly", *SPLINES)
 """These make several columns."""
 TERM_FUNCTIONS = (*BASES, "factor", "cut", "offset")
 """These stand for whole terms, so they cannot be operands of arithmetic."""
+_LAGS = ("lag", "lead", "diff")
+_MOST_PERIODS = 1_000_000
 _ALIASES = {"C": "factor", "as.factor": "factor", "as.double": "as.numeric", "ln": "log"}
 
 Arguments = Sequence[tuple[str | None, Expr]]
@@ -98,12 +112,41 @@ def _problem_with(function: str, options: Mapping[str, Option]) -> str | None:
     return None
 
 
-def bind(name: str, position: int, arguments: Arguments) -> Call:
+def _lagged(call: Call, arguments: Arguments) -> Expr:
+    """`lag`, `lead` or `diff`. Several periods make a term each; zero is the variable itself."""
+    name, keys = call.function, [key for key, _ in arguments]
+    if keys not in ([None], [None, None], [None, "k"], [None, "n"], [None, "lag"]):
+        problem = f"{name}() takes a variable and how many periods, as in {name}(x, 2)."
+        raise ArgumentError(call.position, problem)
+    of = call.operands[0]
+
+    def node(text: str, periods: int) -> Expr:
+        back = -periods if name == "lead" else periods
+        return Lagged(text, call.position, (), call.depth, text, of, back, name == "diff")
+
+    if len(keys) == 1:
+        return node(call.text, 1)
+    least = 1 if name == "diff" else 0
+    reader = read.count("The number of periods", _MOST_PERIODS, least)
+    periods = [int(reader(each)) for each in read.listed(call.operands[1])]
+    if len(periods) == 1 and periods[0]:
+        return node(call.text, periods[0])
+    itself = of if isinstance(of, Name | Call | Lags) else as_is(of)
+    terms = tuple(node(f"{name}({of.text}, {k})", k) if k else itself for k in periods)
+    if len(terms) == 1:
+        return itself
+    total = Chain(call.text, call.position, terms, call.depth, ("+",) * (len(terms) - 1))
+    return Lags(call.text, call.position, (total,), call.depth)
+
+
+def bind(name: str, position: int, arguments: Arguments) -> Expr:
     """Check a call against its function's signature and build its node."""
     written = ", ".join(f"{key}={arg.text}" if key else arg.text for key, arg in arguments)
     text, operands = f"{name}({written})", tuple(arg for _, arg in arguments)
     depth = 1 + max((operand.depth for operand in operands), default=0)
     function = _ALIASES.get(name, name)
+    if function in _LAGS:
+        return _lagged(Call(text, position, operands, depth, function), arguments)
     if function in _OF_SEVERAL:
         fewest, most, example = _OF_SEVERAL[function]
         if not fewest <= len(operands) <= most or any(key for key, _ in arguments):
@@ -111,7 +154,7 @@ def bind(name: str, position: int, arguments: Arguments) -> Call:
     if function == "c" or function in _OF_SEVERAL:
         return Call(text, position, operands, depth, function)
     if function not in _OPTIONS:
-        hint = function_hint(name, [*_OPTIONS, *_OF_SEVERAL])
+        hint = function_hint(name, [*_OPTIONS, *_OF_SEVERAL, *_LAGS])
         raise ArgumentError(position, f"{name}() is not a function that formulas know. {hint}")
     if not arguments or arguments[0][0] is not None:
         raise ArgumentError(position, f"{name}() needs a variable first, as in {name}(x).")

@@ -60,6 +60,28 @@ class Name(Expr):
 
 
 @dataclass(frozen=True, eq=False)
+class Lagged(Name):
+    """A value from other periods. It is added to the data as a column, named as it is written."""
+
+    of: Expr
+    periods: int
+    """How far back; negative for a lead."""
+    is_difference: bool
+
+    @property
+    def originals(self) -> tuple[str, ...]:
+        """The data's own columns that it is made from."""
+        return stored_columns(self.of)
+
+
+def stored_columns(expr: Expr) -> tuple[str, ...]:
+    """The columns that the data must have for an expression."""
+    names = (node for node in expr.walk() if isinstance(node, Name))
+    each = (node.originals if isinstance(node, Lagged) else (node.name,) for node in names)
+    return tuple(dict.fromkeys(name for own in each for name in own))
+
+
+@dataclass(frozen=True, eq=False)
 class Constant(Expr):
     """A number, quoted text or a truth value."""
 
@@ -74,6 +96,11 @@ class Dot(Expr):
 @dataclass(frozen=True, eq=False)
 class Group(Expr):
     """Parentheses."""
+
+
+@dataclass(frozen=True, eq=False)
+class Lags(Group):
+    """The sum of terms that `lag(x, 0:3)` stands for."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,6 +8,7 @@ from betahat.design.variables.specification import columns_named, specify
 from betahat.errors import FormulaError, OptionError, require_choice
 from betahat.formula.editing import Sides, edited, has_word, right_side, without_dot
 from betahat.formula.parser import parse
+from betahat.inference.covariance.options import OVER_TIME
 from betahat.inference.fitting import fit_model
 from betahat.inference.result import Result
 from betahat.models.options import Options
@@ -60,7 +61,7 @@ def _superseded(old: Options, changes: Options) -> set[str]:
     if changes.get("vcov") is not None and not kind.startswith("CR"):
         names.add("cluster")
     if "order" in changes and changes["order"] is None:
-        names |= {"lags", "vcov"} if kind == "HAC" else {"lags"}
+        names |= {"lags", "panel", "vcov"} if kind in OVER_TIME else {"lags", "panel"}
     return names
 
 

@@ -60,9 +60,17 @@ FAMILY = Option(
     "family", str, "gaussian, binomial, poisson; for glm also negative_binomial and gamma."
 )
 
+_ROWS = "Rows and time"
+ROWS = (
+    Option("where", str, 'Keep only the rows that meet a condition, such as "x > 0".', _ROWS),
+    Option("order", str, "The column that puts rows in time order.", _ROWS),
+    Option("panel", str, "The column of units, each a series in time.", _ROWS),
+)
+"""Every model takes these."""
+
 _ERRORS = "Standard errors"
 ERRORS = (
-    Option("vcov", str, "classical, HC0 to HC3, HAC, CR1 or CR2.", _ERRORS),
+    Option("vcov", str, "classical, HC0 to HC3, HAC, DK, CR1 or CR2.", _ERRORS),
     Option(
         "cluster",
         list[str],
@@ -70,8 +78,7 @@ ERRORS = (
         _ERRORS,
         lone_or_list,
     ),
-    Option("order", str, "The column that puts rows in time order.", _ERRORS),
-    Option("lags", int, "Lags for HAC errors.", _ERRORS),
+    Option("lags", int, "Newey-West lags for HAC or DK errors.", _ERRORS),
 )
 
 TUNING_HEADING = "Penalties and cross-validation"
@@ -101,6 +108,8 @@ def roles_of(options: Options) -> Roles:
     get = options.get
     if "counts" in options and "order" in options:
         raise OptionError("order= needs one row for each time, so it cannot go with counts=.")
+    if "panel" in options and "order" not in options:
+        raise OptionError("panel= needs order=, the column of times within each unit.")
     folds = get("folds") if isinstance(get("folds"), str) else None
     clusters = cluster_names(get("cluster"))
     return Roles(
@@ -111,4 +120,6 @@ def roles_of(options: Options) -> Roles:
         get("by"),
         folds,
         get("sampling_weights"),
+        get("panel"),
+        get("where"),
     )

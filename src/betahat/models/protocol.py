@@ -11,10 +11,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self, TypeVar
 
+import numpy as np
+
 from betahat.design.frame import Frame, Tally
 from betahat.design.sample import Rows, Sample
 from betahat.errors import OptionError
-from betahat.linalg.arrays import Floats
+from betahat.linalg.arrays import Floats, Indices
 from betahat.linalg.block import Block, times
 from betahat.models.absorbed.reporting import absorbed_warnings
 from betahat.models.equation import Equation
@@ -231,6 +233,20 @@ class HasLikelihood(HasScores):
     @abstractmethod
     def restricted(self, sample: Sample, rows: Floats, targets: Floats) -> Point:
         """The best fit whose coefficients satisfy `rows` b = `targets`."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class HasSerialErrors(HasScores):
+    """Errors g periods apart in a unit are taken to have correlation rho^g."""
+
+    rho: float
+
+    capability = "a model of the errors' correlation in time"
+
+    def innovations(self, current: Floats, previous: Floats, gaps: Indices) -> Floats:
+        """What is new in values that came `gaps` periods after others; zero gaps start a unit."""
+        kept = np.where(gaps > 0, self.rho**gaps, 0.0)
+        return (current - kept * previous) / np.sqrt(1 - kept * kept)
 
 
 Multiplicities = Callable[[Frame], Callable[[slice], Floats]]

@@ -8,7 +8,7 @@ from betahat.design.frame import RequiredColumns
 from betahat.design.sample import Sample
 from betahat.models.equation import Equation
 from betahat.models.families.family import Family
-from betahat.models.options import Option, Options
+from betahat.models.options import ROWS, Option, Options
 from betahat.models.protocol import Estimate
 from betahat.models.tuning.folds import CrossValidation
 from betahat.sources.source import Source
@@ -49,8 +49,8 @@ class Model:
 
     @cached_property
     def named_options(self) -> Mapping[str, Option]:
-        """The options by name."""
-        return {option.name: option for option in self.options}
+        """The options by name, with those that every model takes."""
+        return {option.name: option for option in (*self.options, *ROWS)}
 
     def checked(self, given: Options) -> Options:
         """The options that are not None, as plain values."""

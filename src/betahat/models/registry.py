@@ -6,6 +6,7 @@ from betahat.models.bayes.conjugate import BAYES
 from betahat.models.glm.general import general_model
 from betahat.models.glm.logistic import LOGIT_MODEL, PROBIT_MODEL
 from betahat.models.glm.poisson import POISSON_MODEL
+from betahat.models.linear.autoregressive import GLS
 from betahat.models.linear.feasible import FWLS
 from betahat.models.linear.ols import OLS
 from betahat.models.linear.polynomial import POLYNOMIAL
@@ -16,7 +17,7 @@ _GENERALISED = (LOGIT_MODEL, PROBIT_MODEL, POISSON_MODEL)
 MODELS: Mapping[str, Model] = {
     model.name: model
     for model in (
-        *(OLS, FWLS, POLYNOMIAL),
+        *(OLS, FWLS, GLS, POLYNOMIAL),
         *(*_GENERALISED, general_model(_GENERALISED)),
         *(RIDGE, LASSO, ELASTIC_NET),
         BAYES,

@@ -1,13 +1,13 @@
 """Let `price` name a column `Price`, where no other column could be meant."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from pathlib import Path
 from typing import TypeVar
 
 from betahat.errors import listing
 from betahat.sources.batch import Batch, Kind, ValueCodes
-from betahat.sources.source import BatchLoader, Source, add
+from betahat.sources.source import Source
+from betahat.sources.wrapping import WrappedSource
 
 T = TypeVar("T")
 
@@ -24,15 +24,12 @@ def _on_renamed(stored: Mapping[str, str], work: Callable[[Batch], T], batch: Ba
     return work(_renamed(stored, batch))
 
 
-class RenamedSource(Source):
+class RenamedSource(WrappedSource):
     """Another source, some of whose columns go by the names that the user wrote."""
 
     def __init__(self, source: Source, stored: Mapping[str, str]) -> None:
-        self._source, self._stored, self.threads = source, stored, source.threads
-        self.is_distributed = source.is_distributed
-        self.is_in_memory = source.is_in_memory
-        self.shared_constants = source.shared_constants
-        self.has_range_index = source.has_range_index
+        super().__init__(source)
+        self._stored = stored
         self._written = {own: name for name, own in stored.items()}
         self.stored_index = [self._written.get(name, name) for name in source.stored_index]
 
@@ -55,14 +52,6 @@ class RenamedSource(Source):
         return [*self._source.notes, f"Ignored letter case, to read {pairs}."]
 
     @property
-    def inputs(self) -> Sequence[Path]:
-        return self._source.inputs
-
-    @property
-    def paths(self) -> Sequence[Path]:
-        return self._source.paths
-
-    @property
     def label_column(self) -> str | None:
         name = self._source.label_column
         return name and self._written.get(name, name)
@@ -76,36 +65,6 @@ class RenamedSource(Source):
     def value_codes(self, names: Sequence[str]) -> Mapping[str, ValueCodes]:
         codes = self._source.value_codes(list(self._own(names).values()))
         return {name: codes[own] for name, own in self._own(names).items() if own in codes}
-
-    def locate(self, row: int) -> str:
-        return self._source.locate(row)
-
-    def require_row_order(self) -> None:
-        self._source.require_row_order()
-
-    def head(self, names: Sequence[str]) -> Batch:
-        own, rename = self._task(names, lambda batch: batch)
-        return rename(self._source.head(own))
-
-    def on_head(self, names: Sequence[str], work: Callable[[Batch], T]) -> T:
-        return self._source.on_head(*self._task(names, work))
-
-    def loaders(self, names: Sequence[str], rows: int) -> Iterator[BatchLoader]:
-        own, rename = self._task(names, lambda batch: batch)
-        for load in self._source.loaders(own, rows):
-            yield partial(lambda load: rename(load()), load)
-
-    def reduce(
-        self,
-        names: Sequence[str],
-        work: Callable[[Batch], T],
-        rows: int,
-        merge: Callable[[T, T], T] = add,
-    ) -> T:
-        return self._source.reduce(*self._task(names, work), rows, merge)
-
-    def stream(self, names: Sequence[str], work: Callable[[Batch], T], rows: int) -> Iterator[T]:
-        return self._source.stream(*self._task(names, work), rows)
 
 
 def matching_case(source: Source, wanted: Iterable[object]) -> Source:

@@ -24,7 +24,7 @@ def _may_be_saved(result: Result, moments: ClusterMoments) -> bool:
     if moments.may_be_saved or result.sample is None or moments.shared.size > _MOST_ENTRIES:
         return moments.may_be_saved
     estimate = result.estimate.require(HasSumsOfSquares, "CR2")
-    (name,) = cluster_names(result.options["cluster"])
+    (name,) = cluster_names(result.options.get("cluster") or result.options["panel"])
     # Rows that have changed or gone can no longer vouch for the moments.
     with suppress(BetahatError):
         return not gives_rows_away(estimate, result.sample, name)

@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from betahat.design.frame import RequiredColumns, Tally, naming_rows, read_frame
+from betahat.design.frame import UNWANTED, RequiredColumns, Tally, naming_rows, read_frame
 from betahat.design.variables.expressions import evaluate
 from betahat.design.variables.factors import Factor, factor_values, learn_levels
 from betahat.design.variables.intervals import learn_breaks
@@ -57,6 +57,8 @@ def require_rows(tally: Tally) -> None:
     reasons += [f"the weight is zero in {counted(tally.zero_weight, 'row')}"] * bool(
         tally.zero_weight
     )
+    if tally.set_aside.get(UNWANTED) == tally.total:
+        raise DataError(f"None of the {tally.total:,} rows meets where=. Check its values.")
     if not reasons:
         raise DataError("There are no usable rows: the data is empty.")
     raise DataError(

@@ -23,6 +23,7 @@ from betahat.formula.syntax import (
     column,
     error_at,
     quote,
+    stored_columns,
     unwrap,
 )
 from betahat.formula.terms import Terms, expand
@@ -243,7 +244,7 @@ def _specification(
 
 def columns_named(text: str) -> list[str]:
     """The columns that a formula names."""
-    return [node.name for node in _mentioned(parse(text))[0]]
+    return [name for node in _mentioned(parse(text))[0] for name in stored_columns(node)]
 
 
 def restore(
@@ -277,7 +278,7 @@ def specify(
     dot: tuple[str, ...] = ()
     if has_dot:
         others = [part for part in formula.parts if part is not formula.right]
-        taken = {*reserved, *(name for part in others for name in part.columns)}
+        taken = {*reserved, *(name for part in others for name in stored_columns(part))}
         taken.update(source.stored_index)
         dot = tuple(filterfalse(taken.__contains__, source.names))
     terms, used = _expand(formula, dot, tuple((name, source.kind(name)) for name in crossed))

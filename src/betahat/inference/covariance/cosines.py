@@ -11,7 +11,7 @@ import numpy as np
 
 from betahat.linalg.arrays import Floats, Indices
 
-SHORT = 1_000
+SHORT = 2_000
 """The longest series whose bias is removed, which takes matrices of its length squared."""
 _CORRELATIONS = np.arange(98) / 100
 _FEWEST_IN_LONG = 20

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from betahat.inference.covariance.options import OVER_TIME
 from betahat.inference.covariance.satterthwaite import ClusterMoments
 from betahat.inference.covariance.withheld import WithheldMoments
 from betahat.inference.distributions import f_upper_tail
@@ -54,6 +55,11 @@ class Covariance:
     fit leaves no residual that could show it, and so is unknown."""
     is_wishart: bool = False
     """Whether the matrix is a mean of few squares, so that joint tests are Hotelling's."""
+
+    @property
+    def allows_for_time(self) -> bool:
+        """Whether it is robust to autocorrelation."""
+        return self.kind in OVER_TIME
 
     @cached_property
     def degrees(self) -> Floats | float:

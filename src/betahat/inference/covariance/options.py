@@ -7,7 +7,9 @@ import numpy as np
 from betahat.errors import OptionError, require_choice
 from betahat.models.options import Options, cluster_names
 
-KINDS = ("classical", "HC0", "HC1", "HC2", "HC3", "HAC", "CR1", "CR2")
+KINDS = ("classical", "HC0", "HC1", "HC2", "HC3", "HAC", "DK", "CR1", "CR2")
+OVER_TIME = ("HAC", "DK")
+_LONG_NAMES = {"driscoll-kraay": "DK", "driscoll_kraay": "DK"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +27,7 @@ def covariance_options(options: Options) -> CovarianceOptions:
     vcov, order, lags = map(options.get, ("vcov", "order", "lags"))
     clusters, kind = cluster_names(options.get("cluster")), None
     if vcov is not None:
-        kind = {name.lower(): name for name in KINDS}.get(str(vcov).lower(), vcov)
+        kind = ({name.lower(): name for name in KINDS} | _LONG_NAMES).get(str(vcov).lower(), vcov)
         require_choice("vcov", kind, KINDS)
     if clusters and kind not in (None, "CR1", "CR2"):
         raise OptionError(f"vcov={kind!r} ignores clusters. Drop it, or choose 'CR1' or 'CR2'.")
@@ -35,8 +37,8 @@ def covariance_options(options: Options) -> CovarianceOptions:
         )
     if len(clusters) > 2 or (len(clusters) == 2 and kind == "CR2"):
         raise OptionError("cluster takes one column, or two for two-way CR1.")
-    if kind == "HAC" and order is None:
-        raise OptionError("vcov='HAC' needs order=, the column that puts the rows in time order.")
+    if kind in OVER_TIME and order is None:
+        raise OptionError(f"vcov={kind!r} needs order=, the column that puts rows in time order.")
     if lags is not None and order is None:
         raise OptionError("lags needs order=, the column that puts the rows in time order.")
     if lags is not None and (not isinstance(lags, int | np.integer) or lags < 0):

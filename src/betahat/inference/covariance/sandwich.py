@@ -7,10 +7,10 @@ import numpy as np
 
 from betahat.design.sample import Rows, Sample
 from betahat.errors import OptionError, listing
-from betahat.inference.covariance.autocorrelation import hac_meat
+from betahat.inference.covariance.autocorrelation import for_panel, hac_meat
 from betahat.inference.covariance.clusters import cluster_meat, clustered
 from betahat.inference.covariance.matrix import Covariance
-from betahat.inference.covariance.options import CovarianceOptions
+from betahat.inference.covariance.options import OVER_TIME, CovarianceOptions
 from betahat.inference.covariance.scores import Meat, RowScores, sandwiched
 from betahat.linalg.arrays import Floats
 from betahat.linalg.block import Block, times
@@ -123,9 +123,27 @@ def _heteroscedastic(
 
 def dependent_meat(scores: RowScores, sample: Sample, options: CovarianceOptions) -> Meat:
     """The covariance of the sum of any scores, allowing for the clusters or else for time."""
+    options = for_panel(options, sample)
     if options.cluster:
         return cluster_meat(scores, sample, options.cluster)
     return hac_meat(scores, sample, options)
+
+
+def _over_time(
+    estimate: HasScores, sample: Sample, options: CovarianceOptions
+) -> tuple[Covariance, list[str]]:
+    settled = for_panel(options, sample)
+    if settled.cluster:
+        covariance, warnings = clustered(estimate, sample, settled)
+    else:
+        covariance = sandwiched(
+            estimate, hac_meat(RowScores.of_estimate(estimate), sample, settled)
+        )
+        warnings = _zero_warnings(estimate, covariance)
+    if settled.kind == options.kind:
+        return covariance, warnings
+    description = f"HAC at every lag, as {covariance.description}"
+    return replace(covariance, kind="HAC", description=description), warnings
 
 
 def implied_covariance(estimate: HasBread) -> Covariance:
@@ -159,8 +177,6 @@ def covariance_of(
     with sample.between_passes():
         if options.cluster:
             return clustered(estimate, sample, options)
-        if options.kind == "HAC":
-            meat = dependent_meat(RowScores.of_estimate(estimate), sample, options)
-            covariance = sandwiched(estimate, meat)
-            return covariance, _zero_warnings(estimate, covariance)
+        if options.kind in OVER_TIME:
+            return _over_time(estimate, sample, options)
         return _heteroscedastic(estimate, sample, kind)

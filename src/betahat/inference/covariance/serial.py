@@ -11,13 +11,12 @@ from typing import Any
 import numpy as np
 
 from betahat.design.sample import Rows, Sample
+from betahat.design.sequence import MOST_HELD, in_sequence, timeline_of
 from betahat.errors import DataError
 from betahat.linalg.arrays import Floats, Indices
 from betahat.linalg.grouped import GroupSums, number_keys
 from betahat.sources.source import add
 
-# Unsorted data is sorted in stretches of about this many numbers, one pass for each.
-MOST_HELD = 8_000_000
 _SORTED_AT_ONCE = 50_000
 _TIMES_SAMPLED = 100_000
 
@@ -123,11 +122,28 @@ def _sorted_parts(
             raise DataError(
                 f"order={order!r} must give each row its own time, but "
                 f"{times[repeated.argmax()]:.15g} appears more than once. For several series in "
-                "one table, use cluster= instead."
+                "one table, name their column in panel=."
             )
         for start in range(0, len(times), _SORTED_AT_ONCE):
             part = slice(start, start + _SORTED_AT_ONCE)
             yield times[part], held[ranks[part]].T
+
+
+def _units_apart(
+    sample: Sample, order: str, values: Callable[[Rows], Floats], width: int, lags: int
+) -> Iterator[Floats]:
+    """A panel as one series: zeros fill its gaps, and keep any window within one unit."""
+    timeline = timeline_of(sample, order)
+    skipped = np.minimum(np.diff(timeline.periods, prepend=0) - 1, lags)
+    zeros = np.where(timeline.starts, lags, skipped)
+    zeros[0] = 0
+    step = max(int(_SORTED_AT_ONCE / (1 + zeros.mean())), 1)
+    for part, held in in_sequence(sample, timeline, values, width):
+        for start in range(0, held.shape[1], step):
+            ends = np.cumsum(zeros[part][start : start + step] + 1)
+            series = np.zeros((width, ends[-1]))
+            series[:, ends - 1] = held[:, start : start + step]
+            yield series
 
 
 def in_time_order(
@@ -138,7 +154,13 @@ def in_time_order(
     lags: int,
     statistic: Statistic,
 ) -> Run:
-    """Apply `statistic` to `width` values a row, as if the rows were sorted by `order`."""
+    """Apply `statistic` to `width` values a row, as if the rows were sorted by `order`.
+
+    In a panel, no window holds rows of two units.
+    """
+    if sample.used_columns.panel is not None:
+        series = _units_apart(sample, order, values, width, lags)
+        return reduce(operator.add, (Run.of(statistic, lags, part) for part in series))
     run, times = _if_sorted(
         sample, order, lambda rows: Run.of(statistic, lags, values(rows)), width
     )

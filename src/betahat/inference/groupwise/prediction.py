@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from betahat.design.frame import RequiredColumns, naming_rows, read_frame
+from betahat.design.lags import with_lags_of
 from betahat.design.matrix.design import Design
 from betahat.design.variables.factors import Factor
 from betahat.design.variables.new_data import match_columns, require_new_column
@@ -140,6 +141,8 @@ def predict(result: GroupedResult, source: Source, request: Request) -> Iterator
     """Yield the predictions for each batch of rows. A group without a fit gives nulls."""
     if not (result.is_fitted.any() or (result.stack and request.scale != "original")):
         raise DataError("No group of this model has a fit, so it cannot predict.")
+    units = [result.options[option] for option in ("by", "panel") if option in result.options]
+    source = with_lags_of(source, _designs(result), result.options.get("order"), units)
     wanted = _columns(result, request)
     source = matching_case(source, wanted)
     require_new_column(source, result.options["by"], "text")

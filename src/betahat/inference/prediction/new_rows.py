@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from betahat.design.frame import Frame, RequiredColumns, as_numbers, naming_rows, read_frame
+from betahat.design.lags import with_lags_of
 from betahat.design.matrix.design import Design
 from betahat.design.sample import Rows, batch_rows
 from betahat.design.variables.expressions import Constants
@@ -176,6 +177,8 @@ def predict(result: Result, source: Source, request: Request) -> Iterator[pl.Dat
     needs_noise = request.interval == "prediction" or request.scale == "original"
     variance_model = result.variance_model if needs_noise else None
     designs = [design, *([variance_model.design] if variance_model else [])]
+    units = [result.options["panel"]] if "panel" in result.options else []
+    source = with_lags_of(source, designs, result.options.get("order"), units)
     wanted = [name for each in designs for name in each.specification.kinds]
     source = matching_case(source, (*wanted, result.precision_column, *request.keep))
     used_columns, weights = match_columns(source, designs), result.precision_column

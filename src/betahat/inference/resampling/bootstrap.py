@@ -59,7 +59,7 @@ def _multiplicities(keys: np.ndarray, counts: Floats | None, draws: range, seed:
 
 def _clusters(result: Result) -> str | None:
     names = cluster_names(result.options.get("cluster"))
-    if len(names) > 1 or result.test_covariance.kind == "HAC":
+    if len(names) > 1 or result.test_covariance.allows_for_time:
         raise OptionError(
             "The bootstrap resamples independent rows or one set of clusters. It does not suit "
             "two-way clusters or HAC errors."

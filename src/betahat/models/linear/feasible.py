@@ -126,6 +126,8 @@ def fit_feasible(sample: Sample, variance: Sample) -> Fitted:
 
 def _prepare(formula: str, source: Source, options: Options) -> Estimator:
     roles, stated = roles_of(options), options.get("variance")
+    of_terms = f"~{stated}" if isinstance(stated, str) and "~" not in stated else stated
+    source = roles.with_lags(source, formula, of_terms)
     if stated is None:
         sample = prepare(formula, source, roles)
         terms = sample.design.specification.terms.terms

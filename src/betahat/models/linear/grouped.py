@@ -23,13 +23,16 @@ MAX_ENTRIES = 50_000_000
 _UNIT = 8 * EPSILON
 _TOLERANCE = 1e-10
 _MAX_STAGES = 4
+_NOT_STACKED = ("|", "lag", "lead", "diff")
 _STACKED_OPTIONS = {"by", "weights", "counts", "vcov"}
 NO_ERRORS = "as many coefficients as observations, so no standard errors"
 
 
 def can_stack(model: Model, formula: object, options: Options) -> bool:
-    """Whether this is plain least squares, without absorbed effects or instruments."""
-    is_plain = isinstance(formula, str) and not has_word(formula, "|")
+    """Whether this is plain least squares, without absorbed effects, instruments or lags."""
+    is_plain = isinstance(formula, str) and not any(
+        has_word(formula, word) for word in _NOT_STACKED
+    )
     return model is OLS and is_plain and options.keys() <= _STACKED_OPTIONS
 
 

@@ -18,6 +18,7 @@ from betahat.models.protocol import (
     HasPosterior,
     HasProjection,
     HasScores,
+    HasSerialErrors,
 )
 from betahat.present.document.document import Document
 from betahat.present.document.numbers import (
@@ -223,6 +224,8 @@ def _how_fitted(result: Result) -> Iterator[str]:
     if isinstance(result.estimate, HasInstruments):
         first = result.estimate.first_stage
         yield f"Instrumented: {listing(first.endogenous)}, by {listing(first.instruments)}"
+    if "where" in result.options:
+        yield f"Where: {result.options['where']}"
     if result.has_event:
         yield f"Event: {naming.event(result)}"
     if result.has_trials:
@@ -263,6 +266,12 @@ def _measures(result: Result) -> Iterator[str]:
                 yield "Tests and intervals take the degree as given, and so are a little optimistic"
         case HasScores() as fit if "null_deviance" in measures:
             yield from _likelihood_lines(result, fit, measures)
+        case HasSerialErrors():
+            yield (
+                f"Errors have standard deviation (sigma) {number(measures['sigma'])}, and "
+                f"correlation (rho) {number(measures['rho'])} from one period to the next"
+            )
+            yield f"{_criteria(measures)} (by REML: compare only fits with the same terms)"
         case HasPosterior():
             yield (
                 f"Sigma {number(measures['sigma'])}, with {plain(measures['df_posterior'], 9)} "
