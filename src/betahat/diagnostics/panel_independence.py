@@ -45,9 +45,8 @@ def _correlation(
 
     def neighbours(values: Floats) -> Floats:
         """L v, where e'Le is the sum of products."""
-        return (
-            np.pad(values[lag:] * paired, (0, lag)) + np.pad(values[:-lag] * paired, (lag, 0))
-        ) / 2
+        later, earlier = values[lag:] * paired, values[:-lag] * paired
+        return np.asarray(np.pad(later, (0, lag)) + np.pad(earlier, (lag, 0))) / 2
 
     squares, dimensions = by_unit(errors * errors), by_unit(None)
     level = level / np.sqrt(by_unit(level * level))[units]

@@ -246,7 +246,7 @@ class HasSerialErrors(HasScores):
     def innovations(self, current: Floats, previous: Floats, gaps: Indices) -> Floats:
         """What is new in values that came `gaps` periods after others; zero gaps start a unit."""
         kept = np.where(gaps > 0, self.rho**gaps, 0.0)
-        return (current - kept * previous) / np.sqrt(1 - kept * kept)
+        return np.asarray((current - kept * previous) / np.sqrt(1 - kept * kept))
 
 
 Multiplicities = Callable[[Frame], Callable[[slice], Floats]]

@@ -15,6 +15,7 @@ T = TypeVar("T")
 
 
 def _on_extended(
+    stored: Sequence[str],
     added: Mapping[str, pl.Series],
     codes: Mapping[str, ValueCodes],
     work: Callable[[Batch], T],
@@ -24,7 +25,8 @@ def _on_extended(
     if any(len(values) != batch.size for values in columns.values()):
         raise DataError("The data has changed since its lags were taken. Fit the model again.")
     all_codes = {**batch.value_codes, **codes}
-    return work(Batch({**batch.columns, **columns}, batch.start, batch.size, all_codes))
+    own = {name: batch.columns[name] for name in stored}
+    return work(Batch(own | columns, batch.start, batch.size, all_codes))
 
 
 class AddedColumns(WrappedSource):
@@ -58,5 +60,11 @@ class AddedColumns(WrappedSource):
         self, names: Sequence[str], work: Callable[[Batch], T]
     ) -> tuple[list[str], Callable[[Batch], T]]:
         added = {name: self.added[name] for name in names if name in self.added}
-        stored = [name for name in names if name not in added] or [self._source.names[0]]
-        return stored, partial(_on_extended, added, self.value_codes(list(added)), work)
+        stored = [name for name in names if name not in added]
+        task = partial(_on_extended, stored, added, self.value_codes(list(added)), work)
+        # Some column must be read, to count the rows.
+        return stored or [self._source.names[0]], task
+
+    def lending(self, source: Source) -> "AddedColumns":
+        """Another source of the same rows, with these added columns too."""
+        return AddedColumns(source, self.added, self._like)

@@ -65,9 +65,14 @@ def _weighted(start: Trial) -> Sequence[Update]:
     return _with("fwls")(start) if start.result.model.name == "ols" else []
 
 
+def _autoregressive(start: Trial) -> Sequence[Update]:
+    return _with("gls")(start) if start.result.model.name == "ols" else []
+
+
 CANDIDATES = (
     Candidate("Cluster the standard errors by unit", ("independence",), _clustered, True),
     Candidate("Use HAC standard errors", ("independence",), _serial, True),
+    Candidate("Model the errors as AR(1)", ("independence",), _autoregressive),
     Candidate("Use robust standard errors", (VARIANCE, "dispersion"), _robust, True),
     Candidate("Weight the rows by their estimated variance", (VARIANCE,), _weighted),
     Candidate("Reduce the bias with Firth's penalty", ("sample size",), _with(firth=True)),

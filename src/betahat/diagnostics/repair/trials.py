@@ -18,9 +18,9 @@ SHAPE = ("linearity", "calibration")
 VARIANCE, NORMALITY = "constant variance", "normality"
 # The kinds of covariance, by how their names begin, that do not rest on an assumption.
 _ALLOWED_FOR_BY: Mapping[str, tuple[str, ...]] = {
-    VARIANCE: ("HC", "CR", "HAC"),
-    "dispersion": ("HC", "CR", "HAC"),
-    "independence": ("HAC",),
+    VARIANCE: ("HC", "CR", "HAC", "DK"),
+    "dispersion": ("HC", "CR", "HAC", "DK"),
+    "independence": ("HAC", "DK"),
 }
 
 

@@ -20,7 +20,9 @@ from betahat.linalg.arrays import Floats
 from betahat.linalg.block import times, total
 from betahat.models.protocol import (
     HasScores,
+    HasSerialErrors,
 )
+from betahat.sources.added_columns import AddedColumns
 
 
 def _formula_columns(results: Sequence[Result]) -> list[RequiredColumns]:
@@ -38,6 +40,11 @@ def shared_sample(results: Sequence[Result], base: Result, purpose: str) -> Samp
             "because of missing values. Drop the incomplete rows first, and fit them again."
         )
     used_columns = reduce(or_, _formula_columns(results), sample.used_columns)
+    for other in (result.rows(purpose) for result in results if result.sample is not None):
+        lacks_some = not set(used_columns.names) <= set(sample.source.names)
+        is_as_long = other.counted.total == sample.counted.total
+        if lacks_some and is_as_long and isinstance(other.source, AddedColumns):
+            sample = replace(sample, source=other.source.lending(sample.source))
     if not set(used_columns.names) <= set(sample.source.names):
         raise OptionError(
             "The fits were made on different tables, and none has all the columns that they use "
@@ -78,9 +85,14 @@ def _embed(small: Result, large: Result, sample: Sample) -> tuple[Floats, Floats
         return rows.x.cross(weighted), squares, total(deviances, rows.weights)
 
     cross, squares, deviance = sample.reduce(work, extra_width=2 * inner.rank)
-    if not math.isclose(
-        deviance, small.estimate.deviance, rel_tol=1e-7, abs_tol=1e-20 * squares[-1]
-    ):
+    expected = small.estimate.deviance
+    if isinstance(large.estimate, HasSerialErrors):
+        # Its deviance and bread are those of whitened rows, and these sums are not.
+        expected = small.rows("Comparing fits").reduce(
+            lambda rows: total(np.square(inner.residuals(rows)), rows.weights)
+        )
+        bread = np.linalg.inv(sample.reduce(lambda rows: rows.x.gram(rows.weights)))
+    if not math.isclose(deviance, expected, rel_tol=1e-7, abs_tol=1e-20 * squares[-1]):
         raise different_data()
     within = cross @ bread
     if (squares - (within * cross).sum(axis=1) > 1e-6 * squares).any() or inner.rank >= outer.rank:

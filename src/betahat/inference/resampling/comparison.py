@@ -24,6 +24,7 @@ from betahat.inference.tables import frame_of
 from betahat.linalg.arrays import Floats, Mask
 from betahat.linalg.block import sums_by, times, total
 from betahat.models.equation import Equation
+from betahat.models.protocol import HasSerialErrors
 from betahat.models.tuning.folds import Dependence, Folds, over_frames, require_seed
 
 # Sets the outer folds apart from those that a model tunes itself on with the same seed.
@@ -152,6 +153,9 @@ def _criteria(result: Result, undone: Transformation | None) -> tuple[float, flo
     measures, constants = result.estimate.measures(), result.design.constants
     # Estimated weights are parameters too, which these criteria do not count.
     if "aic" not in measures or result.variance_model is not None:
+        return np.nan, np.nan
+    # A restricted likelihood cannot rank fits with different terms.
+    if isinstance(result.estimate, HasSerialErrors):
         return np.nan, np.nan
     if undone is None:
         return measures["aic"], measures["bic"]

@@ -268,7 +268,7 @@ _OPTIONS = (
     Option("l1_ratio", float, "elastic_net: from 0 (ridge) to 1 (lasso).", TUNING_HEADING),
     Option("standardize", bool, "Penalise standardised columns (the default).", TUNING_HEADING),
     *(FAMILY, WEIGHTS, SAMPLING_WEIGHTS, *TUNING, EVENT, BY),
-    *(option for option in ERRORS if option.name in ("cluster", "order")),
+    *(option for option in ERRORS if option.name == "cluster"),
 )
 
 
