@@ -1,5 +1,7 @@
 """The default errors for time series."""
 
+import sys
+
 import numpy as np
 import polars as pl
 import pytest
@@ -94,7 +96,7 @@ def test_the_simulation_uses_the_errors_of_a_fit(n):
 
 
 if __name__ == "__main__":
-    for n in (50, 200, 2100):
+    for n in [int(word) for word in sys.argv[1:]] or (50, 200, 2100):
         for k in (1, 5):
             for trend in (False, True):
                 shares = (coverage(n, k, rho, trend, 1000) for rho in (0, 0.5, 0.8, 0.9))

@@ -4,6 +4,7 @@ import pytest
 import betahat as bh
 from betahat.sources.letter_case import RenamedSource
 from betahat.sources.source import Source
+from betahat.sources.wrapping import WrappedSource
 from tests.support import D, close
 
 UPPER = D.rename(str.upper)
@@ -39,7 +40,7 @@ def test_a_name_that_two_columns_match_is_refused():
 
 def test_renaming_passes_on_all_that_a_source_may_override():
     public = {name for name in vars(Source) if not name.startswith("_")}
-    assert public - set(vars(RenamedSource)) == {
+    assert public - {*vars(RenamedSource), *vars(WrappedSource)} == {
         "threads",
         "stored_index",
         "is_distributed",

@@ -46,7 +46,7 @@ def _correlation(
     def neighbours(values: Floats) -> Floats:
         """L v, where e'Le is the sum of products."""
         later, earlier = values[lag:] * paired, values[:-lag] * paired
-        return np.asarray(np.pad(later, (0, lag)) + np.pad(earlier, (lag, 0))) / 2
+        return np.asarray((np.pad(later, (0, lag)) + np.pad(earlier, (lag, 0))) / 2)
 
     squares, dimensions = by_unit(errors * errors), by_unit(None)
     level = level / np.sqrt(by_unit(level * level))[units]

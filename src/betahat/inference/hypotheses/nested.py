@@ -91,7 +91,8 @@ def _embed(small: Result, large: Result, sample: Sample) -> tuple[Floats, Floats
         expected = small.rows("Comparing fits").reduce(
             lambda rows: total(np.square(inner.residuals(rows)), rows.weights)
         )
-        bread = np.linalg.inv(sample.reduce(lambda rows: rows.x.gram(rows.weights)))
+        gram = sample.reduce(lambda rows: rows.x.gram(rows.weights))
+        bread = np.linalg.inv(gram).astype(np.float64)
     if not math.isclose(deviance, expected, rel_tol=1e-7, abs_tol=1e-20 * squares[-1]):
         raise different_data()
     within = cross @ bread

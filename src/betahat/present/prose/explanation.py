@@ -86,7 +86,7 @@ def _criteria(measures: Mapping[str, Any]) -> str:
 def _linear_fit(result: Result, measures: Mapping[str, Any], level: float) -> Iterator[str]:
     response = result.design.response.label
     beyond = " less the offset" * bool(result.design.specification.terms.offsets)
-    if np.isfinite(measures["r_squared"]):
+    if np.isfinite(measures.get("r_squared", np.nan)):
         about = (
             "its mean"
             if result.design.intercept
@@ -111,9 +111,14 @@ def _linear_fit(result: Result, measures: Mapping[str, Any], level: float) -> It
             f"{rows} typically misses its fitted {response} by about {plain(measures['sigma'])} "
             "(sigma)."
         )
+    if "rho" in measures:
+        yield (
+            f"Each error has a correlation of {plain(measures['rho'])} (rho) with that of the "
+            "period before. The estimates and their intervals allow for that."
+        )
     if np.isfinite(measures.get("f_p_value", np.nan)):
         yield _overall(f"F = {plain(measures['f_statistic'], 4)}", measures["f_p_value"], level)
-    if np.isfinite(measures.get("aic", np.nan)):
+    if np.isfinite(measures.get("aic", np.nan)) and "rho" not in measures:
         yield _criteria(measures)
 
 
