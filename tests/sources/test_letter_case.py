@@ -44,6 +44,7 @@ def test_renaming_passes_on_all_that_a_source_may_override():
         "threads",
         "stored_index",
         "is_distributed",
+        "has_range_index",
         "is_in_memory",
         "shared_constants",
         "to_polars",

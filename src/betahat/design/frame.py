@@ -100,7 +100,9 @@ class RequiredColumns:
         sampling = self.sampling_weights or other.sampling_weights
         uncounted, trials = self.uncounted or other.uncounted, self.trials or other.trials
         where, panel = self.where or other.where, self.panel or other.panel
-        return RequiredColumns(numbers, labels, weights, counts, keep, sampling, uncounted, trials, where, panel)
+        return RequiredColumns(
+            numbers, labels, weights, counts, keep, sampling, uncounted, trials, where, panel
+        )
 
     @cached_property
     def names(self) -> Sequence[str]:

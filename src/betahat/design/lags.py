@@ -38,8 +38,7 @@ def _lags_among(exprs: Iterable[Expr]) -> list[Lagged]:
 
 @lru_cache(maxsize=64)
 def _lags_in(text: str) -> list[Lagged]:
-    formula = parse(text)
-    return _lags_among(filter(None, [formula.response, formula.right]))
+    return _lags_among(parse(text).parts)
 
 
 class LaggedSource(AddedColumns):

@@ -99,7 +99,13 @@ class Roles:
         labels = tuple(dict.fromkeys([*self.cluster, *self.groupings, *self.units]))
         where = None if self.where is None else condition_of(self.where, source)
         return RequiredColumns(
-            numbers, labels, self.weights, self.counts, sampling_weights=sampling, where=where, panel=self.panel
+            numbers,
+            labels,
+            self.weights,
+            self.counts,
+            sampling_weights=sampling,
+            where=where,
+            panel=self.panel,
         )
 
 
