@@ -95,3 +95,20 @@ def test_a_saved_model_needs_data():
 def test_mistakes_are_named(arguments, message):
     with pytest.raises(bh.BetahatError, match=message):
         bh.ols("mpg ~ wt", CARS).update(**arguments)
+
+
+@pytest.mark.parametrize(
+    ("old", "change", "new"),
+    [
+        ("mpg ~ wt + hp | cyl", "log(.) ~ . - hp", "log(mpg) ~ wt | cyl"),
+        ("mpg ~ wt | cyl", ". ~ . | . + am", "mpg ~ wt | cyl + am"),
+        ("mpg ~ wt", ". ~ . | cyl", "mpg ~ wt | cyl"),
+        ("mpg ~ wt | cyl", ". ~ hp", "mpg ~ hp"),
+        ("mpg ~ am | cyl | wt ~ disp", ". ~ . + hp", "mpg ~ am + hp | cyl | wt ~ disp"),
+        ("mpg ~ am | wt ~ disp", ". ~ . | cyl", "mpg ~ am | cyl | wt ~ disp"),
+        ("mpg ~ am | wt ~ disp", ". ~ . | . ~ . + hp", "mpg ~ am | wt ~ disp + hp"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::betahat.BetahatWarning")
+def test_the_parts_after_a_bar_go_with_the_dot(old, change, new):
+    assert bh.ols(old, CARS).update(change).formula == new

@@ -63,6 +63,14 @@ def _counts(spread):
     return case
 
 
+def _absorbed(random, n):
+    data = table(random, n)
+    effects = 2 * _normal(random, data)[data["unit"]]
+    data["x"] = data["x"] + np.abs(effects)
+    y = 40 + 2 * data["x"] + 3 * data["z"] + effects + _normal(random, data)
+    return bh.ols("y ~ x + z | unit + g", data | {"y": y})
+
+
 SOUND = {
     "normal errors": _linear(_normal),
     "heavy tails": _linear(lambda random, data: random.standard_t(4, len(data["x"]))),
@@ -70,6 +78,7 @@ SOUND = {
     "sampling weights": _linear(_normal, sampling_weights="w"),
     "unequal variance, HC3": _linear(lambda r, data: _normal(r, data) * data["x"] / 4, vcov="HC3"),
     "clustered": _clustered,
+    "absorbed effects": _absorbed,
     "in time order": _linear(_normal, order="t"),
     "serial, HAC": _linear(
         lambda r, data: _autoregressive(r, len(data["x"])), order="t", vcov="HAC"

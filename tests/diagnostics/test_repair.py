@@ -180,3 +180,30 @@ def test_the_command_prints_and_saves_the_repair(tmp_path, monkeypatch):
     assert status == 0
     assert printed["formula"] == bh.load("m.json").formula == "log(y) ~ log(x) + log(z)"
     assert [step["kind"] for step in printed["repair"]["steps"]] == ["start", "powers"]
+
+
+@pytest.mark.parametrize("most_rows", [20_000, 250])
+def test_absorbed_effects_are_kept_and_allowed_for(most_rows, monkeypatch):
+    monkeypatch.setattr("betahat.diagnostics.repair.subsample.MOST_ROWS", most_rows)
+    # Units differ in x, and their effects follow its square: pooled rows would show a curve.
+    data = frame(600, lambda e, **_: e).with_columns(x=pl.col("x") + pl.col("unit") / 5)
+    effects, e, x, z = (pl.col("unit") / 5 - 6) ** 2, pl.col("y"), pl.col("x"), pl.col("z")
+    for model, y, right in [
+        (bh.ols, 9 + effects + x + z + e, "y ~ x + z"),
+        (bh.ols, 9 + effects + x + 5 * z.log() + e, "y ~ x + log(z)"),
+        (bh.ols, (effects / 9 + x / 5 + z.log() + e / 5).exp(), "log(y) ~ x + log(z)"),
+        (bh.poisson, (effects / 9 + x / 5 + 2 * z.log() + e / 5).exp().round(), "y ~ x + log(z)"),
+    ]:
+        repaired = model("y ~ x + z | unit + g", data.with_columns(y=y)).repair()
+        assert repaired.formula == f"{right} | unit + g"
+
+
+def test_instruments_are_kept_and_endogenous_terms_left_as_they_are():
+    data = frame(800, lambda e, **_: e).with_columns(
+        d=pl.col("w") + pl.col("y") + pl.col("x") ** 2 / 9
+    )
+    y = 2 * pl.col("d") + pl.col("x") + pl.col("y")
+    sound = bh.ols("y ~ x + z | d ~ w", data.with_columns(y=y))
+    assert sound.repair().formula == sound.formula
+    curved = bh.ols("y ~ x + z | d ~ w", data.with_columns(y=y + 6 * pl.col("z").log()))
+    assert curved.repair().formula == "y ~ x + log(z) | d ~ w"

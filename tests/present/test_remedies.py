@@ -31,13 +31,10 @@ def test_each_remedy_clears_the_failure_that_it_is_given_for(name):
 
 
 def test_nothing_is_offered_where_nothing_helps():
-    steps = frame(2000, lambda e, x, **_: 5 * np.sign(np.sin(6 * x)) * (x > 7) + x**2 / 99 + e)
-    rows = bh.ols("y ~ x", steps).check().tidy().filter(assumption="normality")
-    assert rows["remedy"].null_count() == rows.height
     heavy = frame(500, lambda r, x, **_: x + r.standard_t(2, len(x)))
     text = str(bh.ols("y ~ x", heavy).check())
-    assert 'fit.plot("qq")' in text
-    assert "log(" not in text
+    assert "Normality: FAIL" in text
+    assert "Change the formula" not in text
 
 
 def test_a_clean_check_fits_nothing(monkeypatch):

@@ -1,7 +1,8 @@
 """New formulas from old ones, changing only what is asked."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
+from itertools import pairwise
 
 from betahat.formula.parser import parse, tokens
 from betahat.formula.syntax import Chain, Expr, Group, Unary, quote
@@ -10,27 +11,34 @@ from betahat.formula.terms import Term, Terms
 
 @dataclass(frozen=True)
 class Sides:
-    """A formula's text in parts. `rest` starts at the first `|`, and may be empty."""
+    """A formula's text in parts: `left ~ right | absorbed | endogenous ~ instruments`."""
 
     left: str
     right: str
-    rest: str
+    absorbed: str = ""
+    endogenous: str = ""
+    instruments: str = ""
 
     @staticmethod
     def of(text: str) -> "Sides":
         """Split a valid formula."""
-        depth, marks = 0, dict[str, int]()
+        depth, marks, has_instruments = 0, list[int](), False
         for word, position in tokens(text):
             depth += (word == "(") - (word == ")")
             if depth == 0 and (word == "~" or (word == "|" and marks)):
-                marks.setdefault(word, position)
-        tilde, bar = marks["~"], marks.get("|", len(text))
-        return Sides(text[:tilde].strip(), text[tilde + 1 : bar].strip(), text[bar:].strip())
+                has_instruments = word == "~" and bool(marks)
+                marks.append(position)
+        parts = [text[start + 1 : end].strip() for start, end in pairwise([-1, *marks, len(text)])]
+        if has_instruments and len(parts) == 4:
+            parts.insert(2, "")
+        return Sides(*parts)
 
     @property
     def text(self) -> str:
         """The whole formula."""
-        return f"{self.left} ~ {self.right} {self.rest}".strip()
+        instrumented = f"{self.endogenous} ~ {self.instruments}" if self.instruments else ""
+        parts = filter(None, (self.right, self.absorbed, instrumented))
+        return f"{self.left} ~ {' | '.join(parts)}".strip()
 
 
 def has_word(text: str, word: str) -> bool:
@@ -47,7 +55,7 @@ def with_dots_as(text: str, meaning: str) -> str:
         if word != ".":
             continue
         before, after = words[at - 1][0], words[at + 1][0]
-        stands_alone = before in ("", "(", "+", "|") and after in ("", ")", "+", "-", "|")
+        stands_alone = before in ("", "(", "+") and after in ("", ")", "+", "-")
         written = meaning if stands_alone or is_one_word else f"({meaning})"
         text = text[:position] + written + text[position + 1 :]
     return text
@@ -64,13 +72,14 @@ def without_dot(text: str, columns: Sequence[str]) -> Sides:
 def edited(old: Sides, text: str) -> Sides:
     """A formula in which `.`, or an empty left side, stands for the same part of the old one.
 
-    The parts after `|` go with the old right side, unless the new formula has its own.
+    If its right side has a dot, it also keeps any absorbed effects or instruments that it omits.
     """
     new = Sides.of(text)
-    rest = old.rest if has_word(new.right, ".") else ""
-    if new.rest:
-        rest = with_dots_as(new.rest, old.rest.removeprefix("|").strip() or ".")
-    return Sides(with_dots_as(new.left or ".", old.left), with_dots_as(new.right, old.right), rest)
+    omitted = "." if has_word(new.right, ".") else ""
+    parts = []
+    for part, before in zip(astuple(replace(new, left=new.left or ".")), astuple(old), strict=True):
+        parts.append(with_dots_as(part or omitted, before) if before else part)
+    return Sides(*parts)
 
 
 def term_text(term: Term) -> str:

@@ -68,8 +68,9 @@ class Candidates:
     def fixed_columns(self, points: Points) -> Block:
         """The columns that every form has."""
         design = self.rows.design
-        changing = [at for term in self.terms for at in design.layout.term_columns[term]]
-        kept = np.delete(np.arange(len(design.names)), changing)
+        terms = (*self.terms, *design.specification.terms.endogenous)
+        others = [at for term in terms for at in design.layout.term_columns[term]]
+        kept = np.delete(np.arange(len(design.names)), others)
         return _columns(design, points.atoms, points, kept.tolist())
 
     def values(self, variable: Expr, power: Power | None, points: Points) -> Floats:
@@ -178,9 +179,10 @@ def _additions(rows: Subsample, main: list[Expr], atoms: Mapping[Expr, int]) -> 
 
 
 def _response_powers(result: Result, rows: Subsample) -> list[Power]:
-    """None where an offset or a variance model ties the response to its scale."""
+    """None where an offset, instruments or a variance model tie the response to its scale."""
     design = result.design
-    response, is_tied = design.response, design.specification.terms.offsets or result.variance_model
+    response, terms = design.response, design.specification.terms
+    is_tied = terms.offsets or terms.endogenous or result.variance_model
     if not result.family.is_linear or is_tied or not _is_plain_number(design, response):
         return []
     assert isinstance(response, Name)
@@ -199,6 +201,7 @@ def candidates_for(result: Result, rows: Subsample, formula: Sides) -> Candidate
     terms = specification.terms
     place = {expr: at for at, (expr, _) in enumerate(layout.atoms)}
     written = {*parse(f"~ {formula.right}").right.walk()}
+    written -= {variable for term in terms.endogenous for variable in term}
     main = [
         variable
         for variable in terms.variables
@@ -209,7 +212,7 @@ def candidates_for(result: Result, rows: Subsample, formula: Sides) -> Candidate
     ]
     main = _strongest_first(result, rows, main)[:_MOST_RESHAPED]
     atoms = {each: place[unwrap(each)] for each in main if each not in specification.factors}
-    has_constant = design.intercept or any(each in specification.factors for each in main)
+    has_constant = terms.has_constant or any(each in specification.factors for each in main)
     uses = Counter(name for variable in terms.variables for name in variable.columns)
     powers, splined = dict[Expr, list[Power]](), list[Expr]()
     for variable, at in atoms.items():

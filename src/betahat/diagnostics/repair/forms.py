@@ -68,4 +68,4 @@ class Form:
         if not replacements:
             return f"{left} ~ {' + '.join(['.', *added])}"
         right = " + ".join([with_variables(old.right, replacements), *added])
-        return Sides(left, right, old.rest).text
+        return replace(old, left=left, right=right).text

@@ -17,7 +17,9 @@ from betahat.diagnostics.repair.candidates import Candidates
 from betahat.diagnostics.repair.forms import Form
 from betahat.diagnostics.repair.powers import Power, smallest_step
 from betahat.diagnostics.repair.subsample import Points
+from betahat.diagnostics.repair.within import within_effects
 from betahat.linalg.arrays import Floats, Indices
+from betahat.linalg.block import Block
 from betahat.linalg.elimination import eliminate
 from betahat.models.families.family import Family
 
@@ -38,7 +40,10 @@ class Moments:
         if not family.is_linear:
             self._work_about(linear)
         self._roots = np.sqrt(self._weights)
+        self._within = within_effects(rows.levels, self._weights)
         self._fixed = candidates.fixed_columns(rows.points)
+        if rows.effects:
+            self._fixed = Block(self._fixed_within_effects())
         self._whitening = np.zeros((0, 0))
         if self._fixed.width:
             self._whitening = _whitening(self._fixed.gram(self._weights))
@@ -52,6 +57,13 @@ class Moments:
         powers = [None, *candidates.responses]
         self._append(powers, [self._response_on(power)[None] for power in powers])
         self._jacobians = {power: self._log_jacobian(power) for power in powers}
+
+    def _fixed_within_effects(self) -> Floats:
+        columns = self._fixed.transposed()
+        within = self._within(columns)
+        before, after = (np.square(each) @ self._weights for each in (columns, within))
+        within[after <= _ALIASED**2 * before] = 0.0
+        return within
 
     def _work_about(self, linear: Floats) -> None:
         """Weights and a working response, scaled so that noise explains about 1 for each column."""
@@ -83,6 +95,7 @@ class Moments:
             start += len(group)
         new = np.vstack(groups)
         before = np.einsum("ij,ij,j->i", new, new, self._weights)
+        new = self._within(new)
         on_fixed = self._fixed.cross(new * self._weights) @ self._whitening @ self._whitening.T
         new -= self._fixed.times(on_fixed)
         new *= self._roots
@@ -163,7 +176,13 @@ class Moments:
         return float(np.square(self.residuals(form) / np.maximum(remaining, 1e-4)).sum())
 
     def predictions(self, form: Form, points: Points) -> Floats:
-        """A form's linear predictor at other points, without any offset."""
+        """A form's linear predictor at other points, with no offset and average effects."""
+        rows, values = self.candidates.rows, self._without_effects(form, points)
+        if rows.effects:
+            values += np.mean(self.fitted(form) - self._without_effects(form, rows.points))
+        return values
+
+    def _without_effects(self, form: Form, points: Points) -> Floats:
         candidates = self.candidates
         chosen, _, combination = self._solved(form)
         combination = combination * self._lengths[chosen[-1]] / self._lengths[chosen]

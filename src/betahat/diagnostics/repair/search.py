@@ -86,8 +86,9 @@ class _Search:
         if width > self.spare:
             return math.inf
         # With few rows to spare, a useless column gains more than 1 in n log RSS.
-        room = max(nobs - len(self.candidates.rows.design.names) - width, 1)
-        charge += width * each_change * nobs / room
+        rows = self.candidates.rows
+        room = max(nobs - rows.parameters - width, 1)
+        charge += width * each_change * (nobs - rows.effects) / room
         further = max(width - _FIRST_COEFFICIENTS, 0)
         charge += further * max(each_change, _FURTHER_SHARE * information)
         splines = sum(each.kind == "spline" for each in form.additions)
@@ -241,11 +242,12 @@ def contenders(result: Result, is_curved: bool) -> list[Contender]:
     If the checks found a curve, a slight gain will do when there is no other.
     """
     rows = gather(result)
-    spare = max(1, int(rows.counts.sum()) // _ROWS_FOR_EACH_COEFFICIENT - len(result.design.names))
-    if len(rows.response) < len(result.design.names) + _ROWS_FOR_EACH_COEFFICIENT:
+    nobs = float(rows.counts.sum())
+    if min(len(rows.response), nobs) < rows.parameters + _ROWS_FOR_EACH_COEFFICIENT:
         return []
+    spare = max(1, int(nobs - rows.effects) // _ROWS_FOR_EACH_COEFFICIENT - len(rows.design.names))
     candidates = candidates_for(result, rows, written_out(result))
-    noise, linear = _design_effect(result, rows.share), rows.linear
+    noise, linear = _design_effect(result, rows.share) * nobs / (nobs - rows.effects), rows.linear
     found = list[Contender]()
     for _ in range(1 if result.family.is_linear else _ROUNDS):
         moments, before = Moments(candidates, result.family, linear), found
