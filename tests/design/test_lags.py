@@ -1,6 +1,7 @@
 """`lag`, `lead`, `diff` and `where=`."""
 
 import pickle
+import warnings
 from datetime import date, datetime, timedelta
 
 import numpy as np
@@ -69,6 +70,18 @@ def test_new_rows_need_their_history_or_the_lags_themselves():
     close(fit.predict({"lag(x)": [2]})["prediction"], 4.994594595 - 2 * 0.1837837838)
     with pytest.raises(bh.DataError, match="no column 't'"):
         fit.predict({"x": [2]})
+
+
+@pytest.mark.parametrize(
+    ("model", "formula"),
+    [(bh.ols, "y ~ {} | id"), (bh.ols, "y ~ 1 | id | z ~ {}"), (bh.poisson, "c ~ {} | id")],
+)
+def test_lags_beside_absorbed_effects_and_as_instruments(model, formula):
+    made = PANEL.with_columns(a=shifted(pl.col("x")))
+    with warnings.catch_warnings(action="ignore", category=bh.BetahatWarning):
+        fit = model(formula.format("lag(x)"), PANEL, where="t > 2", **TIME)
+        expected = model(formula.format("a"), made.filter(pl.col("t") > 2))
+    close(fit.se, expected.se)
 
 
 def test_lags_stay_within_groups():

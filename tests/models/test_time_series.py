@@ -112,7 +112,7 @@ def is_dependent(fit):
     return "fail" in table["verdict"]
 
 
-@pytest.mark.parametrize("formula", ["y ~ x", "y ~ x + factor(id)"])
+@pytest.mark.parametrize("formula", ["y ~ x", "y ~ x + factor(id)", "y ~ x | id"])
 def test_serial_tests_run_within_units(formula):
     rng = np.random.default_rng(0)
     alarms = [is_dependent(bh.ols(formula, panel(rng, 40, 4, 0), **TIME)) for _ in range(40)]

@@ -47,7 +47,7 @@ def result_of(
 def fit_model(model: Model, formula: str, source: Source, options: Options) -> Result:
     """Fit all rows, and keep the means to fit only some."""
     errors = covariance_options(options)
-    estimator = model.prepare(formula, source, options)
+    estimator = model.estimator(formula, source, options)
 
     def refit(subset: RequiredColumns, errors: CovarianceOptions | None) -> Result:
         return result_of(model, options, estimator(subset), errors)

@@ -8,7 +8,7 @@ from betahat.design.frame import RequiredColumns
 from betahat.design.sample import Sample
 from betahat.models.equation import Equation
 from betahat.models.families.family import Family
-from betahat.models.options import ROWS, Option, Options
+from betahat.models.options import ROWS, Option, Options, roles_of
 from betahat.models.protocol import Estimate
 from betahat.models.tuning.folds import CrossValidation
 from betahat.sources.source import Source
@@ -51,6 +51,10 @@ class Model:
     def named_options(self) -> Mapping[str, Option]:
         """The options by name, with those that every model takes."""
         return {option.name: option for option in (*self.options, *ROWS)}
+
+    def estimator(self, formula: str, source: Source, options: Options) -> Estimator:
+        """`prepare`, on the data with any lags that the formula calls for."""
+        return self.prepare(formula, roles_of(options).with_lags(source, formula), options)
 
     def checked(self, given: Options) -> Options:
         """The options that are not None, as plain values."""

@@ -96,7 +96,7 @@ def as_formula(where: object) -> str:
     """A condition as a one-sided formula, which can be parsed."""
     if not isinstance(where, str) or not where.strip():
         raise OptionError("where takes a condition as text, as in where=\"x > 0 & g == 'a'\".")
-    return f"~ {where}"
+    return f"~ I({where})"
 
 
 def condition_of(where: str, source: Source) -> Condition:

@@ -196,7 +196,7 @@ def _each_alone(
 ) -> GroupedResult:
     # Preparing all rows together checks the call once, and learns the groups and the constants.
     with recording_learnt() as learnt:
-        model.prepare(formula, source, options)
+        model.estimator(formula, source, options)
     factors = [factor for each in learnt for factor in each.factors.values()]
     constants = {call: values for each in learnt for call, values in each.constants.items()}
     groups, tally = next(
