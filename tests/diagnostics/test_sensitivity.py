@@ -227,3 +227,11 @@ def test_the_explanation_and_the_report_say_it_too(tmp_path):
     assert "g[b] and g[c] could be overturned" in " ".join(str(fit.explain(term="g")).split())
     fit.report(tmp_path / "fit.html", term="z")
     assert f"have to explain {strength}" in (tmp_path / "fit.html").read_text()
+
+
+def test_a_chosen_degree_is_not_chosen_again():
+    cars = bh.dataset("mtcars")
+    chosen, stated = bh.polynomial("mpg ~ hp", cars), bh.ols("mpg ~ hp + I(hp^2)", cars)
+    found = chosen.sensitivity("I(hp^2)", share=0.25)
+    assert found.rows().height
+    assert found.rows().equals(stated.sensitivity("I(hp^2)", share=0.25).rows())

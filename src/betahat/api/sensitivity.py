@@ -8,6 +8,7 @@ import polars as pl
 from betahat.api.printable import Printable
 from betahat.api.saving import inputs_of
 from betahat.diagnostics.sensitivity.analysis import analysis
+from betahat.errors import OptionError
 from betahat.inference.result import Result
 from betahat.inference.tables import one_row
 from betahat.present.document.document import Document
@@ -18,6 +19,8 @@ class Sensitivity(Printable):
     """One coefficient against omitted variables and the loss of rows. Print it for the words."""
 
     def __init__(self, result: Result, term: str, level: float, share: float) -> None:
+        if not (isinstance(share, float) and 0 < share < 1):
+            raise OptionError(f"share={share!r} must be between 0 and 1, such as 0.1 for 10%.")
         self._found, self._inputs = analysis(result, term, level, share), inputs_of(result)
         self._outcomes = {"flip": self._found.flip, "lose_significance": self._found.loss}
 

@@ -10,6 +10,7 @@ from betahat.errors import OptionError, listing, suggestion
 from betahat.inference import summaries
 from betahat.inference.distributions import require_level
 from betahat.inference.result import Result
+from betahat.inference.updating import Update, updated
 from betahat.models.protocol import HasScores, HasSumsOfSquares
 
 DEFAULT_SHARE = 0.5
@@ -89,19 +90,26 @@ def _limit(result: Result, share: float) -> int:
     return limit if tally.used <= MOST_ROWS else min(limit, MOST_ROWS)
 
 
+def _with_terms_fixed(result: Result) -> Result:
+    """A model that chooses its terms must not choose again, or the coefficient would be another."""
+    plain = result.model.refit_as
+    return result if plain is None else updated(result, Update(result.formula, plain))
+
+
 def analysis(
     result: Result, term: str, level: float = 0.95, share: float | None = DEFAULT_SHARE
 ) -> Analysis:
     """Up to `share` of the observations may be removed. Without it, or the rows, none are tried."""
     result.estimate.require(HasScores, "Sensitivity analysis")
     require_level(level)
-    if share is not None and not (isinstance(share, float) and 0 < share < 1):
-        raise OptionError(f"share={share!r} must be between 0 and 1, such as 0.1 for 10% of rows.")
     place, limit, flip, loss, names = place_of(result, term), None, None, None, {}
     if share is not None and result.refit is not None:
         limit = _limit(result, share)
-        flip = Search(result, place, None, limit).smallest()
-        loss = Search(result, place, level, limit).smallest(flip)
+        fixed = _with_terms_fixed(result)
+        at = fixed.equation.names.index(result.equation.names[place])
+        if result.equation.estimates[place]:
+            flip = Search(fixed, at, None, limit).smallest()
+        loss = Search(fixed, at, level, limit).smallest(flip)
         named = [each.removal.index[:MOST_NAMED].tolist() for each in (flip, loss) if each]
         names = row_names(result.rows("This").source, [at for own in named for at in own])
     row = summaries.tidy(result, level).row(int(result.equation.kept[place]), named=True)
