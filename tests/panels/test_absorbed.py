@@ -238,3 +238,18 @@ def test_poisson_levels_without_a_count_are_left_out():
 def test_refusals(call, message):
     with pytest.raises(bh.BetahatError, match=message):
         call()
+
+
+@pytest.mark.parametrize(("model", "response"), [(bh.ols, "y"), (bh.poisson, "c")])
+def test_effects_and_means_are_those_with_dummies(model, response):
+    fit = model(f"{response} ~ x * h + g | firm + k", PAIRED, vcov="classical")
+    dummies = model(f"{response} ~ x * h + g + factor(firm) + k", PAIRED, vcov="classical")
+    close(fit.effects()["estimate"], dummies.effects()["estimate"][:4], 1e-7)
+    # The error of the mean count itself, which effects leave out, is of a smaller order.
+    close(
+        fit.effects()["std_error"],
+        dummies.effects()["std_error"][:4],
+        1e-7 if model is bh.ols else 0.01,
+    )
+    close(fit.means("g")["estimate"], dummies.means("g")["estimate"], 1e-7)
+    assert fit.means("g")["std_error"].null_count() == 3

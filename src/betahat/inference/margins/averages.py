@@ -65,6 +65,8 @@ class Scenario:
     block: Block
     terms: Sequence[LevelTerm] = ()
     count: int = 1
+    absorbed: Block | None = None
+    """What absorbed effects explain of each column. It is no part of a gradient."""
 
     def sums(self, multipliers: Floats, levels: slice = _ALL, sizes: bool = False) -> Floats:
         """The rows times multipliers, summed for each level; with `sizes`, in absolute value."""
@@ -73,6 +75,8 @@ class Scenario:
         sums = np.broadcast_to(common, (len(range(self.count)[levels]), self.block.width)).copy()
         for term in self.terms:
             sums[:, term.columns] = term.sums(multipliers, levels, sizes)
+        if self.absorbed is not None and not sizes:
+            sums -= self.absorbed.cross(multipliers)
         return sums
 
     def linear(self, equation: Equation, values: Floats, sums: Floats, by: Floats) -> Quantities:
@@ -100,11 +104,14 @@ def scenario_of(
     frame, codes = with_setting(design, frame, {**setting, across: 0} if across else setting)
     atoms = design.atoms(frame, with_response=False)
     block = design.assemble(atoms, codes, None)
-    linear = equation.link(equation.basis.apply(block).without_last(), frame)
+    linear = equation.link(equation.in_basis(block, frame), frame)
+    projection = equation.absorbed and equation.absorbed.projection
+    absorbed = None if projection is None else Block(projection.explained(frame))
     if across is None or across.factor is None:
-        return Scenario(block), frame, linear
+        return Scenario(block, absorbed=absorbed), frame, linear
     terms = list(level_terms(design, across.factor, atoms, codes))
-    return Scenario(block, terms, len(design.factors[across.factor].levels)), frame, linear
+    count = len(design.factors[across.factor].levels)
+    return Scenario(block, terms, count, absorbed), frame, linear
 
 
 def _predictions(

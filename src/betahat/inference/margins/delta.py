@@ -45,6 +45,9 @@ def mean_columns(result: Result, means: Quantities, level: float) -> Columns:
     """Means with intervals made on the scale of the link, which keeps them in the mean's range."""
     link, columns = result.family.link, delta_columns(result, means, level)
     estimates = columns["estimate"]
+    if result.equation.absorbed is not None:
+        # A mean, unlike a difference, also carries the effects' errors, which are not estimated.
+        columns = {key: own if key == "estimate" else own * np.nan for key, own in columns.items()}
     with np.errstate(all="ignore"):
         linear = link.predictor(estimates)
         slopes = link.mean_and_slope(linear)[1]

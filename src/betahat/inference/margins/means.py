@@ -70,6 +70,8 @@ def adjusted_means(
     """Check the request, and average."""
     require_choice("average", average, ("rows", "equal"))
     design, equation = result.design, result.equation
+    if average == "equal" and equation.absorbed is not None:
+        raise OptionError("Absorbed effects are averaged over the rows. Use average='rows'.")
     chosen = requests.chosen_values(design, at)
     # The first variable varies fastest, as in R.
     named = requests.named_variables(design, variables, "means")[::-1]

@@ -102,9 +102,7 @@ def absolute(block: Block) -> Block:
 @lru_cache(maxsize=2)
 def _free_directions(equation: Equation) -> tuple[Floats, Floats]:
     """In columns: the directions on a block's columns, and the error in each entry."""
-    raw = np.zeros((len(equation.design.names) + 1, len(equation.aliases)))
-    raw[equation.kept] = equation.aliases.T
-    raw[equation.aliased, np.arange(len(equation.aliases))] = -1
+    raw = equation.dependences(len(equation.design.names) + 1).T
     to_block = equation.design.shifts.inverse()
     directions = to_block.undo(raw)
     errors = _ALIAS_ERROR * np.abs(directions)

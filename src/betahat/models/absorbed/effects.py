@@ -39,9 +39,13 @@ class Projection:
     factors: tuple[AbsorbedFactor, ...]
     effects: Sequence[Floats]
 
+    def explained(self, frame: Frame) -> Floats:
+        """The effects of each row's levels, with a row for each column."""
+        return level_sum(self.effects, [factor.find(frame) for factor in self.factors])
+
     def within(self, block: Block, frame: Frame) -> Block:
         """The block less its effects."""
-        explained = level_sum(self.effects, [factor.find(frame) for factor in self.factors])
+        explained = self.explained(frame)
         dense = np.subtract(block.transposed(), explained, out=explained)
         return Block(dense, low=None if block.low is None else np.zeros(dense.shape))
 
