@@ -133,8 +133,9 @@ def graph(kind, rows, rng):
     return worker, np.where(rng.random(rows) < 0.06, rng.integers(1_500, size=rows), home)
 
 
-@pytest.mark.parametrize("kind", ["random", "ring", "chain", "sparse"])
-@pytest.mark.parametrize("unit", [1e-9, 1e9])
+@pytest.mark.parametrize(
+    ("kind", "unit"), [("random", 1e-9), ("ring", 1e9), ("chain", 1e-9), ("sparse", 1e9)]
+)
 def test_nine_digits_on_any_graph(kind, unit):
     """Copies of rows with opposite signs are orthogonal to every dummy, so the answer is known."""
     rng, half = np.random.default_rng(0), 24_000

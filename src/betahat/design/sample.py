@@ -163,12 +163,18 @@ class Sample:
             used_columns = with_unit_mean_weights(self.source, self.used_columns | subset)
         return replace(self._unfitted(), used_columns=used_columns, tally=None, fingerprint=None)
 
-    def setting_aside(self, reason: str, keep: Callable[[Frame], Mask]) -> "Sample":
-        """`restricted`, in a pass that counts the other rows as left out for this reason."""
-        before = self.counted
-        fewer = self.restricted(RequiredColumns({}, keep=keep)).first_pass(lambda rows: 0)[1]
+    def setting_aside(
+        self,
+        reason: str,
+        keep: Callable[[Frame], Mask],
+        kernel: Callable[[Rows], T],
+        extra_width: int = 0,
+    ) -> tuple[T, "Sample"]:
+        """`first_pass` on the rows to `keep`, with the others counted as left out for a reason."""
+        before, subset = self.counted, RequiredColumns({}, keep=keep)
+        result, fewer = self.restricted(subset).first_pass(kernel, extra_width)
         set_aside = add(dict(before.set_aside), {reason: before.used - fewer.counted.used})
-        return replace(fewer, tally=replace(fewer.counted, set_aside=set_aside))
+        return result, replace(fewer, tally=replace(fewer.counted, set_aside=set_aside))
 
     def transformed(self, stage: Stage) -> "Sample":
         """The same rows after one more stage, ready to be fitted afresh."""

@@ -204,8 +204,26 @@ class Factor:
         return codes
 
 
-def _distinct(variable: Expr, most: int | None, values: Any) -> pl.Series:
+def _present_integers(values: Column) -> pl.Series | None:
+    """The distinct values of whole numbers in a short range, which need no hashing."""
     if isinstance(values, pl.Series):
+        if values.dtype not in (pl.Int32, pl.Int64):
+            return None
+        values = values.to_numpy()
+    if values.dtype.kind != "i" or values.itemsize < 4 or not len(values):
+        return None
+    low, high = int(values.min()), int(values.max())
+    if high - low > 8 * len(values):
+        return None
+    present = np.zeros(high - low + 1, dtype=bool)
+    present[values - low] = True
+    return pl.Series((np.flatnonzero(present) + low).astype(values.dtype))
+
+
+def _distinct(variable: Expr, most: int | None, values: Any) -> pl.Series:
+    if (present := _present_integers(values)) is not None:
+        distinct = present
+    elif isinstance(values, pl.Series):
         distinct = values.alias("").unique()
     else:
         distinct = (

@@ -7,6 +7,7 @@ is left is small, or thin enough for a banded Cholesky factor, or connected well
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,8 @@ _SMALL = 300
 _LOW_DEGREE = 4
 _LEAST_PROGRESS = 0.02
 # A banded factor takes nodes x bandwidth of memory, and that times the bandwidth of work.
-_MOST_BANDED_ENTRIES, _MOST_BANDED_WORK = 40_000_000, 4e9
+_MOST_BANDED_ENTRIES, _LITTLE_WORK, _MOST_WORK = 40_000_000, 2e8, 5e10
+_PATIENT_STEPS = 600
 MOST_STEPS = 20_000
 
 
@@ -67,11 +69,11 @@ def _independent_low_degree(edges: Any, seed: int) -> Mask:
     return np.asarray((degrees <= _LOW_DEGREE) & (places < least_neighbour))
 
 
-def _banded_solver(matrix: Any) -> Callable[[Floats], Floats] | None:
+def _banded_solver(matrix: Any, most_work: float) -> Callable[[Floats], Floats] | None:
     order = csgraph.reverse_cuthill_mckee(matrix, symmetric_mode=True)
     lower = sparse.tril(matrix[order][:, order], format="coo")
     size, band = len(order), int((lower.row - lower.col).max()) + 1
-    if size * band > _MOST_BANDED_ENTRIES or size * band**2 > _MOST_BANDED_WORK:
+    if size * band > _MOST_BANDED_ENTRIES or size * band**2 > most_work:
         return None
     stored = np.zeros((band, size), order="F")
     stored[lower.row - lower.col, lower.col] = lower.data
@@ -107,17 +109,22 @@ class LaplacianSolver:
         heaviest_first = np.argsort(-self._core.diagonal())
         grounded = heaviest_first[np.unique(components[heaviest_first], return_index=True)[1]]
         self._free = np.delete(np.arange(len(components)), grounded)
-        self._direct = None
-        if len(self._free):
-            self._direct = _banded_solver(self._core[self._free][:, self._free])
+        self._grounded = self._core[self._free][:, self._free]
+        self._direct = _banded_solver(self._grounded, _LITTLE_WORK) if len(self._free) else None
 
     def _solve_core(self, sides: Floats, scales: Floats) -> Floats:
         if self._direct is None and len(self._free):
-            inverse = reciprocals(self._core.diagonal())
-            found = conjugate_gradients(self._core.dot, inverse, sides, scales, MOST_STEPS, False)
+            iterate = partial(
+                conjugate_gradients, self._core.dot, reciprocals(self._core.diagonal())
+            )
+            found = iterate(sides, scales, _PATIENT_STEPS, False)
             if found is None:
-                raise not_converged()
-            return found
+                self._direct = _banded_solver(self._grounded, _MOST_WORK)
+            if self._direct is None:
+                found = iterate(sides, scales, MOST_STEPS, False) if found is None else found
+                if found is None:
+                    raise not_converged()
+                return found
         solution = np.zeros(sides.shape)
         if self._direct is not None:
             solution[self._free] = self._direct(sides[self._free])

@@ -7,6 +7,8 @@ is the row's weight times 1 / size(g) + (d - m)' S^+ (d - m), with S what is lef
 from collections.abc import Sequence
 from functools import cached_property
 
+from scipy import sparse
+
 from betahat.linalg.absorbing.normal_equations import NormalEquations
 from betahat.linalg.arrays import Floats, Indices
 
@@ -33,7 +35,11 @@ class EffectLeverage:
         """S^+, then m' S^+ and m' S^+ m for each level of the largest factor."""
         equations = self._equations
         inverse = equations.pseudo_inverse()
-        means = equations.links.multiply(equations.inverse_sizes[:, None]).tocsr()
+        means = (
+            sparse.hstack([*map(sparse.csr_array, equations.links)], "csr")
+            .multiply(equations.inverse_sizes[:, None])
+            .tocsr()
+        )
         carried = means @ inverse
         return inverse, carried, means.multiply(carried).sum(axis=1)
 

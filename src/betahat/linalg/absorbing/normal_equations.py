@@ -5,9 +5,10 @@ edges join levels that share a level of the largest; any others form a dense bor
 connected well enough for a few conjugate-gradient steps, which never form that matrix.
 """
 
+import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,17 @@ class Structure:
     """Otherwise the rank is an upper bound, which makes tests conservative."""
     null: tuple[Floats, ...]
     """Random effects that cancel in every row. They cancel for just the determined combinations."""
+
+
+def _dense(matrix: Any) -> Floats:
+    return np.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix)
+
+
+def _squared(matrix: Any) -> Any:
+    """Entry by entry. Repeated pairs make it a little small, which only steers the iteration."""
+    if not sparse.issparse(matrix):
+        return np.square(matrix)
+    return type(matrix)((np.square(matrix.data), matrix.indices, matrix.indptr), matrix.shape)
 
 
 def _inverse(matrix: Floats, sizes: Floats) -> tuple[Floats, int]:
@@ -88,27 +100,51 @@ class NormalEquations:
         self.starts = np.cumsum([0, *(len(sizes[at]) for at in self.rest)])
         self.inverse_sizes = reciprocals(sizes[self.largest])
         self.is_direct = direct or bool(self.starts[-1] <= _FEW_LEVELS)
-        if self.rest:
-            self.links = sparse.hstack([self._pair(self.largest, at) for at in self.rest], "csr")
-            self._among = sparse.block_array(
-                [[self._pair(one, other) for other in self.rest] for one in self.rest], format="csr"
-            )
+        self.links = [self._pair(self.largest, at) for at in self.rest]
+        self._rest_sizes = np.concatenate([np.empty(0), *(sizes[at] for at in self.rest)])
+        self._components: dict[tuple[int, int], tuple[Indices, Indices]] = {}
+        self._null: list[Floats] | None = None
 
     def _pair(self, one: int, other: int) -> Any:
+        """A dense or a sparse matrix."""
         if one == other:
             return sparse.diags_array(self.sizes[one], format="csr")
-        return self._pairs[one, other] if one < other else self._pairs[other, one].T.tocsr()
+        return self._pairs[one, other] if one < other else self._pairs[other, one].T
+
+    def _by_factor(self, stacked: Floats) -> list[Floats]:
+        return np.split(stacked, self.starts[1:-1])
+
+    def _sums_in_largest(self, effects: Floats) -> Floats:
+        parts = zip(self.links, self._by_factor(effects), strict=True)
+        return np.asarray(reduce(operator.iadd, (link @ own for link, own in parts)))
+
+    def _sums_in_rest(self, effects: Floats) -> Floats:
+        return np.concatenate([link.T @ effects for link in self.links])
 
     def _product(self, effects: Floats) -> Floats:
         """With the matrix that is left once the largest factor is eliminated."""
-        means = self.inverse_sizes[:, None] * (self.links @ effects)
-        return np.asarray(self._among @ effects - self.links.T @ means)
+        means, parts = self._sums_in_largest(effects), self._by_factor(effects)
+        means *= self.inverse_sizes[:, None]
+        among = [
+            sum(self._pair(one, other) @ own for other, own in zip(self.rest, parts, strict=True))
+            for one in self.rest
+        ]
+        return np.asarray(np.concatenate(among) - self._sums_in_rest(means))
+
+    def _remainder(self, factors: Sequence[int]) -> Floats:
+        """The columns of that matrix for some small factors."""
+        blocks: list[list[Floats]] = [[] for _ in self.rest]
+        for other in factors:
+            means = sparse.diags_array(self.inverse_sizes) @ self._pair(self.largest, other)
+            for row, one, link in zip(blocks, self.rest, self.links, strict=True):
+                row.append(_dense(self._pair(one, other)) - _dense(link.T @ means))
+        return np.block(blocks) if factors else np.empty((self.starts[-1], 0))
 
     @cached_property
     def _inverse_diagonal(self) -> Floats:
-        sizes = self._among.diagonal()
-        diagonal = sizes - self.links.power(2).T @ self.inverse_sizes
-        return reciprocals(np.where(diagonal > 1e-14 * sizes, diagonal, 0.0))
+        explained = np.concatenate([_squared(link).T @ self.inverse_sizes for link in self.links])
+        diagonal = self._rest_sizes - explained
+        return reciprocals(np.where(diagonal > 1e-14 * self._rest_sizes, diagonal, 0.0))
 
     @property
     def _has_small_border(self) -> bool:
@@ -117,11 +153,10 @@ class NormalEquations:
 
     @cached_property
     def _bordered(self) -> _Bordered:
-        nodes, second = self.starts[1], self._pair(self.largest, self.rest[0])
-        shares = sparse.diags_array(self.inverse_sizes)
-        laplacian = LaplacianSolver(without_diagonal(second.T @ (shares @ second)))
-        border = self._among[:, nodes:] - self.links.T @ (shares @ self.links[:, nodes:])
-        return _Bordered(laplacian, border.toarray(), self._among.diagonal()[nodes:])
+        second = sparse.csr_array(self.links[0])
+        edges = without_diagonal(second.T @ (sparse.diags_array(self.inverse_sizes) @ second))
+        border = self._remainder(self.rest[1:])
+        return _Bordered(LaplacianSolver(edges), border, self._rest_sizes[self.starts[1] :])
 
     def solve_rest(self, sides: Floats, scales: Floats) -> Floats:
         """The effects of all but the largest factor, once that is eliminated from `sides`."""
@@ -141,56 +176,66 @@ class NormalEquations:
             self.is_direct = True
         return self._bordered.solve(sides, scales)
 
-    def solve(self, sums: Sequence[Floats], scales: Floats) -> list[Floats]:
-        """Each factor's effects on some columns, given their weighted sums by level and norms."""
-        means = sums[self.largest] * self.inverse_sizes
-        effects = [means] * len(sums)
-        if self.rest:
-            sides = np.hstack([sums[at] for at in self.rest]).T - self.links.T @ means.T
-            found = self.solve_rest(np.ascontiguousarray(sides), scales)
-            effects[self.largest] = means - (self.links @ found).T * self.inverse_sizes
-            for at, own in zip(self.rest, np.split(found, self.starts[1:-1]), strict=True):
-                effects[at] = np.ascontiguousarray(own.T)
+    def _effects(self, means: Floats, of_rest: Floats) -> list[Floats]:
+        """Every factor's effects, given the others' and the columns' means in the largest."""
+        effects = [means - self._sums_in_largest(of_rest).T * self.inverse_sizes] * len(self.sizes)
+        for at, own in zip(self.rest, self._by_factor(of_rest), strict=True):
+            effects[at] = np.ascontiguousarray(own.T)
         return effects
+
+    def solve(self, sums: Sequence[Floats], scales: Floats, probe: bool = False) -> list[Floats]:
+        """Each factor's effects on some columns, given their weighted sums by level and norms.
+
+        With `probe`, the same steps prepare `structure`, by trying to recover random effects.
+        """
+        means = sums[self.largest] * self.inverse_sizes
+        if not self.rest:
+            return [means]
+        sides = np.hstack([sums[at] for at in self.rest]).T - self._sums_in_rest(means.T)
+        if not probe:
+            return self._effects(means, self.solve_rest(np.ascontiguousarray(sides), scales))
+        drawn = np.random.default_rng(0).normal(size=(self.starts[-1], 1))
+        scales = np.append(scales, np.sqrt(self._rest_sizes.sum()))
+        found = self.solve_rest(np.hstack([sides, self._product(drawn)]), scales)
+        self._null = [own[0] for own in self._effects(0 * means[:1], drawn - found[:, -1:])]
+        return self._effects(means, found[:, :-1])
 
     def pseudo_inverse(self) -> Floats:
         """A generalised inverse of what is left once the largest factor is eliminated, if small."""
-        sizes = self._among.diagonal()
-        shares = sparse.diags_array(self.inverse_sizes)
-        return _inverse((self._among - self.links.T @ (shares @ self.links)).toarray(), sizes)[0]
+        return _inverse(self._remainder(self.rest), self._rest_sizes)[0]
 
     def components(self, one: int, other: int) -> tuple[Indices, Indices]:
         """For the levels of two factors, the number of the set that rows connect them to."""
-        pairs = self._pair(one, other)
-        first, nodes = pairs.shape[0], sum(pairs.shape)
-        ends = np.append(pairs.indptr, np.full(pairs.shape[1], pairs.nnz, pairs.indptr.dtype))
-        graph = sparse.csr_array((pairs.data, pairs.indices + first, ends), (nodes, nodes))
-        numbers = csgraph.connected_components(graph, directed=False)[1]
-        return numbers[:first], numbers[first:]
+        if one > other:
+            return self.components(other, one)[::-1]
+        if (one, other) not in self._components:
+            pairs = sparse.csr_array(self._pair(one, other))
+            first, nodes = pairs.shape[0], sum(pairs.shape)
+            ends = np.append(pairs.indptr, np.full(pairs.shape[1], pairs.nnz, pairs.indptr.dtype))
+            graph = sparse.csr_array((pairs.data, pairs.indices + first, ends), (nodes, nodes))
+            numbers = csgraph.connected_components(graph, directed=False)[1]
+            self._components[one, other] = numbers[:first], numbers[first:]
+        return self._components[one, other]
+
+    def components_with_first(self) -> list[tuple[Indices, Indices]]:
+        """`components` of the first factor and each later one."""
+        return [self.components(0, other) for other in range(1, len(self.sizes))]
 
     def _added_rank(self, one: int, other: int) -> int:
         """What the factor `other` adds to `one`: its levels, less one for each component."""
         numbers = self.components(one, other)[1][self.sizes[other] > 0]
         return len(numbers) - len(np.unique(numbers))
 
-    def _null(self) -> list[Floats]:
-        """The part of some random effects that least squares does not recover."""
-        null = [np.zeros(len(own)) for own in self.sizes]
-        if self.rest:
-            drawn = np.random.default_rng(0).normal(size=(self.starts[-1], 1))
-            scale = np.sqrt(self._among.diagonal().sum(keepdims=True))
-            left = (drawn - self.solve_rest(self._product(drawn), scale))[:, 0]
-            null[self.largest] = -(self.links @ left) * self.inverse_sizes
-            for at, own in zip(self.rest, np.split(left, self.starts[1:-1]), strict=True):
-                null[at] = own
-        return null
-
     @cached_property
     def structure(self) -> Structure:
         """The rank, which is exact unless three large factors hide a dependence."""
-        null, rank = self._null(), int(np.count_nonzero(self.sizes[self.largest]))
+        rank = int(np.count_nonzero(self.sizes[self.largest]))
         if not self.rest:
-            return Structure(rank, True, tuple(null))
+            return Structure(rank, True, (0 * self.sizes[0],))
+        if self._null is None:
+            self.solve([0 * own[None] for own in self.sizes], np.ones(1), probe=True)
+        null = self._null
+        assert null is not None
         # A small factor whose null effects are constant repeats nothing but the constant.
         smaller = [null[at][self.sizes[at] > 0] for at in self.rest[1:]]
         if not self.is_direct and all(np.ptp(own) < _CANCELS for own in smaller):

@@ -10,6 +10,7 @@ from betahat.linalg.arrays import Floats, Indices
 from betahat.linalg.block import sums_by
 
 _LARGEST_DENSE_TABLE = 1 << 16
+_DENSE_FROM = 4
 _PAIRS_BEFORE_POOLING = 4_000_000
 
 
@@ -65,6 +66,16 @@ class PairWeights:
             table = sums_by(first * shape[1] + second, weights, shape[0] * shape[1])
             cells = table.nonzero()[0]
             (first, second), weights = np.divmod(cells, shape[1]), table[cells]
+        elif len(first):
+            # Rows of a panel repeat their neighbour's pair until the unit moves.
+            starts = np.flatnonzero((first[1:] != first[:-1]) | (second[1:] != second[:-1])) + 1
+            if 2 * len(starts) < len(first):
+                starts = np.append(0, starts)
+                first, second, weights = (
+                    first[starts],
+                    second[starts],
+                    np.add.reduceat(weights, starts),
+                )
         return PairWeights(shape, ((first.astype(np.int32), second.astype(np.int32), weights),))
 
     def __add__(self, other: "PairWeights") -> "PairWeights":
@@ -72,10 +83,18 @@ class PairWeights:
         held = sum(len(run[2]) for run in joined.runs)
         if held < max(_PAIRS_BEFORE_POOLING, 2 * len(self.runs[0][2])):
             return joined
-        pooled = joined.matrix().tocoo()
+        pooled = sparse.csr_array(joined._entries()).tocoo()
         return PairWeights(self.shape, ((pooled.row, pooled.col, pooled.data),))
 
-    def matrix(self) -> Any:
-        """As a sparse matrix, in which repeated pairs are summed."""
+    def _entries(self) -> Any:
         first, second, weights = (np.concatenate(each) for each in zip(*self.runs, strict=True))
-        return sparse.csr_array((weights, (first, second)), self.shape)
+        return sparse.coo_array((weights, (first, second)), self.shape)
+
+    def matrix(self) -> Any:
+        """Dense if many of the possible pairs occur, as with units and years. Otherwise sparse."""
+        entries = self._entries()
+        if self.shape[0] * self.shape[1] <= _DENSE_FROM * entries.nnz:
+            return entries.toarray()
+        # Products do not need repeated pairs summed, and sorting to find them would cost more.
+        entries.has_canonical_format = True
+        return entries.tocsr()

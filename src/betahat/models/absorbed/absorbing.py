@@ -28,6 +28,7 @@ from betahat.models.absorbed.moments import (
     refined,
 )
 from betahat.models.absorbed.singletons import surviving_levels
+from betahat.sources.threads import serial_blas
 
 # A column that keeps less than this share of its sum of squares is projected a second time.
 _REFINED_BELOW = 1e-4
@@ -57,14 +58,17 @@ class Absorption:
     def effects(self, values: Sequence[Floats], projection: Projection) -> AbsorbedEffects:
         """The effects of a fit whose levels add `values` to the columns of `projection`."""
         structure, sizes = self.equations.structure, self.equations.sizes
-        components = [self.equations.components(0, other) for other in range(1, len(sizes))]
+        components = self.equations.components_with_first
+        if self.sample.source.is_distributed:
+            # The effects travel to the workers, and should not take every pair along.
+            components = components().copy
         return AbsorbedEffects(
             factors=projection.factors,
             values=[
                 np.where(own > 0, each, np.nan) for own, each in zip(sizes, values, strict=True)
             ],
             null=structure.null,
-            components=components.copy,
+            components=components,
             rank=structure.rank,
             is_rank_exact=structure.is_exact,
             total_ss=self.total_ss,
@@ -78,7 +82,7 @@ def _erase(columns: Mask, rows: Rows) -> Rows:
 
 
 def _in_levels(factors: Sequence[AbsorbedFactor], kept: Sequence[Mask], frame: Frame) -> Mask:
-    inside = [own[factor.find(frame)] for factor, own in zip(factors, kept, strict=True)]
+    inside = [own[each.find(frame)] for each, own in zip(factors, kept, strict=True)]
     return np.asarray(np.logical_and.reduce(inside))
 
 
@@ -111,8 +115,8 @@ def _usable_moments(
                 f"Once {listing(factor.label for factor in factors)} is absorbed, every row is "
                 f"{cause}, so none is left. Absorb coarser factors. {INSTRUMENTS_FORM}"
             )
-        sample = sample.setting_aside(reason, partial(_in_levels, factors, kept))
-        moments = sample.reduce(kernel, extra_width=width)
+        keep = partial(_in_levels, factors, kept)
+        moments, sample = sample.setting_aside(reason, keep, kernel, width)
     return moments, sample
 
 
@@ -127,9 +131,10 @@ def absorb(sample: Sample, inherited: Floats, zeros_separate: bool = False) -> A
     sample.require_finite(moments.squares)
     (sizes, sums), norms = moments.totals(), np.sqrt(moments.squares)
     weight = float(sizes[0].sum())
-    with sample.between_passes():
+    # The products are long and thin, and BLAS threads would only spin beside them.
+    with serial_blas:
         equations = moments.equations(sizes)
-        projection = Projection(factors, equations.solve(sums, norms))
+        projection = Projection(factors, equations.solve(sums, norms, probe=True))
     remaining = moments.squares - explained_squares(projection.effects, sums)
     if (remaining < _REFINED_BELOW * moments.squares).any():
         projection, remaining = refined(sample, projection, equations, norms)

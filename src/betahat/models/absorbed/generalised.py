@@ -31,6 +31,7 @@ from betahat.models.glm.separation import PATIENCE, SeparatedRowsError, places_n
 from betahat.models.glm.starting import mean_response
 from betahat.models.linear.least_squares import least_squares
 from betahat.models.registration import Fitted
+from betahat.sources.threads import serial_blas
 
 # A step that moves other rows by less than this share of the separated ones proves separation.
 _SLACK = 1e-7
@@ -248,7 +249,7 @@ def fit_absorbed_glm(sample: Sample, family: Family) -> Fitted:
         absorption = absorb(sample, sample.design.rounding, zeros_separate=True)
         require_variation(absorption, list(sample.design.names))
         try:
-            with sample.between_passes():
+            with serial_blas:
                 return _maximum_likelihood(absorption, family)
         except SeparatedRowsError as found:
             sample = found.remaining(absorption.sample)

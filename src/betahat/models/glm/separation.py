@@ -40,7 +40,7 @@ class SeparatedRowsError(SeparationError):
 
     def remaining(self, sample: Sample) -> Sample:
         """The sample without those rows, and with this as a warning."""
-        fewer = sample.setting_aside("separated", self.others)
+        fewer = sample.setting_aside("separated", self.others, lambda rows: 0)[1]
         return replace(fewer, warnings=(*fewer.warnings, str(self)))
 
 
