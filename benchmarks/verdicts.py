@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 from scipy.signal import lfilter
-from scipy.special import expit
+from scipy.special import expit, ndtr
 
 import betahat as bh
 from betahat.diagnostics.checks import run_checks
@@ -88,6 +88,9 @@ def draw(cell: Cell, rng: np.random.Generator) -> dict[str, Any]:
     elif errors == "serial":
         x, z, e = (_series(rng, n) for _ in range(3))
         shared = 0.7 * e
+    if cell.model == "poisson":
+        # The exponential of a product of normal predictors has no mean.
+        x, z = (12**0.5 * (ndtr(each) - 0.5) for each in (x, z))
     z = 0.3 * x + 0.91**0.5 * z
     g, w = rng.permutation(n) % 2, rng.lognormal(4.5, 0.6, n)
     if errors == "heteroscedastic":
@@ -104,7 +107,7 @@ def draw(cell: Cell, rng: np.random.Generator) -> dict[str, Any]:
         y = rng.random(n) < expit(mean + shared - (5 if errors == "rare events" else 0.5))
     elif cell.model == "poisson":
         frailty = rng.gamma(1.5, 1 / 1.5, n) if errors == "overdispersed" else np.exp(shared)
-        y = rng.poisson(np.exp(np.minimum(0.5 + mean, 8)) * frailty).astype(float)
+        y = rng.poisson(np.exp(0.5 + mean) * frailty).astype(float)
     else:
         y = mean + e
     if cell.departure == "outlier":

@@ -114,7 +114,7 @@ def _deflated(finding: Finding, inflation: float) -> float:
 def serial_tests(review: Review) -> list[Finding]:
     """Durbin-Watson against positive autocorrelation, and Breusch-Godfrey at `lags` (default 1).
 
-    An alarm stands only if it survives taking out any missed curve, and unequal variance.
+    An alarm stands only if it survives taking out a missed curve, outliers and unequal variance.
     """
     options, reference, sample = review.result.options, review.reference, review.sample
     order, lags = options.get("order"), min(max(options.get("lags", 1), 1), MOST_LAGS)
@@ -127,10 +127,10 @@ def serial_tests(review: Review) -> list[Finding]:
     findings = again = _tests(reference, sample, order, lags)
     if not any(finding.is_concern for finding in findings):
         return findings
-    mended = review.mended
+    mended = review.trimmed
     if review.is_exact_curve:
         return [each.explained_by(["linearity"]) if each.is_concern else each for each in findings]
-    if review.is_curved and mended.df_residual >= lags + 2:
+    if review.taken_out and mended.df_residual >= lags + 2:
         again = _tests(mended, sample, order, lags)
     correlation, inflation = autocorrelation(mended, sample, order)
     # Autocorrelation inflates that measure by itself, by this much for normal errors.
@@ -138,7 +138,7 @@ def serial_tests(review: Review) -> list[Finding]:
 
     def confirmed(finding: Finding, second: Finding) -> Finding:
         if not second.is_concern:
-            return finding.explained_by(["linearity"])
+            return finding.explained_by(review.taken_out)
         if _deflated(second, inflation) >= 0.05 / 2:
             return finding.explained_by(["constant variance"])
         return finding.allowed(review.errors == "time")

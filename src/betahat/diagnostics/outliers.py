@@ -22,27 +22,17 @@ from betahat.diagnostics.review import Review
 from betahat.diagnostics.row_labels import row_names
 from betahat.diagnostics.sharing import Checking
 from betahat.linalg.arrays import Floats
-from betahat.linalg.block import total
 
 ASSUMPTION = "outliers and influence"
-_OVERDISPERSED = 1.2
 # An estimated spread may be too small by this factor.
 _SPREAD_MARGIN = 1.2
 # Unequal variance does not excuse a row with this many times the limit of Cook's distance.
 _DOMINANT = 6.0
 
 
-def _is_overdispersed(review: Review) -> bool:
-    fit = review.trimmed
-    if not review.result.family.may_be_overdispersed:
-        return False
-    pearson = review.sample.reduce(lambda rows: total(fit.pearson(rows) ** 2, rows.frame.counts))
-    return bool(pearson > _OVERDISPERSED * fit.df_residual)
-
-
 def _survivors(review: Review) -> tuple[list[str], set[int], set[int]]:
     """The other problems; and the rows that are outlying, and influential, in spite of them."""
-    fit, overdispersed = review.mended, _is_overdispersed(review)
+    fit, overdispersed = review.mended, review.is_overdispersed(review.trimmed)
     present = {
         "linearity": review.is_curved,
         "constant variance": review.is_uneven,

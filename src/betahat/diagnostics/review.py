@@ -20,13 +20,14 @@ from betahat.diagnostics.spread import Spread, spread_of
 from betahat.inference.covariance.options import covariance_options
 from betahat.inference.result import Result
 from betahat.linalg.arrays import Floats
-from betahat.linalg.block import Block, times
+from betahat.linalg.block import Block, times, total
 from betahat.models.protocol import HasSerialErrors
 
 # A departure matters from this share of the residual variance; or from this size, in standard
 # deviations or log units, among the rows that it affects; or, in log units, over all rows.
 SHARE_MATTERS, LOCAL_MATTERS, TYPICAL_MATTERS = 0.005, 0.3, 0.1
 _MOST_CONFIRMED = 8
+_OVERDISPERSED = 1.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,7 +120,7 @@ class Review:
             return None
         if self.errors != "time":
             correlation, _ = autocorrelation(self.flexible, self.sample, options.order)
-            if correlation * math.sqrt(self.reference.nobs) < 1:
+            if correlation * math.sqrt(self.reference.nobs) < 1.3:
                 return None
         return Dependence(
             self.sample, replace(options, kind="DK" if options.kind == "DK" else "HAC")
@@ -142,6 +143,13 @@ class Review:
         regressions = self.size_regressions(fit).values()
         return any(each.is_testable and each.classical(False)[1] < level for each in regressions)
 
+    def is_overdispersed(self, fit: Reference) -> bool:
+        """Whether counts vary noticeably more than their family allows."""
+        if not self.result.family.may_be_overdispersed:
+            return False
+        pearson = self.sample.reduce(lambda rows: total(fit.pearson(rows) ** 2, rows.frame.counts))
+        return bool(pearson > _OVERDISPERSED * fit.df_residual)
+
     @cached_property
     def trusts_classical(self) -> bool:
         """Whether the fit has classical errors, and nothing in its residuals tells against them."""
@@ -149,16 +157,11 @@ class Review:
             return False
         if self.result.family.is_linear:
             return not self.has_uneven_spread(self.flexible, 0.1)
-        return self.dispersion_known and not self.result.family.may_be_overdispersed
+        return self.dispersion_known and not self.is_overdispersed(self.flexible)
 
     def confirms(self, robust: Robust, level: float) -> bool:
-        """Whether the robust test bears out a classical one.
-
-        Where classical errors hold, it need only show that a row or two are not the whole cause.
-        """
-        if robust.rests_on_one_row:
-            return False
-        return robust.p_value < level or (robust.p_value < 0.1 and self.trusts_classical)
+        """Whether a classical alarm stands: on more than one row, and robustly if need be."""
+        return not robust.rests_on_one_row and (robust.p_value < level or self.trusts_classical)
 
     def _matters(self, added: Added, robust: Robust) -> bool:
         typical = 0.0 if self.result.family.is_linear else robust.typical
@@ -248,4 +251,6 @@ class Review:
     @cached_property
     def is_uneven(self) -> bool:
         """Whether a test of the errors' shape must first allow for their spread."""
-        return self.result.family.is_linear and self.has_uneven_spread(self.trimmed, 0.025)
+        # A small sample seldom proves unequal variance, which distorts its shape all the same.
+        level = 0.025 if self.reference.nobs > 100 else 0.1
+        return self.result.family.is_linear and self.has_uneven_spread(self.trimmed, level)
