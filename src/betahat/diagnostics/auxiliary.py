@@ -12,8 +12,11 @@ from betahat.linalg.elimination import eliminate
 _ALIASED = 1e-10
 
 
-def extended(x: Block, extra: Floats) -> Block:
+def extended(x: Block, *extras: Floats) -> Block:
     """A block with further dense columns after its own."""
+    if not x.cells and x.order is None:
+        return Block(np.vstack([x.dense, *extras]))
+    extra = np.vstack(extras)
     return x.rearranged(extra, np.arange(x.width + len(extra)))
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations, product
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -20,12 +20,11 @@ _WORK = 4e9
 _FEWEST_PRODUCTS, _MOST_PRODUCTS = 60, 450
 
 
-@dataclass(frozen=True)
-class Ingredient:
+class Ingredient(NamedTuple):
     """The fitted values, an atom or its log, less `centre` and over `unit`; or a level's dummy."""
 
     kind: Literal["fitted", "atom", "log", "level"]
-    index: int = 0
+    place: int = 0
     centre: float = 0.0
     unit: float = 1.0
     level: int = 0
@@ -70,8 +69,8 @@ def values_of(equation: Equation, products: Sequence[Product], rows: Rows) -> Fl
 
     def single(each: Ingredient) -> Floats:
         if each.kind == "level":
-            return np.asarray(codes[each.index] == each.level, dtype=np.float64)
-        raw = rows.x.times(equation.coef) if each.kind == "fitted" else atoms[each.index]
+            return np.asarray(codes[each.place] == each.level, dtype=np.float64)
+        raw = rows.x.times(equation.coef) if each.kind == "fitted" else atoms[each.place]
         scaled = np.subtract(raw, each.centre, dtype=np.float64)
         scaled *= 1 / each.unit
         return np.log(scaled) if each.kind == "log" else scaled
@@ -151,7 +150,7 @@ def _curves(predictor: Predictor, span: tuple[float, float] | None) -> Iterator[
         shift = 0.0 if span[0] else min(1.0, float(f"{span[1] / 100:.0e}"))
         term = f"log({name} + {shift:g})" if shift else f"log({name})"
         yield Candidate(
-            "curvature", name, term, ((Ingredient("log", atom.index, -shift, span[1]),),)
+            "curvature", name, term, ((Ingredient("log", atom.place, -shift, span[1]),),)
         )
 
 

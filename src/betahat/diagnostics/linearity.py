@@ -81,7 +81,7 @@ def linearity(review: Review) -> Checking:
         finding = _finding(review, best, blamed)
         if best.fails and not blamed:
             finding = finding.explained_by(["linearity"])
-        tried = sum(trial.candidate.test == test for trial in review.search.alone)
+        tried = review.search.tried[test]
         findings.append(replace(finding, p_value=min(1.0, finding.p_value * tried)))
     if findings and findings[0].test == general:
         return findings

@@ -22,8 +22,8 @@ from betahat.sources.forking import require_polars_threads
 _MOST_SAMPLED = 50_000
 _MOST_ENTRIES = 5_000_000
 _EXTREMES = 60
-_NAMED = 3
 _AVERAGED_OVER = 2_000
+_NAMED = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +42,7 @@ class Points:
 def _rankings(measures: Mapping[str, Floats]) -> list[Floats]:
     residuals, fitted = measures["weighted_residual"], measures["fitted"]
     return [
+        np.abs(measures["student_residual"]),
         np.abs(residuals),
         measures["cooks_d"],
         measures["leverage"],
@@ -99,7 +100,7 @@ def points_of(result: Result) -> Points:
         # Thousands of small chunks would each hold on to memory.
         return both.filter(keep).rechunk()
 
-    ranked = ("weighted_residual", "fitted", "cooks_d", "leverage")
+    ranked = ("weighted_residual", "student_residual", "fitted", "cooks_d", "leverage")
     table = sample.reduce(gather, merge, extra_width=sample.design.dense_width + 12)
     extreme = np.zeros(table.height, dtype=bool)
     extreme[_extremes({key: table[key].to_numpy() for key in ranked})] = True
@@ -110,7 +111,7 @@ def points_of(result: Result) -> Points:
     rows = sample.rows_of(Batch(columns, 0, table.height, sample.source.value_codes(names)))
     rows = replace(rows, xy=result.equation.basis.apply(rows.xy))
     measures = row_measures(estimate, rows)
-    places = {int(at) for each in _rankings(measures)[:3] for at in largest(each, _NAMED)}
+    places = {int(at) for each in _rankings(measures)[:4] for at in largest(each, _NAMED)}
     labels = row_names(sample.source, [table["index"][at] for at in places])
     named = {at: labels[table["index"][at]] for at in places}
     return Points(rows, measures, table["typical"].to_numpy(), extreme, used, named)

@@ -75,7 +75,7 @@ class Reference:
     def gram_with(self, rows: Rows, extra: Floats) -> Floats:
         """The weighted Gram matrix of the columns, some more, and the working residuals."""
         residuals, slopes = self.working(rows)
-        block = extended(self.columns(rows), np.vstack([extra, residuals / self.scale]))
+        block = extended(self.columns(rows), extra, residuals / self.scale)
         with np.errstate(over="ignore", invalid="ignore"):
             return block.gram(times(slopes, rows.weights))
 

@@ -15,7 +15,7 @@ from betahat.diagnostics.dependence import Dependence, autocorrelation
 from betahat.diagnostics.extremes import Leaders, apart, leaders_kernel
 from betahat.diagnostics.reference import Reference, refitted
 from betahat.diagnostics.scedasticity import VarianceColumns, tempered_sizes
-from betahat.diagnostics.search import Candidates, Search, Trial, search
+from betahat.diagnostics.search import Candidates, Search, Trial, screened, search
 from betahat.diagnostics.spread import Spread, spread_of
 from betahat.inference.covariance.options import covariance_options
 from betahat.inference.result import Result
@@ -82,7 +82,7 @@ class Review:
     def candidates(self) -> Candidates:
         """What the model may lack."""
         found = candidates_of(self.result.equation, self.sample, *self.predictors)
-        return Candidates(self.reference, found)
+        return screened(Candidates(self.reference, found), self.sample)
 
     @cached_property
     def search(self) -> Search:

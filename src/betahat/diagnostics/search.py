@@ -2,22 +2,25 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from betahat.design.sample import Rows
+from betahat.design.sample import Rows, Sample
 from betahat.diagnostics.added_terms import Added
 from betahat.diagnostics.auxiliary import Auxiliary
 from betahat.diagnostics.candidates import Candidate, Product, values_of
 from betahat.diagnostics.reference import Reference
 from betahat.linalg.arrays import Floats, Indices
+from betahat.linalg.block import times
+from betahat.linalg.grouped import scramble
 
 # The chance of a false alarm that each kind of test gets. They overlap, and come to about 5%.
 _LEVELS = {"reset": 0.025, "link_test": 0.025, "curvature": 0.02, "interaction": 0.015}
 _MOST_CHOSEN = 6
+_SCREENED_ON, _SCREENED_FROM, _RUNNERS_UP = 60_000, 200_000, 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +29,8 @@ class Candidates:
 
     reference: Reference
     all: Sequence[Candidate]
+    screened_out: Sequence[Candidate] = ()
+    """Those that a sample of the rows showed to be of no use. They still count as tried."""
 
     @cached_property
     def products(self) -> list[Product]:
@@ -81,6 +86,8 @@ class Search:
     chosen: list[Trial]
     settled: Auxiliary
     """The regression on the chosen ones."""
+    tried: Mapping[str, int]
+    """How many candidates each test had."""
 
 
 def search(candidates: Candidates, gram: Floats, dispersion_known: bool) -> Search:
@@ -93,7 +100,7 @@ def search(candidates: Candidates, gram: Floats, dispersion_known: bool) -> Sear
         for candidate, places in zip(candidates.all, candidates.places, strict=True)
         if current.gain(places)[1]
     ]
-    tried = Counter(candidate.test for candidate, _ in pairs)
+    tried = Counter(each.test for each in (*(c for c, _ in pairs), *candidates.screened_out))
 
     def trials(before: Auxiliary) -> list[Trial]:
         df = reference.df_residual - (len(before.basis) - start)
@@ -118,4 +125,33 @@ def search(candidates: Candidates, gram: Floats, dispersion_known: bool) -> Sear
         current = current.taking(chosen[-1].added.columns)
         # What is left of an exact curve is rounding error.
         latest = trials(current) if current.left > 1e-12 * gram[-1, -1] else []
-    return Search(candidates, alone, chosen, current)
+    return Search(candidates, alone, chosen, current, tried)
+
+
+def screened(candidates: Candidates, sample: Sample) -> Candidates:
+    """For many rows, only the candidates that do best on a seeded sample of them.
+
+    A row's chance of being drawn grows with its squared residual, so that rare events all count.
+    """
+    reference, used = candidates.reference, sample.counted.used
+    if used < _SCREENED_FROM or len(candidates.products) < 30:
+        return candidates
+
+    def work(rows: Rows) -> Floats:
+        chances = np.minimum((1 + reference.pearson(rows) ** 2) * (_SCREENED_ON / 2 / used), 1.0)
+        drawn = scramble(rows.frame.index) < chances * 2.0**64
+        at = np.flatnonzero(drawn)
+        precision = None if rows.precision is None else rows.precision[at]
+        weights = times(1 / chances, rows.weights)[at]
+        return candidates.gram(Rows(rows.xy.take(at), precision, weights, rows.frame.where(drawn)))
+
+    gram = sample.reduce(work, extra_width=len(candidates.products) // 2)
+    found = search(
+        replace(candidates, reference=replace(reference, df_residual=_SCREENED_ON)), gram, False
+    )
+    ranked = sorted(found.alone, key=lambda trial: -trial.merit)
+    names = {"", *(trial.candidate.name for trial in found.chosen)}
+    for test in ("curvature", "interaction"):
+        names.update([t.candidate.name for t in ranked if t.candidate.test == test][:_RUNNERS_UP])
+    rest = [trial.candidate for trial in found.alone if trial.candidate.name not in names]
+    return Candidates(reference, [each for each in candidates.all if each.name in names], rest)

@@ -4,6 +4,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from scipy.special import ndtri
 
+from betahat.diagnostics.extremes import influential_from
 from betahat.diagnostics.influence import largest
 from betahat.diagnostics.points import added_variable
 from betahat.inference.covariance.sandwich import FULL_LEVERAGE
@@ -20,10 +21,20 @@ from betahat.present.plots.canvas import (
 )
 from betahat.present.plots.data import PlotData
 
+# Bonferroni's test names no row nearer than this, in a sample of any size.
+_FAR_OUT = 3.4
+
 
 def _worst(data: PlotData, measure: Floats) -> dict[int, str]:
-    names = data.points.names
-    return {at: names[at] for at in largest(measure, 3).tolist() if at in names}
+    """The three rows that lead in a measure, and those that the checks may name."""
+    names, measures = data.points.names, data.points.measures
+    limit = influential_from(data.result.estimate.df_residual)
+    suspects = [
+        at
+        for at in names
+        if abs(measures["student_residual"][at]) > _FAR_OUT or measures["cooks_d"][at] > limit
+    ]
+    return {at: names[at] for at in (*largest(measure, 3).tolist(), *suspects) if at in names}
 
 
 def _standardised(data: PlotData) -> Floats:
@@ -87,7 +98,7 @@ def quantiles(ax: Axes, data: PlotData) -> None:
             linewidth=1.2,
         )
     name_points(ax, expected, values, _worst(data, np.abs(points.measures["weighted_residual"])))
-    title = "Normal Q-Q" + " (seeded sample, exact tails)" * bool(sampled)
+    title = "Normal Q-Q (seeded sample, exact tails)" if sampled else "Normal Q-Q"
     finish(ax, title, "Normal quantile", "Standardised residual")
 
 
