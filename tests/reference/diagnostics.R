@@ -27,7 +27,7 @@ out <- list(
   logit = measures(glm(b ~ x + z + g, binomial, d, control = list(epsilon = 1e-14))),
   vif = unname(suppressMessages(vif(lm(y ~ x * g + k + poly(z, 2), d, weights = w)))[, 1])
 )
-# lmtest ignores weights, so the weighted tests are written out on sqrt(w) e.
+# The weighted tests are written out on sqrt(w) e, which lmtest's are not.
 fit <- lm(y ~ x + z + g, d, weights = w)
 d$f <- fitted(fit); d$u <- d$w * resid(fit)^2
 out$weighted_tests <- list(
@@ -38,4 +38,12 @@ out$weighted_tests <- list(
 binary <- glm(b ~ x + z + g, binomial, d, control = list(epsilon = 1e-14))
 d$eta <- predict(binary)
 out$link_test <- anova(binary, update(binary, . ~ . + I(eta^2) + I(eta^3)), test = "Rao")$Rao[2]
+out$dffits <- list(
+  plain = unname(dffits(lm(y ~ x * g + k, d))[1:12]),
+  weighted = unname(dffits(lm(y ~ x * g + k, d, weights = w))[1:12]),
+  logit = unname((rstudent(binary) * sqrt(hatvalues(binary) / (1 - hatvalues(binary))))[1:12])
+)
+added <- function(formula, more) anova(lm(formula, cars), lm(update(formula, more), cars))$F[2]
+out$curvature <- added(mpg ~ wt + qsec, . ~ . + I(wt^2))
+out$interaction <- added(mpg ~ wt + hp, . ~ . + wt:hp)
 save_reference(out, "diagnostics")
