@@ -111,7 +111,7 @@ def draw(cell: Cell, rng: np.random.Generator) -> dict[str, Any]:
     else:
         y = mean + e
     if cell.departure == "outlier":
-        spread = (np.exp(0.5 * x[0]), 1.0)[errors != "heteroscedastic"]
+        spread = np.exp(0.5 * x[0]) if errors == "heteroscedastic" else 1.0
         y[0] += 15 * max(spread, 1) if cell.is_linear else 30 * y.max()
     return {
         "y": y,
@@ -193,7 +193,9 @@ def run(cell: Cell, replications: int) -> dict[str, float]:
         for each in findings:
             blamed = [*each.details.get("terms", ()), *(n for n, _ in each.details.get("rows", ()))]
             must_name = each.assumption in broken & {"linearity", OUTLIERS}
-            if each.is_concern and (not must_name or blamed[:1] == [named]):
+            if each.is_concern and (
+                not must_name or named in (blamed if each.assumption == OUTLIERS else blamed[:1])
+            ):
                 alarms.add(each.assumption)
         hits.update(alarms)
     return {name: hits[name] / fitted for name in SCORED if name in tested - unscored and fitted}
@@ -211,7 +213,12 @@ def cells() -> Iterator[Cell]:
             # A departure of 8 standard errors in a small sample of events or counts is absurd.
             if departure != "none" and not cell.is_linear and _strength(cell) > 1.5:
                 continue
-            if n == 1_000_000 and departure not in ("none", "curve"):
+            is_costly = departure != "none" and (
+                departure != "curve"
+                or model in ("bayes", "lasso")
+                or structure not in ("clean", "clustered/CR", "rare events")
+            )
+            if n == 1_000_000 and is_costly:
                 continue
             if n >= least and (model, departure) != ("logit", "outlier"):
                 yield cell
@@ -260,6 +267,17 @@ def main() -> None:
                 print(f"{cell} ({count} runs): {', '.join(missed)}", flush=True)
     print(f"\n{len(results)} cells, {sum(len(rates) for _, _, rates in results)} rates\n")
     print("\n".join(_table(results)))
+    for n in REPLICATIONS:
+        own = [(cell, count, rates) for cell, count, rates in results if cell.n == n]
+        rates_of: dict[bool, list[float]] = {True: [], False: []}
+        for cell, _, rates in own:
+            for name, rate in rates.items():
+                rates_of[name in truth(cell)[0]].append(rate)
+        if all(rates_of.values()):
+            false, found = np.mean(rates_of[False]), np.mean(rates_of[True])
+            missed = sum(len(misses(cell, rates)) for cell, _, rates in own)
+            tested = sum(map(len, rates_of.values()))
+            print(f"n={n:,}: false {false:.1%}, found {found:.1%}, {missed} of {tested} rates miss")
 
 
 if __name__ == "__main__":

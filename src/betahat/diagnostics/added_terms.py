@@ -20,8 +20,9 @@ from betahat.inference.distributions import f_upper_tail
 from betahat.linalg.arrays import Floats, Indices
 from betahat.linalg.block import times, total
 
-# The squared t ratio that a departure must keep without any one row.
-_STILL_CLEAR = 5.0
+# The squared t ratio that a departure must keep without any one row; and the larger one, if
+# that row alone gave it most of its gain.
+_STILL_CLEAR, _CLEAR_IN_ITS_OWN_RIGHT = 5.0, 12.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +91,7 @@ def robust_tests(
     afters = [settled.taking(test.columns) for test in tests]
     directions = [test.before.explained(test.columns) / math.sqrt(test.gain or 1) for test in tests]
     bases = [after.basis[len(settled.basis) :] for after in afters]
-    shared = settled.basis[settled.basis[:, width:].any(axis=1)]
+    shared = settled.basis
     residuals = [fit.combinations[-1] for fit in (*(test.before for test in tests), *afters)]
     mixes = np.vstack([*directions, *residuals, shared, *bases])
     used = width + np.flatnonzero(mixes[:, width:-1].any(axis=0))
@@ -98,8 +99,7 @@ def robust_tests(
     effects = np.sqrt([[test.gain] for test in tests])
 
     def parts(rows: Rows) -> tuple[Floats, Floats, Floats, Floats]:
-        """Weights; then, for each test and row: the departure, and with that row left out, its
-        residual and the departure's gain."""
+        """Weights and departures; then residuals and gains, each with its own row left out."""
         working, slopes = reference.working(rows)
         weights = times(np.ones(rows.frame.size), times(slopes, rows.precision))
         mixed = reference.columns(rows).times(mixes[:, :width])
@@ -142,6 +142,8 @@ def robust_tests(
         p_value = float(f_upper_tail(statistic, test.df, df[at]))
         sizes = math.sqrt(test.gain / weight), math.sqrt(test.gain * fourth[at])
         dispersion = afters[at].left / test.df_residual
-        is_fragile = min(each[at] for each in least) < _STILL_CLEAR * dispersion
+        kept = min(each[at] for each in least)
+        needed = _STILL_CLEAR if kept > test.gain / 4 else _CLEAR_IN_ITS_OWN_RIGHT
+        is_fragile = kept < needed * dispersion
         found.append(Robust(statistic, p_value, *sizes, bool(is_fragile)))
     return found

@@ -29,6 +29,8 @@ class Auxiliary:
     """Each of those residuals, as a combination of the original columns."""
     basis: Floats
     """Orthonormal combinations that span the columns taken."""
+    first: int = 0
+    """The number of the first column that is still held."""
 
     @staticmethod
     def of(gram: Floats) -> "Auxiliary":
@@ -56,21 +58,31 @@ class Auxiliary:
 
     def gain(self, columns: Indices) -> tuple[float, int]:
         """What some columns would explain, and how many of them are not aliased."""
+        columns = columns - self.first
         effects = self.gram[-1, columns] @ self._root(columns)
         return min(float(effects @ effects), self.left), len(effects)
 
     def explained(self, columns: Indices) -> Floats:
         """The part of the response that some columns would explain, as a combination."""
+        columns = columns - self.first
         root = self._root(columns)
         part: Floats = root @ (self.gram[-1, columns] @ root) @ self.combinations[columns]
         return part
 
     def taking(self, columns: Indices) -> "Auxiliary":
         """After regressing on some further columns."""
+        columns = columns - self.first
         root = self._root(columns)
         loadings, basis = self.gram[:, columns] @ root, root.T @ self.combinations[columns]
         return Auxiliary(
             self.gram - loadings @ loadings.T,
             self.combinations - loadings @ basis,
             np.vstack([self.basis, basis]),
+            self.first,
         )
+
+    def beyond(self, count: int) -> "Auxiliary":
+        """Take the first `count` columns and forget them, so that later steps are small."""
+        taken = self.taking(np.arange(count))
+        gram, combinations = taken.gram[count:, count:].copy(), taken.combinations[count:].copy()
+        return Auxiliary(gram, combinations, self.basis, count)

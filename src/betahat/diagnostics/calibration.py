@@ -46,7 +46,7 @@ def _robust(review: Review, edges: Floats) -> Robust | None:
     gram = sample.reduce(
         lambda rows: reference.gram_with(rows, dummies(places, rows)), extra_width=2 * len(places)
     )
-    before = Auxiliary.of(gram).taking(np.arange(width))
+    before = Auxiliary.of(gram).beyond(width)
     added = Added.of(before, places, reference.df_residual)
     if not added.is_testable:
         return None

@@ -18,6 +18,7 @@ _HIGHEST_POWER = 7
 # Products get as many columns as this many multiplications allow, within the bounds below.
 _WORK = 4e9
 _FEWEST_PRODUCTS, _MOST_PRODUCTS = 60, 450
+_WIDEST_PRODUCT = 100
 
 
 class Ingredient(NamedTuple):
@@ -173,7 +174,9 @@ def _interactions(
     for pair in pairs:
         first, second = (predictors[at] for at in pair)
         width = len(first.ingredients) * len(second.ingredients)
-        if set(first.expr.columns) & set(second.expr.columns) or not 0 < width <= room:
+        if set(first.expr.columns) & set(second.expr.columns) or not 0 < width <= min(
+            room, _WIDEST_PRODUCT
+        ):
             continue
         room -= width
         both = sorted((first, second), key=lambda each: [places[n] for n in each.expr.columns])

@@ -139,6 +139,9 @@ def serial_tests(review: Review) -> list[Finding]:
     def confirmed(finding: Finding, second: Finding) -> Finding:
         if not second.is_concern:
             return finding.explained_by(review.taken_out)
+        if second.test == "durbin_watson" and correlation < second.size / 2:
+            # A large first or last residual lowers d, though it resembles no neighbour.
+            return finding.explained_by(["outliers and influence"])
         if _deflated(second, inflation) >= 0.05 / 2:
             return finding.explained_by(["constant variance"])
         return finding.allowed(review.errors == "time")

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from betahat.design.sample import Rows
+from betahat.diagnostics.extremes import apart
 from betahat.diagnostics.findings import Finding, judge, skipped
 from betahat.diagnostics.reference import Values
 from betahat.diagnostics.review import Review
@@ -97,12 +98,16 @@ def _other_causes(review: Review, findings: list[Finding]) -> list[str]:
     fit, causes = review.trimmed, review.taken_out
     if review.is_exact_curve or fit.deviance <= 1e-12 * review.reference.deviance:
         return causes
-    spread = review.spread.of if review.is_uneven else None
-    if spread is not None:
-        causes = [*causes, "constant variance"]
+    spread, hidden = None, []
+    if review.is_uneven:
+        spread, causes = review.spread.of, [*causes, "constant variance"]
+        hidden = [index for _, index in apart(review.mended, review.scaled_leaders[0].pairs)]
 
     def residuals_of(rows: Rows) -> Floats:
-        return fit.standardised(rows) if spread is None else fit.standardised(rows) / spread(rows)
+        if spread is None:
+            return fit.standardised(rows)
+        scaled = fit.standardised(rows) / spread(rows)
+        return np.where(np.isin(rows.frame.index, hidden), np.nan, scaled)
 
     if causes:
         work = _kernel(residuals_of, review.sample.counted.used)

@@ -7,7 +7,6 @@ overdispersion are allowed for.
 import math
 from dataclasses import replace
 
-from betahat.design.sample import Rows
 from betahat.diagnostics.extremes import (
     MOST_NAMED,
     Pairs,
@@ -21,12 +20,9 @@ from betahat.diagnostics.findings import Finding, Verdict, skipped
 from betahat.diagnostics.review import Review
 from betahat.diagnostics.row_labels import row_names
 from betahat.diagnostics.sharing import Checking
-from betahat.linalg.arrays import Floats
 
 ASSUMPTION = "outliers and influence"
-# An estimated spread may be too small by this factor.
-_SPREAD_MARGIN = 1.2
-# Unequal variance does not excuse a row with this many times the limit of Cook's distance.
+# No other problem excuses a row with this many times the limit of Cook's distance.
 _DOMINANT = 6.0
 
 
@@ -43,20 +39,13 @@ def _survivors(review: Review) -> tuple[list[str], set[int], set[int]]:
         return causes, set(), set()
     residuals, distances, _ = (each.pairs for each in review.leaders)
     limit = influential_from(fit.df_residual)
-    dominant = set() if review.is_curved else {at for d, at in distances if d > _DOMINANT * limit}
     if review.is_uneven or overdispersed:
-        spread, factor = review.spread.of, _SPREAD_MARGIN * review.trimmed.scale / fit.scale
-
-        def scales(rows: Rows) -> Floats:
-            return spread(rows) * factor
-
-        scaled = review.sample.reduce(leaders_kernel(fit, scales), extra_width=fit.width + 12)
-        residuals, distances, _ = (each.pairs for each in scaled)
+        residuals, distances, _ = (each.pairs for each in review.scaled_leaders)
     # A row that the added curve merely passes through gains leverage, and says nothing new.
     far = {index for size, index in residuals if size > 3}
     steering = {index for size, index in distances if size > limit and index in far}
     outliers = (apart if overdispersed else outlying)(fit, residuals)
-    return causes, {index for _, index in outliers}, steering | dominant
+    return causes, {index for _, index in outliers}, steering
 
 
 def outliers_and_influence(review: Review) -> Checking:
@@ -72,6 +61,7 @@ def outliers_and_influence(review: Review) -> Checking:
     causes, still_far, still_steering = list[str](), set[int](), set[int]()
     if far or steering:
         causes, still_far, still_steering = _survivors(review)
+    still_steering |= {index for distance, index in steering if distance > _DOMINANT * limit}
     still_far |= still_steering
     names = row_names(review.sample.source, [index for _, index in (*far, *steering, *exact)])
 

@@ -28,6 +28,8 @@ from betahat.models.protocol import HasSerialErrors
 SHARE_MATTERS, LOCAL_MATTERS, TYPICAL_MATTERS = 0.005, 0.3, 0.1
 _MOST_CONFIRMED = 8
 _OVERDISPERSED = 1.2
+# An estimated spread may be too small by this factor.
+_SPREAD_MARGIN = 1.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -247,6 +249,14 @@ class Review:
     def spread(self) -> Spread:
         """How the spread of the trimmed fit's residuals changes."""
         return spread_of(self.trimmed, self.sample, *self.predictors)
+
+    @cached_property
+    def scaled_leaders(self) -> tuple[Leaders, ...]:
+        """The most extreme rows of the mended fit, each measured against its own spread."""
+        fit, spread = self.mended, self.spread.of
+        factor = _SPREAD_MARGIN * self.trimmed.scale / fit.scale
+        work = leaders_kernel(fit, lambda rows: spread(rows) * factor)
+        return self.sample.reduce(work, extra_width=fit.width + 12)
 
     @cached_property
     def is_uneven(self) -> bool:

@@ -93,8 +93,7 @@ class Search:
 def search(candidates: Candidates, gram: Floats, dispersion_known: bool) -> Search:
     """Choose the best clear candidate, and then the best given that, while any is clear."""
     reference = candidates.reference
-    current = Auxiliary.of(gram).taking(np.arange(reference.width))
-    start = len(current.basis)
+    current = Auxiliary.of(gram).beyond(reference.width)
     pairs = [
         (candidate, places)
         for candidate, places in zip(candidates.all, candidates.places, strict=True)
@@ -103,7 +102,7 @@ def search(candidates: Candidates, gram: Floats, dispersion_known: bool) -> Sear
     tried = Counter(each.test for each in (*(c for c, _ in pairs), *candidates.screened_out))
 
     def trials(before: Auxiliary) -> list[Trial]:
-        df = reference.df_residual - (len(before.basis) - start)
+        df = reference.df_residual - len(before.basis)
         return [
             Trial(
                 each,

@@ -72,8 +72,9 @@ def spread_of(
         fit = Auxiliary.of(gram).taking(np.array(chosen))
         pivots = fit.gram.diagonal()[:-1]
         gains = fit.gram[-1, :-1] ** 2 / np.where(pivots > 1e-8, pivots, np.inf)
-        # The first of equals, so that a predictor is named before the fitted values.
-        best = int(np.argmax(gains >= gains.max() * (1 - 1e-6)))
+        # The fitted values have no name to give, so a predictor that does nearly as well wins.
+        gains[len(products) - 1 :: len(products)] *= 0.9
+        best = int(np.argmax(gains))
         if len(chosen) == 1 or gains[best] * nobs > fit.left * max(math.log(nobs), 5):
             chosen.append(best)
             fit = fit.taking(np.array([best]))

@@ -75,6 +75,8 @@ def _problem(concerns: Sequence[Finding], advice: Advice) -> Iterator[Part]:
 def _passed(findings: Sequence[Finding]) -> str:
     """The assumption, with the reason if a test of it was significant and yet it passes."""
     name = findings[0].assumption
+    if any("errors" in finding.details.get("explained_by", ()) for finding in findings):
+        return f"{name} (a hint of a departure, which robust errors do not bear out)"
     if causes := causes_of(findings):
         rows = f"; farthest out: {some_rows(rows_of(findings))}" if rows_of(findings) else ""
         return f"{name} (after allowing for {causes}{rows})"

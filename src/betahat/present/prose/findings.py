@@ -23,7 +23,6 @@ _CAUSES = {
     "dispersion": "the overdispersion",
     "independence": "the dependence between rows",
     "outliers and influence": "a few extreme rows",
-    "errors": "how few rows or clusters its alarm rests on",
 }
 EXOGENEITY = (
     "No residual can show exogeneity. An omitted variable, measurement error in a predictor, "
