@@ -220,6 +220,11 @@ def test_bad_requests_are_refused(term, options, message):
         bh.lasso("y ~ x + z", DATA, penalty=0.1).sensitivity("x")
 
 
+def test_serial_errors_are_refused_with_the_remedy():
+    with pytest.raises(bh.OptionError, match="vcov='HAC'"):
+        bh.gls("y ~ x", DATA, order="t").sensitivity("x")
+
+
 def test_the_explanation_and_the_report_say_it_too(tmp_path):
     fit = bh.ols("y ~ x + z + g", DATA.head(60))
     strength = f"{100 * fit.sensitivity('z').tidy()['robustness_value'][0]:.3g}%"

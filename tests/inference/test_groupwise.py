@@ -93,6 +93,8 @@ CALLS = [
     ("ols", "log(y) ~ x + h", {"cluster": "firm"}),
     ("ols", "y ~ x", {"vcov": "HAC", "order": "t"}),
     ("ols", "y ~ x", {"sampling_weights": "w"}),
+    ("ols", "y ~ x | firm", {}),
+    ("ols", "y ~ h | x ~ n", {"where": "w > 0.6"}),
     ("fwls", "y ~ x + h", {"variance": "~ w"}),
     ("polynomial", "y ~ x", {"seed": 3}),
     ("logit", "b ~ x + h", {}),

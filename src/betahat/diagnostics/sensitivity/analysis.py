@@ -11,7 +11,7 @@ from betahat.inference import summaries
 from betahat.inference.distributions import require_level
 from betahat.inference.result import Result
 from betahat.inference.updating import Update, updated
-from betahat.models.protocol import HasScores, HasSumsOfSquares
+from betahat.models.protocol import HasScores, HasSerialErrors, HasSumsOfSquares
 
 DEFAULT_SHARE = 0.5
 MOST_NAMED = 5
@@ -96,11 +96,24 @@ def _with_terms_fixed(result: Result) -> Result:
     return result if plain is None else updated(result, Update(result.formula, plain))
 
 
+def why_not(result: Result) -> str | None:
+    """Why a fit has no sensitivity analysis, if it has none."""
+    if not isinstance(result.estimate, HasScores):
+        return "Sensitivity analysis needs significance tests, which this fit does not have."
+    if isinstance(result.estimate, HasSerialErrors):
+        return (
+            "Sensitivity analysis needs each row's own influence, and this fit ties each row to "
+            "the one before. Use ols() with vcov='HAC'."
+        )
+    return None
+
+
 def analysis(
     result: Result, term: str, level: float = 0.95, share: float | None = DEFAULT_SHARE
 ) -> Analysis:
     """Up to `share` of the observations may be removed. Without it, or the rows, none are tried."""
-    result.estimate.require(HasScores, "Sensitivity analysis")
+    if (reason := why_not(result)) is not None:
+        raise OptionError(reason)
     require_level(level)
     place, limit, flip, loss, names = place_of(result, term), None, None, None, {}
     if share is not None and result.refit is not None:

@@ -3,12 +3,17 @@
 import math
 from collections.abc import Iterator
 
-from betahat.diagnostics.sensitivity.analysis import MOST_NAMED, Analysis, analysis, columns_of
+from betahat.diagnostics.sensitivity.analysis import (
+    MOST_NAMED,
+    Analysis,
+    analysis,
+    columns_of,
+    why_not,
+)
 from betahat.diagnostics.sensitivity.confounding import Control
 from betahat.diagnostics.sensitivity.removal import Outcome
 from betahat.errors import counted, listing
 from betahat.inference.result import Result
-from betahat.models.protocol import HasScores
 from betahat.present.document.document import Document
 from betahat.present.document.numbers import number, p_phrase, percent, plain, share
 from betahat.present.document.parts import Heading, Paragraph, Part, Table
@@ -89,8 +94,7 @@ def _omitted_variables(found: Analysis) -> Iterator[Part]:
     controls = found.confounding.controls
     if not found.is_least_squares:
         yield Paragraph(
-            "Robustness values rest on the algebra of least squares, so this fit has none. "
-            "The same formula in ols() gives them for a linear approximation."
+            "Robustness values rest on the algebra of ordinary least squares, so this fit has none."
         )
     elif math.isnan(found.confounding.robustness_value):
         yield Paragraph("An intercept, or any term of an exact fit, has no robustness value.")
@@ -167,9 +171,9 @@ def sensitivity_parts(found: Analysis, unsearched: str = "") -> list[Part]:
 def explained_sensitivity(result: Result, term: str, level: float) -> list[Part]:
     """What `explain` adds for a term. Where no one coefficient can be tested, it says so."""
     names = [name for name in columns_of(result, term) if name in result.equation.names]
-    if not isinstance(result.estimate, HasScores) or not names:
+    if (reason := why_not(result)) or not names:
         return [
-            Paragraph(f"This fit has no test of {term}, and so no sensitivity analysis.", "note")
+            Paragraph(reason or f"{term} is aliased, so it has no estimate to overturn.", "note")
         ]
     if len(names) > 1:
         text = (
