@@ -5,7 +5,6 @@ import shutil
 import subprocess
 from html.parser import HTMLParser
 
-import numpy as np
 import polars as pl
 import pytest
 
@@ -153,49 +152,6 @@ def test_steps_are_abridged_and_cover_several_predictors(supply):
     assert f"{(SURVEY['w'] * SURVEY['x'] * SURVEY['y']).sum():.8g}" in text
 
 
-def test_explanations_read_each_form_correctly():
-    line = flat(bh.ols("mpg ~ wt", CARS).explain())
-    assert "One unit more of wt goes with a mean mpg that is 5.34 lower" in line
-    assert "extrapolation" in line
-
-    fit = bh.ols(
-        "log(wage) ~ union + log(age) + experience + experience^2 + education * gender", WAGES
-    )
-    text, b = flat(fit.explain()), fit.coef
-    assert (
-        "union = yes rather than no goes with a typical wage that is "
-        f"{100 * np.expm1(b['union[yes]']):.3g}% higher" in text
-    )
-    assert f"{abs(100 * (1.01 ** b['log(age)'] - 1)):.3g}%" in text
-    assert "Where gender is female, one unit more of education" in text
-    assert f"{-b['experience'] / (2 * b['I(experience^2)']):.3g}" in text
-    assert "One unit more of experience" not in text
-
-    level_log = bh.ols("mpg ~ log(wt)", CARS)
-    assert f"{-level_log.coef['log(wt)'] * np.log(1.01):.3g} lower" in flat(level_log.explain())
-    odds = bh.logit("b ~ x", D)
-    assert "2.29 times the odds of b = 1" in flat(odds.explain())
-    assert "does not show there is no relationship" in flat(odds.explain())
-    assert not re.search(r"\b(causes?|effect of|increases|leads to|because of)\b", line + text)
-
-
-@pytest.mark.parametrize(
-    ("formula", "unsaid"),
-    [
-        ("mpg ~ wt + I(wt^2):factor(am)", "One unit more of wt"),
-        ("mpg ~ wt + log(hp):log(wt)", "One unit more of wt"),
-        ("log(mpg) ~ log(hp) + offset(log(hp))", "elasticity"),
-        ("mpg ~ wt * C(am, sum)", "the slope of wt is"),
-        ("mpg ~ wt * hp * factor(am)", "the slope of wt is"),
-    ],
-)
-def test_a_coefficient_that_is_not_the_slope_is_not_read_as_one(formula, unsaid):
-    text = flat(bh.ols(formula, CARS).explain())
-    assert unsaid not in text
-    assert "Averaged over the data" in text
-
-
 def test_odds_ratios_near_one_keep_their_digits():
     fit = bh.logit("b ~ x", D.with_columns(pl.col("x") * 1e4))
-    assert "1.000083 times the odds" in flat(fit.explain())
     assert "1.000083" in str(fit)

@@ -274,10 +274,10 @@ class Fit(Predictor):
 
     @strict
     def explain(self, level: float = 0.95, *, term: str | None = None) -> Document:
-        """What the numbers mean, in plain language. A `term` adds its sensitivity."""
+        """What the fit finds, in plain language; or all about one `term`, with its sensitivity."""
         from betahat.present.prose.explanation import explanation
 
-        document = explanation(self._result, level)
+        document = explanation(self._result, level, term)
         if term is None:
             return document
         from betahat.present.prose.sensitivity import explained_sensitivity

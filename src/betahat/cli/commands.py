@@ -141,7 +141,7 @@ def explain(
     formula: Formula,
     data: Data,
     level: Level = 0.95,
-    term: Annotated[str | None, "Also say how easily this term could be overturned."] = None,
+    term: Annotated[str | None, "Go deeper on this term, and how easily it is overturned."] = None,
     format: Format = None,
     output: Output = None,
     *,

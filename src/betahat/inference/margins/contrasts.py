@@ -21,7 +21,7 @@ from betahat.inference.result import Result
 from betahat.inference.summaries import inferred
 from betahat.linalg.arrays import Floats, Indices
 
-_MOST_CONTRASTS = 200_000
+MOST_CONTRASTS = 200_000
 
 
 def _pair_errors(
@@ -100,9 +100,9 @@ def contrasts_table(
     control = None if against is None else _control(result, means, against)
     families = len(means.quantities) // count
     total = families * (count * (count - 1) // 2 if control is None else count - 1)
-    if total > _MOST_CONTRASTS:
+    if total > MOST_CONTRASTS:
         raise OptionError(
-            f"That is {total:,} contrasts, and the limit is {_MOST_CONTRASTS:,}. Compare with one "
+            f"That is {total:,} contrasts, and the limit is {MOST_CONTRASTS:,}. Compare with one "
             "level by against=, or choose levels with at=."
         )
     parts = [

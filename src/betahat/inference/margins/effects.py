@@ -181,12 +181,17 @@ def _in_order(wanted: Sequence[Effect], measured: Iterator[Quantities]) -> Itera
 
 
 def effects(
-    result: Result, level: float = 0.95, by: requests.Names = None, at: requests.At = None
+    result: Result,
+    level: float = 0.95,
+    by: requests.Names = None,
+    at: requests.At = None,
+    only: str | None = None,
 ) -> pl.DataFrame:
     """The average marginal effect of each variable, in each subgroup and at each setting."""
     axes = requests.chosen_values(result.design, at)
     splitting = requests.subgroup_variables(result.design, by, axes)
-    wanted, settings = list(_effects_of(result)), settings_of(axes)
+    wanted = [each for each in _effects_of(result) if only in (None, each.variable.name)]
+    settings = settings_of(axes)
     measures = [each for setting in settings for each in _measures(result, wanted, setting)]
     known = [each.effects for each in measures if isinstance(each, _Known)]
     if splitting or len(known) < len(measures):

@@ -7,6 +7,7 @@ crossed, never all of them at once.
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +17,14 @@ from betahat.errors import DataError
 from betahat.formula.syntax import Expr
 from betahat.inference.margins.averages import Axes, Scenario, at_combinations, scenario_of
 from betahat.inference.margins.quantities import Quantities, departures_of, in_basis, on_block
-from betahat.inference.margins.settings import Setting, Variable, factor_variables, variables_of
+from betahat.inference.margins.settings import (
+    Setting,
+    Variable,
+    factor_variables,
+    variables_of,
+    with_columns,
+)
+from betahat.inference.result import Result
 from betahat.linalg.arrays import Floats
 from betahat.models.equation import Equation
 from betahat.sources.batch import Batch
@@ -25,6 +33,18 @@ from betahat.sources.batch import Batch
 def blank_rows(design: Design, size: int) -> Frame:
     """Rows without any column, for a setting that gives every variable."""
     return Frame(Batch({}, 0, size), design.specification.predictors, None, size, {}, {}, {}, 0, {})
+
+
+def any_row(result: Result) -> Frame:
+    """One possible row, for differences that are the same in all. It needs none of the data."""
+    design, ranges = result.design, result.estimate.tally.ranges
+    predictors = design.specification.predictors
+    setting: dict[Variable, Any] = {Variable(name): "" for name in predictors.labels}
+    setting |= {Variable(name): ranges[name][0] for name in predictors.numbers}
+    for variable in factor_variables(design).values():
+        if variable.name in predictors.labels:
+            setting[replace(variable, is_shared=True)] = 0
+    return with_columns(design, blank_rows(design, 1), setting)
 
 
 @contextmanager

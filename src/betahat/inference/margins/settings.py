@@ -1,7 +1,7 @@
 """A model's variables as users know them, and rows in which some of them are set to a value."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from numbers import Real
@@ -15,6 +15,7 @@ from betahat.design.matrix.design import Design
 from betahat.design.variables.specification import factor_operand
 from betahat.errors import OptionError, suggestion
 from betahat.formula.syntax import Expr, Name
+from betahat.formula.terms import Term
 from betahat.linalg.arrays import Indices
 
 
@@ -64,24 +65,30 @@ def variables_of(design: Design) -> dict[str, Variable]:
     return found
 
 
+def names_by_term(design: Design) -> dict[Term, list[str]]:
+    """The names of the variables in each term."""
+    factors = factor_variables(design)
+
+    def names(expr: Expr) -> Iterable[str]:
+        return [factors[expr].name] if expr in factors else expr.columns
+
+    return {
+        term: list(dict.fromkeys(name for expr in term for name in names(expr)))
+        for term in design.specification.terms.terms
+    }
+
+
 def partners_of(design: Design, variable: Variable) -> list[Variable]:
     """The variables that share a term with this one, so that its effect may depend on them."""
-    factors, variables = factor_variables(design), variables_of(design)
-    # A computed factor, such as x > 3, moves with its columns but can be set without them.
-    own = {expr for expr, each in factors.items() if each == variable}
-    names = [
-        name
-        for term in design.specification.terms.terms
-        if any(expr in own or variable.name in expr.columns for expr in term)
-        for expr in term
-        for name in ([factors[expr].name] if expr in factors else expr.columns)
-        if expr not in factors or variable.name not in expr.columns
-    ]
-    return [
-        variables[name]
-        for name in dict.fromkeys(names)
-        if name in variables and name != variable.name
-    ]
+    # A computed factor, such as x > 3, moves with its columns, and so is no partner of theirs.
+    moved = {
+        each.name for e, each in factor_variables(design).items() if variable.name in e.columns
+    }
+    moved.add(variable.name)
+    shared = (names for names in names_by_term(design).values() if not moved.isdisjoint(names))
+    names = dict.fromkeys(name for names in shared for name in names if name not in moved)
+    variables = variables_of(design) if names else {}
+    return [variables[name] for name in names if name in variables]
 
 
 def find_variable(design: Design, name: object, option: str) -> Variable:
@@ -149,28 +156,35 @@ def shown_values(design: Design, variable: Variable, values: Any) -> pl.Series:
     return series
 
 
-def with_setting(design: Design, frame: Frame, setting: Setting) -> tuple[Frame, list[Indices]]:
-    """The rows with these variables set, and the codes of every factor in them."""
-    numbers, labels, codes = dict(frame.numbers), dict(frame.labels), {}
+def with_columns(design: Design, frame: Frame, setting: Setting) -> Frame:
+    """The rows with their columns set, but for factors that need only their codes."""
+    numbers, labels = dict(frame.numbers), dict(frame.labels)
     for variable, value in setting.items():
-        name = variable.name
-        if variable.factor is None and name in design.specification.predictors.numbers:
+        name, is_number = variable.name, variable.name in design.specification.predictors.numbers
+        if variable.factor is None and is_number:
             numbers[name] = np.full(frame.size, value, dtype=np.float64)
         elif variable.factor is None:
             labels[name] = pl.repeat(value, frame.size, eager=True)
-        else:
-            codes[variable.factor] = own = np.full(frame.size, value, dtype=np.intp)
-            if variable.is_shared:
-                factor = design.factors[variable.factor]
-                is_ordered = isinstance(dtype := getattr(labels.get(name), "dtype", None), pl.Enum)
-                levels = factor.levels.cast(dtype) if dtype and is_ordered else factor.levels
-                labels[name] = levels.gather(own)
-                if name in design.specification.predictors.numbers:
-                    by_label = frame.batch.value_codes.get(name, factor.value_codes)
-                    values = [_number(design, name, by_label.get(each, each)) for each in levels]
-                    numbers[name] = np.array(values)[own]
-    changed = replace(frame, numbers=numbers, labels=labels)
+        elif variable.is_shared:
+            factor, codes = design.factors[variable.factor], np.full(frame.size, value)
+            # An ordered column compares by its own order, not as text.
+            dtype = getattr(labels.get(name), "dtype", None)
+            levels = factor.levels.cast(dtype) if isinstance(dtype, pl.Enum) else factor.levels
+            labels[name] = levels.gather(codes)
+            if is_number:
+                by_label = frame.batch.value_codes.get(name, factor.value_codes)
+                values = [_number(design, name, by_label.get(each, each)) for each in levels]
+                numbers[name] = np.array(values)[codes]
+    return replace(frame, numbers=numbers, labels=labels)
+
+
+def with_setting(design: Design, frame: Frame, setting: Setting) -> tuple[Frame, list[Indices]]:
+    """The rows with these variables set, and the codes of every factor in them."""
+    changed = with_columns(design, frame, setting)
+    given = {variable.factor: value for variable, value in setting.items()}
     return changed, [
-        codes[number] if number in codes else factor.codes(changed, design.constants)
+        np.full(frame.size, given[number], dtype=np.intp)
+        if number in given
+        else factor.codes(changed, design.constants)
         for number, factor in enumerate(design.factors)
     ]

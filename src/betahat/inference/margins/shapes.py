@@ -1,10 +1,13 @@
 """The shape of the linear predictor in one column, read from the formula."""
 
 import math
+from collections.abc import Sequence
 
 from betahat.design.matrix.derivatives import varies_with
 from betahat.design.matrix.design import Design
+from betahat.design.variables.specification import is_logical
 from betahat.formula.syntax import Call, Chain, Expr, Name, number
+from betahat.inference.margins.settings import Variable, factor_variables
 
 _LINEAR = ("I", "center", "scale", "poly", "as.numeric")
 
@@ -49,3 +52,31 @@ def degrees_of(design: Design, in_logs: bool) -> dict[str, float]:
 def enters_in_logs(design: Design, name: str) -> bool:
     """Whether the linear predictor is a polynomial in the column's log."""
     return 0 < degrees_of(design, in_logs=True).get(name, 0) < math.inf
+
+
+def has_jump(design: Design, name: str) -> bool:
+    """Whether a comparison or a factor makes the linear predictor jump somewhere in a column."""
+    specification = design.specification
+    exprs = (*specification.terms.variables, *specification.terms.offsets)
+    return any(
+        name in node.columns and (is_logical(node) or node in specification.factors)
+        for expr in exprs
+        if name in expr.columns
+        for node in expr.walk()
+    )
+
+
+def is_settled_by(design: Design, variables: Sequence[Variable]) -> bool:
+    """Whether setting these fixes every term that holds the first, so that rows cannot differ."""
+    factors, terms = factor_variables(design), design.specification.terms
+    names = {each.name for each in variables}
+
+    def holds_first(expr: Expr) -> bool:
+        return variables[0].name in expr.columns or factors.get(expr) == variables[0]
+
+    return all(
+        names.issuperset(expr.columns) or factors.get(expr) in variables
+        for term in (*terms.terms, *((each,) for each in terms.offsets))
+        if any(map(holds_first, term))
+        for expr in term
+    )

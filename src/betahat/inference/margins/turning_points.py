@@ -1,12 +1,14 @@
 """Where a model that is quadratic in a variable, or in its log, reaches its peak or trough."""
 
 import math
+from collections.abc import Collection
 
 import numpy as np
 import polars as pl
 
+from betahat.design.frame import Frame
 from betahat.design.matrix.design import Design
-from betahat.inference.margins.averages import Slope, averages
+from betahat.inference.margins.averages import Slope, average_over, averages
 from betahat.inference.margins.delta import delta_columns
 from betahat.inference.margins.quantities import Quantities
 from betahat.inference.margins.settings import Variable
@@ -49,13 +51,23 @@ def _vertex(low: float, high: float, first: Quantities, last: Quantities) -> Qua
         return Quantities.of(np.array([low - (high - low) * a / (b - a)]), gradient[None])
 
 
-def turning_points(result: Result, level: float = 0.95) -> pl.DataFrame:
-    """Where the average slope is zero. It is linear, so its values at two places settle that."""
+def turning_points(
+    result: Result,
+    level: float = 0.95,
+    only: Collection[str] | None = None,
+    rows: Frame | None = None,
+) -> pl.DataFrame:
+    """Where the average slope is zero. It is linear, so its values at two places settle that.
+
+    The average is over the data, unless other `rows` are given.
+    """
     quadratics, ranges = _quadratics(result.design), result.estimate.tally.ranges
+    quadratics = {name: own for name, own in quadratics.items() if only is None or name in only}
     measures = [
         Slope(name, IDENTITY, {Variable(name): end}) for name in quadratics for end in ranges[name]
     ]
-    slopes, rows = iter(averages(result, measures)), []
+    at_hand = (average_over(result.equation, rows, each) for each in measures if rows is not None)
+    slopes, points = iter(averages(result, measures) if rows is None else at_hand), []
     for name, in_logs in quadratics.items():
         (low, high), first, last = ranges[name], next(slopes), next(slopes)
         if in_logs:
@@ -69,9 +81,9 @@ def turning_points(result: Result, level: float = 0.95) -> pl.DataFrame:
                 found |= {key: np.exp(found[key]) for key in ("estimate", "conf_low", "conf_high")}
             found["std_error"] *= found["estimate"]
         if np.isfinite(place):
-            rows.append(
+            points.append(
                 found | {"term": name, "kind": kind, "within_range": bool(low <= place <= high)}
             )
         else:
-            rows.append({"term": name})
-    return pl.DataFrame(rows, schema=_COLUMNS).fill_nan(None)
+            points.append({"term": name})
+    return pl.DataFrame(points, schema=_COLUMNS).fill_nan(None)

@@ -13,7 +13,7 @@ from betahat.inference.margins.averages import Predictions, average_over
 from betahat.inference.margins.delta import mean_columns
 from betahat.inference.margins.grid import blank_rows
 from betahat.inference.margins.round_numbers import round_values
-from betahat.inference.margins.settings import Variable, partners_of, shown_values, with_setting
+from betahat.inference.margins.settings import Variable, partners_of, shown_values, with_columns
 from betahat.inference.prediction.new_rows import Request, predictions_for
 from betahat.inference.prediction.noise import precision_of
 from betahat.inference.prediction.transformation import response_transformation
@@ -50,7 +50,7 @@ def _observed_against_fitted(ax: Axes, data: PlotData) -> None:
 
 def _curve_with_bands(ax: Axes, data: PlotData, name: str) -> None:
     result, grid = data.result, data.grid(name, 200)
-    frame, _ = with_setting(result.design, blank_rows(result.design, 200), {Variable(name): grid})
+    frame = with_columns(result.design, blank_rows(result.design, 200), {Variable(name): grid})
     transformation, outcome, observed = (
         response_transformation(result),
         data.outcome,

@@ -1,341 +1,242 @@
-"""Each term of a fit as a sentence. These state associations, never causes."""
+"""Each association in a fit as a sentence. These state associations, never causes."""
 
 import math
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property, partial
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from betahat.design.frame import TIME_UNITS
-from betahat.design.variables.specification import factor_operand
-from betahat.errors import DataError, listing
-from betahat.formula.functions import BASES
-from betahat.formula.syntax import Call, Expr, Name
-from betahat.formula.terms import Term, term_label
-from betahat.inference.margins import effects
-from betahat.inference.margins.turning_points import turning_points
+from betahat.design.variables.factors import level_label
+from betahat.errors import counted, listing
+from betahat.inference.margins.associations import Association
+from betahat.inference.margins.comparisons import DAY, Plan
+from betahat.inference.margins.settings import Variable, shown_values
 from betahat.inference.prediction.log_response import logarithm
+from betahat.inference.prediction.transformation import Transformation, response_transformation
 from betahat.inference.result import Result
-from betahat.inference.summaries import tidy
-from betahat.models.protocol import (
-    HasPosterior,
-)
-from betahat.present.document.numbers import p_phrase, percent, plain, probability, ratio
+from betahat.models.families.links import IDENTITY, LARGEST_EXPONENT
+from betahat.present.document.numbers import digits_for, plain, share
 from betahat.present.prose import naming
-from betahat.present.tables.summary import exp
 
-Row = Mapping[str, Any]
-_MOST_LEVELS = 8
+_TIME_WORDS = ((DAY, "day"), (3600, "hour"), (60, "minute"), (1, "second"))
 
 
+def as_percent(proportion: float) -> str:
+    """A proportion in percent, which never rounds to 100."""
+    return f"{plain(100 * float(share(proportion, 3)), 15)}%"
+
+
+def _exp(value: float) -> float:
+    return math.exp(min(value, LARGEST_EXPONENT))
+
+
+def _times(estimate: float, low: float, high: float, what: str) -> str:
+    """'1.5 times the odds (1.1 to 2)', from logs, with the digits that tell the three apart."""
+    numbers = [_exp(each) for each in (estimate, low, high)]
+    spread = abs(numbers[0] - 1) if math.isnan(low) else numbers[2] - numbers[1]
+    centre, *ends = (plain(each, digits_for(each, 2 * spread, 3)) for each in numbers)
+    return f"{centre} times{what}" + ("" if math.isnan(low) else f" ({ends[0]} to {ends[1]})")
+
+
+def _higher_or_lower(estimate: float, low: float, high: float, unit: str) -> str:
+    """'5.34 lower (4.2 to 6.49)', or '1 higher (2 lower to 4 higher)'."""
+
+    def amount(value: float) -> str:
+        return plain(abs(value), min(digits_for(value, 10 * (high - low), 3), 6)) + unit
+
+    def directed(value: float) -> str:
+        return f"{amount(value)} {'lower' if value < 0 else 'higher'}"
+
+    if math.isnan(low):
+        return directed(estimate)
+    if low < 0 <= high:
+        return f"{directed(estimate)} ({directed(low)} to {directed(high)})"
+    near, far = sorted((low, high), key=abs)
+    return f"{directed(estimate)} ({amount(near)} to {amount(far)})"
+
+
+@dataclass(frozen=True, eq=False)
 class Reader:
-    """Puts one fit's coefficients into words."""
+    """Puts the changes in one fit's predictions into words."""
 
-    def __init__(self, result: Result, level: float) -> None:
-        self.result, self.level, self.design = result, level, result.design
-        self.rows = tidy(result, level).to_dicts()
-        self.log = logarithm(self.design.response) if result.family.is_linear else None
-        self.wording, self.is_linear = result.family.wording, result.family.is_linear
-        self.factors = {factor.variable: factor for factor in self.design.factors}
-        self.terms = self.design.specification.terms.terms
-        self.uses = Counter(name for term in self.terms for each in term for name in each.columns)
-        self.bayesian = isinstance(result.estimate, HasPosterior)
-
-    def _with_interval(self, row: Row, write: Callable[[float], str], lead: str) -> str:
-        if row["conf_low"] is None:
-            return lead
-        kind = "credible interval" if self.bayesian else "interval"
-        ends = f"{write(row['conf_low'])} to {write(row['conf_high'])}"
-        return f"{lead} ({percent(self.level)} {kind} {ends})"
-
-    def _difference(self, row: Row, size: Callable[[float], float], unit: str = "") -> str:
-        """'5.34 lower (95% interval 4.2 to 6.49 lower)', for a coefficient of this `size`."""
-        values = [
-            size(row[key]) for key in ("estimate", "conf_low", "conf_high") if row[key] is not None
-        ]
-        amounts = [plain(abs(value)) + unit for value in values]
-        words = ["higher" if value > 0 else "lower" for value in values]
-        lead = f"{amounts[0]} {words[0]}"
-        if len(values) == 1:
-            return lead
-        ends = {"conf_low": f"{amounts[1]} {words[1]}", "conf_high": f"{amounts[2]} {words[2]}"}
-        if words[1] == words[2]:
-            near, far = sorted((1, 2), key=lambda at: abs(values[at]))
-            ends = {"conf_low": amounts[near], "conf_high": f"{amounts[far]} {words[far]}"}
-        return self._with_interval(ends, str, lead)
-
-    def change(self, row: Row, step: float = 1.0) -> str:
-        """What goes with a coefficient, on the scale that a reader thinks in."""
-        if self.wording.multiplied is not None:
-            odds = f"times the {self.wording.multiplied} of {naming.outcome(self.result)}"
-            lead = f"{ratio(exp(row['estimate'] * step), 3)} {odds}"
-            return self._with_interval(row, lambda value: ratio(exp(value * step), 3), lead)
-        if self.log is None:
-            difference = self._difference(row, lambda value: value * step)
-            if not self.is_linear:
-                scale = f"{self.wording.predictor} of {naming.outcome(self.result)}"
-                return f"a {scale} that is {difference}"
-            return f"a mean {self.design.response.label} that is {difference}"
-        scale, name = self.log.scale * step, "1 + " * bool(self.log.added) + self.log.operand.label
-        difference = self._difference(
-            row, lambda value: 100 * math.expm1(min(value * scale, 700)), "%"
-        )
-        return f"a typical {name} that is {difference}"
-
-    def evidence(self, row: Row) -> str:
-        """What the test, or the posterior, says about the sign."""
-        if self.bayesian:
-            return (
-                " The probability that the coefficient is positive is "
-                f"{probability(row['prob_positive'])}."
-            )
-        if row["p_value"] is None:
-            return ""
-        letter = "z" if math.isinf(self.result.test_covariance.df) else "t"
-        test = f"{letter} = {plain(row['statistic'])}, {p_phrase(row['p_value'])}"
-        if row["p_value"] < 1 - self.level:
-            return f" That is good evidence against a coefficient of zero ({test})."
-        return (
-            f" The data is too weak to rule out a coefficient of zero ({test}). That does not show "
-            "there is no relationship: the interval gives the sizes that remain plausible."
-        )
-
-    def _step(self, variable: Expr) -> tuple[str, float]:
-        """A natural difference in a numeric variable, and its size in the column's units."""
-        if (log := logarithm(variable)) is not None:
-            name = ("1 + " if log.added else "") + log.operand.label
-            return f"A 1% higher {name}", math.log(1.01) / log.scale
-        if isinstance(variable, Call) and variable.function in ("scale", "center"):
-            plain_scale = variable.function == "scale" and all(variable.options.values())
-            if plain_scale or variable.function == "center":
-                amount = "standard deviation" if plain_scale else "unit"
-                return f"One {amount} more of {variable.operands[0].label}", 1.0
-        return f"One {self._unit(variable.label)} more of {variable.label}", 1.0
-
-    def _unit(self, name: str) -> str:
-        kind = self.design.specification.kinds.get(name, "")
-        return TIME_UNITS[kind].split()[0].removesuffix("s") if kind in TIME_UNITS else "unit"
-
-    def _place(self, name: str, value: float) -> str:
-        """A value of a column, as a date if the column holds dates."""
-        seconds = {"date": 86_400, "datetime": 1}.get(self.design.specification.kinds[name])
-        if seconds is None or abs(value * seconds) > 1e11:
-            return plain(value)
-        return str(
-            np.datetime64(round(value * seconds), "s").astype("M8[D]" if seconds > 1 else "M8[s]")
-        )
-
-    def _baseline(self, variable: Expr) -> str:
-        if variable in self.factors:
-            factor = self.factors[variable]
-            where = (
-                "averaged over its levels" if factor.sum_coded else factor.labels[factor.reference]
-            )
-            return f"{factor_operand(variable).label} is {where}"
-        return f"{variable.label} is 0"
-
-    def _condition(self, variable: Expr) -> str:
-        partners = {each: None for term in self.terms if variable in term for each in term}
-        del partners[variable]
-        return f"Where {listing(map(self._baseline, partners))}, " if partners else ""
-
-    def _sentence(self, variable: Expr, subject: str, row: Row, step: float = 1.0) -> str:
-        condition = self._condition(variable)
-        subject = subject[0].lower() + subject[1:] if condition else subject
-        return f"{condition}{subject} goes with {self.change(row, step)}."
-
-    def _numeric(self, variable: Expr, row: Row) -> str:
-        subject, step = self._step(variable)
-        text = self._sentence(variable, subject, row, step)
-        if self.log is not None and (own := logarithm(variable)) is not None:
-            text += f" The elasticity is {plain(row['estimate'] * self.log.scale / own.scale)}."
-        return text + self.evidence(row)
-
-    def _factor(self, variable: Expr, rows: Sequence[Row]) -> Iterator[str]:
-        factor, name = self.factors[variable], factor_operand(variable).label
-        if len(rows) == len(factor.levels):
-            yield (
-                f"Each level of {name} has its own intercept, so those coefficients are not "
-                "differences."
-            )
-            return
-        labels = [label for at, label in enumerate(factor.labels) if at != factor.reference]
-        against = (
-            "the average of its levels" if factor.sum_coded else factor.labels[factor.reference]
-        )
-        for label, row in list(zip(labels, rows, strict=True))[:_MOST_LEVELS]:
-            if row["estimate"]:
-                text = self._sentence(
-                    variable, f"Having {name} = {label} rather than {against}", row
-                )
-                yield text + (self.evidence(row) if len(rows) == 1 else "")
-        if len(rows) > _MOST_LEVELS:
-            yield f"{len(rows) - _MOST_LEVELS:,} more levels of {name} are in the summary."
-
-    def _interaction(self, term: Term, rows: Sequence[Row]) -> str:
-        names = [
-            factor_operand(each).label if each in self.factors else each.label for each in term
-        ]
-        hierarchical = all((each,) in self.terms for each in term)
-        text = (
-            f"{term_label(term)} lets the association with each of {listing(names)} depend on the "
-            "other"
-        )
-        text += "s." if len(term) > 2 else "."
-        within_another = any({*term} < {*other} for other in self.terms) or any(
-            self._curved.keys() & {*each.columns} for each in term
-        )
-        summed = any(each in self.factors and self.factors[each].sum_coded for each in term)
-        simple = (
-            len(rows) == 1 and len(term) == 2 and hierarchical and not (within_another or summed)
-        )
-        if not simple or not rows[0]["estimate"]:
-            return (
-                text + " Its coefficients adjust others, so read the averages and the effects plot."
-            )
-        slope, other = sorted(term, key=lambda each: each in self.factors)
-        what = (
-            f"the {'gap between the levels' if slope in self.factors else 'slope'} of {slope.label}"
-        )
-        where = f"for each unit more of {other.label}"
-        if other in self.factors:
-            factor = self.factors[other]
-            own, baseline = factor.labels[1 - factor.reference], factor.labels[factor.reference]
-            where = f"where {names[term.index(other)]} is {own} than where it is {baseline}"
-        scale = self.design.response.label if self.is_linear else self.wording.predictor
-        difference = self._difference(rows[0], float)
-        return (
-            f"{text} On the scale of {scale}, {what} is {difference} "
-            f"{where}.{self.evidence(rows[0])}"
-        )
+    result: Result
 
     @cached_property
-    def _curved(self) -> dict[str, list[str]]:
-        """The numeric columns that have no single coefficient, with what they appear in."""
-        terms, columns = self.design.specification.terms, self.design.layout.term_columns
-        forms: dict[str, list[Expr]] = {}
-        for variable in (each for each in terms.variables if each not in self.factors):
-            for name in variable.columns:
-                forms.setdefault(name, []).append(variable)
-        in_offset = {name for offset in terms.offsets for name in offset.columns}
-        return {
-            name: [*(each.label for each in own), *["the offset"] * (name in in_offset)]
-            for name, own in forms.items()
-            if len(own) > 1 or name in in_offset or (_is_power(own[0]) and (own[0],) in columns)
-        }
+    def transformation(self) -> Transformation:
+        """How the response was made from the variable that a reader thinks in."""
+        return response_transformation(self.result)
 
-    def coefficients(self, most: int) -> Iterator[str]:
-        """A sentence or two for each of the first `most` terms."""
-        curved = self._curved
-        bent = {
-            term
-            for term in self.terms
-            if any(curved.keys() & {*each.columns} for each in term if each not in self.factors)
-            if len(term) == 1
-        }
-        for name, forms in list(curved.items())[:most]:
-            yield (
-                f"{name} enters through {listing(forms)}, so no one coefficient is its slope. "
-                "Read its average slope instead."
-            )
-        shown = 0
-        for term in self.terms:
-            rows = [self.rows[at] for at in self.design.layout.term_columns[term]]
-            if term in bent or not any(row["estimate"] for row in rows):
-                continue
-            if (shown := shown + 1) > most:
-                yield "The remaining terms read in the same way, and are in the summary."
-                return
-            if len(term) > 1:
-                yield self._interaction(term, rows)
-            elif term[0] in self.factors:
-                yield from self._factor(term[0], rows)
-            else:
-                yield self._numeric(term[0], rows[0])
+    @cached_property
+    def in_logs(self) -> tuple[str, float] | None:
+        """For a response that is a log: of what, and the natural log of its base."""
+        scale = self.transformation.log_scale
+        if scale is not None and self.transformation.is_log:
+            return self.transformation.original.label, scale
+        if self.result.family.is_linear and (log := logarithm(self.result.design.response)):
+            label = log.operand.label
+            return f"1 + {label}" if log.added else label, log.scale
+        return None
 
-    def averages(self, most: int) -> Iterator[str]:
-        """Average marginal effects and turning points, where coefficients do not give them."""
-        tangled = {*self._curved, *(name for name, count in self.uses.items() if count > 1)}
-        tangled |= {
-            name for term in self.terms if len(term) > 1 for each in term for name in each.columns
-        }
-        if (not tangled and self.is_linear) or self.result.equation.rank > 10 * most:
-            return
-        try:
-            table = effects.effects(self.result, self.level)
-            turns = turning_points(self.result, self.level)
-        except DataError:
-            yield "Average slopes need the data, which this fit no longer has."
-            return
-        subjects = {
-            name: f"one {self._unit(name)} more of {name}"
-            for name in self.uses
-            if name in tangled or not self.is_linear
-        }
-        for variable, factor in self.factors.items():
-            if not self.is_linear or tangled & {*variable.columns}:
-                name, against = factor_operand(variable).label, factor.labels[factor.reference]
-                subjects |= {
-                    f"{variable.label}[{label}]": f"having {name} = {label} rather than {against}"
-                    for label in factor.labels[:_MOST_LEVELS]
-                }
-        for row in [row for row in table.to_dicts() if row["term"] in subjects and row["estimate"]][
-            :most
-        ]:
-            outcome = self.change(row) if self.is_linear else self._change_in_mean(row)
-            rate = " at the model's slope" * (
-                row["term"] in self.design.specification.predictors.numbers
-            )
-            text = f"Averaged over the data{rate}, {subjects[row['term']]} goes with {outcome}."
-            yield text
-        if undetermined := [
-            row["term"]
-            for row in table.to_dicts()
-            if row["term"] in subjects and row["estimate"] is None
-        ]:
-            yield f"Aliased terms leave the averages for {listing(undetermined)} undetermined."
-        for row in turns.filter(turns["estimate"].is_not_null()).to_dicts():
-            place = partial(self._place, row["term"])
-            where = self._with_interval(row, place, place(row["estimate"]))
-            beyond = (
-                "" if row["within_range"] else ", which is outside the data and may not be real"
-            )
-            yield f"The curve in {row['term']} reaches its {row['kind']} at {where}{beyond}."
+    @property
+    def is_chance(self) -> bool:
+        """Whether the mean is a probability."""
+        return self.result.has_event or self.result.has_trials
 
-    def _change_in_mean(self, row: Row) -> str:
-        if not (self.result.has_event or self.result.has_trials):
-            return f"a mean {self.design.response.label} that is {self._difference(row, float)}"
-        difference = self._difference(row, lambda value: 100 * value, " points")
-        return f"a percentage chance of {naming.outcome(self.result)} that is {difference}"
+    @property
+    def wants_means(self) -> bool:
+        """Whether changes on the model's own scale are hard to picture without the means."""
+        if self.result.family.link == IDENTITY:
+            return self.in_logs is None and not self.transformation.is_affine
+        return self.is_chance or self.result.family.wording.multiplied is None
 
-    def intercept(self) -> Iterator[str]:
-        """What the intercept is, and whether it lies outside the data."""
-        if not self.design.intercept:
-            return
-        joint = " " if self.is_linear else " of "
-        outcome = f"{self.wording.predictor}{joint}{naming.outcome(self.result)}"
-        where = " when every term is zero" * bool(self.terms)
-        if self.factors:
-            where += " and each factor is at its baseline"
-        text = (
-            f"The intercept, {plain(self.rows[0]['estimate'], 4)}, is the fitted {outcome}{where}."
+    @property
+    def rises_with_link(self) -> bool:
+        """Whether what `mean` gives goes up with the linear predictor."""
+        return self.transformation.is_affine or self.transformation.is_increasing
+
+    @property
+    def mean_noun(self) -> str:
+        """What `mean` gives."""
+        if self.is_chance:
+            return f"chance of {naming.outcome(self.result)}"
+        if self.transformation.is_affine:
+            return f"mean {self.result.design.response.label}"
+        return f"typical {self.transformation.original.label}"
+
+    def mean(self, value: float, error: float | None = None) -> str:
+        """An adjusted mean, on the scale that a reader thinks in."""
+        if self.is_chance:
+            return as_percent(value)
+        if not self.transformation.is_affine:
+            return plain(float(self.transformation.undo(np.array([value]))[0]))
+        return plain(value, digits_for(value, error, 3))
+
+    def value(self, variable: Variable, value: Any) -> str:
+        """One of a variable's values."""
+        shown = shown_values(self.result.design, variable, [value])[0]
+        if variable.factor is None and isinstance(shown, float):
+            return plain(shown, 12)
+        return level_label(shown).removesuffix(" 00:00:00")
+
+    def place(self, variable: Variable, value: float) -> str:
+        """An estimated value of a number, as a date if the column holds dates."""
+        unit = {"date": DAY, "datetime": 1}.get(
+            self.result.design.specification.kinds[variable.name]
         )
-        ranges = self.result.estimate.tally.ranges
-        beyond = [
-            each.name
-            for each in self.design.specification.terms.variables
-            if isinstance(each, Name) and each not in self.factors
-            if not ranges[each.name][0] <= 0 <= ranges[each.name][1]
-        ]
-        if beyond:
-            text += (
-                f" Zero lies outside the data for {listing(beyond)}, so this is an extrapolation."
-            )
-        yield text
+        if unit is not None and abs(value * unit) < 5e10:
+            return self.value(variable, float(round(value)))
+        low, high = self.result.estimate.tally.ranges[variable.name]
+        return plain(value, digits_for(value, high - low, 3))
 
+    def name(self, variable: Variable) -> str:
+        """A variable's name, in brackets if it is a comparison."""
+        is_column = variable.name in self.result.design.specification.kinds
+        return variable.name if is_column or variable.name.endswith(")") else f"({variable.name})"
 
-def _is_power(variable: Expr) -> bool:
-    """Whether 'one unit more' of a variable would mislead, as for a square or a spline."""
-    return isinstance(variable, Call) and (variable.function in BASES or "^" in variable.text)
+    def setting(self, variable: Variable, value: Any) -> str:
+        """'g = b'."""
+        return f"{self.name(variable)} = {self.value(variable, value)}"
+
+    def rather_than(self, variable: Variable, start: Any, end: Any) -> str:
+        """'g = b rather than a'."""
+        return f"{self.setting(variable, end)} rather than {self.value(variable, start)}"
+
+    def _step(self, plan: Plan) -> str:
+        """'Each 10', or 'Each 30 days'."""
+        kind = self.result.design.specification.kinds[plan.variable.name]
+        seconds = plan.step * {"date": DAY, "datetime": 1, "duration": 1, "time": 1}.get(kind, 0)
+        for length, word in _TIME_WORDS:
+            if seconds >= length:
+                return (
+                    f"One {word}"
+                    if seconds == length
+                    else f"Each {counted(seconds / length, word)}"
+                )
+        return "One unit" if plan.step == 1 else f"Each {plain(plan.step, 12)}"
+
+    def _subject(self, found: Association, pair: tuple[int, int]) -> str:
+        plan, name = found.plan, found.plan.variable.name
+        # A change in the mean of a generalised model depends on where it starts.
+        if found.is_on_link and plan.kind == "step":
+            return f"{self._step(plan)} more of {name}"
+        if found.is_on_link and plan.kind == "ratio":
+            more = f"Each {plain(100 * (plan.step - 1))}% more of {name}"
+            return f"Each doubling of {name}" if plan.step == 2 else more
+        return self.rather_than(plan.variable, *(plan.values[at] for at in pair))
+
+    def change(self, numbers: tuple[float, float, float], is_on_link: bool, brief: bool) -> str:
+        """An estimate and its interval. Unless `brief`, it says what they are a change in."""
+        result, (estimate, low, high) = self.result, numbers
+        noun, unit = f"a mean {result.design.response.label}", ""
+        if is_on_link and (multiplied := result.family.wording.multiplied) is not None:
+            joint = " " if multiplied == "mean" else " of "
+            what = "" if brief else f" the {multiplied}{joint}{naming.outcome(result)}"
+            return _times(estimate, low, high, what)
+        if is_on_link and result.family.link != IDENTITY:
+            noun = f"a fitted {result.family.wording.predictor}"
+        elif self.is_chance:
+            noun, unit = f"a {self.mean_noun}", " points"
+            estimate, low, high = (100 * each for each in numbers)
+        elif self.in_logs is not None:
+            noun, unit = f"a typical {self.in_logs[0]}", "%"
+            estimate, low, high = (100 * (_exp(each * self.in_logs[1]) - 1) for each in numbers)
+            low, high = sorted((low, high))
+        text = _higher_or_lower(estimate, low, high, unit)
+        return text if brief else f"{noun} that is {text}"
+
+    def _clauses(self, found: Association) -> Iterator[tuple[str, list[str]]]:
+        """Each pair's subject, and its change under each condition that the data determine."""
+        plan, is_first = found.plan, True
+        columns = (found.changes[key] for key in ("estimate", "conf_low", "conf_high"))
+        rows = zip(*columns, strict=True)
+        for pair in found.pairs:
+            changes = []
+            for condition, numbers in zip(found.conditions, rows, strict=False):
+                if math.isfinite(numbers[0]):
+                    where = [
+                        f" where {self.setting(*s)}" for s in plan.conditions[condition].items()
+                    ]
+                    changes.append(
+                        self.change(numbers, found.is_on_link, not is_first) + "".join(where)
+                    )
+                    is_first = False
+            if changes:
+                yield self._subject(found, pair), changes
+
+    def _remarks(self, found: Association) -> Iterator[str]:
+        plan, name = found.plan, self.name(found.plan.variable)
+        if len(found.pairs) < len(plan.values) - 1:
+            yield f"Of {len(plan.values):,} levels of {name}, these differ most."
+        if plan.partner is not None and len(found.conditions) < len(plan.conditions):
+            count = len(plan.conditions)
+            yield f"For {name}, those are the extremes of {count:,} levels of {plan.partner.name}."
+        if np.isnan(found.changes["estimate"]).any():
+            yield f"Other comparisons of {name} are undetermined."
+        if plan.kind == "ratio" and plan.partner is None and self.in_logs and not plan.needs_rows:
+            elasticity = found.changes["estimate"][0] * self.in_logs[1] / math.log(plan.step)
+            yield f"The elasticity in {name} is {plain(elasticity)}."
+
+    def _means(self, found: Association) -> Iterator[str]:
+        plan = found.plan
+        if found.means is not None and plan.partner is None and len(found.pairs) == 1:
+            start, end = found.means[list(found.pairs[0])]
+            first, second = (self.value(plan.variable, plan.values[at]) for at in found.pairs[0])
+            noun = "average chance" if self.is_chance else self.mean_noun
+            if math.isfinite(start + end):
+                error = abs(end - start) * 10
+                yield (
+                    f"The {noun} is {self.mean(start, error)} at {first} and "
+                    f"{self.mean(end, error)} at {second}."
+                )
+
+    def sentences(self, found: Association, with_means: bool = True) -> str:
+        """What goes with one variable."""
+        (subject, changes), *others = self._clauses(found)
+        clauses = [f"{subject} goes with {', and '.join(changes)}"]
+        clauses += [f"{subject}, {', and '.join(changes)}" for subject, changes in others]
+        if found.plan.needs_rows:
+            clauses[-1] += f", averaged over {listing(found.plan.averaged_over) or 'the rows'}"
+        means = self._means(found) if with_means else ()
+        return " ".join(["; ".join(clauses) + ".", *self._remarks(found), *means])

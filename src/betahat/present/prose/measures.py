@@ -1,0 +1,86 @@
+"""The fit as a whole, and how far to trust it, in a few sentences."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from betahat.errors import counted
+from betahat.inference.result import Result
+from betahat.models.protocol import HasBread, HasPath, HasPosterior
+from betahat.present.document.numbers import percent, plain, share
+from betahat.present.prose import naming
+from betahat.present.prose.readings import as_percent
+
+
+def _is_known(measures: Mapping[str, Any], key: str) -> bool:
+    return math.isfinite(measures.get(key, math.nan))
+
+
+def fit_sentences(result: Result, measures: Mapping[str, Any]) -> Iterator[str]:
+    """How much the model accounts for, and how it was tuned."""
+    response = result.design.response.label
+    sample = f"In these {counted(result.estimate.tally.nobs, 'observation')}"
+    if _is_known(measures, "r_squared"):
+        what = f"{'weighted variation' if result.weighted else 'variation'} in {response}"
+        if result.design.specification.terms.offsets:
+            what += " less the offset"
+        if not result.design.intercept:
+            what += " about zero, not about its mean"
+        yield (
+            f"{sample} the model accounts for {as_percent(measures['r_squared'])} of the {what} "
+            f"(R-squared {share(measures['r_squared'], 3)})."
+        )
+    elif _is_known(measures, "pseudo_r_squared"):
+        removed = as_percent(measures["pseudo_r_squared"])
+        yield f"{sample} the terms remove {removed} of the deviance (a pseudo R-squared)."
+    if _is_known(measures, "sigma"):
+        row = "A row of weight 1" if result.weighted else "A row"
+        yield f"{row} typically misses its fitted value by {plain(measures['sigma'])} (sigma)."
+    if _is_known(measures, "auc"):
+        yield (
+            "The model ranks a row with the event above one without it "
+            f"{as_percent(measures['auc'])} of the time (the AUC; guessing gives 50%)."
+        )
+    if result.has_trials:
+        yield f"Here {naming.successes(result)}, and every trial is taken to be independent."
+    if _is_known(measures, "theta"):
+        yield (
+            f"Theta is {plain(measures['theta'])}: the smaller it is, the more the counts vary "
+            "beyond Poisson's."
+        )
+    elif (
+        result.family.has_dispersion
+        and not result.family.is_linear
+        and _is_known(measures, "dispersion")
+    ):
+        row = "a row of weight 1" if result.weighted else "a row"
+        spread = plain(100 * measures["dispersion"] ** 0.5)
+        yield f"The standard deviation of {row} is about {spread}% of its mean."
+    if isinstance(estimate := result.estimate, HasPath):
+        yield (
+            f"A penalty of {plain(estimate.penalty)} pulls the estimates towards zero, accepting "
+            f"some bias for steadier predictions. {estimate.why_not(HasBread)}"
+        )
+    if _is_known(measures, "cv_error"):
+        loss = "squared error" if result.family.is_linear else "deviance"
+        yield (
+            f"On held-out rows the mean {loss} was {plain(measures['cv_error'])}, which is "
+            "slightly optimistic, as the same rows chose the penalty."
+        )
+    if "degree" in result.settings and result.validation is not None:
+        yield (
+            f"Cross-validation chose degree {result.validation.chosen + 1}. Outside the data, a "
+            "polynomial soon goes astray."
+        )
+
+
+def caution_sentences(result: Result, level: float) -> Iterator[str]:
+    """What the statements are, and what their intervals rest on."""
+    yield "These are associations: the fit alone cannot say what changing a variable would do."
+    if isinstance(result.estimate, HasPosterior):
+        yield f"Brackets hold {percent(level)} credible intervals, given the model and the prior."
+    elif result.covariance is not None:
+        yield (
+            f"Brackets hold {percent(level)} intervals, from standard errors that are "
+            f"{result.covariance.description}; the checks test what they assume."
+        )
