@@ -7,6 +7,7 @@ from betahat.diagnostics.row_labels import row_names
 from betahat.diagnostics.sensitivity.confounding import Confounding, confounding
 from betahat.diagnostics.sensitivity.removal import MOST_ROWS, Outcome, Search
 from betahat.errors import OptionError, listing, suggestion
+from betahat.formula.terms import term_label
 from betahat.inference import summaries
 from betahat.inference.distributions import require_level
 from betahat.inference.result import Result
@@ -54,6 +55,7 @@ def columns_of(result: Result, term: object) -> list[str]:
         design.names[at]
         for variables, columns in design.layout.term_columns.items()
         if any(term in (each.label, *each.columns) for each in variables)
+        or (variables and term == term_label(variables))
         for at in columns
     ]
     if not found:

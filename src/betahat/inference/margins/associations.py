@@ -11,7 +11,7 @@ from betahat.inference.margins.averages import averages
 from betahat.inference.margins.comparisons import Plan, link_predictions
 from betahat.inference.margins.delta import Columns, delta_columns, errors_of, within_reach
 from betahat.inference.margins.quantities import Quantities
-from betahat.inference.margins.settings import Variable, names_by_term, variables_of
+from betahat.inference.margins.settings import Variable, absorbed_names, names_by_term, variables_of
 from betahat.inference.result import Result
 from betahat.inference.summaries import term_errors
 from betahat.linalg.arrays import Floats, Indices
@@ -152,6 +152,7 @@ def leading_variables(result: Result, most: int) -> list[Variable]:
         name: each
         for name, each in variables_of(design).items()
         if each.factor is None or len(design.factors[each.factor].levels) > 1
+        if name not in absorbed_names(design)
     }
     if len(variables) <= most:
         return list(variables.values())

@@ -14,9 +14,9 @@ import numpy as np
 
 from betahat.design.frame import Frame
 from betahat.errors import DataError
-from betahat.inference.margins.averages import Measure, Predictions, average_over, averages
+from betahat.inference.margins.averages import Measure, Predictions, averages
 from betahat.inference.margins.columns import ColumnSummary, column_summaries
-from betahat.inference.margins.grid import any_row
+from betahat.inference.margins.grid import at_any_row
 from betahat.inference.margins.quantities import Quantities
 from betahat.inference.margins.round_numbers import power_of_ten, round_values
 from betahat.inference.margins.settings import Setting, Variable, partners_of
@@ -176,9 +176,6 @@ class Planner:
 
 def link_predictions(result: Result, plans: Sequence[Plan]) -> list[Quantities]:
     """Each plan's linear predictors, up to a constant. Any one row gives most of them."""
-    equation, row = result.equation, any_row(result)
     on_rows = iter(averages(result, [each.measure(IDENTITY) for each in plans if each.needs_rows]))
-    return [
-        next(on_rows) if each.needs_rows else average_over(equation, row, each.measure(IDENTITY))
-        for each in plans
-    ]
+    alike = iter(at_any_row(result, [e.measure(IDENTITY) for e in plans if not e.needs_rows]))
+    return [next(on_rows if each.needs_rows else alike) for each in plans]

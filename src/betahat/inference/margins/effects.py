@@ -30,7 +30,13 @@ from betahat.inference.margins.averages import (
 from betahat.inference.margins.columns import indicators
 from betahat.inference.margins.delta import delta_columns, keyed_table, within_reach
 from betahat.inference.margins.quantities import Quantities, in_basis
-from betahat.inference.margins.settings import Setting, Variable, factor_variables, variables_of
+from betahat.inference.margins.settings import (
+    Setting,
+    Variable,
+    absorbed_names,
+    factor_variables,
+    variables_of,
+)
 from betahat.inference.result import Result
 from betahat.linalg.arrays import Indices
 from betahat.models.equation import Equation
@@ -190,7 +196,12 @@ def effects(
     """The average marginal effect of each variable, in each subgroup and at each setting."""
     axes = requests.chosen_values(result.design, at)
     splitting = requests.subgroup_variables(result.design, by, axes)
-    wanted = [each for each in _effects_of(result) if only in (None, each.variable.name)]
+    absorbed = absorbed_names(result.design)
+    wanted = [
+        each
+        for each in _effects_of(result)
+        if only in (None, each.variable.name) and each.variable.name not in absorbed
+    ]
     settings = settings_of(axes)
     measures = [each for setting in settings for each in _measures(result, wanted, setting)]
     known = [each.effects for each in measures if isinstance(each, _Known)]

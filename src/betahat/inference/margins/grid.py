@@ -15,7 +15,7 @@ from betahat.design.frame import Frame, RowError
 from betahat.design.matrix.design import Design
 from betahat.errors import DataError
 from betahat.formula.syntax import Expr
-from betahat.inference.margins.averages import Axes, Scenario, at_combinations, scenario_of
+from betahat.inference.margins.averages import Axes, Measure, Scenario, at_combinations, scenario_of
 from betahat.inference.margins.quantities import Quantities, departures_of, in_basis, on_block
 from betahat.inference.margins.settings import (
     Setting,
@@ -35,8 +35,8 @@ def blank_rows(design: Design, size: int) -> Frame:
     return Frame(Batch({}, 0, size), design.specification.predictors, None, size, {}, {}, {}, 0, {})
 
 
-def any_row(result: Result) -> Frame:
-    """One possible row, for differences that are the same in all. It needs none of the data."""
+def at_any_row(result: Result, measures: Sequence[Measure]) -> list[Quantities]:
+    """Measures of one possible row, for what is the same in all. It needs none of the data."""
     design, ranges = result.design, result.estimate.tally.ranges
     predictors = design.specification.predictors
     setting: dict[Variable, Any] = {Variable(name): "" for name in predictors.labels}
@@ -44,7 +44,10 @@ def any_row(result: Result) -> Frame:
     for variable in factor_variables(design).values():
         if variable.name in predictors.labels:
             setting[replace(variable, is_shared=True)] = 0
-    return with_columns(design, blank_rows(design, 1), setting)
+    row = with_columns(design, blank_rows(design, 1), setting)
+    # Absorbed effects cancel in any difference within a row.
+    equation = replace(result.equation, absorbed=None)
+    return [measure(equation, row) for measure in measures]
 
 
 @contextmanager

@@ -20,7 +20,7 @@ from betahat.inference.margins.columns import column_summaries, indicators
 from betahat.inference.margins.delta import keyed_table, mean_columns
 from betahat.inference.margins.grid import free_factors, grid_means
 from betahat.inference.margins.quantities import Quantities
-from betahat.inference.margins.settings import Variable
+from betahat.inference.margins.settings import Variable, absorbed_names
 from betahat.inference.result import Result
 
 
@@ -75,6 +75,8 @@ def adjusted_means(
     chosen = requests.chosen_values(design, at)
     # The first variable varies fastest, as in R.
     named = requests.named_variables(design, variables, "means")[::-1]
+    if absorbed := [each.name for each in named if each.name in absorbed_names(design)]:
+        raise OptionError(f"{absorbed[0]} is absorbed. To compare its levels, fit it as a term.")
     compared = {each: chosen.get(each) or _every_value(result, each) for each in named}
     outer = {each: values for each, values in chosen.items() if each not in compared}
     splitting = requests.subgroup_variables(design, by, chosen)

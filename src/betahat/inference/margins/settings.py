@@ -65,6 +65,12 @@ def variables_of(design: Design) -> dict[str, Variable]:
     return found
 
 
+def absorbed_names(design: Design) -> list[str]:
+    """The columns whose effects are absorbed. Those effects cannot be compared."""
+    absorbed = design.specification.terms.absorbed
+    return list(dict.fromkeys(name for names in absorbed for name in names))
+
+
 def names_by_term(design: Design) -> dict[Term, list[str]]:
     """The names of the variables in each term."""
     factors = factor_variables(design)
@@ -102,6 +108,8 @@ def find_variable(design: Design, name: object, option: str) -> Variable:
     }
     if not isinstance(name, str):
         raise OptionError(f"{option} takes the names of variables, not {type(name).__name__}.")
+    if name in absorbed_names(design) and name not in variables_of(design):
+        raise OptionError(f"{option}: {name} is absorbed. To use it here, fit it as a term.")
     if name not in known and name not in written:
         raise OptionError(
             f"{option}: {name!r} is not a predictor in this model. "

@@ -1,14 +1,13 @@
 """Where a model that is quadratic in a variable, or in its log, reaches its peak or trough."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 import polars as pl
 
-from betahat.design.frame import Frame
 from betahat.design.matrix.design import Design
-from betahat.inference.margins.averages import Slope, average_over, averages
+from betahat.inference.margins.averages import Measure, Slope, averages
 from betahat.inference.margins.delta import delta_columns
 from betahat.inference.margins.quantities import Quantities
 from betahat.inference.margins.settings import Variable
@@ -55,19 +54,15 @@ def turning_points(
     result: Result,
     level: float = 0.95,
     only: Collection[str] | None = None,
-    rows: Frame | None = None,
+    average: Callable[[Result, Sequence[Measure]], list[Quantities]] = averages,
 ) -> pl.DataFrame:
-    """Where the average slope is zero. It is linear, so its values at two places settle that.
-
-    The average is over the data, unless other `rows` are given.
-    """
+    """Where the average slope is zero. It is linear, so its values at two places settle that."""
     quadratics, ranges = _quadratics(result.design), result.estimate.tally.ranges
     quadratics = {name: own for name, own in quadratics.items() if only is None or name in only}
     measures = [
         Slope(name, IDENTITY, {Variable(name): end}) for name in quadratics for end in ranges[name]
     ]
-    at_hand = (average_over(result.equation, rows, each) for each in measures if rows is not None)
-    slopes, points = iter(averages(result, measures) if rows is None else at_hand), []
+    slopes, points = iter(average(result, measures)), []
     for name, in_logs in quadratics.items():
         (low, high), first, last = ranges[name], next(slopes), next(slopes)
         if in_logs:

@@ -6,7 +6,7 @@ from typing import Any
 
 from betahat.errors import counted
 from betahat.inference.result import Result
-from betahat.models.protocol import HasBread, HasPath, HasPosterior
+from betahat.models.protocol import HasBread, HasInstruments, HasPath, HasPosterior
 from betahat.present.document.numbers import percent, plain, share
 from betahat.present.prose import naming
 from betahat.present.prose.readings import as_percent
@@ -20,11 +20,11 @@ def fit_sentences(result: Result, measures: Mapping[str, Any]) -> Iterator[str]:
     """How much the model accounts for, and how it was tuned."""
     response = result.design.response.label
     sample = f"In these {counted(result.estimate.tally.nobs, 'observation')}"
-    if _is_known(measures, "r_squared"):
+    if measures.get("r_squared", math.nan) >= 0:
         what = f"{'weighted variation' if result.weighted else 'variation'} in {response}"
         if result.design.specification.terms.offsets:
             what += " less the offset"
-        if not result.design.intercept:
+        if not result.design.intercept and result.equation.absorbed is None:
             what += " about zero, not about its mean"
         yield (
             f"{sample} the model accounts for {as_percent(measures['r_squared'])} of the {what} "
@@ -40,6 +40,14 @@ def fit_sentences(result: Result, measures: Mapping[str, Any]) -> Iterator[str]:
         yield (
             "The model ranks a row with the event above one without it "
             f"{as_percent(measures['auc'])} of the time (the AUC; guessing gives 50%)."
+        )
+    if _is_known(measures, "within_r_squared"):
+        within = as_percent(measures["within_r_squared"])
+        yield f"Of what the absorbed effects leave, the terms account for {within}."
+    if _is_known(measures, "rho"):
+        yield (
+            f"Each error has a correlation of {plain(measures['rho'])} (rho) with that of the "
+            "period before, which the estimates and intervals allow for."
         )
     if result.has_trials:
         yield f"Here {naming.successes(result)}, and every trial is taken to be independent."
@@ -76,7 +84,13 @@ def fit_sentences(result: Result, measures: Mapping[str, Any]) -> Iterator[str]:
 
 def caution_sentences(result: Result, level: float) -> Iterator[str]:
     """What the statements are, and what their intervals rest on."""
-    yield "These are associations: the fit alone cannot say what changing a variable would do."
+    if isinstance(result.estimate, HasInstruments):
+        yield (
+            "The estimates use only the variation that the instruments bring. They say what "
+            "changing a variable would do only if the instruments are valid, which no test shows."
+        )
+    else:
+        yield "These are associations: the fit alone cannot say what changing a variable would do."
     if isinstance(result.estimate, HasPosterior):
         yield f"Brackets hold {percent(level)} credible intervals, given the model and the prior."
     elif result.covariance is not None:

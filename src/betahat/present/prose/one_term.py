@@ -10,6 +10,7 @@ from betahat.inference.margins.comparisons import Plan, Planner
 from betahat.inference.margins.effects import effects
 from betahat.inference.margins.settings import (
     Variable,
+    absorbed_names,
     find_variable,
     names_by_term,
     variables_of,
@@ -78,6 +79,9 @@ def term_parts(result: Result, variable: Variable, level: float) -> Iterator[Par
         yield Paragraph(
             f"{variable.name} has one value in the data, so there is nothing to compare."
         )
+        return
+    if variable.name in absorbed_names(result.design):
+        yield Paragraph(f"The effects of {variable.name} are absorbed, and so are not compared.")
         return
     if result.sample is None and plans[0].needs_rows:
         yield Paragraph(NEEDS_ROWS.format(variable.name))

@@ -10,10 +10,10 @@ from betahat.inference.margins.associations import (
     leading_variables,
     with_means,
 )
-from betahat.inference.margins.averages import Predictions, average_over, averages
+from betahat.inference.margins.averages import Predictions, averages
 from betahat.inference.margins.comparisons import Plan, Planner
-from betahat.inference.margins.grid import any_row
-from betahat.inference.margins.settings import variables_of
+from betahat.inference.margins.grid import at_any_row
+from betahat.inference.margins.settings import absorbed_names, variables_of
 from betahat.inference.margins.shapes import has_jump
 from betahat.inference.margins.turning_points import turning_points
 from betahat.inference.result import Result
@@ -43,7 +43,7 @@ def turning_sentences(reader: Reader, found: Sequence[Association], level: float
         if not has_jump(reader.result.design, plan.variable.name)
     }
     result, sentences = reader.result, {}
-    table = turning_points(result, level, curves, any_row(result))
+    table = turning_points(result, level, curves, at_any_row)
     for row in table.filter("within_range").to_dicts():
         variable, ends = curves[row["term"]], [row["conf_low"], row["conf_high"]]
         place = reader.place(variable, row["estimate"])
@@ -92,11 +92,8 @@ def _names(found: Sequence[Association]) -> str:
 
 def _one_way(result: Result, plan: Plan, level: float) -> Iterator[Part]:
     reader = Reader(result)
-    measure = plan.measure(result.family.link)
-    if result.sample is None:
-        means = average_over(result.equation, any_row(result), measure)
-    else:
-        (means,) = averages(result, [measure])
+    average = at_any_row if result.sample is None else averages
+    (means,) = average(result, [plan.measure(result.family.link)])
     yield from mean_parts(reader, plan.variable, plan.values, means, level)
     yield from pair_parts(reader, plan.variable, plan.values, means, level)
 
@@ -105,9 +102,7 @@ def _intercept(result: Result, plans: Sequence[Plan]) -> Iterator[Part]:
     """The prediction of a model with no variable, or at zero of its one straight line."""
     reader, link = Reader(result), result.family.link
     setting = {plan.variable: 0.0 for plan in plans}
-    (mean,) = average_over(
-        result.equation, any_row(result), Predictions({}, link, setting)
-    ).estimates
+    (mean,) = at_any_row(result, [Predictions({}, link, setting)])[0].estimates
     if not math.isfinite(mean):
         return
     text = f"The {reader.mean_noun} is {reader.mean(mean)}"
@@ -128,8 +123,11 @@ def _findings(result: Result, found: Sequence[Association], level: float) -> Ite
     )
     texts, clear = _told(result, ranked, level), sum(is_clear(each, level) for each in ranked)
     if clear:
+        alike = absorbed_names(result.design)
         if len(variables_of(result.design)) > 1:
-            yield Paragraph("Comparing rows that are alike in the other variables:")
+            alike.append("the other variables")
+        if alike:
+            yield Paragraph(f"Comparing rows that are alike in {listing(alike)}:")
         yield Lines(texts[:clear])
     if sentences := list(interaction_sentences(ranked[: min(clear, len(texts))], level)):
         yield Paragraph(" ".join(sentences))
