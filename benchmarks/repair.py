@@ -50,14 +50,14 @@ def rates(cases, succeeded, heading, sizes, draws):
     print()
 
 
-def sound(draws=200):
+def sound(draws=100):
     def succeeded(case, random, n):
         return is_left_alone(case(random, n))
 
     rates(SOUND, succeeded, "Sound fit left alone", (50, 400), draws)
 
 
-def broken(draws=50):
+def broken(draws=40):
     def succeeded(case, random, n):
         fit, right = case(random, n)
         return fit.repair().formula == right
@@ -67,7 +67,7 @@ def broken(draws=50):
 
 def seconds(call):
     times = []
-    for _ in range(3):
+    for _ in range(2):
         start = time.process_time()
         call()
         times.append(time.process_time() - start)

@@ -104,6 +104,8 @@ def test_zeros_and_negative_values_keep_their_rows():
     repaired = fit.repair()
     assert repaired.formula.startswith("log(y + ")
     assert repaired.nobs == 400
+    losses = power_law(100).with_columns(-pl.col("y"))
+    assert bh.ols("y ~ x + z", losses).repair().formula == "log(-y) ~ log(x) + log(z)"
 
 
 def test_unequal_spread_alone_changes_only_the_errors():
@@ -207,3 +209,19 @@ def test_instruments_are_kept_and_endogenous_terms_left_as_they_are():
     assert sound.repair().formula == sound.formula
     curved = bh.ols("y ~ x + z | d ~ w", data.with_columns(y=y + 6 * pl.col("z").log()))
     assert curved.repair().formula == "y ~ x + log(z) | d ~ w"
+
+
+def test_a_curve_is_found_among_many_predictors_though_its_slope_is_zero():
+    random = np.random.default_rng(0)
+    x = random.standard_normal((50, 400))
+    y = x[:45].sum(axis=0) + x[47] ** 2 + random.standard_normal(400)
+    repaired = bh.ols("y ~ .", {f"x{at}": own for at, own in enumerate(x)} | {"y": y}).repair()
+    assert repaired.formula.endswith("x49 + I(x47^2)")
+
+
+def test_a_panel_gets_clustered_errors_and_keeps_its_condition():
+    data = frame(400, lambda e, x, **_: 5 * np.log(x) + np.convolve(e, np.ones(4), "same"))
+    data = data.with_columns(unit=pl.col("t") // 10, t=pl.col("t") % 10)
+    options = {"order": "t", "panel": "unit", "where": "unit > 3"}
+    direct = bh.ols("y ~ log(x)", data, cluster="unit", **options)
+    assert bh.ols("y ~ x", data, **options).repair().se == direct.se

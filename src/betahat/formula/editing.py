@@ -97,6 +97,8 @@ def with_variables(right: str, replacements: Mapping[str, str]) -> str:
     """A right side in which some variables, named by their text, give way to others."""
 
     def written(expr: Expr) -> str:
+        if not any(node.text in replacements for node in expr.walk()):
+            return expr.text
         match expr:
             case Group(operands=(inner,)):
                 return f"({written(inner)})"

@@ -148,19 +148,29 @@ def _columns(
     return block.rearranged(np.empty((0, size)), np.array(wanted, dtype=np.intp))
 
 
-def _strongest_first(result: Result, rows: Subsample, variables: list[Expr]) -> list[Expr]:
-    """By how far each main effect moves the linear predictor. Only the first are searched."""
+def _likeliest_first(result: Result, rows: Subsample, variables: list[Expr]) -> list[Expr]:
+    """In turn, those that move the fit most and those whose squares the residuals follow most."""
     if len(variables) <= _MOST_CROSSED:
         return variables
     layout = result.design.layout
-    sizes = np.abs(np.nan_to_num(result.equation.padded(result.equation.estimates)))
-    spreads = dict(zip(layout.atoms, rows.points.atoms.std(axis=1).tolist(), strict=True))
+    slopes = np.abs(np.nan_to_num(result.equation.padded(result.equation.estimates)))
+    residuals = rows.weights * result.family.scores(rows.response, rows.linear)[0]
+    values = dict(zip(layout.atoms, rows.points.atoms, strict=True))
 
     def strength(variable: Expr) -> float:
-        own = sizes[layout.term_columns[variable,]].mean()
-        return float(own * spreads.get((unwrap(variable), 0), 0.5))
+        own = values.get((unwrap(variable), 0))
+        return float(
+            slopes[layout.term_columns[variable,]].mean() * (0.5 if own is None else own.std())
+        )
 
-    return sorted(variables, key=strength, reverse=True)
+    def bend(variable: Expr) -> float:
+        if (own := values.get((unwrap(variable), 0))) is None:
+            return 0.0
+        squares = np.square(own - own.mean())
+        return float(abs(residuals @ (squares - squares.mean())) / (squares.std() or 1.0))
+
+    orders = (sorted(variables, key=key, reverse=True) for key in (strength, bend))
+    return [*dict.fromkeys(variable for pair in zip(*orders, strict=True) for variable in pair)]
 
 
 def _additions(rows: Subsample, main: list[Expr], atoms: Mapping[Expr, int]) -> Iterator[Addition]:
@@ -210,7 +220,7 @@ def candidates_for(result: Result, rows: Subsample, formula: Sides) -> Candidate
         and not (isinstance(variable, Call) and variable.function in BASES)
         and (variable in specification.factors or unwrap(variable) in place)
     ]
-    main = _strongest_first(result, rows, main)[:_MOST_RESHAPED]
+    main = _likeliest_first(result, rows, main)[:_MOST_RESHAPED]
     atoms = {each: place[unwrap(each)] for each in main if each not in specification.factors}
     has_constant = terms.has_constant or any(each in specification.factors for each in main)
     uses = Counter(name for variable in terms.variables for name in variable.columns)

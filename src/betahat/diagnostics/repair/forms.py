@@ -49,7 +49,8 @@ class Form:
         texts = [self.texts.get(variable.text, variable.text) for variable in addition.variables]
         match addition.kind:
             case "power":
-                return f"I({texts[0]}^{addition.size})"
+                base = texts[0][1:] if texts[0].startswith("I(") else texts[0]
+                return f"I({base}^{addition.size})"
             case "spline":
                 return f"ns({texts[0]}, {addition.size})"
             case "interaction":

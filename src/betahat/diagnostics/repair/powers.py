@@ -29,7 +29,7 @@ class Power:
     @property
     def has_pole(self) -> bool:
         """Whether a finite prediction can stand for an infinite value."""
-        return not self.transformation.is_increasing
+        return self.text.startswith("I(1/")
 
 
 def _rounded_up(value: float, digits: int = 1) -> str:
@@ -48,6 +48,8 @@ def _forms(name: str, values: Floats, low: float, high: float) -> list[tuple[str
         if high < _NARROWEST * low:
             return []
         return [(form.format(name), awkwardness) for form, awkwardness in _LADDER]
+    if high < 0:
+        return [(f"log(-{name})", 0.0)] if low <= _NARROWEST * high else []
     if low == 0:
         shift = _rounded_up(smallest_step(values))
         if (values % 1 == 0).all() and float(shift) < 10:

@@ -30,7 +30,7 @@ _LEAST_SHARE, _FURTHER_SHARE, _SPLINE_SHARE = 0.005, 0.08, 0.05
 # And for each unit of a power's awkwardness.
 _AWKWARD_SHARE = 0.002
 _FIRST_COEFFICIENTS, _MOST_ADDITIONS = 2, 8
-_ROWS_FOR_EACH_COEFFICIENT = 4
+_ROWS_FOR_EACH_COEFFICIENT, _MOST_UNEVEN = 4, 4.0
 # A difference in BIC beyond which evidence is called strong (Kass and Raftery).
 _STRONG = 6.0
 # The weight of the squared error on the original scale, beside the likelihood.
@@ -56,10 +56,17 @@ def _design_effect(result: Result, share_of_rows: float) -> float:
         return 1.0
     ratios = covariance.matrix.diagonal() / (estimate.dispersion * estimate.bread.diagonal())
     effect = float(np.nan_to_num(ratios, nan=1.0).mean())
-    if result.family.may_be_overdispersed and covariance.kind.startswith("HC"):
+    is_by_row = covariance.kind.startswith("HC")
+    if is_by_row and result.family.may_be_overdispersed:
+        # The moments allow for that themselves.
         return 1.0
+    # Dependence can make a cluster count as one row. Much more than that comes from a few rows that
+    # the wrong scale has left far out, and would hide the very scale that mends them.
+    if is_by_row or math.isfinite(covariance.df):
+        size = 1.0 if is_by_row else estimate.tally.nobs / max(covariance.df, 1.0)
+        effect = min(effect, _MOST_UNEVEN * size)
     # Thinning the rows thins each cluster.
-    return 1 + max(effect - 1, 0) * share_of_rows
+    return 1 + max(effect - 1, 0) * (1.0 if is_by_row else share_of_rows)
 
 
 class _Search:
