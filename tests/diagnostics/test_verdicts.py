@@ -219,3 +219,24 @@ def test_a_pickled_check_holds_no_rows():
     assert (str(copy), copy.to_html()) == (str(check), check.to_html())
     assert copy.tidy().equals(check.tidy())
     assert copy.vif().equals(check.vif())
+
+
+def panel(seed):
+    x, z, e, q, u = normal(seed, 5, 600)
+    unit = np.arange(600) // 6
+    effect = u[unit]
+    data = {"x": x, "z": z + effect, "id": unit, "year": np.arange(600) % 6, "q": q, "d": q + e + u}
+    return data | {"y": x + 0.3 * data["z"] ** 2 + 2 * effect + e, "v": data["d"] + x + e}
+
+
+def test_absorbed_effects_give_the_tests_of_dummies():
+    data = panel(12)
+    absorbed = found(bh.ols("y ~ x + z | id + year", data))
+    dummies = found(bh.ols("y ~ x + z + factor(id) + factor(year)", data))
+    close(absorbed["curvature"].statistic, dummies["curvature"].statistic, 1e-6)
+    assert absorbed["curvature"].details["terms"] == ["z"]
+
+
+def test_an_endogenous_term_is_not_taken_for_unequal_variance():
+    fits = (bh.ols("v ~ x | d ~ q", panel(seed)) for seed in range(10))
+    assert sum("constant variance" in alarms(fit) for fit in fits) <= 1

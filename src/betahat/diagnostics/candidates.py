@@ -9,6 +9,7 @@ import numpy as np
 
 from betahat.design.matrix.layout import INTERCEPT
 from betahat.design.sample import Rows, Sample
+from betahat.diagnostics.reference import Reference
 from betahat.formula.syntax import Call, Expr, Name
 from betahat.linalg.arrays import Floats
 from betahat.models.equation import Equation
@@ -61,9 +62,9 @@ class Candidate:
     products: tuple[Product, ...]
 
 
-def values_of(equation: Equation, products: Sequence[Product], rows: Rows) -> Floats:
+def values_of(reference: Reference, products: Sequence[Product], rows: Rows) -> Floats:
     """A row of values for each product."""
-    design, frame = equation.design, rows.frame
+    design, frame = reference.equation.design, rows.frame
     needed = {each for factors in products for each in factors}
     atoms = design.atoms(frame, with_response=False)
     codes = design.codes(frame) if any(each.kind == "level" for each in needed) else []
@@ -71,7 +72,7 @@ def values_of(equation: Equation, products: Sequence[Product], rows: Rows) -> Fl
     def single(each: Ingredient) -> Floats:
         if each.kind == "level":
             return np.asarray(codes[each.place] == each.level, dtype=np.float64)
-        raw = rows.x.times(equation.coef) if each.kind == "fitted" else atoms[each.place]
+        raw = reference.fitted(rows) if each.kind == "fitted" else atoms[each.place]
         scaled = np.subtract(raw, each.centre, dtype=np.float64)
         scaled *= 1 / each.unit
         return np.log(scaled) if each.kind == "log" else scaled
@@ -101,7 +102,7 @@ def _standard(values: Floats, centred: bool) -> tuple[float, float]:
 def predictors_of(equation: Equation, sample: Sample) -> tuple[Ingredient, list[Predictor]]:
     """The fitted values, and the predictors from the strongest to the weakest."""
     design, layout = equation.design, equation.design.layout
-    centred = design.intercept or bool(design.factors)
+    centred = design.intercept or bool(design.factors) or equation.absorbed is not None
     coef = np.abs(np.nan_to_num(equation.padded(equation.estimates)))
     powers: dict[int, set[int]] = {}
     sizes: dict[int, float] = {}
@@ -136,7 +137,21 @@ def predictors_of(equation: Equation, sample: Sample) -> tuple[Ingredient, list[
         )
         for at, factor in enumerate(design.factors)
     ]
-    return Ingredient("fitted", 0, *fitted), numeric[:_MOST_PREDICTORS] + factors
+    # A variable is endogenous if only endogenous terms use it.
+    terms = design.specification.terms
+    exogenous = {
+        name
+        for term in terms.terms
+        if term not in terms.endogenous
+        for each in term
+        for name in each.columns
+    }
+    usable = [
+        each
+        for each in numeric[:_MOST_PREDICTORS] + factors
+        if exogenous.issuperset(each.expr.columns)
+    ]
+    return Ingredient("fitted", 0, *fitted), usable
 
 
 def _curves(predictor: Predictor, span: tuple[float, float] | None) -> Iterator[Candidate]:
@@ -195,7 +210,7 @@ def candidates_of(
     """RESET's powers of the fitted values, then a curve in each predictor, then interactions."""
     name = "reset" if equation.family.is_linear else "link_test"
     found = [Candidate(name, "", "", ((fitted,) * 2, (fitted,) * 3))]
-    if not equation.design.intercept:
+    if not equation.design.intercept and equation.absorbed is None:
         found.append(Candidate("curvature", INTERCEPT, "1", ((),)))
     for predictor in predictors:
         expr = predictor.expr

@@ -19,7 +19,7 @@ from betahat.linalg.arrays import Floats
 from betahat.linalg.block import Block, times, total
 from betahat.models.equation import Equation
 from betahat.models.glm.newton import Point, maximise, predictor_length
-from betahat.models.protocol import HasBread, HasLeverage, HasPath, HasPosterior
+from betahat.models.protocol import HasBread, HasInstruments, HasLeverage, HasPath, HasPosterior
 
 _MOST_REFITTED = 1_000
 _MOST_STEPS = 8
@@ -33,6 +33,8 @@ class Reference:
     equation: Equation
     columns: Callable[[Rows], Block]
     width: int
+    fitted: Values
+    """The user's fitted values, without any offset or any part that is endogenous."""
     linear: Values
     """The linear predictor, on the scale of `rows.y`."""
     leverages: Values | None
@@ -123,7 +125,10 @@ def refitted(
 
     def leverages(rows: Rows) -> Floats:
         slopes = None if family.is_linear else family.scores(rows.y, linear(rows))[1]
-        return times(columns(rows).quadratic(bread), times(slopes, rows.precision))
+        own, absorbed = columns(rows).quadratic(bread), start.equation.absorbed
+        if absorbed is not None and absorbed.leverage is not None:
+            own += absorbed.leverage.per_unit_weight(absorbed.codes(rows.frame))
+        return times(own, times(slopes, rows.precision))
 
     df_residual = start.df_residual + start.width - len(basis)
     return replace(
@@ -139,12 +144,20 @@ def refitted(
 def reference_of(result: Result, sample: Sample) -> Reference | None:
     """None if a shrunken fit has so many columns that its residuals say nothing of the errors."""
     estimate, equation, nobs = result.estimate, result.equation, sample.counted.nobs
+
+    def exogenous(rows: Rows) -> Block:
+        """An endogenous term is related to the errors by assumption, and its first stage is not."""
+        return estimate.scores(rows).block if isinstance(estimate, HasInstruments) else rows.x
+
     own = Reference(
         equation,
-        lambda rows: rows.x,
+        exogenous,
         equation.rank,
+        lambda rows: exogenous(rows).times(equation.coef),
         equation.linear,
-        estimate.leverages if isinstance(estimate, HasLeverage) else None,
+        estimate.leverages
+        if isinstance(estimate, HasLeverage) and estimate.knows_leverage
+        else None,
         estimate.deviance,
         nobs,
         estimate.df_residual,

@@ -84,7 +84,7 @@ class Review:
     def candidates(self) -> Candidates:
         """What the model may lack."""
         found = candidates_of(self.result.equation, self.sample, *self.predictors)
-        return screened(Candidates(self.reference, found), self.sample)
+        return screened(Candidates(self.reference, found), self.sample).less_effects(self.sample)
 
     @cached_property
     def search(self) -> Search:

@@ -59,7 +59,7 @@ class VarianceColumns:
                     np.multiply(columns[index:], column, out=extra[at : at + len(columns) - index])
                     at += len(columns) - index
             else:
-                extra[1] = rows.x.times(self.reference.equation.coef) / self.reference.scale
+                extra[1] = self.reference.fitted(rows) / self.reference.scale
                 extra[2] = np.square(extra[1])
         return extended(x, extra)
 

@@ -13,6 +13,7 @@ from betahat.diagnostics.added_terms import Added
 from betahat.diagnostics.auxiliary import Auxiliary
 from betahat.diagnostics.candidates import Candidate, Product, values_of
 from betahat.diagnostics.reference import Reference
+from betahat.diagnostics.within import Within, within
 from betahat.linalg.arrays import Floats, Indices
 from betahat.linalg.block import times
 from betahat.linalg.grouped import scramble
@@ -31,6 +32,7 @@ class Candidates:
     all: Sequence[Candidate]
     screened_out: Sequence[Candidate] = ()
     """Those that a sample of the rows showed to be of no use. They still count as tried."""
+    absorbing: Within | None = None
 
     @cached_property
     def products(self) -> list[Product]:
@@ -45,14 +47,21 @@ class Candidates:
 
     def values(self, places: Indices, rows: Rows) -> Floats:
         """The added columns at these places."""
-        products = [self.products[at - self.reference.width] for at in places]
-        return values_of(self.reference.equation, products, rows)
+        columns = places - self.reference.width
+        values = values_of(self.reference, [self.products[at] for at in columns], rows)
+        return values if self.absorbing is None else self.absorbing.apply(columns, values, rows)
+
+    def _all_values(self, rows: Rows) -> Floats:
+        return self.values(self.reference.width + np.arange(len(self.products)), rows)
 
     def gram(self, rows: Rows) -> Floats:
         """The kernel of the search."""
-        return self.reference.gram_with(
-            rows, values_of(self.reference.equation, self.products, rows)
-        )
+        return self.reference.gram_with(rows, self._all_values(rows))
+
+    def less_effects(self, sample: Sample) -> "Candidates":
+        """With any absorbed effects taken out of the columns."""
+        found = within(self.reference, sample, self._all_values, len(self.products))
+        return replace(self, absorbing=found)
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,7 +151,9 @@ def screened(candidates: Candidates, sample: Sample) -> Candidates:
         at = np.flatnonzero(drawn)
         precision = None if rows.precision is None else rows.precision[at]
         weights = times(1 / chances, rows.weights)[at]
-        return candidates.gram(Rows(rows.xy.take(at), precision, weights, rows.frame.where(drawn)))
+        auxiliary = None if rows.auxiliary is None else rows.auxiliary[:, at]
+        frame = rows.frame.where(drawn)
+        return candidates.gram(Rows(rows.xy.take(at), precision, weights, frame, auxiliary))
 
     gram = sample.reduce(work, extra_width=len(candidates.products) // 2)
     found = search(

@@ -43,14 +43,18 @@ def spread_of(
     reference: Reference, sample: Sample, fitted: Ingredient, predictors: Sequence[Predictor]
 ) -> Spread:
     """Fit the spread of the reference fit's residuals."""
-    equation, used = reference.equation, sample.counted.used
+    used = sample.counted.used
     named = [(each, p.name) for p in predictors for each in p.ingredients][:_MOST_INGREDIENTS]
     named.append((fitted, ""))
     products = [(each,) for each, _ in named]
 
     def gather(rows: Rows) -> list[Floats]:
         counts = np.ones(rows.frame.size) if rows.frame.counts is None else rows.frame.counts
-        values = [values_of(equation, products, rows), counts, np.abs(reference.standardised(rows))]
+        values = [
+            values_of(reference, products, rows),
+            counts,
+            np.abs(reference.standardised(rows)),
+        ]
         return [np.vstack(values)[:, sampled(rows.frame, _SAMPLED, used)]]
 
     held = np.hstack(sample.reduce(gather, extra_width=2 * len(products)))
@@ -85,7 +89,7 @@ def spread_of(
     slopes = coef[:-1].reshape(_SHAPES, -1)[:, needed].ravel()
 
     def of(rows: Rows) -> Floats:
-        own = values_of(equation, [products[at] for at in needed], rows)
+        own = values_of(reference, [products[at] for at in needed], rows)
         spreads: Floats = np.exp(coef[-1] + np.dot(slopes, _shapes(own, marks[:, needed])))
         return spreads
 

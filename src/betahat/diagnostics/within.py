@@ -1,0 +1,51 @@
+"""Added columns less a fit's absorbed effects, so that a test equals the one with dummies."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from betahat.design.sample import Rows, Sample
+from betahat.diagnostics.reference import Reference, Values
+from betahat.linalg.arrays import Floats, Indices, Mask
+from betahat.linalg.block import times
+from betahat.models.absorbed.effects import AbsorbedEffects, level_sum
+from betahat.models.absorbed.moments import EffectMoments, explained_squares
+
+_MOST_EFFECTS = 30_000_000
+# The effects absorb a column when they leave less than this share of its sum of squares.
+_ABSORBED = 1e-8
+
+
+@dataclass(frozen=True, eq=False)
+class Within:
+    """Each factor's effects on each added column."""
+
+    absorbed: AbsorbedEffects
+    effects: list[Floats]
+    is_left: Mask
+
+    def apply(self, columns: Indices, values: Floats, rows: Rows) -> Floats:
+        """The values of some of the columns, less their effects."""
+        explained = level_sum(
+            [own[columns] for own in self.effects], self.absorbed.codes(rows.frame)
+        )
+        return (values - explained) * self.is_left[columns, None]
+
+
+def within(reference: Reference, sample: Sample, values: Values, count: int) -> Within | None:
+    """None without absorbed effects, or with too many to hold, which only costs the tests power."""
+    absorbed = reference.equation.absorbed
+    if absorbed is None or count * sum(absorbed.level_counts) > _MOST_EFFECTS:
+        return None
+
+    def work(rows: Rows) -> EffectMoments:
+        weights = times(reference.working(rows)[1], rows.weights)
+        return EffectMoments.of(absorbed.factors, absorbed.codes(rows.frame), values(rows), weights)
+
+    moments = sample.reduce(work, extra_width=3 * count)
+    if not np.isfinite(moments.squares).all():
+        return None
+    sizes, sums = moments.totals()
+    effects = moments.equations(sizes).solve(sums, np.sqrt(moments.squares))
+    remaining = moments.squares - explained_squares(effects, sums)
+    return Within(absorbed, list(effects), remaining > _ABSORBED * moments.squares)
