@@ -97,6 +97,11 @@ def test_models_with_different_lags_compare_on_the_same_rows():
     assert bh.compare(fits).tidy().height == 2
 
 
+def test_one_of_several_lags_can_be_removed():
+    fit = bh.ols("y ~ lag(x, 0:2)", PANEL, **TIME).update(". ~ . - lag(x, 2)")
+    assert fit.formula == "y ~ x + lag(x, 1)"
+
+
 def test_a_query_in_no_fixed_order():
     query = PANEL.lazy().unique()
     close(bh.gls("y ~ lag(x)", query, **TIME).coef, bh.gls("y ~ lag(x)", PANEL, **TIME).coef)

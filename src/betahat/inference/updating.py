@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from betahat.design.preparation import Roles
 from betahat.design.variables.specification import columns_named, specify
 from betahat.errors import FormulaError, OptionError, require_choice
 from betahat.formula.editing import Sides, edited, has_word, right_side, without_dot
@@ -84,10 +85,12 @@ def _options(result: Result, model: Model, changes: Options) -> Options:
     return {name: value for name, value in {**kept, **changes}.items() if value is not None}
 
 
-def _tidied(sides: Sides, source: Source) -> Sides:
+def _tidied(sides: Sides, source: Source, options: Options) -> Sides:
     """With removed terms gone from the text, rather than added and taken away."""
     text = f"~ {sides.right}"
-    terms = specify(text, matching_case(source, columns_named(text)), (), "shifted").terms
+    roles = Roles(order=options.get("order"), panel=options.get("panel"))
+    source = matching_case(source, [*columns_named(text), roles.order, roles.panel])
+    terms = specify(text, roles.with_lags(source, text), (), "shifted").terms
     return replace(sides, right=right_side(terms))
 
 
@@ -109,7 +112,7 @@ def _formula(result: Result, model: Model, update: Update, source: Source) -> st
     new, change = edited(without_dot(stated, dot), update.formula), Sides.of(update.formula).right
     undoes = has_word(change, "-") or (has_word(change, "1") and not result.design.intercept)
     removes = undoes and has_word(change, ".") and not has_word(new.right, ".")
-    return (_tidied(new, source) if removes else new).text
+    return (_tidied(new, source, {**result.options, **update.options}) if removes else new).text
 
 
 def updated_call(result: Result, update: Update, source: Source) -> tuple[Model, str, Options]:

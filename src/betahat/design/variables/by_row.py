@@ -93,10 +93,10 @@ def _tests_in(expr: Expr) -> list[Expr]:
 
 
 def as_formula(where: object) -> str:
-    """A condition as a one-sided formula, which can be parsed."""
+    """A condition as a one-sided formula, in whose parentheses | means or."""
     if not isinstance(where, str) or not where.strip():
         raise OptionError("where takes a condition as text, as in where=\"x > 0 & g == 'a'\".")
-    return f"~ I({where})"
+    return f"~ ({where})"
 
 
 def condition_of(where: str, source: Source) -> Condition:

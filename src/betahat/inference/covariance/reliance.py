@@ -91,9 +91,11 @@ class Reliance:
         if not few.any():
             return []
         names, most = self.estimate.equation.names, round(effective[few].max())
+        first, *others = (names[at] for at in self.terms[few])
+        subject = f"{first}, like that of {listing(others)}," if others else first
+        share = "one" if most == 1 else f"no more than about {most}"
         return [
-            f"The estimate of {listing(names[at] for at in self.terms[few])} rests on "
-            f"{'one' if most == 1 else f'about {most} or fewer'} of the {count:,} clusters of "
-            f"{name}, as when few are treated. Residuals cannot show the errors of so few "
-            "clusters, so its standard error may be far too small. Do not rely on its p-value."
+            f"The estimate of {subject} rests on {share} of the {count:,} clusters of {name}, as "
+            "when few are treated or have extreme values. Residuals cannot show the errors of so "
+            "few clusters, so its standard error may be far too small. Do not rely on its p-value."
         ]

@@ -147,8 +147,9 @@ def _linear_lines(result: Result, measures: Mapping[str, Any]) -> Iterator[str]:
     if test.df and kind != "classical" and math.isnan(test.p_value):
         yield f"No overall F test: the {kind} errors cannot test {counted(test.df, 'term')} at once"
     elif test.df:
-        label = "" if kind == "classical" else f" ({kind}{', p by the HTZ test' * (kind == 'CR2')})"
-        df = number(test.df_residual, 3) if kind == "CR2" else f"{test.df_residual:.0f}"
+        label, df = "" if kind == "classical" else f" ({kind})", f"{test.df_residual:.0f}"
+        if result.test_covariance.clusters is not None:
+            label, df = f" ({kind}, p by the HTZ test)", number(test.df_residual, 3)
         yield f"F({test.df}, {df}) = {number(test.statistic)}, {p_phrase(test.p_value)}{label}"
     if "aic" in measures:
         yield _criteria(measures)
