@@ -240,3 +240,20 @@ def test_absorbed_effects_give_the_tests_of_dummies():
 def test_an_endogenous_term_is_not_taken_for_unequal_variance():
     fits = (bh.ols("v ~ x | d ~ q", panel(seed)) for seed in range(10))
     assert sum("constant variance" in alarms(fit) for fit in fits) <= 1
+
+
+def test_weak_and_disagreeing_instruments_fail():
+    data = panel(13)
+    sound = bh.ols("v ~ x | d ~ q", data)
+    assert not alarms(sound)
+    assert found(sound)["endogeneity"].p_value < 1e-6
+    close(
+        found(sound)["weak_instruments"].statistic,
+        bh.ols("d ~ x + q", data).tidy()["statistic"][-1] ** 2,
+    )
+    weak = bh.ols("v ~ x | d ~ year", data)
+    assert found(weak)["weak_instruments"].verdict == "fail"
+    assert "weak for d" in " ".join(str(weak.check()).split())
+    invalid = bh.ols("v ~ x | d ~ q + bad", data | {"bad": data["v"] - data["d"] + data["z"]})
+    assert found(invalid)["overidentification"].verdict == "fail"
+    assert "disagree" in str(invalid.check())

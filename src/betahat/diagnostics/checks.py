@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 
+from betahat.diagnostics import instruments
 from betahat.diagnostics.calibration import calibration
 from betahat.diagnostics.collinearity import collinearity
 from betahat.diagnostics.findings import Finding, Verdict, skipped
@@ -17,11 +18,12 @@ from betahat.diagnostics.review import Review
 from betahat.diagnostics.sharing import Checking, together
 from betahat.diagnostics.variance import breusch_pagan_and_white
 from betahat.inference.result import Result
-from betahat.models.protocol import HasBread, HasPosterior, HasSumsOfSquares
+from betahat.models.protocol import HasBread, HasInstruments, HasPosterior, HasSumsOfSquares
 from betahat.sources.threads import blas_for
 
 _SURPRISING = 3.0
 _ORDER = (
+    *instruments.ASSUMPTIONS,
     "linearity",
     "calibration",
     "sample size",
@@ -94,6 +96,8 @@ def run_checks(result: Result, assumptions: Collection[str] | None = None) -> li
             findings += _residual_checks(Review(result, sample, reference), wanted)
         if isinstance(estimate, HasBread) and "collinearity" in wanted:
             findings.append(collinearity(result))
+    if isinstance(estimate, HasInstruments) and not set(wanted).isdisjoint(instruments.ASSUMPTIONS):
+        findings += instruments.instrument_checks(result)
     if isinstance(estimate, HasPosterior) and estimate.prior is not None:
         findings.append(_prior_conflict(result, estimate))
     if result.validation is not None:

@@ -61,7 +61,8 @@ def _problem(concerns: Sequence[Finding], advice: Advice) -> Iterator[Part]:
     tests = [
         f"{_TEST_NAMES.get(each.test or '', each.test)} {p_phrase(each.p_value)}"
         for each in concerns
-        if not math.isnan(each.p_value)
+        # The wording of a test of instruments holds its own evidence.
+        if not math.isnan(each.p_value) and "test" not in each.details
     ]
     evidence = f" ({', '.join(tests)})" if tests else ""
     verdict = ("FAIL", "warning", "allowed for")[urgency]
@@ -75,6 +76,11 @@ def _problem(concerns: Sequence[Finding], advice: Advice) -> Iterator[Part]:
 def _passed(findings: Sequence[Finding]) -> str:
     """The assumption, with the reason if a test of it was significant and yet it passes."""
     name = findings[0].assumption
+    if name == "endogeneity":
+        differs = "clearly differs" if findings[0].p_value < 0.05 else "does not clearly differ"
+        return f"{name} (least squares {differs})"
+    if "test" in findings[0].details:
+        return name
     if any("errors" in finding.details.get("explained_by", ()) for finding in findings):
         return f"{name} (a hint of a departure, which robust errors do not bear out)"
     if causes := causes_of(findings):

@@ -6,6 +6,7 @@ from betahat.diagnostics.findings import Finding
 from betahat.errors import listing
 from betahat.inference.result import Result
 from betahat.present.document.numbers import plain
+from betahat.present.prose.instruments import overidentification_sentence, strength_sentence
 
 _MOST_ROWS = 5
 WHY_SKIPPED = {
@@ -15,6 +16,7 @@ WHY_SKIPPED = {
     "unordered": "name a time column with order, or groups with cluster",
     "shrunk": "a penalty pulls probabilities towards the base rate on purpose",
     "wide": "with so many columns for each row, they say little of the errors",
+    "just_identified": "there is no spare instrument",
     "exact": "the fit is exact",
 }
 _CAUSES = {
@@ -185,7 +187,19 @@ def _tuning(result: Result, findings: Sequence[Finding]) -> str:
     )
 
 
+def _strength(result: Result, findings: Sequence[Finding]) -> str:
+    return strength_sentence(
+        findings[0].details["test"], result.test_covariance.kind != "classical"
+    )
+
+
+def _agreement(result: Result, findings: Sequence[Finding]) -> str:
+    return overidentification_sentence(findings[0].details["test"])
+
+
 PROBLEMS: Mapping[str, Callable[[Result, Sequence[Finding]], str]] = {
+    "instrument strength": _strength,
+    "instrument agreement": _agreement,
     "linearity": _linearity,
     "constant variance": _variance,
     "dispersion": _dispersion,
