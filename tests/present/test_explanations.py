@@ -157,6 +157,14 @@ def test_one_term_goes_deeper(seed):
     assert means >= 2
 
 
+def test_a_penalised_fit_has_chances_without_intervals():
+    fit = bh.lasso("b ~ x + g", DATA, family="binomial", penalty=0.01)
+    line = lines_of(fit.explain(term="g"))[-1]
+    close(
+        float(line.removeprefix("g = c: ")[:-1]), 100 * average(fit, {"g": "c"}, "response"), 6e-3
+    )
+
+
 def test_a_straight_line():
     text = flat(bh.ols("mpg ~ wt", CARS).explain())
     assert "One unit more of wt goes with a mean mpg that is 5.34 lower (4.2 to 6.49)." in text

@@ -1,7 +1,7 @@
 """What a fit says about each variable: a few changes in its predictions, and the evidence."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -41,8 +41,8 @@ class Association:
     """The largest change in the linear predictor across the bulk of the data."""
     is_on_link: bool = True
     """Whether `changes` are in the linear predictor, rather than in the average of the mean."""
-    means: Floats | None = None
-    """The adjusted mean at each value, where that has been asked for."""
+    means: Mapping[int, float] | None = None
+    """If asked for, the adjusted mean at each place in `pairs`, under the first condition."""
 
     @property
     def is_determined(self) -> bool:
@@ -135,11 +135,17 @@ def with_means(result: Result, found: Sequence[Association], level: float) -> li
     """Add adjusted means, in one pass. Changes that are not one ratio become changes in those."""
     link, completed = result.family.link, []
     has_ratio = result.family.wording.multiplied is not None
-    means = averages(result, [each.plan.measure(link) for each in found])
-    for each, own in zip(found, means, strict=True):
-        completed.append(replace(each, means=own.estimates))
-        if link != IDENTITY and (each.plan.needs_rows or not has_ratio):
-            changes = _differences(each.plan, own, each.pairs, each.conditions)
+    needed = [sorted({at for pair in each.pairs for at in pair}) for each in found]
+    plans = [
+        replace(each.plan, values=[each.plan.values[at] for at in places])
+        for each, places in zip(found, needed, strict=True)
+    ]
+    means = averages(result, [plan.measure(link) for plan in plans])
+    for each, places, plan, own in zip(found, needed, plans, means, strict=True):
+        completed.append(replace(each, means=dict(zip(places, own.estimates, strict=False))))
+        if link != IDENTITY and (plan.needs_rows or not has_ratio):
+            pairs = [(places.index(start), places.index(end)) for start, end in each.pairs]
+            changes = _differences(plan, own, pairs, each.conditions)
             columns = within_reach(result, delta_columns(result, changes, level))
             completed[-1] = replace(completed[-1], changes=columns, is_on_link=False)
     return completed

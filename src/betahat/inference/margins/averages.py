@@ -162,7 +162,7 @@ def at_combinations(axes: Axes, at: Callable[[Setting, Variable | None], Quantit
     factors = [
         each
         for each, values in axes.items()
-        if each.factor is not None and not each.is_shared and len(values) > 1
+        if each.factor is not None and not each.is_shared and len(values) > 2
     ]
     if not factors:
         return Quantities.joined([at(setting, None) for setting in settings_of(axes)])

@@ -57,6 +57,16 @@ def _rest_of_grid(result: Result, axes: Axes) -> Axes:
         if not given >= set(design.factors[variable.factor].variable.columns)
     ]
     given |= {each.name for each in factors}
+    specification = design.specification
+    computed = [each for each in specification.terms.variables if each not in specification.factors]
+    for name in (
+        name for expr in (*computed, *specification.terms.offsets) for name in expr.columns
+    ):
+        if name not in given and name not in specification.predictors.numbers:
+            raise OptionError(
+                f"The model knows no levels of {name} to count equally. Give it a value with at=, "
+                "or use average='rows'."
+            )
     numbers = [name for name in design.specification.predictors.numbers if name not in given]
     return {each: _every_value(result, each) for each in factors} | {
         Variable(name): [0.0, 1.0] if summary.is_indicator else [summary.mean]

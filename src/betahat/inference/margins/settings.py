@@ -161,7 +161,8 @@ def shown_values(design: Design, variable: Variable, values: Any) -> pl.Series:
         return series.floor().cast(pl.Int32).cast(pl.Date)
     if kind == "datetime":
         return (series * 1e6).round().cast(pl.Int64).cast(pl.Datetime("us"))
-    return series
+    is_whole = series.dtype.is_float() and ((series % 1 == 0) & (series.abs() < 1e15)).all()
+    return series.cast(pl.Int64) if is_whole else series
 
 
 def with_columns(design: Design, frame: Frame, setting: Setting) -> Frame:

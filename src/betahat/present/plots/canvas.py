@@ -8,6 +8,7 @@ from itertools import product
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.colors import LinearSegmentedColormap, LogNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -78,6 +79,13 @@ def finish(ax: Axes, title: str, x: str, y: str) -> None:
             locator.set_params(nbins=6)
 
 
+def _edges(axis: Axis, values: Floats, count: int) -> Floats:
+    """Bins of equal width on the page, whatever the scale of the axis."""
+    scale = axis.get_transform()
+    edges = np.histogram_bin_edges(scale.transform(values), count)
+    return np.asarray(scale.inverted().transform(edges))
+
+
 def scatter(ax: Axes, x: Floats, y: Floats, points: Points) -> None:
     """Every row of a small fit; of a large one, their density and the extreme rows."""
     shown = np.isfinite(x) & np.isfinite(y)
@@ -99,7 +107,8 @@ def scatter(ax: Axes, x: Floats, y: Floats, points: Points) -> None:
         return
     usual, extreme = shown & points.typical, shown & points.extreme
     if usual.any():
-        counts, across, up = np.histogram2d(x[usual], y[usual], bins=(70, 50))
+        edges = _edges(ax.xaxis, x[usual], 70), _edges(ax.yaxis, y[usual], 50)
+        counts, across, up = np.histogram2d(x[usual], y[usual], bins=edges)
         ax.pcolormesh(
             across,
             up,

@@ -25,7 +25,7 @@ class _LogTicks(LogLocator):
 
     def tick_values(self, vmin: float, vmax: float) -> Any:
         if vmax < 8 * vmin:
-            return MaxNLocator(5).tick_values(vmin, vmax)
+            return MaxNLocator(6, steps=[1, 2, 5, 10]).tick_values(vmin, vmax)
         return LogLocator(subs=(1, 2, 5) if vmax < 300 * vmin else (1,)).tick_values(vmin, vmax)
 
 

@@ -68,8 +68,8 @@ def _curve_with_bands(ax: Axes, data: PlotData, name: str) -> None:
     if is_logged:
         outcome = transformation.original.label
         log_axis(ax, "y")
-    scatter(ax, data.positions(ax, name), drawn(observed), data.points)
     data.mark_logs(ax, name)
+    scatter(ax, data.positions(ax, name), drawn(observed), data.points)
     ax.plot(grid, predicted(None)["prediction"], color=ORANGE, label="Fit")
     if result.covariance is not None:
         kind = "credible" if isinstance(result.estimate, HasPosterior) else "confidence"
@@ -122,6 +122,8 @@ def _labels(data: PlotData, variable: Variable, values: Sequence[Any]) -> list[s
 def effect(ax: Axes, data: PlotData, name: str, with_data: bool = False) -> None:
     """The mean prediction as one variable moves, with the others as they are in the data."""
     result, variable = data.result, data.by_name[name]
+    if not data.levels(variable):
+        data.mark_logs(ax, name)
     if with_data:
         scatter(ax, data.positions(ax, name), _observed(data), data.points)
     levels, lines = data.levels(variable)[:_MOST_LEVELS], _lines(data, variable)
@@ -146,7 +148,6 @@ def effect(ax: Axes, data: PlotData, name: str, with_data: bool = False) -> None
         level_ticks(ax, _labels(data, variable, levels))
     else:
         data.mark_times(ax, name)
-        data.mark_logs(ax, name)
     for partner in lines:
         title = literal(partner.name, 20)
         ax.legend(title=title, fontsize=SMALL, title_fontsize=SMALL, frameon=False)

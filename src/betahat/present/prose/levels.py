@@ -13,6 +13,7 @@ from betahat.inference.margins.settings import Variable, variables_of
 from betahat.present.document.parts import Lines, Paragraph, Part
 from betahat.present.prose.readings import Reader
 
+_ENDS = ("conf_low", "conf_high")
 _MOST_MEANS, _MOST_PAIRS, _MOST_IN_FULL = 10, 30, 6
 
 
@@ -31,9 +32,10 @@ def mean_parts(
         known = known[estimates[known].argsort()][[0, 1, 2, -3, -2, -1]]
 
     def described(at: int) -> str:
-        ends = [reader.mean(columns[key][at], 10 * errors[at]) for key in ("conf_low", "conf_high")]
-        ends = ends if reader.rises_with_link else ends[::-1]
-        interval = f" ({ends[0]} to {ends[1]})" if math.isfinite(errors[at]) else ""
+        interval = ""
+        if math.isfinite(errors[at]):
+            ends = [reader.mean(columns[key][at], 10 * errors[at]) for key in _ENDS]
+            interval = f" ({' to '.join(ends if reader.rises_with_link else ends[::-1])})"
         mean = reader.mean(estimates[at], 10 * errors[at])
         return f"{reader.setting(variable, values[at])}: {mean}{interval}"
 

@@ -38,7 +38,7 @@ def turning_sentences(reader: Reader, found: Sequence[Association], level: float
     """For each curve that is the same in every row, and turns within the data: where."""
     curves = {
         plan.variable.name: plan.variable
-        for plan in (each.plan for each in found)
+        for plan in (each.plan for each in found if is_clear(each, level))
         if plan.kind == "values" and plan.partner is None and not plan.needs_rows
         if not has_jump(reader.result.design, plan.variable.name)
     }
@@ -49,8 +49,8 @@ def turning_sentences(reader: Reader, found: Sequence[Association], level: float
         place = reader.place(variable, row["estimate"])
         if None not in ends:
             place += f" ({' to '.join(reader.place(variable, each) for each in ends)})"
-        is_peak = (row["kind"] == "maximum") == reader.rises_with_link
-        sentences[row["term"]] = f"The curve is {'highest' if is_peak else 'lowest'} at {place}."
+        end = "highest" if (row["kind"] == "maximum") == reader.rises_with_link else "lowest"
+        sentences[row["term"]] = f"The {reader.mean_noun} is {end} at {place}."
     return sentences
 
 

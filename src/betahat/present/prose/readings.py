@@ -43,18 +43,19 @@ def _times(estimate: float, low: float, high: float, what: str) -> str:
 def _higher_or_lower(estimate: float, low: float, high: float, unit: str) -> str:
     """'5.34 lower (4.2 to 6.49)', or '1 higher (2 lower to 4 higher)'."""
 
-    def amount(value: float) -> str:
-        return plain(abs(value), min(digits_for(value, 10 * (high - low), 3), 6)) + unit
+    def amount(value: float, suffix: str) -> str:
+        return plain(abs(value), min(digits_for(value, 10 * (high - low), 3), 6)) + suffix
 
-    def directed(value: float) -> str:
-        return f"{amount(value)} {'lower' if value < 0 else 'higher'}"
+    def directed(value: float, suffix: str) -> str:
+        return f"{amount(value, suffix)} {'lower' if value < 0 else 'higher'}"
 
+    lead, sign = directed(estimate, unit), "%" if unit == "%" else ""
     if math.isnan(low):
-        return directed(estimate)
+        return lead
     if low < 0 <= high:
-        return f"{directed(estimate)} ({directed(low)} to {directed(high)})"
+        return f"{lead} ({directed(low, sign)} to {directed(high, sign)})"
     near, far = sorted((low, high), key=abs)
-    return f"{directed(estimate)} ({amount(near)} to {amount(far)})"
+    return f"{lead} ({amount(near, sign)} to {amount(far, sign)})"
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,7 +117,7 @@ class Reader:
     def value(self, variable: Variable, value: Any) -> str:
         """One of a variable's values."""
         shown = shown_values(self.result.design, variable, [value])[0]
-        if variable.factor is None and isinstance(shown, float):
+        if variable.factor is None and isinstance(shown, int | float):
             return plain(shown, 12)
         return level_label(shown).removesuffix(" 00:00:00")
 
@@ -221,7 +222,7 @@ class Reader:
     def _means(self, found: Association) -> Iterator[str]:
         plan = found.plan
         if found.means is not None and plan.partner is None and len(found.pairs) == 1:
-            start, end = found.means[list(found.pairs[0])]
+            start, end = (found.means[at] for at in found.pairs[0])
             first, second = (self.value(plan.variable, plan.values[at]) for at in found.pairs[0])
             noun = "average chance" if self.is_chance else self.mean_noun
             if math.isfinite(start + end):
