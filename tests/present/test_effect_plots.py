@@ -15,7 +15,8 @@ def names_on(figure):
 def test_coefficients_are_ranked_whatever_their_units():
     x = np.random.default_rng(0).normal(size=(200, 40))
     data = pl.DataFrame(x * 10.0 ** np.arange(-20, 20)).with_columns(y=x @ np.arange(40) ** 3.0)
-    ranked = names_on(bh.ols("y ~ .", data).plot("coefficients"))
+    noisy = data.with_columns(pl.col("y") + np.random.default_rng(1).normal(size=200))
+    ranked = names_on(bh.ols("y ~ .", noisy).plot("coefficients"))
     assert ranked == [f"column_{at}" for at in np.argsort(-x.std(0) * np.arange(40) ** 3)[:30]]
 
 

@@ -11,6 +11,8 @@ from betahat.errors import listing
 from betahat.formula.terms import Term, term_label
 from betahat.linalg.arrays import Floats, Indices
 
+_MOST_REASONS = 3
+
 
 def _traits(design: Design, dropped: Term, partners: list[Term]) -> list[Term]:
     """The terms among a dependence's `partners` that the factor `dropped` leaves no room for."""
@@ -39,10 +41,11 @@ def alias_warnings(design: Design, kept: Indices, aliases: Floats) -> list[str]:
             known, dropped = swallowed.setdefault(term_of[column], ({}, []))
             known |= dict.fromkeys(traits)
             dropped.append(names[column])
+        elif len(reasons) >= _MOST_REASONS:
+            reasons.append(names[column])
         elif len(partners):
-            reasons.append(
-                f"{names[column]} (aliased with {listing(names[at] for at in partners)})"
-            )
+            equals = listing(names[at] for at in partners)
+            reasons.append(f"{names[column]} (aliased with {equals})")
         else:
             reasons.append(f"{names[column]} (aliased: always zero)")
     warnings = [

@@ -105,7 +105,7 @@ def scenario_of(
     atoms = design.atoms(frame, with_response=False)
     block = design.assemble(atoms, codes, None)
     linear = equation.link(equation.in_basis(block, frame), frame)
-    projection = equation.absorbed and equation.absorbed.projection
+    projection = None if equation.absorbed is None else equation.absorbed.projection
     absorbed = None if projection is None else Block(projection.explained(frame))
     if across is None or across.factor is None:
         return Scenario(block, absorbed=absorbed), frame, linear
