@@ -4,10 +4,12 @@ try:
     from betahat.api.estimators import (
         BayesianLinearRegression,
         ElasticNet,
+        GammaRegression,
         Lasso,
         LinearRegression,
         LogisticRegression,
         PenalizedLogisticRegression,
+        PoissonRegression,
         PolynomialRegression,
         Ridge,
     )
@@ -22,10 +24,12 @@ except ModuleNotFoundError as error:
 __all__ = [
     "BayesianLinearRegression",
     "ElasticNet",
+    "GammaRegression",
     "Lasso",
     "LinearRegression",
     "LogisticRegression",
     "PenalizedLogisticRegression",
+    "PoissonRegression",
     "PolynomialRegression",
     "Ridge",
 ]

@@ -10,6 +10,7 @@ import betahat.sklearn as estimators
 from tests.support import SURVEY, close
 
 X, Y, B = SURVEY.select("x", "z", "w").to_numpy(), SURVEY["y"].to_numpy(), SURVEY["b"].to_numpy()
+EXACTLY = {"alpha": 0, "solver": "newton-cholesky", "tol": 1e-12}
 pytestmark = pytest.mark.filterwarnings("ignore::betahat.BetahatWarning")
 
 
@@ -30,6 +31,8 @@ def test_scikit_learn_accepts_the_estimator(name):
         (estimators.LinearRegression(), linear_model.LinearRegression(), Y),
         (estimators.Ridge(0.1, standardize=False), linear_model.Ridge(0.1 * SURVEY["c"].sum()), Y),
         (estimators.ElasticNet(0.1, standardize=False), linear_model.ElasticNet(0.1, tol=1e-12), Y),
+        (estimators.PoissonRegression(), linear_model.PoissonRegressor(**EXACTLY), Y),
+        (estimators.GammaRegression(), linear_model.GammaRegressor(**EXACTLY), Y),
         (
             estimators.LogisticRegression(),
             linear_model.LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-12),
@@ -42,6 +45,7 @@ def test_same_numbers_as_scikit_learn(ours, theirs, y):
         estimator.fit(X, y, sample_weight=SURVEY["c"].to_numpy())
     close(ours.coef_, theirs.coef_, 1e-7)
     close(ours.predict(X), theirs.predict(X), 1e-7)
+    close(ours.score(X, y), theirs.score(X, y), 1e-7)
 
 
 def test_in_a_search_with_the_full_fit_exposed():

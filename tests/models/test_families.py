@@ -124,6 +124,10 @@ def test_three_ways_to_write_grouped_data_agree(link):
     single = bh.glm("hit ~ z + g", outcomes, "binomial", link=link, counts="k")
     close(single.coef, pair.coef, 1e-8)
     close(single.se, pair.se, 1e-7)
+    for grouped in (pair, share):
+        for key in ("estimate", "std_error"):
+            close(grouped.effects()[key], single.effects()[key], 1e-6)
+            close(grouped.means("g")[key], single.means("g")[key], 1e-6)
 
 
 def test_rows_without_trials_are_dropped_and_firth_takes_groups():
@@ -221,6 +225,97 @@ def test_separation_is_named_for_every_link(link, left):
 def test_complete_separation_is_named(link):
     with pytest.raises(bh.FitError, match=r"Complete separation.* by x.*firth=True"):
         bh.glm("I(x > median(x)) ~ x + z", DATA, "binomial", link=link)
+
+
+def test_the_log_link_predicts_no_probability_above_1():
+    fit = bh.glm(f"{PAIR} ~ x", DATA.filter(pl.col("x") < 6), "binomial", link="log")
+    with pytest.warns(bh.BetahatWarning, match="Extrapolation"):
+        assert fit.predict({"x": [500]}, "confidence").row(0)[::2] == (1, 1)
+
+
+@pytest.mark.parametrize("ratio", [0, 0.5, 1])
+def test_penalised_poisson_against_glmnet(ratio, supply):
+    formula, expected = "n ~ x + z + t + offset(log(w))", R["glmnet"][str(ratio)]
+    options = {"family": "poisson", "l1_ratio": ratio, "penalty": [2, 0.5, 0.1], "folds": "fold"}
+    fit = bh.elastic_net(formula, supply(DATA), **options)
+    close(fit.cross_validation()["cv_error"], expected["cv_error"], 1e-6)
+    close(fit.coef, expected["coef"], 1e-5, 1e-8)
+
+
+@pytest.mark.parametrize("model", [bh.lasso, bh.ridge])
+@pytest.mark.parametrize("scale", [1e-9, 1e12])
+def test_penalised_poisson_in_any_units(model, scale):
+    plain, scaled = (
+        model("n ~ x + z + g", DATA.with_columns(pl.col("n") * each), family="poisson")
+        for each in (1, scale)
+    )
+    close(scaled.fitted, plain.fitted * scale, 1e-6, 0)
+
+
+def test_penalised_poisson_with_more_columns_than_rows():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(40, 250))
+    y = rng.poisson(np.exp(3 + x[:, 0]))
+    data = {"y": y} | {f"x{at}": column for at, column in enumerate(x.T)}
+    fit = bh.lasso("y ~ .", data, family="poisson", penalty=2.0, standardize=False)
+    pulls, slopes = x.T @ (y - fit.fitted) / 40, np.array([*fit.coef.values()])[1:]
+    close(pulls[slopes != 0], 2 * np.sign(slopes[slopes != 0]), 1e-6)
+    assert np.abs(pulls).max() < 2 + 1e-6
+    with pytest.raises(bh.DataError, match="zero or more"):
+        bh.lasso("I(y - 9) ~ .", data, family="poisson")
+
+
+def test_a_penalty_of_zero_on_grouped_data_is_the_plain_fit():
+    fit = bh.ridge(f"{PAIR} ~ x + g", DATA, family="binomial", penalty=0)
+    close(fit.coef, R["grouped_logit"]["coef"], 1e-6)
+
+
+def held_out(formula, family, loss, **options):
+    """The mean loss over the folds, from each fit's own predictions."""
+    losses = []
+    for fold in DATA["fold"].unique():
+        fit = bh.glm(formula, DATA.filter(pl.col("fold") != fold), family, **options)
+        test = DATA.filter(pl.col("fold") == fold)
+        losses += [*loss(test, fit.predict(test)["prediction"].to_numpy(), fit)]
+    return np.mean(losses)
+
+
+def compared(*fits):
+    table = bh.compare(dict(zip("ab", fits, strict=True)), folds="fold").tidy()
+    return table.sort("model")
+
+
+@pytest.mark.filterwarnings("ignore:Extrapolation")
+def test_compare_puts_families_of_one_response_on_one_loss():
+    def count_loss(test, means, fit):
+        theta, y = fit.glance()["theta"][0], test["n"].to_numpy()
+        own = stats.nbinom.logpmf(y, theta, theta / (theta + means))
+        return 2 * (stats.poisson.logpmf(y, y) - own)
+
+    counts = compared(bh.poisson("n ~ x", DATA), bh.glm("n ~ x", DATA, "negative_binomial"))
+    close(counts["cv_error"][1], held_out("n ~ x", "negative_binomial", count_loss))
+    assert counts["verdict"].to_list() == ["worse", "best"]
+
+    def log_loss(test, means, _):
+        return -2 * stats.bernoulli.logpmf(test["b"].to_numpy(), means)
+
+    events = compared(bh.logit("b ~ x", DATA), bh.probit("b ~ x", DATA))
+    close(events["cv_error"][1], held_out("b ~ x", "binomial", log_loss, link="probit"))
+
+    def squares(test, means, _):
+        return np.square(test["y"].to_numpy() - means)
+
+    gamma = bh.glm("y ~ x", DATA, "gamma")
+    sizes = compared(bh.ols("log(y) ~ x", DATA), gamma)
+    close(sizes["cv_error"][1], held_out("y ~ x", "gamma", squares))
+    assert sizes["aic"].null_count() == 0
+    assert compared(bh.poisson("y ~ x", DATA), gamma)["aic"].null_count() == 2
+
+
+@pytest.mark.parametrize("name", ["negative_binomial", "grouped_probit", "gamma"])
+def test_by_fits_each_group(name):
+    groups = fitted(name, by="h").tidy().filter(pl.col("h") == "u")
+    close(groups["std_error"], fitted(name, DATA.filter(pl.col("h") == "u")).se, 1e-7)
 
 
 def test_negative_binomial_sets_separated_rows_aside():

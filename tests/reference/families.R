@@ -65,4 +65,10 @@ out$nested <- list(
   gamma = unlist(anova(fitted_to("y ~ x", quote(Gamma("log"))), fits$gamma, test = "F")[2, c("F", "Pr(>F)")], use.names = FALSE)
 )
 out$profile <- lapply(fits[c("gamma", "probit", "negative_binomial")], function(fit) unname(suppressMessages(confint(fit, "x"))))
+suppressMessages(library(glmnet))
+for (ratio in c(0, 0.5, 1)) {
+  path <- cv.glmnet(as.matrix(d[c("x", "z", "t")]), d$n, family = "poisson", offset = log(d$w), alpha = ratio,
+                    lambda = c(2, 0.5, 0.1), foldid = as.integer(factor(d$fold)), thresh = 1e-20, maxit = 1e7)
+  out$glmnet[[as.character(ratio)]] <- list(cv_error = path$cvm, coef = as.vector(coef(path, s = "lambda.min")))
+}
 save_reference(out, "families")

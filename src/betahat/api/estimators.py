@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.metrics import d2_tweedie_score
 from sklearn.model_selection import check_cv
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -16,6 +17,7 @@ from betahat.errors import BetahatError, BetahatWarning
 from betahat.formula.syntax import quote
 from betahat.linalg.arrays import Floats
 from betahat.models.families.binomial import BINOMIAL
+from betahat.models.families.links import LOG
 from betahat.models.glm.separation import SeparationError
 from betahat.models.options import require_truth
 from betahat.sources.source import ROW_NAMES, UNNAMED_INDEX
@@ -151,6 +153,42 @@ class LinearRegression(_Regressor):
     def _estimate(self, formula: str, data: dict[str, Any], **options: Any) -> Fit:
         fit: Fit = models.ols(formula, data, **options)
         return fit
+
+
+class _LogLinear(_Regressor):
+    _family: str
+
+    def __init__(self, *, fit_intercept: bool = True, vcov: str | None = None) -> None:
+        self.fit_intercept, self.vcov = fit_intercept, vcov
+
+    def _estimate(self, formula: str, data: dict[str, Any], **options: Any) -> Fit:
+        return models.glm(formula, data, self._family, by=None, **options)
+
+    def predict(self, X: Any) -> Floats:  # noqa: N803
+        """The mean response of each row."""
+        return LOG.mean(self._linear_predictor(X))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:  # noqa: N803
+        """The share of the deviance explained, as for scikit-learn's own such models."""
+        power = {"poisson": 1, "gamma": 2}[self._family]
+        return float(d2_tweedie_score(y, self.predict(X), sample_weight=sample_weight, power=power))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.positive_only = True
+        return tags
+
+
+class PoissonRegression(_LogLinear):
+    """Unpenalised `betahat.poisson`."""
+
+    _family = "poisson"
+
+
+class GammaRegression(_LogLinear):
+    """Unpenalised `betahat.glm` with the gamma family and the log link."""
+
+    _family = "gamma"
 
 
 class _Tuned(_Linear):

@@ -317,7 +317,7 @@ def _penalised(name: str, summary: str) -> ModelFunction[...]:
         """It minimises RSS/2n + penalty (l1_ratio |b|_1 + (1 - l1_ratio) |b|^2 / 2).
 
         - penalty: a number; or a list to cross-validate; by default a path of 100 is.
-        - family: 'gaussian' (default), or 'binomial' for deviance in place of RSS.
+        - family: 'gaussian' (default); or 'binomial' or 'poisson', for deviance in place of RSS.
         - standardize: penalise columns as if each had standard deviation 1 (default True).
           Coefficients come back in the original units either way.
         - folds: how many (default 10), or a column that gives each row's fold.

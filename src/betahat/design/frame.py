@@ -85,7 +85,7 @@ class RequiredColumns:
     uncounted: Callable[["Frame"], Floats] | None = None
     """What to take from the count of each row that is kept."""
     trials: Callable[["Frame"], Floats] | None = None
-    """Computes the precision of a proportion, in place of a column of `weights`."""
+    """For a proportion, its number of trials, which is its precision."""
     where: Condition | None = None
     panel: str | None = None
     """The column of units, each of which is a series in time."""

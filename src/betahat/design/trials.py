@@ -5,6 +5,7 @@ It is written either as `cbind(successes, failures)`, or as a proportion with `w
 
 from dataclasses import replace
 from functools import partial
+from operator import methodcaller
 
 import numpy as np
 
@@ -38,14 +39,16 @@ def _trials(response: Expr, frame: Frame) -> Floats:
 
 
 def with_trials(specification: Specification, used_columns: RequiredColumns) -> RequiredColumns:
-    """The same columns, with the trials of any `cbind` response as their precision."""
+    """The same columns, with the trials of a grouped response as their precision."""
     response = specification.terms.response
     if response is None or not is_cbind(response):
-        return used_columns
+        if specification.coding != "proportion" or used_columns.weights is None:
+            return used_columns
+        return replace(used_columns, trials=methodcaller("floats", used_columns.weights))
     if specification.coding != "proportion":
         raise FormulaError(
-            "cbind(successes, failures) is the response of a binomial model without a penalty: "
-            "use logit, probit or glm. To model several responses, fit each in turn."
+            "cbind(successes, failures) is the response of a binomial model: use logit, probit or "
+            "family='binomial'. To model several responses, fit each in turn."
         )
     if any(map(is_learnt, response.walk())):
         raise FormulaError("cbind() cannot hold a summary of a column. Compute it as a column.")

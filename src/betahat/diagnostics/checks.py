@@ -7,6 +7,7 @@ import numpy as np
 from betahat.diagnostics import instruments
 from betahat.diagnostics.calibration import calibration
 from betahat.diagnostics.collinearity import collinearity
+from betahat.diagnostics.excess_zeros import excess_zeros
 from betahat.diagnostics.findings import Finding, Verdict, skipped
 from betahat.diagnostics.independence import serial_tests
 from betahat.diagnostics.linearity import linearity
@@ -16,9 +17,17 @@ from betahat.diagnostics.overdispersion import overdispersion
 from betahat.diagnostics.reference import reference_of
 from betahat.diagnostics.review import Review
 from betahat.diagnostics.sharing import Checking, together
+from betahat.diagnostics.trial_dispersion import trial_dispersion
 from betahat.diagnostics.variance import breusch_pagan_and_white
+from betahat.diagnostics.variance_function import variance_function
 from betahat.inference.result import Result
-from betahat.models.protocol import HasBread, HasInstruments, HasPosterior, HasSumsOfSquares
+from betahat.models.protocol import (
+    HasBread,
+    HasInstruments,
+    HasLikelihood,
+    HasPosterior,
+    HasSumsOfSquares,
+)
 from betahat.sources.threads import blas_for
 
 _SURPRISING = 3.0
@@ -29,6 +38,7 @@ _ORDER = (
     "sample size",
     "constant variance",
     "dispersion",
+    "zeros",
     "independence",
     "normality",
     "collinearity",
@@ -38,12 +48,28 @@ _ORDER = (
     "tuning",
     "exogeneity",
 )
+
+
+def _has_poisson_variance(result: Result) -> bool:
+    return result.family.may_be_overdispersed and not result.has_trials
+
+
+def _has_likelihood_of_counts(result: Result) -> bool:
+    """Weights would leave the chance of a zero undefined."""
+    is_count = result.family.is_discrete and not (result.has_event or result.has_trials)
+    is_weighted = result.weighted or result.sampling_column is not None
+    return is_count and not is_weighted and isinstance(result.estimate, HasLikelihood)
+
+
 _IN_ONE_PASS: Sequence[tuple[str, Callable[[Review], Checking], Callable[[Result], bool]]] = (
     ("linearity", linearity, lambda result: True),
     ("outliers and influence", outliers_and_influence, lambda result: True),
     ("constant variance", breusch_pagan_and_white, lambda result: result.family.is_linear),
     ("normality", normality_tests, lambda result: result.family.is_linear),
-    ("dispersion", overdispersion, lambda result: result.family.may_be_overdispersed),
+    ("dispersion", overdispersion, _has_poisson_variance),
+    ("dispersion", trial_dispersion, lambda result: result.has_trials),
+    ("dispersion", variance_function, lambda result: result.family.shape_parameters > 0),
+    ("zeros", excess_zeros, _has_likelihood_of_counts),
 )
 
 

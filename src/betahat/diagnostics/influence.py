@@ -7,13 +7,14 @@ import numpy as np
 import polars as pl
 
 from betahat.design.sample import Rows
+from betahat.diagnostics.quantile_residuals import quantile_residuals
 from betahat.diagnostics.row_labels import with_labels
 from betahat.inference.covariance.sandwich import FULL_LEVERAGE
 from betahat.inference.result import Result
 from betahat.inference.tables import float_columns
 from betahat.linalg.arrays import Floats, Indices
 from betahat.models.families.family import Family
-from betahat.models.protocol import Estimate, HasLeverage
+from betahat.models.protocol import Estimate, HasBread, HasLeverage
 
 
 def deletion_measures(
@@ -61,12 +62,23 @@ def row_measures(estimate: Estimate, rows: Rows) -> dict[str, Floats]:
     }
 
 
+def distribution_residuals(estimate: Estimate, rows: Rows, index: Indices) -> dict[str, Floats]:
+    """Quantile residuals, for a family whose other residuals are not normal."""
+    equation = estimate.equation
+    if equation.family.is_linear:
+        return {}
+    dispersion = (estimate.dispersion or math.nan) if isinstance(estimate, HasBread) else 1.0
+    values = quantile_residuals(equation.family, rows, equation.linear(rows), dispersion, index)
+    return {"quantile_residual": values}
+
+
 def augment(result: Result) -> Iterator[pl.DataFrame]:
     """Yield the measures of each batch, with a row for every input row."""
     estimate = result.estimate
 
     def work(rows: Rows) -> pl.DataFrame:
         measures = row_measures(estimate, rows)
+        measures |= distribution_residuals(estimate, rows, rows.frame.index)
         return pl.DataFrame(
             float_columns(measures, rows.frame.scatter(np.array([*measures.values()])))
         )

@@ -8,7 +8,7 @@ import polars as pl
 
 from betahat.design.frame import Frame
 from betahat.design.sample import Rows
-from betahat.diagnostics.influence import largest, row_measures
+from betahat.diagnostics.influence import distribution_residuals, largest, row_measures
 from betahat.diagnostics.row_labels import row_names
 from betahat.diagnostics.thinning import sampled
 from betahat.inference.result import Result
@@ -112,6 +112,7 @@ def points_of(result: Result) -> Points:
     rows = replace(rows, xy=result.equation.basis.apply(rows.xy))
     measures = row_measures(estimate, rows)
     places = {int(at) for each in _rankings(measures)[:4] for at in largest(each, _NAMED)}
+    measures |= distribution_residuals(estimate, rows, table["index"].to_numpy())
     labels = row_names(sample.source, [table["index"][at] for at in places])
     named = {at: labels[table["index"][at]] for at in places}
     return Points(rows, measures, table["typical"].to_numpy(), extreme, used, named)

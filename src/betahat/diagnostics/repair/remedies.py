@@ -69,11 +69,19 @@ def _autoregressive(start: Trial) -> Sequence[Update]:
     return _with("gls")(start) if start.result.model.name == "ols" else []
 
 
+def _negative_binomial(start: Trial) -> Sequence[Update]:
+    family = start.result.family
+    is_poisson = family.may_be_overdispersed and not start.result.has_trials
+    has_errors = start.result.covariance is not None
+    return _with("glm", family="negative_binomial")(start) if is_poisson and has_errors else []
+
+
 CANDIDATES = (
     Candidate("Cluster the standard errors by unit", ("independence",), _clustered, True),
     Candidate("Use HAC standard errors", ("independence",), _serial, True),
     Candidate("Model the errors as AR(1)", ("independence",), _autoregressive),
-    Candidate("Use robust standard errors", (VARIANCE, "dispersion"), _robust, True),
+    Candidate("Use robust standard errors", (VARIANCE, "dispersion", "zeros"), _robust, True),
+    Candidate("Model the overdispersion", ("dispersion",), _negative_binomial),
     Candidate("Weight the rows by their estimated variance", (VARIANCE,), _weighted),
     Candidate(
         "Use the negative binomial family",

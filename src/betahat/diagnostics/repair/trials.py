@@ -21,6 +21,7 @@ _ALLOWED_FOR_BY: Mapping[str, tuple[str, ...]] = {
     VARIANCE: ("HC", "CR", "HAC", "DK"),
     "dispersion": ("HC", "CR", "HAC", "DK"),
     "independence": ("HAC", "DK"),
+    "zeros": ("HC", "CR", "HAC", "DK"),
 }
 
 

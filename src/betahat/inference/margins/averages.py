@@ -29,7 +29,7 @@ from betahat.inference.margins.quantities import (
 from betahat.inference.margins.settings import Setting, Variable, with_setting
 from betahat.inference.result import Result
 from betahat.linalg.arrays import Floats
-from betahat.linalg.block import Block
+from betahat.linalg.block import Block, times
 from betahat.models.equation import Equation
 from betahat.models.families.links import IDENTITY, LOG, Link
 from betahat.sources.source import add
@@ -47,8 +47,9 @@ _ALL = slice(None)
 
 
 def shares(frame: Frame) -> Floats:
-    """Each row's weight in an average."""
-    weights = frame.average_weights
+    """Each row's weight in an average. Trials count singly, so that grouping changes nothing."""
+    trials = None if frame.used_columns.trials is None else frame.precision
+    weights = times(frame.average_weights, trials)
     return np.ones(frame.size) if weights is None else weights
 
 

@@ -167,7 +167,9 @@ def predictions_for(
         return _on_original_scale(smearing, columns, precision, request.interval == "confidence")
     if request.scale == "link":
         return columns
-    return {name: equation.family.link.mean(values) for name, values in columns.items()}
+    # The log of a probability can pass its boundary in new rows.
+    link = equation.family.link
+    return {name: np.clip(link.mean(values), *link.mean_range) for name, values in columns.items()}
 
 
 def predict(result: Result, source: Source, request: Request) -> Iterator[pl.DataFrame]:

@@ -30,7 +30,8 @@ from betahat.models.tuning.folds import Dependence, Folds, over_frames, require_
 # Sets the outer folds apart from those that a model tunes itself on with the same seed.
 _OUTER_SEED = 1 << 32
 
-_WayBack = tuple[Smearing, Precision]
+_WayBack = tuple[Smearing | None, Precision]
+"""To the mean of the original response. Only a linear fit needs smearing."""
 
 
 @dataclass(frozen=True)
@@ -45,13 +46,13 @@ class Ranking:
 
 
 def _to_undo(results: Sequence[Result]) -> Sequence[Transformation | None]:
-    """Where the responses are different functions of one variable, each fit's function."""
+    """Each fit's function of the response, where they share no loss but its squared error."""
     responses = [unwrap(result.design.response) for result in results]
-    if len(set(responses)) == 1 and len({result.family.name for result in results}) == 1:
+    if len(set(responses)) == 1 and len({result.family.support for result in results}) == 1:
         return [None] * len(results)
     transformations = [*map(response_transformation, results)]
     originals = {each.original for each in transformations}
-    if len(originals) > 1 or not all(result.family.is_linear for result in results):
+    if len(originals) > 1 or any(result.family.coding == "event" for result in results):
         raise OptionError(
             f"The fits model different responses ({listing(each.text for each in responses)}) or "
             "treat them differently, so their errors cannot be compared."
@@ -65,10 +66,13 @@ def _losses(equation: Equation, way_back: _WayBack | None, frame: Frame) -> Floa
     link = equation.link(equation.x(frame), frame)
     if design.event is not None:
         outcomes = design.event.codes(frame, design.constants).astype(np.float64)
-        return equation.family.assess(outcomes, link)[0]
+        return equation.family.losses(outcomes, link)
     if way_back is None:
-        return equation.family.assess(evaluate(design.response, frame, design.constants), link)[0]
+        return equation.family.losses(evaluate(design.response, frame, design.constants), link)
     smearing, precision = way_back
+    if smearing is None:
+        observed = evaluate(design.response, frame, design.constants)
+        return np.square(observed - equation.family.link.mean(link))
     transformation, means = smearing.transformation, smearing.mean(link, precision(frame))
     if np.isnan(means).any():
         # Where no mean exists, the median is the prediction.
@@ -179,7 +183,9 @@ def _refit(
         again = result.refit(training)
     except BetahatError as error:
         raise FitError(f"{name} cannot be fitted without fold {fold + 1}. {error}") from error
-    way_back = (smearing_of(again), precision_of(again)) if is_undone else None
+    way_back = None
+    if is_undone:
+        way_back = smearing_of(again) if again.family.is_linear else None, precision_of(again)
     # Only predictions are wanted, and every fold's matrices would add up.
     return replace(again.equation, to_terms=None), way_back
 
@@ -219,6 +225,9 @@ def compare(named: Mapping[str, Result], folds: int | str, seed: int) -> Ranking
     verdicts = np.where(errors.is_worse, "worse", "within noise of the best").astype(object)
     verdicts[errors.best] = "best"
     aic, bic = np.array([*map(_criteria, results, undone)]).T
+    if len({result.family.is_discrete for result in results}) > 1:
+        # A probability and a density are in different units.
+        aic = bic = np.full(count, np.nan)
     table = frame_of(
         {
             "model": list(named),
@@ -232,6 +241,6 @@ def compare(named: Mapping[str, Result], folds: int | str, seed: int) -> Ranking
         }
     )
     response = results[0].design.response if undone[0] is None else undone[0].original
-    is_linear = results[0].family.is_linear
-    loss = f"mean squared error of {response.label}" if is_linear else "mean deviance"
+    is_squared = results[0].family.is_linear or undone[0] is not None
+    loss = f"mean squared error of {response.label}" if is_squared else "mean deviance"
     return Ranking(table.sort("cv_error", maintain_order=True), loss, len(refits), shared.scheme)

@@ -2,9 +2,10 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from scipy.special import gammaln, xlogy
+from scipy.special import betainc, gammaln, xlogy
 
 from betahat.linalg.arrays import Floats, Mask
 from betahat.models.families.family import Family, Wording
@@ -41,6 +42,7 @@ class Binomial(Family):
     links = tuple(_WORDING)
     coding = "event"
     support = "proportions from 0 to 1"
+    is_discrete = True
 
     @property
     def wording(self) -> Wording:
@@ -78,6 +80,21 @@ class Binomial(Family):
             gammaln(precision + 1) - gammaln(precision * y + 1) - gammaln(precision * (1 - y) + 1)
         )
         return np.asarray(ways / precision + _log_chance_of_own(y))
+
+    def tails(self, y: Floats, linear: Floats, precision: Any) -> tuple[Floats, Floats]:
+        successes = np.rint(y * precision)
+        failures = np.rint(precision) - successes
+        event, other = (
+            np.exp(np.minimum(each(linear).value, 0))
+            for each in (self.link.event, self.link.non_event)
+        )
+        return (
+            np.where(failures > 0, betainc(failures, successes + 1, other), 1.0),
+            np.where(failures > 0, betainc(successes + 1, failures, event), 0.0),
+        )
+
+    def steps(self, precision: Any) -> Any:
+        return precision
 
     def limit_sides(self, y: Floats) -> Floats:
         can_rise = math.isinf(self.link.largest_predictor)

@@ -6,9 +6,10 @@ With mean m, its slope m' in the linear predictor and variance function V, a row
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
+from scipy.special import ndtr
 
 from betahat.design.variables.specification import ResponseCoding
 from betahat.linalg.arrays import Floats, Mask
@@ -49,6 +50,8 @@ class Family(ABC):
     default_vcov: ClassVar[str] = "classical"
     can_absorb: ClassVar[bool] = False
     """Whether slopes stay consistent beside many absorbed effects, each with few rows."""
+    is_discrete: ClassVar[bool] = False
+    """Whether its likelihood is a probability rather than a density."""
     has_dispersion: ClassVar[bool] = False
     """Whether a factor of the variance is estimated from Pearson's residuals."""
     shape_parameters: ClassVar[int] = 0
@@ -107,6 +110,15 @@ class Family(ABC):
         """From the sums over rows of `saturated_log_lik`, deviance and weight."""
         return saturated - deviance / 2
 
+    def tails(self, y: Floats, linear: Floats, precision: Any) -> tuple[Floats, Floats]:
+        """P(Y <= y) and P(Y > y). `precision` is a row's own, over the dispersion."""
+        sizes = (y - linear) * np.sqrt(precision)
+        return ndtr(sizes), ndtr(-sizes)
+
+    def steps(self, precision: Any) -> Any:
+        """For a discrete response, how many of its values there are to each unit."""
+        return 1.0
+
     def limit_sides(self, y: Floats) -> Floats:
         """+1 or -1 for a row that is fitted best as the predictor runs to that infinity, else 0."""
         return np.zeros(len(y))
@@ -124,6 +136,10 @@ class Family(ABC):
     def assess(self, y: Floats, linear: Floats) -> tuple[Floats, Floats, Floats | None]:
         """Each row's deviance, then its `scores`."""
         return self.deviances(y, self.link.mean(linear)), *self.scores(y, linear)
+
+    def losses(self, y: Floats, linear: Floats) -> Floats:
+        """Deviances that can be compared among all families with the same `support`."""
+        return self.assess(y, linear)[0]
 
     def assess_observed(self, y: Floats, linear: Floats) -> tuple[Floats, Floats, Floats | None]:
         """`assess`, with the curvature at each row's own response in place of its working weight.

@@ -1,8 +1,10 @@
 """The gamma family: a positive response whose standard deviation is proportional to its mean."""
 
 import math
+from typing import Any
 
 import numpy as np
+from scipy.special import gammainc, gammaincc
 
 from betahat.linalg.arrays import Floats, Mask
 from betahat.models.families.family import Family, Wording
@@ -45,6 +47,10 @@ class Gamma(Family):
         shape = weight / deviance
         per_row = (math.log(shape / (2 * math.pi)) - 1) / 2 - stirling_remainder(shape)
         return float(saturated + weight * per_row)
+
+    def tails(self, y: Floats, linear: Floats, precision: Any) -> tuple[Floats, Floats]:
+        scaled = precision * y / LOG.mean(linear)
+        return gammainc(precision, scaled), gammaincc(precision, scaled)
 
     def scores(self, y: Floats, linear: Floats) -> tuple[Floats, Floats]:
         return y / LOG.mean(linear) - 1, np.ones(linear.shape)

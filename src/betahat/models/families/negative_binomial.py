@@ -2,8 +2,10 @@
 
 import math
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
+from scipy.special import betainc
 
 from betahat.linalg.arrays import Floats
 from betahat.models.families.family import Wording
@@ -69,6 +71,15 @@ class NegativeBinomial(Poisson):
         remainders = stirling_remainder(y + theta) - stirling_remainder(theta)
         return poisson + remainders - np.log1p(y / theta) / 2
 
+    def tails(self, y: Floats, linear: Floats, precision: Any) -> tuple[Floats, Floats]:
+        theta, means = self.theta, LOG.mean(linear)
+        if math.isinf(theta):
+            return super().tails(y, linear, precision)
+        return (
+            betainc(theta, y + 1, theta / (means + theta)),
+            betainc(y + 1, theta, means / (means + theta)),
+        )
+
     def scores(self, y: Floats, linear: Floats) -> tuple[Floats, Floats]:
         means = LOG.mean(linear)
         shrinkage = 1 / (1 + means / self.theta)
@@ -76,6 +87,11 @@ class NegativeBinomial(Poisson):
 
     def assess(self, y: Floats, linear: Floats) -> tuple[Floats, Floats, Floats]:
         return self.deviances(y, LOG.mean(linear)), *self.scores(y, linear)
+
+    def losses(self, y: Floats, linear: Floats) -> Floats:
+        """Measured from Poisson's saturated model, which does not change with theta."""
+        gaps = super().saturated_log_lik(y) - self.saturated_log_lik(y)
+        return self.deviances(y, LOG.mean(linear)) + 2 * gaps
 
     def assess_observed(self, y: Floats, linear: Floats) -> tuple[Floats, Floats, Floats]:
         deviances, scores, weights = self.assess(y, linear)

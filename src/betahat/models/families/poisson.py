@@ -4,8 +4,10 @@ The estimates need only the mean to be right, so the response need not be whole.
 also need the variance to equal the mean, which few counts do, so errors are robust by default.
 """
 
+from typing import Any
+
 import numpy as np
-from scipy.special import gammaln
+from scipy.special import gammainc, gammaincc, gammaln
 
 from betahat.linalg.arrays import Floats, Mask
 from betahat.models.families.family import Family, Wording
@@ -23,6 +25,7 @@ class Poisson(Family):
     name = "poisson"
     links = (LOG,)
     support = "values of zero or more"
+    is_discrete = True
     default_vcov = "HC3"
     may_be_overdispersed = True
     can_absorb = True
@@ -42,6 +45,10 @@ class Poisson(Family):
 
     def saturated_log_lik(self, y: Floats, precision: Floats | None = None) -> Floats:
         return np.asarray(y_log(y, y) - y - gammaln(y + 1))
+
+    def tails(self, y: Floats, linear: Floats, precision: Any) -> tuple[Floats, Floats]:
+        means = LOG.mean(linear)
+        return gammaincc(y + 1, means), gammainc(y + 1, means)
 
     def limit_sides(self, y: Floats) -> Floats:
         return np.where(y == 0, -1.0, 0.0)

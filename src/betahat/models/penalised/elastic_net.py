@@ -21,6 +21,10 @@ from betahat.models.equation import Equation
 from betahat.models.families.binomial import Binomial
 from betahat.models.families.family import Family
 from betahat.models.families.gaussian import Gaussian
+from betahat.models.families.poisson import Poisson
+from betahat.models.glm.likelihood import Likelihood
+from betahat.models.glm.responses import suited_to_response
+from betahat.models.glm.starting import mean_response, null_model
 from betahat.models.options import (
     BY,
     DEFAULT_FOLDS,
@@ -36,7 +40,7 @@ from betahat.models.options import (
     lone_or_list,
     roles_of,
 )
-from betahat.models.penalised.penalties import Settings, read_penalties
+from betahat.models.penalised.penalties import NullFit, Settings, read_penalties
 from betahat.models.protocol import (
     HasBread,
     HasPath,
@@ -51,7 +55,7 @@ from betahat.sources.threads import blas_for
 MAX_WIDE_COLUMNS = 100_000
 # A wide fit holds three copies of its cells, and some twenty of its folds x columns.
 _MOST_HELD, _MOST_FOLD_COLUMNS = 50_000_000, 4_000_000
-_FAMILIES: tuple[type[Family], ...] = (Gaussian, Binomial)
+_FAMILIES: tuple[type[Family], ...] = (Gaussian, Binomial, Poisson)
 _WHY_NO_ERRORS = (
     "A penalty shrinks the estimates on purpose and is tuned on the same data, so the usual "
     "standard errors, p-values and intervals would be wrong."
@@ -137,6 +141,16 @@ def _is_wide(sample: Sample) -> bool:
     return False
 
 
+def _null_fit(sample: Sample, family: Family) -> NullFit:
+    """A count can be of any size, so its path starts from its own mean, once it is checked."""
+    if family.is_linear or sample.design.event is not None:
+        return NullFit()
+    likelihood = Likelihood(sample, family, np.ones((1, 1)))
+    mean = np.array([mean_response(likelihood)[0]])
+    intercept = null_model(likelihood, float(family.link.predictor(mean[0]))).coef.sum()
+    return NullFit(float(intercept), float(family.variance(mean)[0]))
+
+
 def fit_penalised(
     sample: Sample, settings: Settings
 ) -> tuple[PenalisedEstimate, Sample, CrossValidation | None]:
@@ -154,6 +168,7 @@ def fit_penalised(
         else Folds.of(sample, settings.folds, settings.seed, settings.dependence)
     )
     is_wide = _is_wide(sample)
+    settings = replace(settings, null=_null_fit(sample, settings.family))
     if is_wide and folds.count * width > _MOST_FOLD_COLUMNS:
         raise OptionError(
             f"With {width:,} columns and fewer rows, at most {_MOST_FOLD_COLUMNS // width:,} folds "
@@ -241,11 +256,13 @@ def _prepare(
     name: str, fixed_ratio: float | None, formula: str, source: Source, options: Options
 ) -> Estimator:
     settings = _settings(name, fixed_ratio, options)
+    family, coding = suited_to_response(settings.family, formula, source, options)
+    settings = replace(settings, family=family)
     sample = prepare(
         formula,
         source,
         roles_of(options),
-        coding=settings.family.coding,
+        coding=coding,
         event=options.get("event"),
         max_columns=MAX_WIDE_COLUMNS,
     )

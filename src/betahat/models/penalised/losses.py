@@ -12,6 +12,7 @@ from betahat.linalg.paths.active_set import Curvature, DataCurvature, GramCurvat
 from betahat.linalg.paths.quadratic import ridge_path
 from betahat.models.equation import linear_predictor
 from betahat.models.families.family import Family
+from betahat.models.penalised.penalties import NullFit
 from betahat.models.penalised.proximal import Assessment, Local, follow_path
 from betahat.models.penalised.standardising import Standardised, profiled
 from betahat.models.tuning.folds import Folds
@@ -37,6 +38,7 @@ class StreamedLoss:
     left_out: Indices
     """The fold that each fit leaves out; -1 for the full fit."""
     totals: Floats
+    null: NullFit
     known: Floats | None = None
 
     def assess(self, fits: Indices, coefs: Floats) -> Assessment:
@@ -96,6 +98,7 @@ class HeldLoss:
     """Each fit's weight on each row, summing to 1."""
     testing: Floats
     threads: int | None
+    null: NullFit
 
     def only(self, fit: int, columns: Floats) -> "HeldLoss":
         """One of the fits, on other columns."""

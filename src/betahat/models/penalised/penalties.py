@@ -21,6 +21,14 @@ _FEW_COLUMNS = 10
 
 
 @dataclass(frozen=True)
+class NullFit:
+    """Where a path starts, and the mean working weight there, which sets the units of the loss."""
+
+    intercept: float = 0.0
+    weight: float = 1.0
+
+
+@dataclass(frozen=True)
 class Settings:
     """What to fit. With one penalty there is no cross-validation."""
 
@@ -33,6 +41,7 @@ class Settings:
     rule: str = "min"
     seed: int = 0
     dependence: Dependence = INDEPENDENT
+    null: NullFit = NullFit()
 
     def grid(self, scales: Floats, rows: int, descent: Floats) -> Floats:
         """The penalties to solve at, given the null model's descent."""
@@ -41,6 +50,7 @@ class Settings:
         free = scales > 0
         if not self.l1_ratio:
             typical = float(np.mean(scales[free] ** -2.0)) if free.any() else 1.0
+            typical *= self.null.weight
             return np.geomspace(1e3, 1e-5, _PATH_LENGTH) * typical * max(1.0, len(scales) / rows)
         pull = float((np.abs(descent[free]) / scales[free]).max(initial=0.0))
         top = (pull or 1.0) * (1 + 1e-9) / max(self.l1_ratio, 1e-3)

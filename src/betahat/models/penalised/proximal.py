@@ -14,6 +14,7 @@ from betahat.errors import FitError
 from betahat.linalg.arrays import Floats, Indices, Mask
 from betahat.linalg.paths.active_set import Curvatures, Spread, minimise_each, violations
 from betahat.linalg.paths.quadratic import penalty_weights
+from betahat.models.penalised.penalties import NullFit
 
 _TOLERANCE = 1e-9
 _MAX_STEPS = 200
@@ -41,6 +42,10 @@ class Assessment:
 
 class Loss(Protocol):
     """The data, as the solver sees it."""
+
+    @property
+    def null(self) -> NullFit:
+        """Where to start."""
 
     def assess(self, fits: Indices, coefs: Floats) -> Assessment:
         """Evaluate some of the fits at these coefficients."""
@@ -127,8 +132,9 @@ def follow_path(
     """
     fits = np.arange(len(scales))
     coefs = np.zeros((len(scales), scales.shape[1] + 1))
+    coefs[:, 0] = loss.null.intercept
     state = loss.assess(fits, coefs)
-    tolerance = _TOLERANCE * max(np.sqrt(state.losses[0]), 1e-300)
+    tolerance = _TOLERANCE * max(np.sqrt(state.losses[0] * loss.null.weight), 1e-300)
     _solve(loss, coefs, state, np.full(scales.shape, np.inf), np.zeros(scales.shape), tolerance)
     penalties = penalties_for(state.descents[0, 1:])
     path, losses, held_out = [], [float(state.losses[0])], []

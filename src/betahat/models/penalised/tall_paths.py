@@ -95,7 +95,9 @@ def solve_tall(sample: Sample, settings: Settings, folds: Folds) -> Solved:
         scales = columns.penalty_scales(fits.spreads, settings.standardize)
         if family.is_linear:
             return _linear_paths(fits, columns, scales, ratio, grid)
-        loss = StreamedLoss(rows, family, columns, folds, fits.left_out, fits.weights)
+        loss = StreamedLoss(
+            rows, family, columns, folds, fits.left_out, fits.weights, settings.null
+        )
         return follow_path(loss, scales, ratio, grid, may_stop)
 
     scales = columns.penalty_scales(spreads, settings.standardize)

@@ -106,6 +106,7 @@ def solve_wide(sample: Sample, settings: Settings, folds: Folds) -> Solved:
         training,
         testing,
         sample.source.threads,
+        settings.null,
     )
     grid = partial(settings.grid, scales[0], len(y))
     if settings.l1_ratio:

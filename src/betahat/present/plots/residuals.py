@@ -69,14 +69,17 @@ def against_predictor(ax: Axes, data: PlotData, name: str) -> None:
 
 def quantiles(ax: Axes, data: PlotData) -> None:
     """Normal errors put the points on the line through the quartiles."""
-    points, values = data.points, _standardised(data)
+    points, values, label = data.points, _standardised(data), "Standardised residual"
+    own = points.measures.get("quantile_residual")
+    if is_quantile := own is not None and bool(np.isfinite(own).all()):
+        values, label = points.measures["quantile_residual"], "Quantile residual"
     usable = np.flatnonzero(np.isfinite(values) & points.typical)
     order = usable[values[usable].argsort()]
     expected = np.full(len(values), np.nan)
     edge = 0.375 if len(order) <= 10 else 0.5
     expected[order] = ndtri((np.arange(1, len(order) + 1) - edge) / (len(order) + 1 - 2 * edge))
     sampled = points.typical.sum() < points.total
-    if sampled:
+    if sampled and not is_quantile:
         # The most extreme rows were all kept, so their ranks among all rows are known.
         ranks = points.measures["weighted_residual"].argsort()
         tail = ndtri((np.arange(30) + 0.5) / points.total)
@@ -89,7 +92,10 @@ def quantiles(ax: Axes, data: PlotData) -> None:
     ax.scatter(
         expected[known], values[known], 22 if len(known) < 200 else 6, BLUE, alpha=0.8, linewidths=0
     )
-    if len(order) > 1:
+    if is_quantile:
+        # These are standard normal, so a wrong spread must show too.
+        ax.axline((0, 0), slope=1, color=ORANGE, linewidth=1.2)
+    elif len(order) > 1:
         low, high = np.quantile(values[order], [0.25, 0.75])
         ax.axline(
             (0, (low + high) / 2),
@@ -98,8 +104,10 @@ def quantiles(ax: Axes, data: PlotData) -> None:
             linewidth=1.2,
         )
     name_points(ax, expected, values, _worst(data, np.abs(points.measures["weighted_residual"])))
-    title = "Normal Q-Q (seeded sample, exact tails)" if sampled else "Normal Q-Q"
-    finish(ax, title, "Normal quantile", "Standardised residual")
+    title = "Normal Q-Q"
+    if sampled:
+        title += " (seeded sample)" if is_quantile else " (seeded sample, exact tails)"
+    finish(ax, title, "Normal quantile", label)
 
 
 def scale_location(ax: Axes, data: PlotData) -> None:
@@ -120,7 +128,7 @@ def leverage(ax: Axes, data: PlotData) -> None:
     """Rows beyond a contour of Cook's distance steer the fit."""
     measures, rank = data.points.measures, data.result.equation.rank
     hats, cooks = measures["leverage"], measures["cooks_d"]
-    # For a logistic model, Cook's distance is built on Pearson's residual.
+    # For a generalised linear model, Cook's distance is built on Pearson's residual.
     with np.errstate(divide="ignore", invalid="ignore"):
         residuals = np.copysign(np.sqrt(cooks * rank * (1 - hats) / hats), measures["residual"])
     # A row of leverage 1 has no residual to standardise, and steers the fit completely.

@@ -32,6 +32,8 @@ _TEST_NAMES = {
     "breusch_pagan": "Breusch-Pagan",
     "white": "White",
     "overdispersion": "Cameron-Trivedi",
+    "variance_function": "spread of quantile residuals",
+    "excess_zeros": "score test",
     "durbin_watson": "Durbin-Watson",
     "breusch_godfrey": "Breusch-Godfrey",
     "shapiro_wilk": "Shapiro-Wilk",
@@ -39,6 +41,10 @@ _TEST_NAMES = {
     "outliers": "Bonferroni",
     "hosmer_lemeshow": "Hosmer-Lemeshow",
 }
+
+
+def _test_name(finding: Finding) -> str:
+    return str(finding.details.get("method") or _TEST_NAMES.get(finding.test or "", finding.test))
 
 
 def _by_assumption(findings: Sequence[Finding]) -> list[list[Finding]]:
@@ -59,7 +65,7 @@ def _urgency(concerns: Sequence[Finding]) -> int:
 def _problem(concerns: Sequence[Finding], advice: Advice) -> Iterator[Part]:
     first, urgency = concerns[0], _urgency(concerns)
     tests = [
-        f"{_TEST_NAMES.get(each.test or '', each.test)} {p_phrase(each.p_value)}"
+        f"{_test_name(each)} {p_phrase(each.p_value)}"
         for each in concerns
         # The wording of a test of instruments holds its own evidence.
         if not math.isnan(each.p_value) and "test" not in each.details

@@ -17,6 +17,7 @@ WHY_SKIPPED = {
     "shrunk": "a penalty pulls probabilities towards the base rate on purpose",
     "wide": "with so many columns for each row, they say little of the errors",
     "just_identified": "there is no spare instrument",
+    "fractional": "the response is not a whole number in every row",
     "exact": "the fit is exact",
 }
 _CAUSES = {
@@ -90,11 +91,28 @@ def _dispersion(result: Result, findings: Sequence[Finding]) -> str:
         f"The variance is about {plain(1 + findings[0].size, 2)} times what the "
         f"{result.family.name} family expects."
     )
+    if findings[0].test == "variance_function":
+        pace = "faster" if findings[0].size > 0 else "more slowly"
+        family = result.family.name.replace("_", " ")
+        text = f"The variance grows {pace} with the mean than the {family} family expects."
     if findings[0].allowed_for:
         return f"{text} {_errors(result)} allow for that; AIC and BIC do not."
     if result.covariance is None:
         return f"{text} That does not bias the estimates."
-    return f"{text} That does not bias the estimates, but it makes their standard errors too small."
+    effect = "wrong" if findings[0].test == "variance_function" else "too small"
+    return f"{text} That does not bias the estimates, but it makes their standard errors {effect}."
+
+
+def _zeros(result: Result, findings: Sequence[Finding]) -> str:
+    seen, expected = (findings[0].details[key] for key in ("seen", "expected"))
+    text = (
+        f"There are {seen:,} zeros where the model expects {plain(expected)}, and overdispersion "
+        "does not account for them. Some rows may never have had the chance of a count: if so, "
+        "model whether there is any apart from how many."
+    )
+    if findings[0].allowed_for:
+        return f"{text} The estimates still describe the mean, and their errors are robust."
+    return f"{text} The estimates still describe the mean, but their standard errors may be wrong."
 
 
 def _independence(result: Result, findings: Sequence[Finding]) -> str:
@@ -203,6 +221,7 @@ PROBLEMS: Mapping[str, Callable[[Result, Sequence[Finding]], str]] = {
     "linearity": _linearity,
     "constant variance": _variance,
     "dispersion": _dispersion,
+    "zeros": _zeros,
     "independence": _independence,
     "normality": _normality,
     "collinearity": _collinearity,
