@@ -318,6 +318,13 @@ def test_by_fits_each_group(name):
     close(groups["std_error"], fitted(name, DATA.filter(pl.col("h") == "u")).se, 1e-7)
 
 
+def test_a_group_whose_proportions_are_all_0_or_1_still_has_trials():
+    data = DATA.with_columns(share=pl.when(pl.col("h") == "u").then("b").otherwise("share"))
+    shares = bh.logit("share ~ x", data, weights="m", by="h").tidy()
+    pairs = bh.logit("cbind(share * m, m - share * m) ~ x", data, by="h").tidy()
+    close(shares["std_error"], pairs["std_error"], 1e-7)
+
+
 def test_negative_binomial_sets_separated_rows_aside():
     data = DATA.with_columns(n=pl.col("n") * (_T > 4), early=_T <= 4)
     with pytest.warns(bh.BetahatWarning) as caught:

@@ -119,7 +119,7 @@ def test_no_inference_and_why():
         {"l1_ratio": 2},
         {"folds": 1},
         {"rule": "best"},
-        {"family": "poisson"},
+        {"family": "gamma"},
         {"seed": -1},
     ],
 )

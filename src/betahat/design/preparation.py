@@ -14,7 +14,7 @@ from betahat.design.matrix.shifting import plan_shifts
 from betahat.design.sample import Sample
 from betahat.design.sampling_weights import with_unit_mean_weights
 from betahat.design.sizes import require_sizes
-from betahat.design.trials import with_trials
+from betahat.design.trials import GROUPED, with_trials
 from betahat.design.variables.by_row import as_formula, condition_of
 from betahat.design.variables.factors import Factor, Level, too_many_levels
 from betahat.design.variables.learning import Learnt, learn
@@ -217,6 +217,8 @@ def learn_sample(
     layout = lay_out(specification, tuple(factor.values for factor in factors), max_columns)
     if isinstance(source, LaggedSource):
         learnt.constants[STEP] = source.step.as_constants()
+    if specification.coding == "proportion":
+        learnt.constants[GROUPED] = ()
     design = Design(
         specification,
         learnt.constants,

@@ -18,6 +18,8 @@ from betahat.linalg.arrays import Floats
 from betahat.sources.batch import Batch
 from betahat.sources.source import Source
 
+GROUPED = "(grouped)"
+"""Among a design's constants, so that a group whose proportions are all 0 or 1 is read alike."""
 _BATCH_ROWS = 1 << 16
 
 
@@ -57,6 +59,8 @@ def with_trials(specification: Specification, used_columns: RequiredColumns) -> 
 
 def has_fractions(source: Source, response: Expr) -> bool:
     """Whether a response has values between 0 and 1 other than those, and none outside them."""
+    if GROUPED in source.shared_constants:
+        return True
     kinds = {name: source.kind(name) for name in response.columns}
     is_number = set(kinds.values()) <= {"number", "float32"} and is_arithmetic(response)
     if not kinds or not is_number or any(map(is_learnt, response.walk())):

@@ -37,4 +37,4 @@ def quantile_residuals(
         below[np.abs(y * steps - whole) > _WHOLE_WITHIN] = np.nan
     # The smaller tail keeps its digits.
     sizes = ndtri(np.maximum(np.minimum(below, above), _LEAST_CHANCE))
-    return np.where(below < above, sizes, -sizes)
+    return np.asarray(np.where(below < above, sizes, -sizes))
