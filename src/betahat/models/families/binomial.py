@@ -70,6 +70,12 @@ class Binomial(Family):
     def deviances(self, y: Floats, means: Floats) -> Floats:
         return np.asarray(2 * (_log_chance_of_own(y) - xlogy(y, means) - xlogy(1 - y, 1 - means)))
 
+    def deviance_about(self, mean: float, y: Floats, weights: Floats | None) -> float:
+        if self.grouped:
+            return super().deviance_about(mean, y, weights)
+        weight = len(y) if weights is None else weights.sum()
+        return float(-2 * weight * _log_chance_of_own(np.array(mean)))
+
     def is_possible(self, y: Floats) -> Mask:
         return (y >= 0) & (y <= 1)
 
@@ -128,7 +134,7 @@ class Binomial(Family):
 
     def closed_form_start(
         self, least_squares: Floats, rss: float, mean: float, weight: float
-    ) -> tuple[Floats, float] | None:
+    ) -> Floats | None:
         """Fisher's discriminant, which is a multiple of least squares and near the logistic fit."""
         if self.grouped or self.link != LOGIT:
             return None
@@ -138,7 +144,7 @@ class Binomial(Family):
         slope = 1 / (variance * max(1 - explained, 0.3))
         start = least_squares * slope
         start[0] += math.log(share / (1 - share)) - slope * (share + explained * (0.5 - share))
-        return start, -2 * weight * float(_log_chance_of_own(np.array(share)))
+        return start
 
 
 BINOMIAL = Binomial(LOGIT)

@@ -13,6 +13,7 @@ from scipy.special import ndtr
 
 from betahat.design.variables.specification import ResponseCoding
 from betahat.linalg.arrays import Floats, Mask
+from betahat.linalg.block import total
 from betahat.models.families.links import Link
 
 
@@ -102,6 +103,10 @@ class Family(ABC):
         """Which values the response can take."""
         return np.ones(len(y), dtype=bool)
 
+    def deviance_about(self, mean: float, y: Floats, weights: Floats | None) -> float:
+        """The deviance of some rows about their own mean."""
+        return float(total(self.deviances(y, np.full(len(y), mean)), weights))
+
     def saturated_log_lik(self, y: Floats, precision: Floats | None = None) -> Floats:
         """Each row's log-likelihood for each unit of weight, were its mean its own value."""
         return np.zeros(len(y))
@@ -125,8 +130,8 @@ class Family(ABC):
 
     def closed_form_start(
         self, least_squares: Floats, rss: float, mean: float, weight: float
-    ) -> tuple[Floats, float] | None:
-        """Coefficients to start from and the null deviance, if least squares alone gives them."""
+    ) -> Floats | None:
+        """Coefficients to start from, if least squares alone gives them."""
         return None
 
     @abstractmethod

@@ -7,8 +7,9 @@ from functools import partial
 import numpy as np
 
 from betahat.design.preparation import prepare
-from betahat.design.sample import Sample
+from betahat.design.sample import Rows, Sample
 from betahat.errors import FormulaError
+from betahat.linalg.arrays import Floats
 from betahat.linalg.least_squares.solver import Solution
 from betahat.models.absorbed.estimate import AbsorbedGlmEstimate
 from betahat.models.equation import Equation
@@ -18,11 +19,13 @@ from betahat.models.glm.boundary import require_interior
 from betahat.models.glm.estimate import GlmEstimate
 from betahat.models.glm.firth import firth_maximum
 from betahat.models.glm.likelihood import Likelihood
+from betahat.models.glm.pilot import Pilot
+from betahat.models.glm.response_sums import ResponseSums, response_sums
 from betahat.models.glm.responses import suited_to_response
 from betahat.models.glm.separation import SeparatedRowsError, watch_for_separation
-from betahat.models.glm.starting import mean_response, null_model, starting_point
+from betahat.models.glm.starting import null_model, starting_point
 from betahat.models.glm.theta import estimate_theta
-from betahat.models.linear.least_squares import least_squares
+from betahat.models.linear.least_squares import least_squares_from
 from betahat.models.options import (
     BY,
     COUNTS,
@@ -37,20 +40,25 @@ from betahat.models.registration import Estimator, Fitted, Model, Titles
 from betahat.sources.source import Source
 
 
+def _first_pass(sample: Sample, family: Family) -> tuple[Solution, Sample, ResponseSums, Pilot]:
+    """Least squares, and whatever else needs no coefficients."""
+    design, label = sample.design, sample.design.response.label
+
+    def work(rows: Rows) -> tuple[Floats, ResponseSums, Pilot]:
+        response = ResponseSums.of(family, label, rows)
+        return rows.xy.gram(rows.weights), response, Pilot.of(design, rows)
+
+    (gram, response, pilot), sample = sample.first_pass(work)
+    return *least_squares_from(gram, sample.remembering(gram)), response.varied(label), pilot
+
+
 def _maximum_likelihood(
-    solution: Solution, sample: Sample, family: Family, firth: bool
+    solution: Solution, sample: Sample, response: ResponseSums, pilot: Pilot, firth: bool
 ) -> GlmEstimate:
+    family = response.family
     equation = Equation.of(sample.design, solution, family)
-    gram = np.linalg.inv(solution.inverse)
-    # With an intercept, the first entry is the total weight.
-    if sample.design.intercept:
-        weight = float(gram[0, 0])
-    else:
-        weight = sample.reduce(
-            lambda rows: len(rows.y) if rows.weights is None else rows.weights.sum()
-        )
-    likelihood = Likelihood(sample, family, gram / weight)
-    start = starting_point(likelihood, solution, weight)
+    likelihood = Likelihood(sample, family, np.linalg.inv(solution.inverse) / response.weight)
+    start = starting_point(likelihood, solution, response, pilot)
     watch = watch_for_separation(sample, equation, np.sqrt(solution.variances))
     if firth:
         peak, null = firth_maximum(likelihood, start.null_coef, watch)
@@ -58,13 +66,13 @@ def _maximum_likelihood(
     else:
         peak = likelihood.maximum(start.point, watch=watch)
         null_deviance = null_objective = start.null_deviance
-    point, coef, saturated = peak.point, peak.point.coef + peak.step, start.saturated_log_lik
+    point, coef = peak.point, peak.point.coef + peak.step
     require_interior(sample, family, coef)
 
     if isinstance(family, NegativeBinomial):
         family, coef = estimate_theta(likelihood, coef)
         likelihood = replace(likelihood, family=family)
-        saturated = mean_response(likelihood)[1]
+        response = response_sums(sample, family)
         null_deviance = null_objective = null_model(likelihood, start.null_coef[0]).deviance
     pearson = math.nan
     if not family.is_canonical:
@@ -77,9 +85,9 @@ def _maximum_likelihood(
         spread=likelihood.spread,
         null_objective=null_objective,
         null_deviance=null_deviance,
-        saturated_log_lik=saturated,
+        saturated_log_lik=response.saturated_log_lik,
         firth=firth,
-        total_weight=float(weight),
+        total_weight=response.weight,
         pearson=pearson,
     )
 
@@ -87,10 +95,11 @@ def _maximum_likelihood(
 def fit_glm(sample: Sample, family: Family, firth: bool = False) -> Fitted:
     """Where the family allows, separated rows are set aside until the others have an estimate."""
     while True:
-        solution, sample = least_squares(sample)
+        solution, sample, response, pilot = _first_pass(sample, family)
         try:
             with sample.between_passes():
-                return Fitted(_maximum_likelihood(solution, sample.cached(), family, firth), sample)
+                rows = sample.cached()
+                return Fitted(_maximum_likelihood(solution, rows, response, pilot, firth), sample)
         except SeparatedRowsError as found:
             sample = found.remaining(sample)
 

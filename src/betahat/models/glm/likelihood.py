@@ -8,11 +8,27 @@ import numpy as np
 from betahat.design.sample import Rows, Sample
 from betahat.errors import FitError
 from betahat.linalg.arrays import Floats
-from betahat.linalg.block import times, total
+from betahat.linalg.block import Block, times, total
 from betahat.models.equation import linear_predictor
 from betahat.models.families.family import Family, pearson_squares
 from betahat.models.families.probability_links import LOGIT
 from betahat.models.glm.newton import MAX_STEPS, Maximum, Point, Watch, maximise, predictor_length
+
+
+def likelihood_sums(
+    family: Family, coef: Floats, xy: Block, offset: Floats | None, weights: Floats | None
+) -> tuple[float, Floats, Floats]:
+    """The deviance, score and observed information of some rows."""
+    x = xy.without_last()
+    # A step that overflows gives an infinite deviance, and is then halved.
+    with np.errstate(over="ignore", invalid="ignore"):
+        linear = x.times(coef) if offset is None else x.times(coef) + offset
+        deviances, scores, curvatures = family.assess_observed(xy.dense[-1], linear)
+        return (
+            float(total(deviances, weights)),
+            x.cross(times(scores, weights)),
+            x.gram(times(curvatures, weights)),
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,15 +45,8 @@ class Likelihood:
         design, family = self.sample.design, self.family
 
         def work(rows: Rows) -> tuple[float, Floats, Floats]:
-            # A step that overflows gives an infinite deviance, and is then halved.
-            with np.errstate(over="ignore", invalid="ignore"):
-                linear = linear_predictor(design, rows, coef)
-                deviances, scores, weights = family.assess_observed(rows.y, linear)
-                return (
-                    float(total(deviances, rows.weights)),
-                    rows.x.cross(times(scores, rows.weights)),
-                    rows.x.gram(times(weights, rows.weights)),
-                )
+            offset = design.remaining_offset(rows.frame)
+            return likelihood_sums(family, coef, rows.xy, offset, rows.weights)
 
         deviance, score, information = self.sample.reduce(work, extra_width=design.dense_width)
         point = Point(coef, deviance, deviance, score, information, information)

@@ -5,46 +5,29 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from betahat.design.sample import Rows
-from betahat.errors import DataError
 from betahat.linalg.arrays import Floats
 from betahat.linalg.basis import Basis
-from betahat.linalg.block import times, total
+from betahat.linalg.block import times
 from betahat.linalg.least_squares.solver import Solution
 from betahat.models.glm.likelihood import Likelihood
 from betahat.models.glm.newton import Point, newton_step
+from betahat.models.glm.pilot import Pilot
+from betahat.models.glm.response_sums import ResponseSums, response_sums
 
 
 @dataclass(frozen=True, eq=False)
 class Start:
-    """A first point that is no worse than the null model, and what only the response decides."""
+    """A first point that is no worse than the null model."""
 
     point: Point
     null_coef: Floats
     null_deviance: float
-    saturated_log_lik: float
 
 
 def mean_response(likelihood: Likelihood) -> tuple[float, float]:
     """The weighted mean of the response and its saturated log-likelihood, once it is checked."""
-    family, label = likelihood.family, likelihood.sample.design.response.label
-
-    def work(rows: Rows) -> Floats:
-        if not (possible := family.is_possible(rows.y)).all():
-            raise rows.frame.refuse(
-                ~possible,
-                f"{label} is {rows.y[possible.argmin()]:g}",
-                f", but the {family.name} family needs {family.support}. Correct the value, or "
-                f"fit {family.alternative}.",
-            )
-        saturated = family.saturated_log_lik(rows.y, rows.inverse_variances)
-        sums = np.array([np.ones(len(rows.y)), rows.y, saturated])
-        return np.asarray(total(sums, rows.weights))
-
-    weight, summed, saturated = likelihood.sample.reduce(work)
-    mean = float(summed / weight)
-    if mean in family.link.mean_range:
-        raise DataError(f"{label} is {mean:g} in every row used, so there is nothing to model.")
-    return mean, float(saturated)
+    sums = response_sums(likelihood.sample, likelihood.family)
+    return sums.mean, sums.saturated_log_lik
 
 
 def _working_regression(likelihood: Likelihood, mean: float) -> tuple[Floats, Floats]:
@@ -76,25 +59,27 @@ def null_model(likelihood: Likelihood, guess: float) -> Point:
     return narrow.maximum(narrow.at(np.full(kept, guess))).point
 
 
-def starting_point(likelihood: Likelihood, solution: Solution, weight: float) -> Start:
-    """From the least-squares `solution` on rows of this total weight."""
-    design, family = likelihood.sample.design, likelihood.family
+def starting_point(
+    likelihood: Likelihood, solution: Solution, response: ResponseSums, pilot: Pilot
+) -> Start:
+    """From the pilot's fit, from a multiple of least squares, or from a working regression."""
+    design, family, mean = likelihood.sample.design, likelihood.family, response.mean
     null_coef, has_offset = np.zeros(len(solution.coef)), bool(design.specification.terms.offsets)
-    closed_form = None
+    guess = None
     if design.intercept and not has_offset:
-        mean = float(likelihood.spread[0] @ solution.coef)
-        closed_form = family.closed_form_start(solution.coef, solution.rss, mean, weight)
-    if closed_form is not None:
-        (coef, null_deviance), saturated = closed_form, 0.0
-        null_coef[0] = family.link.predictor(np.clip(mean, 1e-12, 1 - 1e-12))
+        null_coef[0], null_deviance = family.link.predictor(mean), response.deviance
+        guess = family.closed_form_start(solution.coef, solution.rss, mean, response.weight)
     else:
-        mean, saturated = mean_response(likelihood)
         cross, gram = _working_regression(likelihood, mean)
-        coef = newton_step(cross, gram)
-        guess = cross[0] / gram[0, 0] if has_offset else family.link.predictor(mean)
-        null = null_model(likelihood, guess)
+        guess = newton_step(cross, gram)
+        null = null_model(likelihood, cross[0] / gram[0, 0])
         null_coef[: len(null.coef)], null_deviance = null.coef, null.deviance
-    point = likelihood.at(coef)
+    first = null_coef if guess is None else guess
+    point = pilot.start(likelihood, solution.basis, first, response.weight, null_deviance)
+    if point is None:
+        if guess is None:
+            guess = newton_step(*_working_regression(likelihood, mean))
+        point = likelihood.at(guess)
     if not point.deviance <= null_deviance:
         point = likelihood.at(null_coef)
-    return Start(point, null_coef, null_deviance, saturated)
+    return Start(point, null_coef, null_deviance)

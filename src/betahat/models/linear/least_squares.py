@@ -134,7 +134,13 @@ def least_squares(sample: Sample, noise: Floats | float = 0.0) -> tuple[Solution
 
     `noise` is the norm of any rounding error that stages left in each column.
     """
-    gram, sample = sample.measured()
+    return least_squares_from(*sample.measured(), noise)
+
+
+def least_squares_from(
+    gram: Floats, sample: Sample, noise: Floats | float = 0.0
+) -> tuple[Solution, Sample]:
+    """`least_squares`, for a sample whose first pass gave this Gram matrix."""
     design = sample.design
     noise = noise + design.noise(np.sqrt(gram.diagonal()))
     density = design.shifting.density
