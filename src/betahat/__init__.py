@@ -31,6 +31,7 @@ if TYPE_CHECKING:
         polynomial,
         probit,
         ridge,
+        select,
     )
     from betahat.api.reading import read
     from betahat.api.sensitivity import Sensitivity
@@ -72,6 +73,7 @@ __all__ = [
     "probit",
     "read",
     "ridge",
+    "select",
     "simulate",
     "table",
 ]
@@ -84,7 +86,9 @@ _HOMES = {
     "api.fit": "Fit",
     "api.grouped": "GroupedFit",
     "api.loading": "load",
-    "api.models": "bayes elastic_net fwls glm gls lasso logit ols poisson polynomial probit ridge",
+    "api.models": (
+        "bayes elastic_net fwls glm gls lasso logit ols poisson polynomial probit ridge select"
+    ),
     "api.reading": "read",
     "api.several": "Comparison ModelTable anova bayes_factor compare table",
     "api.simulation": "Simulation simulate",

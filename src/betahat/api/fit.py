@@ -217,7 +217,7 @@ class Fit(Predictor):
         return posterior.draws(self._result, count, seed)
 
     def path(self) -> pl.DataFrame:
-        """A penalised fit's estimates along its path: one row for each penalty and term."""
+        """A penalised fit's estimates at each penalty, or a search's best subset of each size."""
         return path_table(self._result)
 
     def absorbed(self) -> pl.DataFrame:

@@ -171,6 +171,39 @@ def polynomial(
 
 
 @model_function
+def select(
+    formula: str,
+    data: Any,
+    method: str | None = None,
+    criterion: str | None = None,
+    *,
+    folds: int | str | None = None,
+    rule: str | None = None,
+    seed: int | None = None,
+    weights: str | None = None,
+    sampling_weights: str | None = None,
+    counts: str | None = None,
+    vcov: str | None = None,
+    cluster: Columns | None = None,
+    lags: int | None = None,
+    where: str | None = None,
+    order: str | None = None,
+    panel: str | None = None,
+    by: str | None = None,
+    threads: int | None = None,
+    scheduler: Any = None,
+) -> Fit | GroupedFit:
+    """Fit by least squares the terms that a search chooses. `path()` lists the best of each size.
+
+    - method: 'best' (default) for the exact best subsets, 'forward' or 'backward'.
+    - criterion: 'bic' (default), 'aic', or 'cv' with `folds`, `rule` and `seed` as in `lasso`.
+
+    Other options are as in `ols`. The p-values ignore the search.
+    """
+    return _fit("select", locals())
+
+
+@model_function
 def logit(
     formula: str,
     data: Any,

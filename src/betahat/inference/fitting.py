@@ -39,6 +39,7 @@ def result_of(
         variance_model=fitted.variance_model,
         validation=fitted.validation,
         settings=fitted.settings,
+        selection=fitted.selection,
         sample=sample,
         refit=refit,
     )

@@ -17,6 +17,7 @@ from betahat.models.options import Options
 from betahat.models.protocol import Estimate, HasScores
 from betahat.models.registration import Model
 from betahat.models.tuning.folds import CrossValidation
+from betahat.models.tuning.selection import Selection
 from betahat.sources.source import Source
 
 
@@ -53,6 +54,7 @@ class Result:
     settings: Mapping[str, float]
     remembered: dict[str, Any] = field(default_factory=dict)
     """Measures that take a pass of their own, kept once they have been asked for."""
+    selection: Selection | None = None
     repair: RepairRecord | None = None
     sample: Sample | None = None
     refit: Refit | None = None

@@ -181,7 +181,7 @@ def cross_validation(result: Result) -> pl.DataFrame:
         raise OptionError(
             "This fit was not cross-validated. Leave out penalty= or degree= to have it chosen."
         )
-    candidates = curve.candidates.astype(int) if curve.parameter == "degree" else curve.candidates
+    candidates = curve.candidates if curve.parameter == "penalty" else curve.candidates.astype(int)
     return pl.DataFrame(
         {
             curve.parameter: candidates,

@@ -11,6 +11,7 @@ from betahat.models.families.family import Family
 from betahat.models.options import ROWS, Option, Options, roles_of
 from betahat.models.protocol import Estimate
 from betahat.models.tuning.folds import CrossValidation
+from betahat.models.tuning.selection import Selection
 from betahat.sources.source import Source
 
 
@@ -22,6 +23,7 @@ class Fitted:
     sample: Sample
     variance_model: Equation | None = None
     validation: CrossValidation | None = None
+    selection: Selection | None = None
     settings: Mapping[str, float] = field(default_factory=dict)
     """What shaped the fit besides its coefficients, such as a degree. `glance` shows them."""
 

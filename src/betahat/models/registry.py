@@ -10,6 +10,7 @@ from betahat.models.linear.autoregressive import GLS
 from betahat.models.linear.feasible import FWLS
 from betahat.models.linear.ols import OLS
 from betahat.models.linear.polynomial import POLYNOMIAL
+from betahat.models.linear.selection import SELECT
 from betahat.models.penalised.elastic_net import ELASTIC_NET, LASSO, RIDGE
 from betahat.models.registration import Model
 
@@ -17,7 +18,7 @@ _GENERALISED = (LOGIT_MODEL, PROBIT_MODEL, POISSON_MODEL)
 MODELS: Mapping[str, Model] = {
     model.name: model
     for model in (
-        *(OLS, FWLS, GLS, POLYNOMIAL),
+        *(OLS, FWLS, GLS, POLYNOMIAL, SELECT),
         *(*_GENERALISED, general_model(_GENERALISED)),
         *(RIDGE, LASSO, ELASTIC_NET),
         BAYES,

@@ -21,6 +21,7 @@ from betahat.models.protocol import Estimate, HasBread, Saved
 from betahat.models.registration import Model
 from betahat.models.registry import MODELS
 from betahat.models.tuning.folds import CrossValidation
+from betahat.models.tuning.selection import Selection
 from betahat.storage.absorbed import restored_effects, saved_effects
 from betahat.storage.designs import restored_design, saved_design
 from betahat.storage.withholding import moments_to_save
@@ -184,6 +185,30 @@ def _restored_validation(saved: Saved) -> CrossValidation:
     )
 
 
+def _saved_selection(selection: Selection) -> Saved:
+    return {
+        "method": selection.method,
+        "criterion": selection.criterion,
+        "offered": selection.offered,
+        "subsets": selection.subsets,
+        "sizes": selection.sizes,
+        "rss": selection.rss,
+        "chosen": selection.chosen,
+    }
+
+
+def _restored_selection(saved: Saved) -> Selection:
+    return Selection(
+        method=saved["method"],
+        criterion=saved["criterion"],
+        offered=tuple(saved["offered"]),
+        subsets=tuple(map(tuple, saved["subsets"])),
+        sizes=saved["sizes"],
+        rss=saved["rss"],
+        chosen=saved["chosen"],
+    )
+
+
 def saved_result(result: Result) -> Saved:
     """All that is known about a fit, but for its rows."""
     estimate = result.estimate
@@ -198,6 +223,7 @@ def saved_result(result: Result) -> Saved:
         "variance_model": result.variance_model and _saved_equation(result.variance_model),
         "cross_validation": result.validation and _saved_validation(result.validation),
         "settings": result.settings,
+        "selection": result.selection and _saved_selection(result.selection),
         "measures": result.remembered,
         "repair": result.repair and result.repair.saved(),
         "notes": result.notes,
@@ -224,6 +250,7 @@ def restored_result(saved: Saved) -> Result:
         else _restored_equation(variance_model, model),
         validation=None if curve is None else _restored_validation(curve),
         settings=saved["settings"],
+        selection=_restored_selection(saved["selection"]) if saved.get("selection") else None,
         repair=RepairRecord.restore(saved["repair"]) if saved.get("repair") else None,
         remembered=saved["measures"],
     )

@@ -6,6 +6,7 @@ from betahat.errors import counted, listing
 from betahat.inference.result import Result
 from betahat.models.absorbed.effects import AbsorbedEffects
 from betahat.models.protocol import HasInstruments
+from betahat.models.tuning.selection import Selection
 
 _LONGEST_FORMULA = 300
 
@@ -73,3 +74,15 @@ def absorbed_effects(absorbed: AbsorbedEffects) -> str:
     text = listing(f"{factor.label} ({counted(count, 'level')})" for factor, count in pairs)
     bound = "" if absorbed.is_rank_exact else "at most "
     return f"{text}, which take {bound}{counted(absorbed.rank, 'degree')} of freedom"
+
+
+def search(selection: Selection) -> str:
+    """How the terms were chosen, and which were not."""
+    kept = selection.subsets[selection.chosen]
+    method = "best subsets" if selection.method == "best" else f"{selection.method} search"
+    text = (
+        f"{len(kept):,} of {counted(len(selection.offered), 'term')} chosen by {method} and "
+        f"{selection.criterion.upper()}"
+    )
+    others = [term for at, term in enumerate(selection.offered) if at not in kept]
+    return f"{text}; left out: {listing(others)}" if others else text

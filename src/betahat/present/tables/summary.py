@@ -247,6 +247,8 @@ def _how_fitted(result: Result) -> Iterator[str]:
         )
     else:
         yield f"Standard errors: {result.test_covariance.description}"
+    if result.selection:
+        yield naming.search(result.selection)
     if curve := result.validation:
         rule = "least error" if curve.rule == "min" else "one-standard-error rule"
         value = plain(curve.candidates[curve.chosen], 4)
@@ -263,7 +265,9 @@ def _measures(result: Result) -> Iterator[str]:
     match result.estimate:
         case HasProjection():
             yield from _linear_lines(result, measures)
-            if result.validation:
+            if result.selection:
+                yield "P-values and intervals ignore the search, so they overstate the evidence"
+            elif result.validation:
                 yield "Tests and intervals take the degree as given, and so are a little optimistic"
         case HasScores() as fit if "null_deviance" in measures:
             yield from _likelihood_lines(result, fit, measures)
