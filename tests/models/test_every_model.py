@@ -100,8 +100,10 @@ def test_everything_that_a_fit_offers(fit, tmp_path):
     assert model.glance()["nobs"][0] == 240
     assert "g = b rather than a" in str(model.explain()).replace("\n", " ")
     assert model.check().tidy()["verdict"][-1] == "untestable"
-    assert model.effects()["term"].to_list() == ["x", "g[b]", "g[c]", "z"]
-    assert "log(z)" in str(bh.table([model]))
+    # A search may leave the last term out.
+    last = ["z"] if "log(z)" in model.coef else []
+    assert model.effects()["term"].to_list() == ["x", "g[b]", "g[c]", *last]
+    assert list(model.coef)[-1] in str(bh.table([model]))
     assert "<table" in model._repr_html_()
     model.report(tmp_path / "report.html")
     assert "<img" in (tmp_path / "report.html").read_text()

@@ -81,7 +81,7 @@ class _Costs:
         before = np.pad(cheapest[:, :-1].cumsum(axis=1), ((0, 0), (1, 0)))
         summed = before[nodes] + np.maximum(cheapest[nodes], first[:, None])
         rises = np.maximum(summed / self.overlap[nodes, None], first[:, None])
-        return self.rss[nodes, None] + _CAUTION * rises[:, ::-1]
+        return np.asarray(self.rss[nodes, None] + _CAUTION * rises[:, ::-1])
 
 
 class _BranchAndBound:
@@ -97,7 +97,7 @@ class _BranchAndBound:
 
     def _blocks(self, columns: Indices) -> Floats:
         own = np.column_stack([columns, np.full(len(columns), len(self.terms))])
-        return self.matrix.take(own[:, :, None] * len(self.matrix) + own[:, None, :])
+        return np.asarray(self.matrix.take(own[:, :, None] * len(self.matrix) + own[:, None, :]))
 
     def _ordered(self, states: Any, width: int) -> tuple[Indices, _Costs, Floats]:
         """Each node's columns, the fixed and most useful first; its costs; each term's."""
@@ -143,7 +143,8 @@ class _BranchAndBound:
         bounds = found.bounds(nodes, costs[nodes, dropped])
         bounds[np.arange(width) <= places[:, None]] = np.inf
         wanted = self._is_promising(bounds)
-        nodes, places, dropped, bounds = (each[wanted] for each in (nodes, places, dropped, bounds))
+        nodes, places, dropped = nodes[wanted], places[wanted], dropped[wanted]
+        bounds = bounds[wanted]
         positions = np.full(states.shape, width)
         positions[np.arange(len(states))[:, None], terms] = np.arange(width)
         children = np.where(positions[nodes] < places[:, None], _IN, states[nodes]).astype(np.int8)
@@ -205,7 +206,7 @@ def forward_subsets(candidates: Candidates, charge: float, most_columns: int) ->
         ranks = (squares > _DEPENDENT).astype(np.float64)
         gains = np.square(left[-1, starts]) * ranks / np.maximum(squares, _DEPENDENT)
         is_open = ~chosen & ((candidates.requires & ~chosen).sum(axis=1) == 1)
-        for term in np.flatnonzero(is_open & (widths > 1)):
+        for term in np.flatnonzero(is_open & (widths > 1)).tolist():
             own = np.append(np.flatnonzero(terms == term), len(terms))
             gains[term], ranks[term] = _gain(left[own[:, None], own])
         is_open &= (ranks > 0) & (size + ranks <= most_columns)
@@ -233,10 +234,12 @@ def backward_subsets(candidates: Candidates, charge: float) -> list[Mask]:
         slopes = inverse @ matrix[own, -1]
         rises = np.bincount(terms[own], slopes * slopes / inverse.diagonal(), count)
         is_open = chosen & (candidates.requires[chosen].sum(axis=0) == 1)
-        for term in np.flatnonzero(is_open & (widths > 1)):
+        for term in np.flatnonzero(is_open & (widths > 1)).tolist():
             at = np.flatnonzero(terms[own] == term)
             rises[term] = slopes[at] @ np.linalg.solve(inverse[at[:, None], at], slopes[at])
         left = matrix[-1, -1] - slopes @ matrix[own, -1] + rises
-        chosen[np.where(is_open, _scores(left, -1.0 * widths, charge), np.inf).argmin()] = False
+        chosen[
+            np.where(is_open, _scores(left, -widths.astype(np.float64), charge), np.inf).argmin()
+        ] = False
         path.append(chosen.copy())
     return path[::-1]
