@@ -30,9 +30,12 @@ if TYPE_CHECKING:
         poisson,
         polynomial,
         probit,
+        quantile,
         ridge,
+        robust,
         select,
     )
+    from betahat.api.quantiles import QuantileFits
     from betahat.api.reading import read
     from betahat.api.sensitivity import Sensitivity
     from betahat.api.several import Comparison, ModelTable, anova, bayes_factor, compare, table
@@ -53,6 +56,7 @@ __all__ = [
     "GroupedFit",
     "ModelTable",
     "OptionError",
+    "QuantileFits",
     "Sensitivity",
     "Simulation",
     "anova",
@@ -71,8 +75,10 @@ __all__ = [
     "poisson",
     "polynomial",
     "probit",
+    "quantile",
     "read",
     "ridge",
+    "robust",
     "select",
     "simulate",
     "table",
@@ -87,8 +93,10 @@ _HOMES = {
     "api.grouped": "GroupedFit",
     "api.loading": "load",
     "api.models": (
-        "bayes elastic_net fwls glm gls lasso logit ols poisson polynomial probit ridge select"
+        "bayes elastic_net fwls glm gls lasso logit ols poisson polynomial probit "
+        "quantile ridge robust select"
     ),
+    "api.quantiles": "QuantileFits",
     "api.reading": "read",
     "api.several": "Comparison ModelTable anova bayes_factor compare table",
     "api.simulation": "Simulation simulate",

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from betahat.api.fit import Fit
 from betahat.api.grouped import GroupedFit
+from betahat.api.quantiles import QuantileFits
 from betahat.errors import DataError
 from betahat.inference.groupwise.result import GroupedResult
 from betahat.inference.result import Result
@@ -11,16 +12,18 @@ from betahat.storage.files import PathLike
 from betahat.storage.model_files import from_json
 
 
-def _front(result: Result | GroupedResult) -> Fit | GroupedFit:
+def _front(result: Result | GroupedResult | tuple[Result, ...]) -> Fit | GroupedFit | QuantileFits:
+    if isinstance(result, tuple):
+        return QuantileFits({each.options["tau"]: Fit(each) for each in result})
     return Fit(result) if isinstance(result, Result) else GroupedFit(result)
 
 
-def unpickled(content: bytes) -> Fit | GroupedFit:
+def unpickled(content: bytes) -> Fit | GroupedFit | QuantileFits:
     """A pickle holds a model file, so later releases open it too. Keep this name and place."""
     return _front(from_json(content, "The pickle", lambda result: None))
 
 
-def load(path: PathLike) -> Fit | GroupedFit:
+def load(path: PathLike) -> Fit | GroupedFit | QuantileFits:
     """Open a model written by `save`. It prints, tests and predicts as it did before."""
     try:
         content = Path(path).expanduser().read_bytes()

@@ -6,24 +6,31 @@ the threads used, and `scheduler` is the address of a Dask cluster that can reac
 `by` fits each group of a column separately, and gives a `GroupedFit`.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from betahat.api.fit import Fit
 from betahat.api.grouped import GroupedFit
 from betahat.api.options import warn
-from betahat.api.signatures import ModelFunction, model_function
+from betahat.api.quantiles import QuantileFits
+from betahat.api.signatures import ModelFunction, model_function, quantile_function
 from betahat.design.preparation import Roles
 from betahat.design.variables.by_row import as_formula
 from betahat.design.variables.specification import columns_named
+from betahat.errors import OptionError
 from betahat.inference.fitting import fit_model
 from betahat.inference.groupwise.fitting import fit_groups
 from betahat.models.options import Options
+from betahat.models.registration import Model
 from betahat.models.registry import MODELS
+from betahat.models.resistant.quantile import require_tau
+from betahat.present.tables.quantiles import remarks_by_quantile
 from betahat.sources.letter_case import matching_case
 from betahat.sources.opening import open_source
+from betahat.sources.source import Source
 
 Columns = str | Sequence[str]
+_MOST_QUANTILES = 999
 Penalty = float | Sequence[float]
 
 
@@ -39,12 +46,17 @@ def _columns_wanted(formula: Any, options: Options) -> list[object]:
     return wanted
 
 
-def _fit(name: str, arguments: Mapping[str, Any]) -> Fit | GroupedFit:
-    """Fit a registered model with the arguments of its function."""
+def _opened_call(name: str, arguments: Mapping[str, Any]) -> tuple[Model, str, Source, Options]:
+    """The model, formula, data and options in the arguments of a model's function."""
     model, given = MODELS[name], dict(arguments)
     formula, *where = (given.pop(key) for key in ("formula", "data", "threads", "scheduler"))
     options, source = model.checked(given), open_source(*where)
-    source = matching_case(source, _columns_wanted(formula, options))
+    return model, formula, matching_case(source, _columns_wanted(formula, options)), options
+
+
+def _fit(name: str, arguments: Mapping[str, Any]) -> Fit | GroupedFit:
+    """Fit a registered model with the arguments of its function."""
+    model, formula, source, options = _opened_call(name, arguments)
     if "by" in options:
         groups = fit_groups(model, formula, source, options, _columns_wanted(formula, options))
         warn(groups.warnings)
@@ -322,6 +334,81 @@ def glm(
     Other options are as in `ols` and `logit`.
     """
     return _fit("glm", locals())
+
+
+def _fit_quantiles(arguments: Mapping[str, Any]) -> QuantileFits:
+    taus = list(dict.fromkeys(map(require_tau, arguments["tau"])))
+    if not 0 < len(taus) <= _MOST_QUANTILES:
+        raise OptionError(f"tau lists {len(taus):,} quantiles. Give from 1 to {_MOST_QUANTILES}.")
+    if arguments["by"] is not None:
+        raise OptionError("by= goes with one tau. Call quantile() once for each.")
+    model, formula, source, options = _opened_call("quantile", {**arguments, "tau": None})
+    results = {tau: fit_model(model, formula, source, {"tau": tau, **options}) for tau in taus}
+    warn(remarks_by_quantile(results))
+    return QuantileFits({tau: Fit(result) for tau, result in results.items()})
+
+
+@quantile_function
+def quantile(
+    formula: str,
+    data: Any,
+    tau: float | Sequence[float] | None = None,
+    *,
+    weights: str | None = None,
+    sampling_weights: str | None = None,
+    counts: str | None = None,
+    vcov: str | None = None,
+    cluster: Columns | None = None,
+    lags: int | None = None,
+    where: str | None = None,
+    order: str | None = None,
+    panel: str | None = None,
+    by: str | None = None,
+    threads: int | None = None,
+    scheduler: Any = None,
+) -> Fit | GroupedFit | QuantileFits:
+    """Fit a quantile of the response, by default the median: the exact minimiser of the check loss.
+
+    - tau: the share of the response below the fit. A list gives a fit for each, as `QuantileFits`.
+    - weights: multiply each row's loss.
+    - vcov: by default a kernel sandwich, which allows for unequal spread. Also 'HC0', 'HC1', 'HAC'
+      and 'CR1', which `cluster` implies.
+
+    Other options are as in `ols`.
+    """
+    if isinstance(tau, Iterable) and not isinstance(tau, str) and getattr(tau, "ndim", 1) != 0:
+        return _fit_quantiles(locals())
+    return _fit("quantile", locals())
+
+
+@model_function
+def robust(
+    formula: str,
+    data: Any,
+    *,
+    weights: str | None = None,
+    sampling_weights: str | None = None,
+    counts: str | None = None,
+    vcov: str | None = None,
+    cluster: Columns | None = None,
+    lags: int | None = None,
+    where: str | None = None,
+    order: str | None = None,
+    panel: str | None = None,
+    seed: int | None = None,
+    by: str | None = None,
+    threads: int | None = None,
+    scheduler: Any = None,
+) -> Fit | GroupedFit:
+    """Fit the majority of the rows by MM regression, however wrong the others are.
+
+    `augment()` gives each row's robustness weight, and the summary names those with next to none.
+
+    - seed: sets the search for the majority (default 0).
+
+    Other options are as in `ols`.
+    """
+    return _fit("robust", locals())
 
 
 def _penalised(name: str, summary: str) -> ModelFunction[...]:

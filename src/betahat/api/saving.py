@@ -14,15 +14,17 @@ def inputs_of(result: Result | GroupedResult) -> tuple[Path, ...]:
     return tuple(result.sample.source.inputs) if result.sample else ()
 
 
-def contents(result: Result | GroupedResult) -> bytes:
+def contents(result: Result | GroupedResult | tuple[Result, ...]) -> bytes:
     """What a file of the result holds."""
     from betahat.storage.model_files import to_json
 
     return to_json(result)
 
 
-def write(result: Result | GroupedResult, path: PathLike) -> None:
+def write(result: Result | GroupedResult | tuple[Result, ...], path: PathLike) -> None:
     """Save a result, replacing any file at `path` only once the new one is whole."""
     content = contents(result)
-    with replacing(path, inputs_of(result), "json") as file:
+    with replacing(
+        path, inputs_of(result[0] if isinstance(result, tuple) else result), "json"
+    ) as file:
         file.write(content)

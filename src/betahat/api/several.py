@@ -11,6 +11,7 @@ from betahat.api.fit import Fit
 from betahat.api.grouped import GroupedFit
 from betahat.api.options import strict, warn
 from betahat.api.printable import Printable
+from betahat.api.quantiles import QuantileFits
 from betahat.api.saving import inputs_of
 from betahat.errors import OptionError, listing
 from betahat.inference import posterior
@@ -21,15 +22,28 @@ from betahat.inference.tables import one_row
 from betahat.present.document.document import Document
 from betahat.present.prose import naming
 from betahat.present.tables.frames import comparison_document
+from betahat.present.tables.quantiles import by_quantile
 from betahat.present.tables.side_by_side import SideBySide
 
-Fits = Fit | GroupedFit | Sequence[Fit | GroupedFit] | Mapping[str, Fit | GroupedFit]
+Fits = (
+    Fit
+    | QuantileFits
+    | GroupedFit
+    | Sequence[Fit | GroupedFit | QuantileFits]
+    | Mapping[str, Fit | GroupedFit]
+)
 
 
 def _results(fits: Any, fewest: int, function: str) -> list[Result]:
     items: Any = [fits] if isinstance(fits, GroupedFit) else fits
     items = items.values() if isinstance(items, Mapping) else items
     items = list(items) if isinstance(items, Iterable) else [items]
+    if not isinstance(fits, Mapping):
+        items = [
+            fit
+            for each in items
+            for fit in (each.values() if isinstance(each, QuantileFits) else [each])
+        ]
     if len(items) < fewest or not all(isinstance(item, Fit) for item in items):
         raise OptionError(
             f"{function}() takes {'one' if fewest == 1 else 'two'} or more fits, made without by=."
@@ -66,6 +80,8 @@ def _ungrouped(fits: Any) -> Any:
 
 
 def _named(fits: Fits, results: list[Result], defaults: list[str]) -> dict[str, Result]:
+    if isinstance(fits, QuantileFits):
+        return by_quantile(fits._results)
     names = [*map(str, fits)] if isinstance(fits, Mapping) else defaults
     if len(set(names)) < len(names):
         names = [f"({place}) {name}" for place, name in enumerate(names, 1)]

@@ -111,7 +111,7 @@ def _show_fit(
         to.document(model.summary(level, **how))
     elif to.format == "json":
         measures = records(model.glance())
-        grouped = isinstance(model, bh.GroupedFit)
+        grouped = not isinstance(model, bh.Fit)
         to.json(
             {
                 "terms": records(model.tidy(level, **how)),
@@ -201,11 +201,11 @@ def plot(
     formula: Formula,
     data: Data,
     kind: Annotated[
-        str,
-        "diagnostics, fit, residuals, predictors, qq, scale_location, leverage, "
+        str | None,
+        "diagnostics (the default), fit, residuals, predictors, qq, scale_location, leverage, "
         "added_variable, effects, coefficients, roc, calibration, binned, path, cv or "
         "posterior.",
-    ] = "diagnostics",
+    ] = None,
     variable: Annotated[str | None, "Draw only this variable's panel."] = None,
     terms: Annotated[list[str] | None, "Draw only this term's coefficients. Repeatable."] = None,
     output: Annotated[str, "A .png, .svg or .pdf file."] = "plot.png",

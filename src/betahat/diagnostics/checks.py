@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 
+from betahat.design.sample import Sample
 from betahat.diagnostics import instruments
 from betahat.diagnostics.calibration import calibration
 from betahat.diagnostics.collinearity import collinearity
@@ -15,6 +16,7 @@ from betahat.diagnostics.normality import normality_tests
 from betahat.diagnostics.outliers import outliers_and_influence
 from betahat.diagnostics.overdispersion import overdispersion
 from betahat.diagnostics.reference import reference_of
+from betahat.diagnostics.resistant import least_squares_twin, unassumed
 from betahat.diagnostics.review import Review
 from betahat.diagnostics.sharing import Checking, together
 from betahat.diagnostics.trial_dispersion import trial_dispersion
@@ -103,6 +105,13 @@ def _residual_checks(review: Review, wanted: Collection[str]) -> list[Finding]:
     return findings
 
 
+def _resistant_checks(result: Result, sample: Sample, wanted: Collection[str]) -> list[Finding]:
+    shared = [name for name in ("linearity", "independence") if name in wanted]
+    if result.estimate.require(HasBread, "Checking").why_no_errors:
+        return [*(skipped(name, None, "no_errors") for name in shared), *unassumed(result, sample)]
+    return [*run_checks(least_squares_twin(result, sample), shared), *unassumed(result, sample)]
+
+
 def run_checks(result: Result, assumptions: Collection[str] | None = None) -> list[Finding]:
     """The findings, in the order in which they matter: all, or those of some `assumptions`.
 
@@ -116,7 +125,9 @@ def run_checks(result: Result, assumptions: Collection[str] | None = None) -> li
         return [skipped("residuals", None, "exact"), *findings]
     with blas_for(result.equation.rank + 32, sample.source.threads):
         reference = reference_of(result, sample)
-        if reference is None or reference.deviance <= 1e-14 * estimate.deviance:
+        if result.family.quantile is not None:
+            findings += _resistant_checks(result, sample, wanted)
+        elif reference is None or reference.deviance <= 1e-14 * estimate.deviance:
             findings.append(skipped("residuals", None, "wide" if reference is None else "exact"))
         else:
             findings += _residual_checks(Review(result, sample, reference), wanted)

@@ -14,7 +14,7 @@ from betahat.inference.result import Result
 from betahat.inference.tables import float_columns
 from betahat.linalg.arrays import Floats, Indices
 from betahat.models.families.family import Family
-from betahat.models.protocol import Estimate, HasBread, HasLeverage
+from betahat.models.protocol import Estimate, HasBread, HasLeverage, HasRobustnessWeights
 
 
 def deletion_measures(
@@ -44,9 +44,27 @@ def deletion_measures(
         }
 
 
+def _resistant_measures(estimate: Estimate, rows: Rows) -> dict[str, Floats]:
+    """Measures of deletion are those of least squares, so here they are null."""
+    equation, blank = estimate.equation, np.full(rows.frame.size, np.nan)
+    residuals, precision = equation.residuals(rows), rows.inverse_variances
+    measures = {"fitted": equation.fitted(rows), "residual": residuals}
+    unknown = ("leverage", "std_residual", "student_residual", "cooks_d", "dffits")
+    measures |= dict.fromkeys(unknown, blank)
+    measures["weighted_residual"] = residuals if precision is None else residuals * precision**0.5
+    if isinstance(estimate, HasLeverage):
+        measures["leverage"] = np.minimum(estimate.leverages(rows), 1.0)
+    if isinstance(estimate, HasRobustnessWeights):
+        measures["std_residual"] = estimate.scaled_residuals(rows) if estimate.scale else blank
+        measures["robustness_weight"] = estimate.robustness_weights(rows)
+    return measures
+
+
 def row_measures(estimate: Estimate, rows: Rows) -> dict[str, Floats]:
     """The measures of each row; with counts, of one of its observations."""
     equation = estimate.equation
+    if equation.family.quantile is not None:
+        return _resistant_measures(estimate, rows)
     leverages, dispersion = np.full(rows.frame.size, np.nan), math.nan
     if isinstance(estimate, HasLeverage):
         leverages, dispersion = estimate.leverages(rows), estimate.dispersion or math.nan

@@ -154,6 +154,11 @@ class Block:
         dense = self.dense[:, rows] if isinstance(rows, slice) else self.dense.take(rows, axis=1)
         return Block(dense, cells, self.order)
 
+    def scaled(self, factors: Floats) -> "Block":
+        """Each row times its factor."""
+        cells = tuple(replace(part, values=times(factors, part.values)) for part in self.cells)
+        return Block(self.dense * factors, cells, self.order)
+
     def rearranged(self, extra: Floats, columns: Indices) -> "Block":
         """Pick `columns` from X followed by the dense columns `extra`."""
         order = np.arange(self._stored) if self.order is None else self.order

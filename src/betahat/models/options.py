@@ -83,6 +83,7 @@ ERRORS = (
 
 TUNING_HEADING = "Penalties and cross-validation"
 DEFAULT_FOLDS = 10
+SEED = Option("seed", int, "Sets anything random.", TUNING_HEADING)
 TUNING = (
     Option(
         "folds",
@@ -92,7 +93,7 @@ TUNING = (
         lambda text: int(text) if text.isdecimal() else text,
     ),
     Option("rule", str, "min or 1se.", TUNING_HEADING),
-    Option("seed", int, "Sets anything random.", TUNING_HEADING),
+    SEED,
 )
 
 

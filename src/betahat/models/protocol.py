@@ -16,7 +16,7 @@ import numpy as np
 from betahat.design.frame import Frame, Tally
 from betahat.design.sample import Rows, Sample
 from betahat.errors import OptionError
-from betahat.linalg.arrays import Floats, Indices
+from betahat.linalg.arrays import Floats, Indices, Mask
 from betahat.linalg.block import Block, times
 from betahat.models.absorbed.reporting import absorbed_warnings
 from betahat.models.equation import Equation
@@ -102,6 +102,7 @@ class HasBread(Estimate):
 
     capability = "the covariance of the estimates"
     covariance_kind: ClassVar[str] = "classical"
+    covariance_description: ClassVar[str | None] = None
 
     @property
     @abstractmethod
@@ -126,6 +127,19 @@ class HasBread(Estimate):
         """The fields that `saved_bread` covers, for `restore`."""
         own = {key: saved[key] for key in ("deviance", "bread", "unscaled_variances")}
         return {"equation": equation, "tally": tally, **own}
+
+    @property
+    def why_no_errors(self) -> str:
+        """Why no kind of standard error exists, if that is so."""
+        return ""
+
+    def implied(self) -> tuple[Floats, Floats]:
+        """The covariance that the model implies, and its diagonal for the user's terms."""
+        return self.dispersion * self.bread, self.dispersion * self.unscaled_variances
+
+    def working_weights(self, rows: Rows) -> Floats | None:
+        """The weight of one copy of each row in the inverse of the bread."""
+        return self.equation.working_weights(rows)
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -171,7 +185,7 @@ class HasLeverage(HasBread):
                 if of_effects is None
                 else of_effects.per_unit_weight(absorbed.codes(rows.frame))
             )
-        return times(leverages, self.equation.working_weights(rows))
+        return times(leverages, self.working_weights(rows))
 
 
 class HasProjection(HasScores, HasLeverage):
@@ -316,3 +330,46 @@ class HasPath(Estimate):
     @abstractmethod
     def path(self, sample: Callable[[], Sample]) -> Path:
         """The whole path. `sample` gives the rows, should they be needed again."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class HasQuantile(HasScores):
+    """The fit follows a quantile of the response, and assumes nothing of the errors' shape."""
+
+    share_below: float
+    """The share of the weight that lies below the fit."""
+    density: float
+    """The mean density of the response at the fit. NaN if it could not be estimated."""
+    is_unique: bool
+    """False if other coefficients may have the same loss."""
+
+    capability = "a quantile fit"
+
+    @property
+    @abstractmethod
+    def tau(self) -> float:
+        """The quantile."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class HasRobustnessWeights(HasScores):
+    """The fit describes the majority of the rows, and gives less weight to those far from it."""
+
+    scale: float
+    """The spread of the majority's errors: sigma, if they are normal. Zero for an exact fit."""
+    discounted: int
+    """How many observations have next to no weight."""
+
+    capability = "a robust fit"
+
+    @abstractmethod
+    def scaled_residuals(self, rows: Rows) -> Floats:
+        """Each residual in units of the scale."""
+
+    @abstractmethod
+    def robustness_weights(self, rows: Rows) -> Floats:
+        """From 1 for a row on the fit to 0 for one that it ignores."""
+
+    @abstractmethod
+    def are_discounted(self, rows: Rows) -> Mask:
+        """Which rows have next to no weight."""

@@ -13,6 +13,8 @@ from betahat.models.linear.polynomial import POLYNOMIAL
 from betahat.models.linear.selection import SELECT
 from betahat.models.penalised.elastic_net import ELASTIC_NET, LASSO, RIDGE
 from betahat.models.registration import Model
+from betahat.models.resistant.mm import ROBUST
+from betahat.models.resistant.quantile import QUANTILE
 
 _GENERALISED = (LOGIT_MODEL, PROBIT_MODEL, POISSON_MODEL)
 MODELS: Mapping[str, Model] = {
@@ -21,6 +23,7 @@ MODELS: Mapping[str, Model] = {
         *(OLS, FWLS, GLS, POLYNOMIAL, SELECT),
         *(*_GENERALISED, general_model(_GENERALISED)),
         *(RIDGE, LASSO, ELASTIC_NET),
+        *(QUANTILE, ROBUST),
         BAYES,
     )
 }

@@ -12,6 +12,7 @@ import polars as pl
 from betahat.errors import BetahatError, DataError
 from betahat.inference.groupwise.result import GroupedResult
 from betahat.inference.result import Result
+from betahat.models.protocol import Saved
 from betahat.storage import version1
 from betahat.storage.groups import restored_groups, saved_groups
 from betahat.storage.schema import restored_result, saved_result
@@ -40,9 +41,25 @@ def checksum(model: Any) -> str:
     return hashlib.sha256(canonical.encode()).hexdigest()
 
 
-def to_json(result: Result | GroupedResult) -> bytes:
+Contents = Result | GroupedResult | tuple[Result, ...]
+"""One fit, one for each group, or one for each of several quantiles."""
+
+
+def _saved(result: Contents) -> Saved:
+    if isinstance(result, tuple):
+        return {"quantiles": [*map(saved_result, result)]}
+    return saved_result(result) if isinstance(result, Result) else saved_groups(result)
+
+
+def _restored(saved: Saved) -> Contents:
+    if "quantiles" in saved:
+        return tuple(map(restored_result, saved["quantiles"]))
+    return restored_groups(saved) if "groups" in saved else restored_result(saved)
+
+
+def to_json(result: Contents) -> bytes:
     """The contents of a model file."""
-    model = encoded(saved_result(result) if isinstance(result, Result) else saved_groups(result))
+    model = encoded(_saved(result))
     document = {"format": FORMAT, "version": VERSION, "sha256": checksum(model), "model": model}
     return json.dumps(document, allow_nan=False).encode() + b"\n"
 
@@ -63,9 +80,7 @@ def _document(content: bytes, name: str) -> dict[str, Any]:
     return document
 
 
-def from_json(
-    content: bytes, name: str, try_out: Callable[[Any], object]
-) -> Result | GroupedResult:
+def from_json(content: bytes, name: str, try_out: Callable[[Any], object]) -> Contents:
     """The result in a model file. `try_out` uses it once, so that damage shows now."""
     document = _document(content, name)
     try:
@@ -73,7 +88,7 @@ def from_json(
         if version not in range(1, VERSION + 1) or checksum(model) != document["sha256"]:
             raise ValueError("its checksum does not match")
         saved = version1.upgraded(model) if version == 1 else decoded(model)
-        result = restored_groups(saved) if "groups" in saved else restored_result(saved)
+        result = _restored(saved)
         with np.errstate(all="ignore"):
             try_out(result)
     except _SIGNS_OF_DAMAGE as error:

@@ -9,10 +9,12 @@ from betahat.diagnostics.repair.reshaping import Reshaping, reshaping, update_fo
 from betahat.diagnostics.repair.trials import SHAPE, Trial
 from betahat.inference.repair_record import RepairRecord, RepairStep, StepKind
 from betahat.inference.result import Result
+from betahat.inference.updating import Update
 
 # Each check raises a false alarm one time in twenty, and a fit has several checks. An alarm that is
 # its only sign of trouble must be clearer than that before the standard errors are changed.
 _CLEAR = 0.01
+_MOST_NAMED_TERMS = 4
 
 
 def _step(kind: StepKind, changes: list[str], trial: Trial) -> RepairStep:
@@ -38,6 +40,22 @@ def _formula_steps(start: Trial, chosen: Reshaping) -> Iterator[RepairStep]:
         if trial := start.after(update_for(start, stage)):
             yield _step(kind, pending, trial)
             pending = []
+
+
+def _with_named_terms(current: Trial) -> Iterator[tuple[str, Trial]]:
+    """For a fit that the search cannot price: each term that the checks name, while it helps."""
+    for _ in range(_MOST_NAMED_TERMS):
+        named = [each.details.get("term") for each in current.findings if each.is_concern]
+        if (term := next(filter(None, named), None)) is None or _is_slight(current, "linearity"):
+            return
+        trial = current.after(Update(f". ~ . + {term}"))
+        if trial is None or not _is_closer(trial, current):
+            return
+        yield term, (current := trial)
+
+
+def _is_closer(trial: Trial, before: Trial) -> bool:
+    return trial.helps(before, "linearity") or trial.accuracy.median < before.accuracy.median
 
 
 def _is_slight(trial: Trial, assumption: str) -> bool:
@@ -77,6 +95,9 @@ def repair(result: Result) -> Result:
     chosen = reshaping(start)
     steps = [] if chosen is None else [*_formula_steps(start, chosen)]
     final = reshaped = start if chosen is None else chosen.trial
-    for final in _with_other_errors(reshaped, is_changed=chosen is not None):
+    if result.family.quantile is not None:
+        for term, final in _with_named_terms(start):
+            steps.append(_step("term", [term], reshaped := final))
+    for final in _with_other_errors(reshaped, is_changed=bool(steps)):
         steps.append(_step("errors", [final.result.test_covariance.kind], reshaped))
     return replace(final.result, repair=_record(start, final, steps))

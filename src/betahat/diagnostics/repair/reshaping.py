@@ -96,6 +96,9 @@ def reshaping(start: Trial) -> Reshaping | None:
     result = start.result
     if any(finding.assumption == "residuals" for finding in start.findings):
         return None
+    # The search prices formulas by their likelihood, which suits only a mean.
+    if result.family.quantile is not None:
+        return None
     # A prior is stated for the terms and units that the user wrote.
     if isinstance(result.options.get("prior"), Mapping):
         return None

@@ -12,6 +12,7 @@ from betahat.diagnostics.repair.accuracy import Accuracy, accuracy_of
 from betahat.errors import BetahatError
 from betahat.inference.result import Result
 from betahat.inference.updating import Update, updated
+from betahat.models.protocol import HasRobustnessWeights
 
 SHAPE = ("linearity", "calibration")
 """The assumptions about the mean."""
@@ -55,6 +56,8 @@ class Trial:
 
     def allows_for(self, assumption: str) -> bool:
         """Whether the standard errors are right without an assumption."""
+        if assumption == "outliers and influence":
+            return isinstance(self.result.estimate, HasRobustnessWeights)
         covariance, kinds = self.result.covariance, _ALLOWED_FOR_BY.get(assumption, ())
         if assumption == "independence" and "panel" in self.result.options:
             kinds += ("CR",)

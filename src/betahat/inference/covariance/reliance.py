@@ -57,7 +57,7 @@ class Reliance:
     def shares(self, rows: Rows, block: Block, name: str) -> GroupSums:
         """One batch's shares by the cluster column `name`. `block` is that of its scores."""
         some = slice(None, None, self.step)
-        weights = times(self.estimate.equation.working_weights(rows), rows.frame.counts)
+        weights = times(self.estimate.working_weights(rows), rows.frame.counts)
         squares = np.square(block.take(some).times(self.directions)) * self.step
         squares = times(squares, None if weights is None else weights[some])
         keys, codes = groups_of(rows.frame.labels[name][some])

@@ -98,7 +98,7 @@ def _heteroscedastic(
         exact = np.flatnonzero(leverages >= FULL_LEVERAGE)
         if not len(exact):
             return meat, None, []
-        weights = estimate.equation.working_weights(rows)
+        weights = estimate.working_weights(rows)
         own = None if weights is None else weights[exact]
         return meat, scores.block.take(exact).gram(own), rows.frame.index[exact].tolist()
 
@@ -147,14 +147,10 @@ def _over_time(
 
 
 def implied_covariance(estimate: HasBread) -> Covariance:
-    """The dispersion times the bread."""
-    return Covariance(
-        estimate.covariance_kind,
-        estimate.covariance_kind,
-        estimate.dispersion * estimate.bread,
-        np.sqrt(estimate.dispersion * estimate.unscaled_variances),
-        estimate.test_df,
-    )
+    """The covariance that the model implies: for most, the dispersion times the bread."""
+    kind, (matrix, variances) = estimate.covariance_kind, estimate.implied()
+    description = estimate.covariance_description or kind
+    return Covariance(kind, description, matrix, np.sqrt(variances), estimate.test_df)
 
 
 def _default_kind(estimate: HasScores, sample: Sample) -> str:
@@ -172,7 +168,7 @@ def covariance_of(
 ) -> tuple[Covariance, list[str]]:
     """The chosen covariance, and any warnings about it."""
     kind = options.kind or _default_kind(estimate, sample)
-    if kind == "classical" and not options.cluster:
+    if (kind == "classical" and not options.cluster) or estimate.why_no_errors:
         return implied_covariance(estimate), []
     with sample.between_passes():
         if options.cluster:

@@ -168,7 +168,8 @@ def step_table(result: Result, steps: Iterable[Step], with_residuals: bool) -> p
         rows.append((step.label, test.df, amount, statistic, test.p_value))
     if with_residuals:
         estimate = result.estimate
-        rows.append(("Residuals", estimate.df_residual, estimate.deviance, math.nan, math.nan))
+        left = estimate.deviance if result.family.quantile is None else math.nan
+        rows.append(("Residuals", estimate.df_residual, left, math.nan, math.nan))
     labels, *columns = map(list, zip(*rows, strict=True))
     names = ("df", "sum_sq", "statistic", "p_value")
     return term_table(labels, dict(zip(names, columns, strict=True)))

@@ -86,10 +86,10 @@ def _embed(small: Result, large: Result, sample: Sample) -> tuple[Floats, Floats
 
     cross, squares, deviance = sample.reduce(work, extra_width=2 * inner.rank)
     expected = small.estimate.deviance
-    if isinstance(large.estimate, HasSerialErrors):
-        # Its deviance and bread are those of whitened rows, and these sums are not.
+    if isinstance(large.estimate, HasSerialErrors) or large.family.quantile is not None:
+        # Its deviance and bread weigh or whiten the rows in ways that these sums do not.
         expected = small.rows("Comparing fits").reduce(
-            lambda rows: total(np.square(inner.residuals(rows)), rows.weights)
+            lambda rows: total(inner.family.deviances(rows.y, inner.linear(rows)), rows.weights)
         )
         gram = sample.reduce(lambda rows: rows.x.gram(rows.weights))
         bread = np.linalg.inv(gram).astype(np.float64)
@@ -126,13 +126,18 @@ def _gain(small: Result, large: Result) -> float | None:
 def nested_anova(results: Sequence[Result]) -> pl.DataFrame:
     """A row for each step up in size, tested with the covariance of the largest fit."""
     kinds = {
-        (each.estimate.require(HasScores, "anova()").method, each.family.name, each.family.link)
+        (
+            each.estimate.require(HasScores, "anova()").method,
+            each.family.name,
+            each.family.link,
+            each.family.quantile,
+        )
         for each in results
     }
     if len(kinds) > 1:
         raise OptionError(
-            "Fits of different families, links or methods cannot be nested in each other. To rank "
-            "them, use compare()."
+            "Fits of different families, links, quantiles or methods cannot be nested in each "
+            "other. To rank them, use compare()."
         )
     ordered = sorted(results, key=lambda result: result.equation.rank)
     largest = ordered[-1]

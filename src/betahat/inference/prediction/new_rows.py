@@ -113,6 +113,13 @@ def _require_sensible(result: Result, request: Request) -> None:
                 "Absorbed effects have no standard errors, so a prediction has no interval. For "
                 "one, fit the factors as terms: + factor(g)."
             )
+    if request.interval == "prediction" and result.family.quantile is not None:
+        tail = (1 - request.level) / 2
+        raise OptionError(
+            "A prediction interval adds a normal error to the mean, and this fit assumes neither. "
+            f"Fit its two ends with quantile(..., tau=[{tail:.6g}, {1 - tail:.6g}]), or ask for "
+            "interval='confidence'."
+        )
     if request.interval == "prediction" and not result.family.is_linear:
         raise OptionError(
             "A prediction interval adds a normal error to the mean, which does not suit the "
@@ -164,7 +171,8 @@ def predictions_for(
         margin = t_critical(request.level, df) * errors
         columns |= {"lower": centre - margin, "upper": centre + margin}
     if smearing is not None:
-        return _on_original_scale(smearing, columns, precision, request.interval == "confidence")
+        undone = _on_original_scale(smearing, columns, precision, request.interval == "confidence")
+        return undone if result.family.quantile is None else {key: undone[key] for key in columns}
     if request.scale == "link":
         return columns
     # The log of a probability can pass its boundary in new rows.

@@ -104,7 +104,8 @@ def _normal_errors(result: Result) -> Floats:
 def smearing_of(result: Result) -> Smearing:
     """The way from a fit's predictions to means. The first call takes a pass, if one is needed."""
     transformation, nobs = response_transformation(result), result.estimate.tally.nobs
-    if transformation.is_affine:
+    # A quantile passes through a monotone function as it is.
+    if transformation.is_affine or result.family.quantile is not None:
         return Smearing(transformation, np.zeros(1), np.ones(1), nobs, 0.0)
     known = result.remembered
     log_scale = None if result.weighted else transformation.log_scale

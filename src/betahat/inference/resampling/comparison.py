@@ -60,10 +60,37 @@ def _to_undo(results: Sequence[Result]) -> Sequence[Transformation | None]:
     return transformations
 
 
-def _losses(equation: Equation, way_back: _WayBack | None, frame: Frame) -> Floats:
-    """Each row's squared error or deviance; with a way back, on the original scale."""
+def _shared_quantile(
+    results: Sequence[Result], undone: Sequence[Transformation | None]
+) -> float | None:
+    """The quantile whose loss judges the fits, unless all are means. Means count as medians."""
+    if all(result.family.quantile is None for result in results):
+        return None
+    taus = set()
+    for result, transformation in zip(results, undone, strict=True):
+        tau = result.family.quantile or 0.5
+        is_reversed = transformation is not None and not transformation.is_increasing
+        taus.add(round(1 - tau if is_reversed else tau, 12))
+    if len(taus) > 1 or not all(result.family.is_linear for result in results):
+        raise OptionError(
+            "The fits predict different things, so their errors cannot be compared. Compare "
+            "quantile fits at one tau, or ols, robust and median fits with each other."
+        )
+    return taus.pop()
+
+
+def _losses(
+    equation: Equation, way_back: _WayBack | None, frame: Frame, tau: float | None = None
+) -> Floats:
+    """Each row's squared error, deviance or loss at `tau`; with a way back, in original units."""
     design = equation.design
     link = equation.link(equation.x(frame), frame)
+    if tau is not None:
+        response = design.response
+        if way_back is not None and (smearing := way_back[0]) is not None:
+            response, link = smearing.transformation.original, smearing.transformation.undo(link)
+        errors = evaluate(response, frame, design.constants) - link
+        return np.abs(errors) if tau == 0.5 else errors * (tau - (errors < 0))
     if design.event is not None:
         outcomes = design.event.codes(frame, design.constants).astype(np.float64)
         return equation.family.losses(outcomes, link)
@@ -194,6 +221,7 @@ def compare(named: Mapping[str, Result], folds: int | str, seed: int) -> Ranking
     """Rank fits by their error on held-out rows, and say where the ranking is within noise."""
     results = list(named.values())
     undone = _to_undo(results)
+    tau = _shared_quantile(results, undone)
     for result in results:
         result.rows("Cross-validation")
     if len({(r.precision_column, r.sampling_column, r.options.get("counts")) for r in results}) > 1:
@@ -218,7 +246,7 @@ def compare(named: Mapping[str, Result], folds: int | str, seed: int) -> Ranking
         for fold in np.unique(codes).tolist():
             inside = codes == fold
             part = frame.where(inside)
-            losses[:, inside] = [_losses(*each, part) for each in refits[fold]]
+            losses[:, inside] = [_losses(*each, part, tau) for each in refits[fold]]
         return losses
 
     errors = paired_errors(sample, held_out, count, dependence)
@@ -243,4 +271,7 @@ def compare(named: Mapping[str, Result], folds: int | str, seed: int) -> Ranking
     response = results[0].design.response if undone[0] is None else undone[0].original
     is_squared = results[0].family.is_linear or undone[0] is not None
     loss = f"mean squared error of {response.label}" if is_squared else "mean deviance"
+    if tau is not None:
+        measure = "absolute error" if tau == 0.5 else f"check loss at tau {tau:g}"
+        loss = f"mean {measure} of {response.label}"
     return Ranking(table.sort("cv_error", maintain_order=True), loss, len(refits), shared.scheme)

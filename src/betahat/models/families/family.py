@@ -73,8 +73,22 @@ class Family(ABC):
 
     @property
     def is_linear(self) -> bool:
-        """Whether the response is the linear predictor plus an error, fitted by least squares."""
+        """Whether the response is the linear predictor plus an error."""
         return self.coding == "shifted"
+
+    @property
+    def is_least_squares(self) -> bool:
+        """Whether the fit is the response's mean and its loss the squared error, as sigma needs."""
+        return self.is_linear and self.quantile is None
+
+    def mirrored(self) -> "Family":
+        """The family that the same fit has for a decreasing function of the response."""
+        return self
+
+    @property
+    def quantile(self) -> float | None:
+        """If the fit is no mean: the quantile of the response that its predictions stand for."""
+        return None
 
     @property
     def is_canonical(self) -> bool:

@@ -12,18 +12,20 @@ from betahat.models.protocol import (
     HasLeverage,
     HasPath,
     HasPosterior,
+    HasRobustnessWeights,
 )
 from betahat.present.plots import binary, coefficients, fitted, residuals, tuning
 from betahat.present.plots.canvas import new_axes
 from betahat.present.plots.data import PlotData
 
-_MOST_PANELS = 12
+MOST_PANELS = 12
 _SINGLE: dict[str, Callable[[Axes, PlotData], None]] = {
     "fit": fitted.data_and_fit,
     "residuals": residuals.against_fitted,
     "qq": residuals.quantiles,
     "scale_location": residuals.scale_location,
     "leverage": residuals.leverage,
+    "weights": residuals.robustness_weights,
     "coefficients": coefficients.coefficients,
     "roc": binary.roc,
     "calibration": binary.calibration,
@@ -58,10 +60,17 @@ def kinds_for(result: Result) -> list[str]:
         "cv": result.validation is not None,
         "posterior": isinstance(estimate, HasPosterior),
     }
+    suits["weights"] = isinstance(estimate, HasRobustnessWeights)
+    if result.family.quantile is not None:
+        suits |= dict.fromkeys(("scale_location", "leverage", "added_variable"), False)
+        suits["qq"] = isinstance(estimate, HasRobustnessWeights) and estimate.scale > 0
     return [kind for kind, is_suited in suits.items() if is_suited]
 
 
 def _panel_kinds(result: Result) -> list[str]:
+    if result.family.quantile is not None:
+        kinds = kinds_for(result)
+        return [each for each in ("fit", "residuals", "weights", "coefficients") if each in kinds]
     first = (
         ["binned", "calibration", "roc"]
         if result.has_event
@@ -105,7 +114,7 @@ def _panels(
         )
     if not names:
         raise OptionError(f"The {kind!r} plot needs a predictor, and the model has none.")
-    shown = names[:_MOST_PANELS] if variable is None else [variable]
+    shown = names[:MOST_PANELS] if variable is None else [variable]
     drawers = [partial(_BY_VARIABLE[kind], data=data, name=name) for name in shown]  # type: ignore[call-arg]
     return [*drawers], len(names) - len(shown) if variable is None else 0
 
@@ -119,12 +128,21 @@ def compose(
 ) -> Figure:
     """Draw one kind on the given axes, or on a new figure."""
     panels, left_out = _panels(data, kind, variable)
+    size = None
+    if kind == "coefficients":
+        size = 6.6, 1.3 + 0.26 * coefficients.coefficient_count(data)
+    return laid_out(panels, left_out, ax, size, managed)
+
+
+def laid_out(
+    panels: Sequence[Callable[[Axes], None]],
+    left_out: int,
+    ax: Axes | Sequence[Axes] | None,
+    size: tuple[float, float] | None = None,
+    managed: bool = True,
+) -> Figure:
+    """Draw panels on the given axes, or on a new figure."""
     if ax is None:
-        size = (
-            (6.6, 1.3 + 0.26 * coefficients.coefficient_count(data))
-            if kind == "coefficients"
-            else None
-        )
         axes = new_axes(len(panels), size, managed)
         if left_out:
             figure_of(axes[0]).suptitle(

@@ -71,12 +71,12 @@ def _curve_with_bands(ax: Axes, data: PlotData, name: str) -> None:
     data.mark_logs(ax, name)
     scatter(ax, data.positions(ax, name), drawn(observed), data.points)
     ax.plot(grid, predicted(None)["prediction"], color=ORANGE, label="Fit")
-    if result.covariance is not None:
+    if result.covariance is not None and not np.isnan(result.covariance.matrix).all():
         kind = "credible" if isinstance(result.estimate, HasPosterior) else "confidence"
         band, shade = predicted("confidence"), {"color": ORANGE, "alpha": 0.2, "linewidth": 0}
         ax.fill_between(grid, band["lower"], band["upper"], label=f"95% {kind} band", **shade)  # type: ignore[arg-type]
         precision: Floats | float | None = None
-        if result.family.is_linear and not result.weighted:
+        if result.family.is_least_squares and not result.weighted:
             precision = 1.0
         elif (spread := result.variance_model) and {name} >= {
             *spread.design.specification.predictors.names
@@ -154,4 +154,5 @@ def effect(ax: Axes, data: PlotData, name: str, with_data: bool = False) -> None
     if np.isnan(columns["estimate"]).all():
         note = "The data do not determine these means"
         ax.text(0.5, 0.5, note, transform=ax.transAxes, ha="center", fontsize=SMALL)
-    finish(ax, f"Mean prediction by {name}", name, data.outcome)
+    centre = "Mean" if result.family.quantile is None else "Average"
+    finish(ax, f"{centre} prediction by {name}", name, data.outcome)

@@ -50,7 +50,8 @@ def _against(ax: Axes, data: PlotData, x: Floats, smooth: bool) -> None:
     residuals = data.points.measures["weighted_residual"]
     ax.axhline(0, color=GREY, linewidth=0.8, linestyle="--")
     scatter(ax, x, residuals, data.points)
-    if smooth:
+    # A trend of the mean residual says nothing of a fit that is no mean.
+    if smooth and data.result.family.quantile is None:
         trend(ax, x, residuals, data.points)
     name_points(ax, x, residuals, _worst(data, np.abs(residuals)))
 
@@ -65,6 +66,17 @@ def against_predictor(ax: Axes, data: PlotData, name: str) -> None:
     """Shows which predictor a bend or a fan belongs to."""
     _against(ax, data, data.positions(ax, name), name not in data.factors)
     finish(ax, f"Residuals against {name}", name, data.residual_label)
+
+
+def robustness_weights(ax: Axes, data: PlotData) -> None:
+    """How much each row counts in a robust fit. Rows near zero have no say."""
+    measures = data.points.measures
+    fitted, weights = measures["fitted"], measures["robustness_weight"]
+    scatter(ax, fitted, weights, data.points)
+    ax.set_ylim(-0.08, 1.08)
+    distances = np.where(weights < 0.5, np.abs(measures["weighted_residual"]), np.nan)
+    name_points(ax, fitted, weights, _worst(data, distances))
+    finish(ax, "Robustness weights", f"Fitted {data.outcome}", "Weight")
 
 
 def quantiles(ax: Axes, data: PlotData) -> None:

@@ -13,6 +13,7 @@ from betahat.present.prose.measures import caution_sentences, fit_sentences
 from betahat.present.prose.one_term import term_parts, variables_named
 from betahat.present.prose.overview import overview_parts
 from betahat.present.prose.readings import Reader
+from betahat.present.prose.resistant import resistant_cautions
 
 _LONGEST_FORMULA = 160
 
@@ -32,7 +33,9 @@ def _one_term(result: Result, term: str, level: float) -> Iterator[Part]:
 
 
 def _cautions(result: Result, level: float) -> Iterator[str]:
-    if not (transformation := Reader(result).transformation).is_affine:
+    if result.family.quantile is not None:
+        yield from resistant_cautions(result)
+    elif not (transformation := Reader(result).transformation).is_affine:
         kind = "the geometric mean" if transformation.is_log else "the mean, transformed back"
         yield f"'Typical' refers to {kind}, which differs from the ordinary mean."
     yield from caution_sentences(result, level)

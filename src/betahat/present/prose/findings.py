@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from betahat.diagnostics.findings import Finding
-from betahat.errors import listing
+from betahat.errors import counted, listing
 from betahat.inference.result import Result
 from betahat.present.document.numbers import plain
 from betahat.present.prose.instruments import overidentification_sentence, strength_sentence
@@ -18,6 +18,9 @@ WHY_SKIPPED = {
     "wide": "with so many columns for each row, they say little of the errors",
     "just_identified": "there is no spare instrument",
     "fractional": "the response is not a whole number in every row",
+    "no_errors": "the fit has no standard errors",
+    "unassumed": "the fit does not assume it",
+    "bounded": "far responses do not move a quantile; for far predictors, see robust()",
     "exact": "the fit is exact",
 }
 _CAUSES = {
@@ -160,6 +163,15 @@ def some_rows(names: Sequence[str]) -> str:
 
 
 def _influence(result: Result, findings: Sequence[Finding]) -> str:
+    if findings[0].test == "discounted":
+        rows = [
+            f"{name} ({plain(size, 2)} scales out)" for name, size in findings[0].details["rows"]
+        ]
+        return (
+            f"The fit discounts {counted(findings[0].statistic, 'observation')}: "
+            f"{some_rows(rows)}. It describes the others. Look at these before setting them aside: "
+            "they may be the finding."
+        )
     leads = {
         "outliers": ("Far from the fit", "|t|"),
         "cooks_distance": ("Steering the fit", "Cook's D"),

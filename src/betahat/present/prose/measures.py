@@ -10,6 +10,7 @@ from betahat.models.protocol import HasBread, HasInstruments, HasPath, HasPoster
 from betahat.present.document.numbers import percent, plain, share
 from betahat.present.prose import naming
 from betahat.present.prose.readings import as_percent
+from betahat.present.prose.resistant import resistant_fit
 
 
 def _is_known(measures: Mapping[str, Any], key: str) -> bool:
@@ -20,7 +21,9 @@ def fit_sentences(result: Result, measures: Mapping[str, Any]) -> Iterator[str]:
     """How much the model accounts for, and how it was tuned."""
     response = result.design.response.label
     sample = f"In these {counted(result.estimate.tally.nobs, 'observation')}"
-    if measures.get("r_squared", math.nan) >= 0:
+    if result.family.quantile is not None:
+        yield from resistant_fit(result, measures)
+    elif measures.get("r_squared", math.nan) >= 0:
         what = f"{'weighted variation' if result.weighted else 'variation'} in {response}"
         if result.design.specification.terms.offsets:
             what += " less the offset"
@@ -93,6 +96,8 @@ def caution_sentences(result: Result, level: float) -> Iterator[str]:
         yield "These are associations: the fit alone cannot say what changing a variable would do."
     if isinstance(result.estimate, HasPosterior):
         yield f"Brackets hold {percent(level)} credible intervals, given the model and the prior."
+    elif isinstance(result.estimate, HasBread) and result.estimate.why_no_errors:
+        return
     elif result.covariance is not None:
         yield (
             f"Brackets hold {percent(level)} intervals, from standard errors that are "

@@ -63,7 +63,8 @@ def _average_slope(result: Result, plan: Plan, level: float) -> Iterator[str]:
         return
     name = plan.variable.name
     for row in effects(result, level, only=name).drop_nulls("estimate").to_dicts():
-        mean = "probability" if Reader(result).is_chance else f"mean {result.design.response.label}"
+        reader, response = Reader(result), result.design.response.label
+        mean = "probability" if reader.is_chance else f"{reader.centre()} {response}"
         slope = plain(row["estimate"])
         if row["conf_low"] is not None:
             slope += f" ({plain(row['conf_low'])} to {plain(row['conf_high'])})"

@@ -28,6 +28,11 @@ def as_percent(proportion: float) -> str:
     return f"{plain(100 * float(share(proportion, 3)), 15)}%"
 
 
+def _with_article(words: str) -> str:
+    """'a median', but 'an 80th percentile'."""
+    return f"an {words}" if words.startswith(("8", "11", "18")) else f"a {words}"
+
+
 def _exp(value: float) -> float:
     return math.exp(min(value, LARGEST_EXPONENT))
 
@@ -97,14 +102,23 @@ class Reader:
         """Whether what `mean` gives goes up with the linear predictor."""
         return self.transformation.is_affine or self.transformation.is_increasing
 
+    def centre(self, is_undone: bool = False) -> str:
+        """Which centre of the response the fit gives: as modelled, or transformed back."""
+        family = self.result.family
+        if family.quantile is None:
+            return "typical" if is_undone else "mean"
+        if is_undone and not self.rises_with_link:
+            family = family.mirrored()
+        return family.wording.predictor
+
     @property
     def mean_noun(self) -> str:
         """What `mean` gives."""
         if self.is_chance:
             return f"chance of {naming.outcome(self.result)}"
         if self.transformation.is_affine:
-            return f"mean {self.result.design.response.label}"
-        return f"typical {self.transformation.original.label}"
+            return f"{self.centre()} {self.result.design.response.label}"
+        return f"{self.centre(True)} {self.transformation.original.label}"
 
     def mean(self, value: float, error: float | None = None) -> str:
         """An adjusted mean, on the scale that a reader thinks in."""
@@ -170,7 +184,7 @@ class Reader:
     def change(self, numbers: tuple[float, float, float], is_on_link: bool, brief: bool) -> str:
         """An estimate and its interval. Unless `brief`, it says what they are a change in."""
         result, (estimate, low, high) = self.result, numbers
-        noun, unit = f"a mean {result.design.response.label}", ""
+        noun, unit = _with_article(f"{self.centre()} {result.design.response.label}"), ""
         if is_on_link and (multiplied := result.family.wording.multiplied) is not None:
             joint = " " if multiplied == "mean" else " of "
             what = "" if brief else f" the {multiplied}{joint}{naming.outcome(result)}"
@@ -178,10 +192,10 @@ class Reader:
         if is_on_link and result.family.link != IDENTITY:
             noun = f"a fitted {result.family.wording.predictor}"
         elif self.is_chance:
-            noun, unit = f"a {self.mean_noun}", " points"
+            noun, unit = _with_article(self.mean_noun), " points"
             estimate, low, high = (100 * each for each in numbers)
         elif self.in_logs is not None:
-            noun, unit = f"a typical {self.in_logs[0]}", "%"
+            noun, unit = _with_article(f"{self.centre(True)} {self.in_logs[0]}"), "%"
             estimate, low, high = (100 * (_exp(each * self.in_logs[1]) - 1) for each in numbers)
             low, high = sorted((low, high))
         text = _higher_or_lower(estimate, low, high, unit)

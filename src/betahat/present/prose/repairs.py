@@ -51,7 +51,8 @@ def _steps(result: Result, steps: Sequence[RepairStep]) -> Table:
             cells += [number(measure), "" if before is None else change_in(before[at], measure)]
         rows.append(cells)
         before = measures
-    note = "Errors are those of the predicted mean on the response's original scale, in sample."
+    predicted = "predicted mean" if result.family.quantile is None else "predictions"
+    note = f"Errors are those of the {predicted} on the response's original scale, in sample."
     if steps[-1].rmse > steps[0].rmse and is_linear:
         note += " RMSE rests on the largest responses, which the first fit favoured."
     header = ["Step", "Median error" if is_linear else "Deviance", "Change", "RMSE", "Change"]

@@ -40,7 +40,7 @@ def comparison_document(comparison: Ranking) -> Document:
         notes.append("The data cannot rank the best model above those within noise of it.")
     if table["aic"].has_nulls():
         notes.append(
-            "AIC and BIC are blank for penalised, Bayesian, feasible weighted and AR(1) fits, and "
-            "for a root of zero."
+            "AIC and BIC are blank for penalised, Bayesian, feasible weighted, AR(1), quantile and "
+            "robust fits, and for a root of zero."
         )
     return Document([Heading("Out-of-sample comparison", 1), frame_table(table, notes)])

@@ -38,6 +38,7 @@ from betahat.present.document.parts import Heading, Lines, Paragraph, Part, Tabl
 from betahat.present.prose import naming
 from betahat.present.prose.instruments import instrument_lines
 from betahat.present.prose.repairs import repair_parts
+from betahat.present.prose.resistant import resistant_lines
 
 _MOST_PENALISED_ROWS = 100
 _MOST_LEVELS, _LEVELS_SHOWN = 30, 5
@@ -143,6 +144,12 @@ def _linear_lines(result: Result, measures: Mapping[str, Any]) -> Iterator[str]:
         f"R-squared{centring} {share(measures['r_squared'])}, adjusted "
         f"{share(measures['adj_r_squared'])}{within}"
     )
+    yield from _f_test_line(result)
+    if "aic" in measures:
+        yield _criteria(measures)
+
+
+def _f_test_line(result: Result) -> Iterator[str]:
     test, kind = overall_test(result), result.test_covariance.kind
     if test.df and kind != "classical" and math.isnan(test.p_value):
         yield f"No overall F test: the {kind} errors cannot test {counted(test.df, 'term')} at once"
@@ -151,8 +158,6 @@ def _linear_lines(result: Result, measures: Mapping[str, Any]) -> Iterator[str]:
         if result.test_covariance.clusters is not None:
             label, df = f" ({kind}, p by the HTZ test)", number(test.df_residual, 3)
         yield f"F({test.df}, {df}) = {number(test.statistic)}, {p_phrase(test.p_value)}{label}"
-    if "aic" in measures:
-        yield _criteria(measures)
 
 
 def _theta_line(theta: float, error: float) -> str:
@@ -263,6 +268,10 @@ def _how_fitted(result: Result) -> Iterator[str]:
 def _measures(result: Result) -> Iterator[str]:
     measures = glance(result)
     match result.estimate:
+        case HasScores() as fit if result.family.quantile is not None:
+            yield from resistant_lines(result, measures)
+            if not fit.why_no_errors:
+                yield from _f_test_line(result)
         case HasProjection():
             yield from _linear_lines(result, measures)
             if result.selection:

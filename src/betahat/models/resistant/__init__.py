@@ -1,0 +1,1 @@
+"""Models that outliers do not carry away: quantile and MM regression."""
