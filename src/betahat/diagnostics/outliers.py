@@ -61,7 +61,10 @@ def outliers_and_influence(review: Review) -> Checking:
     causes, still_far, still_steering = list[str](), set[int](), set[int]()
     if far or steering:
         causes, still_far, still_steering = _survivors(review)
-    still_steering |= {index for distance, index in steering if distance > _DOMINANT * limit}
+    # Counts have no estimated scale, so any misfit inflates every row's distance.
+    misfit = fit.deviance / fit.df_residual if review.result.family.may_be_overdispersed else 1.0
+    dominant = _DOMINANT * limit * max(misfit, 1.0)
+    still_steering |= {index for distance, index in steering if distance > dominant}
     still_far |= still_steering
     names = row_names(review.sample.source, [index for _, index in (*far, *steering, *exact)])
 
