@@ -15,6 +15,7 @@ from betahat.design.matrix.design import Design
 from betahat.design.missing_codes import code_warnings
 from betahat.design.row_counters import counter_warnings
 from betahat.design.sampling_weights import with_unit_mean_weights
+from betahat.design.total_rows import total_warnings
 from betahat.design.variables.factors import Factor
 from betahat.design.variables.learning import require_rows
 from betahat.errors import DataError
@@ -243,6 +244,7 @@ class Sample:
         if self.fingerprint is None and self.used_columns.keep is None:
             warnings += tuple(code_warnings(self.source, tally.ranges))
             warnings += tuple(counter_warnings(self.source, self.design.specification, tally))
+            warnings += tuple(total_warnings(self.source, tally))
         return result, replace(self, tally=tally, fingerprint=order, warnings=warnings)
 
     def measured(self) -> tuple[Floats, "Sample"]:

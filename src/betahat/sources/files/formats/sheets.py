@@ -1,6 +1,7 @@
 """Excel and OpenDocument workbooks."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import polars as pl
@@ -63,7 +64,7 @@ class SheetTable(LoadedTable):
         self._options = options
         super().__init__(file)
 
-    def _choose(self, book: CalamineWorkbook) -> tuple[Grid, Merges]:
+    def _choose(self, book: CalamineWorkbook) -> tuple[str, Grid, Merges]:
         names, wanted = book.sheet_names, self._options.sheet
         if wanted is not None:
             if wanted not in names and str(wanted).isdecimal() and 0 < int(wanted) <= len(names):
@@ -71,7 +72,7 @@ class SheetTable(LoadedTable):
             if wanted not in names:
                 hint = suggestion(str(wanted), names, "sheets")
                 raise OptionError(f"{self.file.title} has no sheet {wanted!r}. {hint}")
-            return _load(book, str(wanted))
+            return str(wanted), *_load(book, str(wanted))
         chosen: tuple[str, Grid, Merges] = "", [], []
         for sheet in book.sheets_metadata:
             if (sheet.visible, sheet.typ) == (SheetVisibleEnum.Visible, SheetTypeEnum.WorkSheet):
@@ -85,13 +86,25 @@ class SheetTable(LoadedTable):
                 f"Read the sheet {chosen[0]!r}, and not {listing(map(repr, others))}. "
                 f"To choose, set {setting('sheet', others[0])}."
             )
-        return chosen[1:]
+        return chosen
+
+    def _count_uncomputed_totals(self, bottom: Sequence[Sequence[str]], stop: int) -> int:
+        """1 if an Excel table ends in its total row, whose formulas XlsxWriter stores as zeros."""
+        if not bottom or set(filter(is_number, bottom[-1])) != {"0"}:
+            return 0
+        with suppress(CalamineError), self.file.path.open("rb") as content:
+            book = CalamineWorkbook.from_filelike(content, load_tables=True)
+            tables = map(book.get_table_by_name, book.table_names or ())
+            # A table's range leaves out its total row.
+            ends = {each.end[0] for each in tables if each.sheet == self._sheet and each.end}
+            return int(stop - 2 in ends)
+        return 0
 
     def load(self) -> Mapping[str, pl.Series]:
         options = self._options
         # From the open file, so that the content decides the format and the file's name does not.
         with reading(self.file.title, CalamineError), self.file.path.open("rb") as content:
-            grid, merges = self._choose(CalamineWorkbook.from_filelike(content))
+            self._sheet, grid, merges = self._choose(CalamineWorkbook.from_filelike(content))
         # Ranges are filled sideways only in the data: a wide title would pass for a row of names.
         _repeat_merged(grid, [(first, (last[0], first[1])) for first, last in merges])
         rows = range(len(grid))[options.skip_rows : options.last_row]
@@ -116,8 +129,11 @@ class SheetTable(LoadedTable):
             return [{at: column_of("", cells[at], options) for at in positions}]
 
         decimal, is_short = options.decimal or ".", stop - start <= _SHORT_ROWS
-        if options.last_row is None and footer.ends_with_summary(bottom, read, decimal, is_short):
-            cells, notes = [column[:-1] for column in cells], [*notes, footer.SUMMARY_NOTE]
+        if options.last_row is None:
+            count = footer.count_summaries(bottom, read, decimal, is_short)
+            if count := count or self._count_uncomputed_totals(bottom, stop):
+                cells = [column[:-count] for column in cells]
+                notes.append(footer.summary_note(count))
         for note in (*header.notes, *notes):
             self.note(note)
         self.repeated, self.first_place = header.repeated, start + 1

@@ -40,7 +40,7 @@ class DelimitedTable(LineTable):
         options.refuse_others(text.file.title, *usable)
         self._options = options
         # A row that the user names as the last is data, whatever it looks like.
-        self._has_summary = None if options.last_row is None else False
+        self._summaries = None if options.last_row is None else 0
         size, wanted = _TOP_BYTES, (options.skip_rows or 0) + 20
         while (top := text.start(size, self.quote)).count(b"\n") < wanted and len(top) >= size:
             size *= 4
@@ -116,25 +116,25 @@ class DelimitedTable(LineTable):
         rows = [[cell for _, record in self._records(line) for cell in record] for line in lines]
         count, notes = footer.find_footer(rows, self._width, self._options.last_row is None)
         rows = rows[: len(rows) - count]
-        if not with_summary and self._ends_with_summary(rows):
-            count, notes = count + 1, [*notes, footer.SUMMARY_NOTE]
-            count += len(list(takewhile(lambda row: not any(row), rows[-2::-1])))
+        if not with_summary and (summaries := self._count_summaries(rows)):
+            count, notes = count + summaries, [*notes, footer.summary_note(summaries)]
+            count += len(list(takewhile(lambda row: not any(row), reversed(rows[:-summaries]))))
         for note in notes:
             self.note(note)
         return data[: len(data) - sum(len(line) + 1 for line in lines[len(lines) - count :])]
 
-    def _ends_with_summary(self, bottom: Sequence[Sequence[str]]) -> bool:
+    def _count_summaries(self, bottom: Sequence[Sequence[str]]) -> int:
         def read(positions: Sequence[int]) -> Iterator[Mapping[int, pl.Series]]:
             for block in self._text.blocks(self._offset, None, self.quote):
                 yield self._fields(self._prepared(block, with_summary=True), positions)[0]
 
-        if self._has_summary is None and bottom and len(bottom[-1]) == self._width:
+        if self._summaries is None and bottom and len(bottom[-1]) == self._width:
             decimal = self._options.decimal or ("," if self.separator == ";" else ".")
             is_short = self.file.size <= _SHORT_BYTES
             # A faulty line is reported, with its number, by the pass that meets it.
             with suppress(RecordError):
-                self._has_summary = footer.ends_with_summary(bottom, read, decimal, is_short)
-        return bool(self._has_summary)
+                self._summaries = footer.count_summaries(bottom, read, decimal, is_short)
+        return self._summaries or 0
 
     def _prepared(self, block: TextBlock, with_summary: bool = False) -> bytes:
         """A block's lines of data, in the form that the parsers take."""

@@ -6,6 +6,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+import polars as pl
+
 from betahat.errors import counted, listing
 from betahat.sources.files.options import ReadOptions, setting
 from betahat.sources.files.text.cells import (
@@ -16,6 +18,7 @@ from betahat.sources.files.text.cells import (
     numeric_columns,
     usual_width,
 )
+from betahat.sources.files.text.footer import as_numbers, is_total
 from betahat.sources.source import ROW_NAMES, UNNAMED
 
 TOP_ROWS = 200
@@ -103,6 +106,19 @@ def _holds_units(row: Row, below: Sequence[Row], width: int) -> bool:
     return bool(units) and all(map(is_word, units)) and is_varied
 
 
+def _leads_with_total(body: Sequence[Row]) -> bool:
+    """Whether the first row is labelled as a total, and is the largest in some column."""
+    if len(body) < 5 or not is_total(body[0], body[1:]):
+        return False
+    first = body[0]
+    columns = (
+        as_numbers(pl.Series([row[at] for row in body if len(row) == len(first)]), ".")
+        for at, cell in enumerate(first)
+        if is_number(cell)
+    )
+    return any(column.arg_max() == 0 and column.n_unique() > 2 for column in columns)
+
+
 def tidy_name(name: str) -> str:
     """A name on one line, with single spaces and composed accents."""
     return " ".join(unicodedata.normalize("NFC", name).replace("\ufeff", "").split())
@@ -170,6 +186,9 @@ def find_header(
             if not _holds_units(row, rows[start + 1 :], width):
                 break
             notes.append(f"Skipped a row of units or labels ({listing(filled(row)):.80}).")
+            start += 1
+        if options.last_row is None and _leads_with_total(rows[start:]):
+            notes.append("Skipped a row of totals above the others.")
             start += 1
     body = [row for row in rows[start:] if len(row) == width and any(row)]
     if body and len(names) == width - 1:
