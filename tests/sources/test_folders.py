@@ -59,3 +59,20 @@ def test_tables_with_a_log_are_refused_by_name(tmp_path, part, save, log, name):
         with pytest.raises(bh.DataError, match=name):
             rows(tmp_path / pattern)
     assert rows(tmp_path / "year=1/part-0.parquet") == 8
+
+
+def test_an_empty_part_is_left_out_only_of_a_finished_job(tmp_path, part, save):
+    part("k=1/part-1.csv")
+    save("", "k=1/part-0.csv")
+    save("", "k=1_$folder$")
+    with pytest.raises(bh.DataError, match=r"part-0\.csv is empty"):
+        rows(tmp_path)
+    save("", "_SUCCESS")
+    assert rows(tmp_path) == len(D)
+
+
+def test_the_folder_of_a_spark_stream_is_refused(tmp_path, part, save):
+    part("part-0.parquet")
+    save("v1\n", "_spark_metadata/0")
+    with pytest.raises(bh.DataError, match="Spark stream"):
+        rows(tmp_path)

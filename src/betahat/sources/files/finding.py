@@ -17,13 +17,15 @@ from betahat.errors import DataError, suggestion
 
 # Hidden files, lock files, backups, writers' marks such as _SUCCESS, and what describes the data.
 _NOT_DATA = re.compile(
-    r"\..*|~\$.*|.*~|_[^.]*|.*\.(?:md|crc|bak|tmp|sas7bcat)|(?:readme|licen[cs]e)(?:\.(?:txt|rst))?",
+    r"\..*|~\$.*|.*~|_[^.]*|.*_\$folder\$|.*\.(?:md|crc|bak|tmp|sas7bcat)|thumbs\.db|desktop\.ini|"
+    r"(?:readme|licen[cs]e)(?:\.(?:txt|rst))?",
     re.IGNORECASE,
 )
 # These keep the files of earlier versions, and only a log says which are current.
 _TABLE_FORMATS = {
     "_delta_log": ("a Delta Lake table", "pl.scan_delta"),
     "metadata/*.metadata.json": ("an Iceberg table", "pl.scan_iceberg"),
+    "_spark_metadata": ("the output of a Spark stream", "Spark"),
     ".hoodie": ("a Hudi table", "its own reader"),
 }
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
@@ -151,6 +153,13 @@ def _partition(path: str, root: str) -> dict[str, str | None]:
     }
 
 
+def _is_empty_partition(file: DataFile) -> bool:
+    """Spark writes an empty text file for a partition without rows. _SUCCESS vouches for it."""
+    if file.size or file.path.suffix == ".parquet":
+        return False
+    return any((folder / "_SUCCESS").exists() for folder in file.path.parents)
+
+
 def _absent(given: str) -> DataError:
     if re.match(r"[a-zA-Z][a-zA-Z0-9+]+://", given):
         return DataError(f"{given!r} is an address. Download the file, and give its path.")
@@ -180,10 +189,11 @@ def _expand(given: str) -> list[DataFile]:
     if not paths:
         raise DataError(f"There is no data file in {given!r}. Check the path.")
     _refuse_table_formats(paths)
-    return [
+    files = [
         replace(DataFile.at(path), partition=_partition(path, root))
         for path in sorted(set(map(os.path.normpath, paths)), key=_natural)
     ]
+    return list(filterfalse(_is_empty_partition, files)) or files
 
 
 def find_files(paths: Any) -> list[DataFile]:
