@@ -45,3 +45,7 @@ def test_a_workspace_with_several_frames(tmp_path):
 def test_cut_short(save):
     with pytest.raises(bh.DataError, match=r"cut\.rds"):
         bh.read(save((FILES / "survey.rds").read_bytes()[:-40], "cut.rds"))
+
+
+def test_a_workspace_may_hold_functions():
+    assert bh.read(FILES / "session.rda").to_polars()["y"].to_list() == [3, 5, 8, 9]

@@ -14,3 +14,6 @@ saveRDS(survey, "survey.rds")
 line <- tibble::tibble(x = 1:4, y = c(3, 5, 8, 9))
 model <- lm(y ~ x, line)
 save(survey, line, model, file = "workspace.rda", compress = "xz")
+line <- as.data.frame(line)
+double <- function(x) 2 * x
+save(double, line, file = "session.rda")

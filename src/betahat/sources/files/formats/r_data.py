@@ -74,11 +74,21 @@ class RTable(LoadedTable):
         # The library has no error class of its own, and warns of each R class that it passes over.
         with reading(self.file.title, Exception), warnings.catch_warnings(action="ignore"):
             parsed = rdata.parser.parse_file(self.file.path)
-            return rdata.conversion.convert(
-                parsed,
+            convert = partial(
+                rdata.conversion.convert,
                 constructor_dict={kind: partial(_Classed, kind) for kind in _CLASSES},
                 default_encoding=self._options.encoding or parsed.extra.encoding or "utf-8",
             )
+            # A workspace is a linked list, and may hold functions and models beside its data.
+            objects, link = {}, parsed.object
+            while link.info.type == rdata.parser.RObjectType.LIST:
+                name, (stored, link) = convert(link.tag), link.value
+                try:
+                    objects[name] = convert(stored)
+                except Exception:
+                    objects[name] = None
+                    self.note(f"Passed over {str(name)!r}, which cannot be read outside R.")
+            return objects or convert(parsed)
 
     def _frame(self) -> _Classed:
         contents, wanted = self._contents(), self._options.sheet
