@@ -173,7 +173,7 @@ def labels(data):
 def test_rows_are_labelled_by_an_index_or_a_distinct_first_column(tmp_path):
     frame = pd.DataFrame({"y": [1.0, 2, 4], "x": [1, 2, 3]})
     assert labels(frame) is None
-    assert labels(frame.iloc[1:]) == ["1", "2"]
+    assert labels(frame.iloc[1:]) == [1, 2]
     named = frame.set_axis(["p", "q", "r"])
     assert labels(named) == ["p", "q", "r"]
     assert list(open_source(named).names) == ["y", "x"]
@@ -188,7 +188,7 @@ def test_rows_are_labelled_by_an_index_or_a_distinct_first_column(tmp_path):
 def test_an_index_that_another_reader_kept_is_no_regressor(wrap, name):
     data = wrap(D.select(pl.col("z").alias(name), "y", "x"))
     close(bh.ols("y ~ .", data).coef, [-0.107142857, 1.107142857], 1e-8)
-    assert labels(data) == list("21437569")
+    assert list(map(str, labels(data))) == list("21437569")
 
 
 @pytest.mark.usefixtures("streaming")

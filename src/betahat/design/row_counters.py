@@ -10,6 +10,8 @@ from betahat.sources.source import Source
 
 # In a shorter table, 1, 2, 3, ... is as likely to be a dose or a day.
 _FEWEST_ROWS = 20
+# What pandas calls an index that it makes a column. After a filter, its numbers have gaps.
+_INDEX_NAMES = ("index", "level_0")
 
 
 def _whole_and_distinct(batch: Batch) -> bool:
@@ -30,7 +32,7 @@ def counter_warnings(source: Source, specification: Specification, tally: Tally)
         f"Column {name!r} only counts the rows, and the dot made it a regressor. Write "
         f"- {quote(name)} to leave it out, or name it in the formula if it stands for time."
         for name in specification.dot
-        if name in tally.ranges and spans_the_rows(*tally.ranges[name])
+        if name in tally.ranges and (name in _INDEX_NAMES or spans_the_rows(*tally.ranges[name]))
         if name not in columns_named(specification.formula.text)
         if source.kind(name) == "number" and source.on_head([name], _whole_and_distinct)
     ]

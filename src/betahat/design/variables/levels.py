@@ -35,12 +35,24 @@ def time_places(levels: pl.Series) -> dict[str, int]:
     return {text: place for place, text in enumerate(texts)}
 
 
+def _as_times_of_day(places: Mapping[str, int], durations: pl.Series) -> list[int]:
+    """The places of durations among times of day, as which a clock column may also be stored."""
+    seconds = durations.dt.total_microseconds() / 1e6
+    clock = _trimmed((durations + datetime(1970, 1, 1)).dt.time().dt.to_string("iso"))
+    return [
+        places.get(text, -1) if 0 <= length < 86_400 else -1
+        for text, length in zip(clock, seconds, strict=True)
+    ]
+
+
 def find_times(places: Mapping[str, int], times: pl.Series) -> Indices:
     """Each time's place among the levels, or -1. A time without a zone is in UTC."""
     if isinstance(times.dtype, pl.Datetime):
         times = times.to_physical().cast(pl.Datetime(times.dtype.time_unit))
     distinct = times.unique().sort()
     found = [places.get(text, -1) for text in _trimmed(distinct.dt.to_string("iso"))]
+    if isinstance(times.dtype, pl.Duration) and max(found, default=0) < 0:
+        found = _as_times_of_day(places, distinct)
     ticks = distinct.to_physical().to_numpy()
     return np.array(found, dtype=np.intp)[ticks.searchsorted(times.to_physical().to_numpy())]
 

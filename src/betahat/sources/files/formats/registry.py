@@ -94,6 +94,12 @@ def _open_columnar(file: DataFile, kind: str) -> FileTable:
             return arrow.ArrowTable(file) if kind == "arrow" else arrow.ArrowStreamTable(file)
         except pyarrow.ArrowNotImplementedError:
             return columnar.PolarsTable(file, kind)
+        except TypeError as error:
+            # Once imported, pandas is asked to rebuild its own types, and fails on these.
+            raise DataError(
+                f"A column of {file.title} has a type that cannot be read back, as the intervals "
+                "of pandas.cut have. Convert it with astype(str), and save the file again."
+            ) from error
 
 
 def open_table(file: DataFile, options: ReadOptions) -> FileTable:
