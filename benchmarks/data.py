@@ -15,6 +15,12 @@ def numeric(rows, columns, seed=0):
     return pl.DataFrame({"y": y, **data})
 
 
+def correlated(rows, columns):
+    """`numeric`, with a common factor that gives the columns correlations from 0.3 to 0.8."""
+    common = 2 * np.random.default_rng(5).normal(size=rows)
+    return numeric(rows, columns).with_columns(pl.all() + common)
+
+
 def for_files(rows):
     """Ten regressors, with as many decimals as a file would keep."""
     return numeric(rows, 10).select(pl.all().round(7))

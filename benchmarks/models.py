@@ -1,10 +1,10 @@
-"""Logistic, penalised, polynomial and Bayesian fits, and the scikit-learn estimators."""
+"""Generalised, penalised, polynomial and Bayesian fits, and the scikit-learn estimators."""
 
 import numpy as np
 import polars as pl
 
 import betahat as bh
-from benchmarks.data import MESSY, MESSY_FOR_PEERS, binary, formula, messy, numeric
+from benchmarks.data import MESSY, MESSY_FOR_PEERS, binary, correlated, formula, messy, numeric
 from benchmarks.harness import Contest, workload
 
 
@@ -16,8 +16,7 @@ def flat(model):
     return np.append(model.intercept_, model.coef_)
 
 
-def logit_contest(rows, columns):
-    frame = binary(numeric(rows, columns))
+def logit_contest(frame):
     (x, y), pandas = arrays(frame), frame.to_pandas()
 
     def glum():
@@ -39,8 +38,37 @@ def logit_contest(rows, columns):
     return Contest(lambda: bh.logit("y ~ .", frame).tidy()["estimate"], peers, 1e-2)
 
 
-workload("logit: 1M x 20", 2)(lambda: logit_contest(1_000_000, 20))
-workload("logit: 600 x 6")(lambda: logit_contest(600, 6))
+workload("logit: 1M x 20", 2)(lambda: logit_contest(binary(numeric(1_000_000, 20))))
+workload("logit: 1M x 24, correlated", 4)(lambda: logit_contest(binary(correlated(1_000_000, 24))))
+workload("logit: 600 x 6")(lambda: logit_contest(binary(numeric(600, 6))))
+
+
+def log_link_contest(family, draw):
+    """scikit-learn gives no standard errors, and its default solver stops at about four digits."""
+    frame = numeric(1_000_000, 20)
+    means = np.exp(0.5 + 0.25 * (frame["y"] - frame["y"].mean()).to_numpy())
+    frame = frame.with_columns(y=draw(np.random.default_rng(2), means))
+    x, y = arrays(frame)
+
+    def glum():
+        from glum import GeneralizedLinearRegressor
+
+        return flat(GeneralizedLinearRegressor(family=family, link="log", alpha=0).fit(x, y))
+
+    def sklearn(solver):
+        from sklearn.linear_model import GammaRegressor, PoissonRegressor
+
+        model = {"poisson": PoissonRegressor, "gamma": GammaRegressor}[family]
+        return lambda: flat(model(alpha=0, solver=solver).fit(x, y))
+
+    peers = {f"scikit-learn ({each})": sklearn(each) for each in ("lbfgs", "newton-cholesky")}
+    return Contest(
+        lambda: bh.glm("y ~ .", frame, family).tidy()["estimate"], {"glum": glum, **peers}, 1e-2
+    )
+
+
+workload("poisson: 1M x 20", 4)(lambda: log_link_contest("poisson", lambda rng, m: rng.poisson(m)))
+workload("gamma: 1M x 20")(lambda: log_link_contest("gamma", lambda rng, m: rng.gamma(2, m / 2)))
 
 
 @workload("logit, messy formula: 300k rows")

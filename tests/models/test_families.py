@@ -234,10 +234,10 @@ def test_the_log_link_predicts_no_probability_above_1():
 
 
 @pytest.mark.parametrize("ratio", [0, 0.5, 1])
-def test_penalised_poisson_against_glmnet(ratio, supply):
+def test_penalised_poisson_against_glmnet(ratio):
     formula, expected = "n ~ x + z + t + offset(log(w))", R["glmnet"][str(ratio)]
     options = {"family": "poisson", "l1_ratio": ratio, "penalty": [2, 0.5, 0.1], "folds": "fold"}
-    fit = bh.elastic_net(formula, supply(DATA), **options)
+    fit = bh.elastic_net(formula, DATA, **options)
     close(fit.cross_validation()["cv_error"], expected["cv_error"], 1e-6)
     close(fit.coef, expected["coef"], 1e-5, 1e-8)
 
@@ -250,6 +250,11 @@ def test_penalised_poisson_in_any_units(model, scale):
         for each in (1, scale)
     )
     close(scaled.fitted, plain.fitted * scale, 1e-6, 0)
+
+
+def test_penalised_poisson_from_every_source(supply):
+    fit = bh.ridge("n ~ x + z + offset(log(w))", supply(DATA), family="poisson", penalty=0)
+    close(fit.coef, bh.poisson("n ~ x + z + offset(log(w))", DATA).coef, 1e-6)
 
 
 def test_penalised_poisson_with_more_columns_than_rows():
@@ -323,6 +328,17 @@ def test_a_group_whose_proportions_are_all_0_or_1_still_has_trials():
     shares = bh.logit("share ~ x", data, weights="m", by="h").tidy()
     pairs = bh.logit("cbind(share * m, m - share * m) ~ x", data, by="h").tidy()
     close(shares["std_error"], pairs["std_error"], 1e-7)
+
+
+def test_the_log_link_has_no_null_model_without_an_intercept():
+    fit = bh.glm("rare ~ 0 + g", DATA, "binomial", link="log")
+    assert fit.glance().select("null_deviance", "lr_p_value").row(0) == (None, None)
+    assert "nan" not in f"{fit}{fit.explain()}"
+
+
+def test_an_exact_gamma_fit_says_so():
+    with pytest.warns(bh.BetahatWarning, match="determine y exactly"):
+        bh.glm("y ~ x", {"x": [1, 2, 3, 4], "y": [2, 4, 8, 16]}, "gamma")
 
 
 def test_negative_binomial_sets_separated_rows_aside():

@@ -135,13 +135,19 @@ def table(fits: Fits, *, digits: int = 3) -> ModelTable:
 
 
 @strict
+def _kind(result: Result) -> str:
+    """The function that fitted it; or its family or link, where the function has several."""
+    has_choice = "link" in result.model.named_options
+    return naming.estimator(result, short=True).lower() if has_choice else result.model.name
+
+
 def compare(fits: Fits, *, folds: int | str = 10, seed: int = 0) -> Comparison:
     """Rank fits of one response by cross-validation on shared `folds`, a count or a column.
 
     Each is refitted without each fold, and its penalty or degree is tuned again there.
     """
     results = _results(fits, 2, "compare")
-    names = [f"{result.model.name}: {naming.shortened(result.formula, 40)}" for result in results]
+    names = [f"{_kind(result)}: {naming.shortened(result.formula, 40)}" for result in results]
     return Comparison(_named(fits, results, names), folds, seed)
 
 

@@ -81,13 +81,8 @@ CANDIDATES = (
     Candidate("Use HAC standard errors", ("independence",), _serial, True),
     Candidate("Model the errors as AR(1)", ("independence",), _autoregressive),
     Candidate("Use robust standard errors", (VARIANCE, "dispersion", "zeros"), _robust, True),
-    Candidate("Model the overdispersion", ("dispersion",), _negative_binomial),
+    Candidate("Use the negative binomial family", ("dispersion",), _negative_binomial),
     Candidate("Weight the rows by their estimated variance", (VARIANCE,), _weighted),
-    Candidate(
-        "Use the negative binomial family",
-        ("dispersion",),
-        _with("glm", family="negative_binomial"),
-    ),
     Candidate("Reduce the bias with Firth's penalty", ("sample size",), _with(firth=True)),
     Candidate("Use the default prior", ("prior",), _with(prior=None)),
 )

@@ -10,17 +10,22 @@ from betahat.models.families.family import Family
 from betahat.models.glm.separation import MOST_NAMED, places_named
 
 
-def require_interior(sample: Sample, family: Family, coef: Floats) -> None:
-    """Refuse a fit in which some rows' predictors reach the link's boundary."""
-    design, link = sample.design, family.link
-    if math.isinf(link.largest_predictor):
-        return
+def rows_on_boundary(sample: Sample, family: Family, coef: Floats) -> tuple[int, list[int]]:
+    """How many rows have predictors that reach the link's boundary, and the first of them."""
+    design, largest = sample.design, family.link.largest_predictor
+    if math.isinf(largest):
+        return 0, []
 
     def work(rows: Rows) -> tuple[int, list[int]]:
-        outside = linear_predictor(design, rows, coef) >= link.largest_predictor
+        outside = linear_predictor(design, rows, coef) >= largest
         return int(outside.sum()), rows.frame.index[outside][:MOST_NAMED].tolist()
 
-    count, first = sample.reduce(work)
+    return sample.reduce(work)
+
+
+def require_interior(sample: Sample, family: Family, coef: Floats) -> None:
+    """Refuse a fit that has such rows."""
+    link, (count, first) = family.link, rows_on_boundary(sample, family, coef)
     if count:
         raise FitError(
             f"The {link.name} link fits best on its boundary, with a probability of 1 in "

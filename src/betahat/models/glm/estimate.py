@@ -78,7 +78,13 @@ class GlmEstimate(HasLikelihood, HasLeverage, HasReplicates):
         }
 
     def warnings(self) -> list[str]:
-        return [*super().warnings(), *self.equation.family.warnings()]
+        family, response = self.equation.family, self.equation.design.response.label
+        found = [*super().warnings(), *family.warnings()]
+        if family.has_dispersion and self.pearson <= 1e-26 * self.total_weight:
+            found.append(
+                f"The terms determine {response} exactly, so standard errors and tests mean little."
+            )
+        return found
 
     def why_not(self, capability: type) -> str:
         return "It maximises a likelihood by iteration. explain() says what its numbers mean."

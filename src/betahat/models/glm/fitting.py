@@ -15,7 +15,7 @@ from betahat.models.absorbed.estimate import AbsorbedGlmEstimate
 from betahat.models.equation import Equation
 from betahat.models.families.family import Family
 from betahat.models.families.negative_binomial import NegativeBinomial
-from betahat.models.glm.boundary import require_interior
+from betahat.models.glm.boundary import require_interior, rows_on_boundary
 from betahat.models.glm.estimate import GlmEstimate
 from betahat.models.glm.firth import firth_maximum
 from betahat.models.glm.likelihood import Likelihood
@@ -68,6 +68,9 @@ def _maximum_likelihood(
         null_deviance = null_objective = start.null_deviance
     point, coef = peak.point, peak.point.coef + peak.step
     require_interior(sample, family, coef)
+    if not sample.design.intercept and rows_on_boundary(sample, family, start.null_coef)[0]:
+        # Without an intercept, the null model of the log link makes every event certain.
+        null_deviance = null_objective = math.nan
 
     if isinstance(family, NegativeBinomial):
         family, coef = estimate_theta(likelihood, coef)
