@@ -58,7 +58,9 @@ class GroupSums:
         """The distinct keys, in order if each batch's were, and the sums for each."""
         if len(self.runs) == 1:
             return self.runs[0]
-        keys, places = np.unique(np.concatenate([run[0] for run in self.runs]), return_inverse=True)
+        joined = np.concatenate([run[0] for run in self.runs])
+        # Asked for first places too, NumPy sorts by merging, which gains from the sorted runs.
+        keys, _, places = np.unique(joined, return_index=True, return_inverse=True)
         pooled, start = np.zeros((len(keys), *self.runs[0][1].shape[1:])), 0
         for _, sums in self.runs:
             own, start = places[start : start + len(sums)], start + len(sums)

@@ -133,7 +133,7 @@ class _Candidate:
 
     def agreement(self, expected: Floats, tolerance: float | Floats) -> NDArray[np.bool_]:
         allowed = tolerance * np.abs(self.stated) + 1e-9 * self.nearby.max(axis=1)
-        return np.less_equal(np.abs(expected - self.stated), allowed)
+        return np.asarray(np.abs(expected - self.stated) <= allowed)
 
     def matches(self, rest: _Totals, is_mean: bool, needed: int | None) -> bool:
         """Whether it sums up the `rest`: beyond doubt, or in all columns and `needed` that tell."""
