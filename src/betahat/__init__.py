@@ -15,6 +15,7 @@ from betahat.errors import (
 if TYPE_CHECKING:
     from betahat.api.check import Check
     from betahat.api.datasets import dataset
+    from betahat.api.event_study import EventStudy
     from betahat.api.fit import Fit
     from betahat.api.grouped import GroupedFit
     from betahat.api.loading import load
@@ -50,6 +51,7 @@ __all__ = [
     "Comparison",
     "DataError",
     "Document",
+    "EventStudy",
     "Fit",
     "FitError",
     "FormulaError",
@@ -87,6 +89,7 @@ __all__ = [
 # A name's module is imported when the name is first used, so that commands start quickly.
 _HOMES = {
     "api.check": "Check",
+    "api.event_study": "EventStudy",
     "api.sensitivity": "Sensitivity",
     "api.datasets": "dataset",
     "api.fit": "Fit",

@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from betahat.api.check import Check
+    from betahat.api.event_study import EventStudy
     from betahat.api.sensitivity import Sensitivity
 
 
@@ -205,11 +206,29 @@ class Fit(Predictor):
         return standardized(self._result, level)
 
     @strict
-    def bootstrap(self, draws: int = 2000, level: float = 0.95, seed: int = 0) -> pl.DataFrame:
-        """Standard errors and percentile intervals from resampling rows, or the fit's clusters."""
-        table, warnings = bootstrap.bootstrap(self._result, draws, level, seed)
+    def bootstrap(
+        self, draws: int = 2000, level: float = 0.95, seed: int = 0, *, kind: str | None = None
+    ) -> pl.DataFrame:
+        """Standard errors and intervals from a seeded bootstrap.
+
+        `kind="pairs"` resamples rows, or the fit's clusters. `"wild"` reweights the clusters'
+        residuals and also gives p-values; it is the default for least squares with under 50
+        clusters, or with absorbed effects that cross clusters.
+        """
+        table, warnings = bootstrap.bootstrap(self._result, draws, level, seed, kind)
         warn(warnings)
         return table
+
+    @strict
+    def event_study(self, term: str | None = None, level: float = 0.95) -> "EventStudy":
+        """Each period of a factor of time against its reference, and a joint test of the leads.
+
+        The formula has `factor(rel, ref=-1)` or `treated:factor(year, ref=2010)`. `term` names
+        it, or its column of time, if several could be meant.
+        """
+        from betahat.api.event_study import EventStudy
+
+        return EventStudy(self._result, term, level)
 
     @strict
     def draws(self, count: int = 4000, seed: int = 0) -> pl.DataFrame:
@@ -313,7 +332,8 @@ class Fit(Predictor):
 
         Kinds: 'fit', 'residuals', 'predictors', 'qq', 'scale_location', 'leverage',
         'added_variable', 'effects', 'coefficients' and 'diagnostics'; 'roc', 'calibration' and
-        'binned' for a binary response; 'path' and 'cv' when tuned; 'posterior' for Bayes.
+        'binned' for a binary response; 'path' and 'cv' when tuned; 'posterior' for Bayes;
+        'event_study' with a factor of time.
         A kind with a panel for each variable draws only `variable` if that is given, and
         'coefficients' draws only `terms`.
         """

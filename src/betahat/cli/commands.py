@@ -17,7 +17,7 @@ from betahat.cli.options import PANELS, Data, Format, Formula, Given, Level, Out
 from betahat.cli.streams import show, tell
 from betahat.dialects import command_hint
 from betahat.errors import OptionError, require_choice
-from betahat.present.document.document import FORMATS
+from betahat.present.document.document import FORMATS, Document
 from betahat.storage.files import format_of, replacing, require_writable
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ def fit(
     formula: Formula,
     data: Data,
     level: Level = 0.95,
-    interval: Annotated[str, "logit: wald or profile."] = "wald",
+    interval: Annotated[str, "wald; profile (glm); anderson_rubin (instruments)."] = "wald",
     save: Annotated[str | None, "Save the model to this JSON file."] = None,
     format: Format = None,
     output: Output = None,
@@ -203,7 +203,7 @@ def plot(
     kind: Annotated[
         str | None,
         "diagnostics (the default), fit, residuals, predictors, qq, scale_location, leverage, "
-        "added_variable, effects, coefficients, roc, calibration, binned, path, cv or "
+        "added_variable, effects, coefficients, roc, calibration, binned, path, cv, event_study or "
         "posterior.",
     ] = None,
     variable: Annotated[str | None, "Draw only this variable's panel."] = None,
@@ -412,6 +412,9 @@ def bootstrap(
     formula: Formula,
     data: Data,
     draws: Annotated[int, "The number of resamples."] = 2000,
+    kind: Annotated[
+        str | None, "pairs or wild. By default wild for few clusters, and otherwise pairs."
+    ] = None,
     level: Level = 0.95,
     format: Format = None,
     output: Output = None,
@@ -423,7 +426,55 @@ def bootstrap(
     betahat bootstrap "mpg ~ wt" example:mtcars --seed 1
     """
     given, to = _start(data, shared, format, output)
-    to.table(given.fit(formula, own=["seed"]).bootstrap(draws, level, shared.get("seed", 0)))
+    model = given.fit(formula, own=["seed"])
+    to.table(model.bootstrap(draws, level, shared.get("seed", 0), kind=kind))
+
+
+def event_study(
+    formula: Formula,
+    data: Data,
+    term: Annotated[str | None, "The factor of time, if several could be meant."] = None,
+    level: Level = 0.95,
+    format: Format = None,
+    output: Output = None,
+    *,
+    shared: Shared,
+) -> None:
+    """Compare each period with a reference, and test the leads.
+
+    betahat event-study "y ~ factor(rel, ref=-1) | id + year" panel.csv --cluster id
+    """
+    given, to = _start(data, shared, format, output)
+    to.printable(given.fit(formula).event_study(term, level))
+
+
+def absorbed(
+    formula: Formula, data: Data, format: Format = None, output: Output = None, *, shared: Shared
+) -> None:
+    """List the absorbed effects.
+
+    betahat absorbed "mpg ~ wt | cyl + gear" example:mtcars
+    """
+    given, to = _start(data, shared, format, output)
+    to.table(given.fit(formula).absorbed())
+
+
+def first_stage(
+    formula: Formula, data: Data, format: Format = None, output: Output = None, *, shared: Shared
+) -> None:
+    """Show the regression of each endogenous term on the instruments.
+
+    betahat first-stage "mpg ~ wt | hp ~ carb + cyl" example:mtcars
+    """
+    given, to = _start(data, shared, format, output)
+    fits = given.fit(formula).first_stage()
+    if to.format in FORMATS:
+        to.document(Document([part for each in fits.values() for part in each.summary().parts]))
+        return
+    import polars as pl
+
+    tables = [each.tidy().select(pl.lit(e).alias("endogenous"), "*") for e, each in fits.items()]
+    to.table(pl.concat(tables))
 
 
 def _fit_each(given: Given, formulas: Sequence[str], own: Sequence[str] = ()) -> list[Any]:
@@ -500,9 +551,10 @@ def simulate(
 
 
 COMMANDS: Mapping[str, Callable[..., None]] = {
-    command.__name__: command
+    command.__name__.replace("_", "-"): command
     for command in (
         *(fit, check, repair, explain, sensitivity, steps, plot, report, predict),
+        *(absorbed, first_stage, event_study),
         *(test, anova, effects, means, contrasts, bootstrap, augment, table, compare, simulate),
     )
 }
@@ -524,6 +576,7 @@ def _overview() -> str:
 def dispatch(words: Sequence[str]) -> None:
     """Run the command that the first word names."""
     name, *rest = words or ["--help"]
+    name = name.replace("_", "-")
     if name in ("--help", "-h", "--version"):
         show(f"betahat {bh.__version__}" if name == "--version" else _overview())
     elif name not in COMMANDS:

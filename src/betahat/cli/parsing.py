@@ -39,7 +39,7 @@ def run(command: Callable[..., None], panels: Panels, words: Sequence[str]) -> N
     """Call a command. Those options of `panels` that were given reach it as `shared`."""
     summary, _, examples = (inspect.getdoc(command) or "").partition("\n\n")
     parser = _Parser(
-        f"betahat {command.__name__}",
+        f"betahat {command.__name__.replace('_', '-')}",
         description=summary + "\n\nexamples:\n  " + "\n  ".join(examples.splitlines()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,

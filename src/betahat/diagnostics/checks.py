@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 import numpy as np
 
 from betahat.design.sample import Sample
-from betahat.diagnostics import instruments
+from betahat.diagnostics import instruments, treatment_weights
 from betahat.diagnostics.calibration import calibration
 from betahat.diagnostics.collinearity import collinearity
 from betahat.diagnostics.excess_zeros import excess_zeros
@@ -35,6 +35,7 @@ from betahat.sources.threads import blas_for
 _SURPRISING = 3.0
 _ORDER = (
     *instruments.ASSUMPTIONS,
+    treatment_weights.ASSUMPTION,
     "linearity",
     "calibration",
     "sample size",
@@ -120,6 +121,8 @@ def run_checks(result: Result, assumptions: Collection[str] | None = None) -> li
     sample, estimate = result.rows("Checking the assumptions"), result.estimate
     wanted = _ORDER if assumptions is None else assumptions
     findings = [Finding("exogeneity", None, "untestable")]
+    if treatment_weights.ASSUMPTION in wanted:
+        findings[:0] = treatment_weights.negative_weights(result, sample)
     explained = estimate.model_ss if isinstance(estimate, HasSumsOfSquares) else 0.0
     if estimate.deviance <= 1e-28 * explained:
         return [skipped("residuals", None, "exact"), *findings]

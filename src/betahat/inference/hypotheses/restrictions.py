@@ -142,6 +142,19 @@ def restrictions_of(result: Result, texts: Sequence[str]) -> tuple[Floats, Float
     return weights, -rows[:, -1], read[0][1]
 
 
+def joint_columns(joint: JointTest, is_one_sided: bool = False) -> dict[str, Any]:
+    """A test as the columns of a table."""
+    normal = math.isinf(joint.df_residual)
+    distributions = ("chi-squared", "z") if normal else ("F", "t")
+    return {
+        "statistic": joint.statistic * (joint.df if normal else 1),
+        "df": joint.df,
+        "p_value": joint.p_value,
+        "df_residual": math.nan if normal else float(joint.df_residual),
+        "distribution": distributions[is_one_sided],
+    }
+
+
 def test(result: Result, texts: Sequence[str]) -> dict[str, Any]:
     """An F test of equalities; or a t test of one inequality, which states the alternative."""
     covariance = result.test_covariance
@@ -158,15 +171,5 @@ def test(result: Result, texts: Sequence[str]) -> dict[str, Any]:
             joint = JointTest(t * t, 1, df, float(t_two_sided(t, df)))
         else:
             joint = JointTest(t, 1, df, float(t_upper_tail(t if relation == ">" else -t, df)))
-    normal = math.isinf(joint.df_residual)
-    distributions = ("chi-squared", "z") if normal else ("F", "t")
-    return {
-        "statistic": joint.statistic * (joint.df if normal else 1),
-        "df": joint.df,
-        "p_value": joint.p_value,
-        "df_residual": math.nan if normal else float(joint.df_residual),
-        "distribution": distributions[relation != "="],
-        "estimate": estimate,
-        "std_error": error,
-        "vcov": covariance.kind,
-    }
+    columns = joint_columns(joint, is_one_sided=relation != "=")
+    return columns | {"estimate": estimate, "std_error": error, "vcov": covariance.kind}

@@ -14,7 +14,7 @@ from scipy import special
 
 from betahat.design.frame import Frame
 from betahat.design.variables.keys import keys_of
-from betahat.errors import FitError, OptionError
+from betahat.errors import FitError, OptionError, require_choice
 from betahat.inference.distributions import t_critical
 from betahat.inference.result import Result
 from betahat.inference.tables import term_table
@@ -70,8 +70,8 @@ def _clusters(result: Result) -> str | None:
         nested = nested_factors(result.estimate, result.rows("The bootstrap"), names)
         if len(nested) < len(absorbed.factors):
             raise OptionError(
-                "This bootstrap must draw each absorbed level whole. Fit with a cluster= that "
-                "nests the absorbed factors, and put any others in as terms."
+                "Resampling must draw each absorbed level whole. Fit with a cluster= that nests "
+                "the absorbed factors; or with any one cluster=, and use kind='wild'."
             )
     return names[0] if names else None
 
@@ -99,9 +99,15 @@ def _replicates(result: Result, draws: int, seed: int) -> Floats:
 
 
 def bootstrap(
-    result: Result, draws: int, level: float, seed: int
+    result: Result, draws: int, level: float, seed: int, kind: str | None = None
 ) -> tuple[pl.DataFrame, list[str]]:
     """Estimates with bootstrap standard errors and intervals, and any warning."""
+    from betahat.inference.resampling.wild import suits_wild, wild_bootstrap
+
+    if kind is not None:
+        require_choice("kind", kind, ("pairs", "wild"))
+    if kind == "wild" or (kind is None and suits_wild(result)):
+        return wild_bootstrap(result, draws, level, require_seed(seed)), []
     result.estimate.require(HasReplicates, "The bootstrap")
     equation, df = result.equation, result.test_covariance.df
     # Plain percentiles are too narrow in small samples; this is Hesterberg's (2015) expansion.

@@ -7,16 +7,19 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from betahat.errors import OptionError, listing, suggestion
+from betahat.inference.event_study import event_terms
 from betahat.inference.result import Result
 from betahat.models.protocol import (
     HasLeverage,
     HasPath,
     HasPosterior,
     HasRobustnessWeights,
+    HasScores,
 )
 from betahat.present.plots import binary, coefficients, fitted, residuals, tuning
 from betahat.present.plots.canvas import new_axes
 from betahat.present.plots.data import PlotData
+from betahat.present.plots.event_study import event_study
 
 MOST_PANELS = 12
 _SINGLE: dict[str, Callable[[Axes, PlotData], None]] = {
@@ -42,6 +45,7 @@ _BY_VARIABLE: dict[str, Callable[[Axes, PlotData, str], None]] = {
 _SYNONYMS = {
     "panel": "diagnostics",
     "line": "fit",
+    "event": "event_study",
     "coef": "coefficients",
     "binned_residuals": "binned",
 }
@@ -57,6 +61,7 @@ def kinds_for(result: Result) -> list[str]:
         "path": isinstance(estimate, HasPath),
         **dict.fromkeys(("leverage", "added_variable"), isinstance(estimate, HasLeverage)),
         **dict.fromkeys(("effects", "coefficients"), True),
+        "event_study": isinstance(estimate, HasScores) and bool(event_terms(result.design)),
         "cv": result.validation is not None,
         "posterior": isinstance(estimate, HasPosterior),
     }
@@ -102,6 +107,8 @@ def _panels(
     data: PlotData, kind: str, variable: str | None
 ) -> tuple[list[Callable[[Axes], None]], int]:
     """A drawer for each panel, and how many panels were left out."""
+    if kind == "event_study":
+        return [partial(event_study, result=data.result, name=variable)], 0
     if kind not in _BY_VARIABLE:
         if variable is not None:
             raise OptionError(f"variable= goes with the kinds {listing(map(repr, _BY_VARIABLE))}.")

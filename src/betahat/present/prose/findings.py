@@ -227,9 +227,23 @@ def _agreement(result: Result, findings: Sequence[Finding]) -> str:
     return overidentification_sentence(findings[0].details["test"])
 
 
+def _treatment_weights(result: Result, findings: Sequence[Finding]) -> str:
+    first, details = findings[0], findings[0].details
+    cause = "starts at different times" if details["staggered"] else "switches on and off"
+    return (
+        f"{terms_of([first])[0]} {cause}, so treated rows serve as controls for others. Its "
+        f"coefficient is a weighted sum of the effects in {details['treated']:,} treated rows, and "
+        f"{details['negative']:,} of the weights are negative, adding up to "
+        f"{plain(first.statistic, 2)}. If effects differ over time or between units, it can have "
+        "the wrong sign. Compare each starting group with units that are not yet treated, one "
+        "group at a time."
+    )
+
+
 PROBLEMS: Mapping[str, Callable[[Result, Sequence[Finding]], str]] = {
     "instrument strength": _strength,
     "instrument agreement": _agreement,
+    "treatment weights": _treatment_weights,
     "linearity": _linearity,
     "constant variance": _variance,
     "dispersion": _dispersion,

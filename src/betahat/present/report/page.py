@@ -10,6 +10,7 @@ from jinja2 import Environment, PackageLoader
 from markupsafe import Markup
 
 from betahat.diagnostics.checks import run_checks
+from betahat.inference.event_study import is_event_study
 from betahat.inference.result import Result
 from betahat.inference.worked import can_be_worked
 from betahat.models.protocol import (
@@ -29,6 +30,7 @@ from betahat.present.tables.summary import summary
 _MOST_DRAGGED = 200
 _CAPTIONS = {
     "fit": "The data and the fit.",
+    "event_study": "Each period against the reference. Those before treatment should be near zero.",
     "coefficients": "The estimates. Their sizes depend on the units of each term.",
     "effects": (
         "The mean prediction as each variable moves, with the others as they are in the data."
@@ -52,6 +54,7 @@ def _figures(data: PlotData) -> list[dict[str, str]]:
     result, figures = data.result, []
     unwanted = {"coefficients", "effects", "predictors"} if len(data.variables) < 2 else set()
     unwanted |= {"cv"} if result.covariance is None else set()
+    unwanted |= set() if is_event_study(result) else {"event_study"}
     for kind, caption in _CAPTIONS.items():
         if (
             kind in kinds_for(result)
