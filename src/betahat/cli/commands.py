@@ -442,7 +442,7 @@ def event_study(
 ) -> None:
     """Compare each period with a reference, and test the leads.
 
-    betahat event-study "y ~ factor(rel, ref=-1) | id + year" panel.csv --cluster id
+    betahat event-study "log(drivers) ~ law:factor(month, ref=6) | month + law" example:seatbelts
     """
     given, to = _start(data, shared, format, output)
     to.printable(given.fit(formula).event_study(term, level))
