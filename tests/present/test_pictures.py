@@ -63,7 +63,7 @@ def test_large_data_is_density_and_extremes(supply, tmp_path):
     dots = ax.collections[-1].get_offsets()
     assert len(dots) < 500
     assert dots[:, 1].max() > 39
-    assert "row 77,778" in [text.get_text() for text in ax.texts]
+    assert "row 77778" in [text.get_text() for text in ax.texts]
     fit.report(tmp_path / "report.html")
     assert (tmp_path / "report.html").stat().st_size < 1_500_000
 

@@ -40,6 +40,7 @@ def survey(request, tmp_path, either_way):
         ("y ~ as.numeric(rank) + I(foreign == 1)", "y ~ rank + I(foreign == 1)", {}),
         ("y ~ I(rank) + rank^2 + log(rank)", None, {}),
         ("y ~ I(2 * Rank)", None, {}),
+        ("y ~ factor(rank, ref=5)", None, {}),
         ("rank ~ x + offset(foreign)", None, {}),
         ("y ~ x", None, {"weights": "rank", "cluster": "rank"}),
         ("y ~ factor(rank) + x:I(rank > 2)", None, {}),

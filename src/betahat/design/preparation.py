@@ -214,7 +214,7 @@ def learn_sample(
         if factor.variable not in learnt.declared and factor.levels.dtype == pl.String
         for warning in vet_levels(source, factor)
     ]
-    layout = lay_out(specification, tuple(factor.values for factor in factors), max_columns)
+    layout = lay_out(specification, factors, max_columns)
     if isinstance(source, LaggedSource):
         learnt.constants[STEP] = source.step.as_constants()
     if specification.coding == "proportion":

@@ -63,8 +63,7 @@ def laid_out(saved: Saved) -> tuple[Specification, tuple[Factor, ...], Layout]:
     )
     pairs = zip(specification.factors, saved["levels"], strict=True)
     factors = tuple(_factor(variable, levels, saved) for variable, levels in pairs)
-    levels = tuple(factor.values for factor in factors)
-    return specification, factors, lay_out(specification, levels, MAX_WIDE_COLUMNS)
+    return specification, factors, lay_out(specification, factors, MAX_WIDE_COLUMNS)
 
 
 def restored_design(saved: Saved) -> Design:

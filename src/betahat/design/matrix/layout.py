@@ -14,6 +14,7 @@ from itertools import product
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from betahat.design.variables.factors import Factor, Level
 from betahat.design.variables.specification import Specification
@@ -172,13 +173,23 @@ def _require_width(terms: Terms, widths: Sequence[Sequence[int]], most: int) -> 
         raise FormulaError("The formula has no terms to estimate. Add one, or keep the intercept.")
 
 
-@lru_cache(maxsize=16)
-def lay_out(
-    specification: Specification, levels: tuple[tuple[Level, ...], ...], most: int
-) -> Layout:
+def lay_out(specification: Specification, factors: Sequence[Factor], most: int) -> Layout:
     """Give each term its columns, as R's `model.matrix` orders them."""
+    levels = tuple((factor.values, tuple(factor.value_codes.items())) for factor in factors)
+    return _cached_layout(specification, levels, most)
+
+
+@lru_cache(maxsize=16)
+def _cached_layout(
+    specification: Specification,
+    levels: tuple[tuple[tuple[Level, ...], tuple[tuple[str, float], ...]], ...],
+    most: int,
+) -> Layout:
     terms = specification.terms
-    factors = list(map(Factor.of, specification.factors, levels))
+    factors = [
+        Factor(variable, pl.Series(list(values)), dict(codes))
+        for variable, (values, codes) in zip(specification.factors, levels, strict=True)
+    ]
     factor_of = {factor.variable: factor for factor in factors}
     factor_number = {variable: index for index, variable in enumerate(factor_of)}
     numeric = {each: _numeric_columns(each) for each in terms.variables if each not in factor_of}

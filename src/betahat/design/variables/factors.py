@@ -90,12 +90,15 @@ class Factor:
 
     def place_of(self, wanted: Level) -> int:
         """Where a level that the formula names is among the levels."""
-        if level_label(wanted) not in self.labels:
+        label = level_label(wanted)
+        if label not in self.labels:
+            label = self.label_of(wanted)
+        if label not in self.labels:
             raise FormulaError(
-                f"{self.variable.text}: {level_label(wanted)!r} is not a level in the rows used. "
-                + suggestion(level_label(wanted), self.labels, "levels")
+                f"{self.variable.text}: {label!r} is not a level in the rows used. "
+                + suggestion(label, self.labels, "levels")
             )
-        return self.labels.index(level_label(wanted))
+        return self.labels.index(label)
 
     def coding(self, full: bool) -> Floats:
         """Each level's row of columns: one for every level, or for all but the reference."""

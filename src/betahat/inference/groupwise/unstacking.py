@@ -31,8 +31,7 @@ def _without_levels(design: Design, absent: set[str]) -> Design:
         name = factor.variable.label
         present = [f"{name}[{label}]" not in absent for label in factor.labels]
         factors.append(replace(factor, levels=factor.levels.filter(present)))
-    levels = tuple(factor.values for factor in factors)
-    layout = lay_out(design.specification, levels, len(design.names) + 1)
+    layout = lay_out(design.specification, factors, len(design.names) + 1)
     if len(layout.pieces) != len(design.layout.pieces):
         return design
     shifted = [
