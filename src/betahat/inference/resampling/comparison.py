@@ -11,6 +11,7 @@ from betahat.design.frame import Frame, RequiredColumns
 from betahat.design.preparation import Roles, learn_sample
 from betahat.design.sample import Rows, Sample
 from betahat.design.variables.expressions import evaluate
+from betahat.design.variables.factors import Factor
 from betahat.design.variables.specification import require_column
 from betahat.errors import BetahatError, FitError, OptionError, listing
 from betahat.formula.syntax import unwrap
@@ -18,6 +19,7 @@ from betahat.inference.hypotheses.nested import different_data, fullest, shared_
 from betahat.inference.prediction.noise import Precision, precision_of
 from betahat.inference.prediction.smearing import Smearing, smearing_of
 from betahat.inference.prediction.transformation import Transformation, response_transformation
+from betahat.inference.resampling.new_levels import Predictor
 from betahat.inference.resampling.paired import paired_errors
 from betahat.inference.result import Result
 from betahat.inference.tables import frame_of
@@ -52,10 +54,10 @@ def _to_undo(results: Sequence[Result]) -> Sequence[Transformation | None]:
         return [None] * len(results)
     transformations = [*map(response_transformation, results)]
     originals = {each.original for each in transformations}
-    if len(originals) > 1 or any(result.family.coding == "event" for result in results):
+    if len(originals) > 1:
+        names = listing(dict.fromkeys(each.text for each in responses))
         raise OptionError(
-            f"The fits model different responses ({listing(each.text for each in responses)}) or "
-            "treat them differently, so their errors cannot be compared."
+            f"The fits model different responses ({names}), so their errors cannot be compared."
         )
     return transformations
 
@@ -80,11 +82,14 @@ def _shared_quantile(
 
 
 def _losses(
-    equation: Equation, way_back: _WayBack | None, frame: Frame, tau: float | None = None
+    equation: Equation,
+    link: Floats,
+    way_back: _WayBack | None,
+    frame: Frame,
+    tau: float | None = None,
 ) -> Floats:
     """Each row's squared error, deviance or loss at `tau`; with a way back, in original units."""
     design = equation.design
-    link = equation.link(equation.x(frame), frame)
     if tau is not None:
         response = design.response
         if way_back is not None and (smearing := way_back[0]) is not None:
@@ -93,6 +98,8 @@ def _losses(
         return np.abs(errors) if tau == 0.5 else errors * (tau - (errors < 0))
     if design.event is not None:
         outcomes = design.event.codes(frame, design.constants).astype(np.float64)
+        if way_back is not None:
+            return np.square(outcomes - equation.family.link.mean(link))
         return equation.family.losses(outcomes, link)
     if way_back is None:
         return equation.family.losses(evaluate(design.response, frame, design.constants), link)
@@ -107,13 +114,21 @@ def _losses(
     return np.square(evaluate(transformation.original, frame, design.constants) - means)
 
 
+def _factors_of(result: Result) -> list[Factor]:
+    """The factors that have an effect for each level, absorbed or not."""
+    absorbed = result.equation.absorbed
+    parts = [] if absorbed is None else [part for each in absorbed.factors for part in each.parts]
+    return [*result.design.factors, *parts]
+
+
 def _shared_folds(
     results: Sequence[Result], dependence: Dependence, folds: int | str, seed: int
 ) -> tuple[Folds, Sample]:
     """The folds, and the rows of every fit with all the columns that any of them needs."""
     named = [folds] if isinstance(folds, str) else []
-    roles = Roles(cluster=dependence.clusters, order=dependence.order)
-    base = fullest(results, [*named, *dependence.clusters, *filter(None, [dependence.order])])
+    roles = Roles(cluster=dependence.clusters, order=dependence.order, panel=dependence.panel)
+    others = filter(None, [dependence.order, dependence.panel])
+    base = fullest(results, [*named, *dependence.clusters, *others])
     sample = shared_sample(results, base, "Comparing")
     sample = replace(
         sample,
@@ -123,7 +138,7 @@ def _shared_folds(
         basis=None,
     )
     if not isinstance(folds, str):
-        factors = [result.design.factors for result in results]
+        factors = [*map(_factors_of, results)]
         outer = require_seed(seed) + _OUTER_SEED
         return Folds.of(sample, folds, outer, dependence, factors), sample
     column = RequiredColumns({}, (require_column(sample.source, "folds", folds),))
@@ -151,7 +166,8 @@ def _folds_for(result: Result, folds: Folds, sample: Sample) -> tuple[Folds, Req
 def _losses_by_fold(sample: Sample, folds: Folds, equation: Equation) -> Floats:
     def work(frame: Frame) -> Floats:
         weights = times(frame.precision, frame.average_weights)
-        losses = times(_losses(equation, None, frame), weights)
+        link = equation.link(equation.x(frame), frame)
+        losses = times(_losses(equation, link, None, frame), weights)
         return sums_by(folds.codes(frame), losses, folds.count)
 
     return over_frames(sample, work)
@@ -188,7 +204,7 @@ def _criteria(result: Result, undone: Transformation | None) -> tuple[float, flo
     # A restricted likelihood cannot rank fits with different terms.
     if isinstance(result.estimate, HasSerialErrors):
         return np.nan, np.nan
-    if undone is None:
+    if undone is None or not undone.steps:
         return measures["aic"], measures["bic"]
 
     def work(rows: Rows) -> float:
@@ -204,7 +220,7 @@ def _criteria(result: Result, undone: Transformation | None) -> tuple[float, flo
 
 def _refit(
     name: str, result: Result, training: RequiredColumns, fold: int, is_undone: bool
-) -> tuple[Equation, _WayBack | None]:
+) -> tuple[Predictor, _WayBack | None]:
     assert result.refit is not None
     try:
         again = result.refit(training)
@@ -213,8 +229,7 @@ def _refit(
     way_back = None
     if is_undone:
         way_back = smearing_of(again) if again.family.is_linear else None, precision_of(again)
-    # Only predictions are wanted, and every fold's matrices would add up.
-    return replace(again.equation, to_terms=None), way_back
+    return Predictor.of(again), way_back
 
 
 def compare(named: Mapping[str, Result], folds: int | str, seed: int) -> Ranking:
@@ -246,10 +261,13 @@ def compare(named: Mapping[str, Result], folds: int | str, seed: int) -> Ranking
         for fold in np.unique(codes).tolist():
             inside = codes == fold
             part = frame.where(inside)
-            losses[:, inside] = [_losses(*each, part, tau) for each in refits[fold]]
+            losses[:, inside] = [
+                _losses(predictor.equation, predictor(part), way_back, part, tau)
+                for predictor, way_back in refits[fold]
+            ]
         return losses
 
-    errors = paired_errors(sample, held_out, count, dependence)
+    errors = paired_errors(sample, held_out, count, dependence.given(sample))
     verdicts = np.where(errors.is_worse, "worse", "within noise of the best").astype(object)
     verdicts[errors.best] = "best"
     aic, bic = np.array([*map(_criteria, results, undone)]).T

@@ -29,6 +29,8 @@ MAX_FOLDS = 10_000
 # Up to this many clusters, or rows of the rarer outcome, are dealt out in turn. With more, chance
 # alone balances the folds.
 _MOST_DEALT = 20_000
+# A panel with fewer units has too few to hold out, and is treated as a series.
+_FEWEST_UNITS = 10
 
 
 def require_seed(seed: object) -> int:
@@ -44,13 +46,26 @@ class Dependence:
 
     clusters: tuple[str, ...] = ()
     order: str | None = None
+    panel: str | None = None
 
     @staticmethod
     def of(*options: Options) -> "Dependence":
         """From the options of one fit, or of several."""
         clusters = {name for each in options for name in cluster_names(each.get("cluster"))}
-        orders = sorted(each["order"] for each in options if "order" in each)
-        return Dependence(tuple(sorted(clusters)), next(iter(orders), None))
+        orders = [each["order"] for each in options if "order" in each]
+        # Driscoll-Kraay errors say that units share shocks, so only times are independent.
+        panels = [each["panel"] for each in options if "panel" in each and each.get("vcov") != "DK"]
+        return Dependence(
+            tuple(sorted(clusters)), min(orders, default=None), min(panels, default=None)
+        )
+
+    def given(self, sample: Sample) -> "Dependence":
+        """With a panel's units as the clusters, if there are no others and it has enough."""
+        if self.clusters or self.panel is None:
+            return self
+        units = _units_by_outcome(Folds(2, cluster=self.panel), sample)
+        is_wide = len(np.unique(np.concatenate(units))) >= _FEWEST_UNITS
+        return replace(self, clusters=(self.panel,)) if is_wide else self
 
 
 INDEPENDENT = Dependence()
@@ -109,7 +124,9 @@ class Folds:
             )
         else:
             plain = Folds(int(folds), require_seed(seed))
-            made = _following(plain, sample, dependence, factors or [sample.design.factors])
+            made = _following(
+                plain, sample, dependence.given(sample), factors or [sample.design.factors]
+            )
         _require_both_outcomes(made, sample)
         return made
 
@@ -229,18 +246,20 @@ def _following(
     plain: Folds, sample: Sample, dependence: Dependence, factors: Sequence[Sequence[Factor]]
 ) -> Folds:
     """Folds that follow the dependence. Of two sets of clusters, the one with fewer."""
+
+    def suits(made: Folds) -> bool:
+        # Models with an effect for each cluster or period cannot predict a new one. They speak of
+        # those that they have seen, and their effects take up what the rows there share.
+        return not all(any(_hides_levels(made, sample, each) for each in own) for own in factors)
+
     if dependence.clusters:
         choices = [_dealt(replace(plain, cluster=name), sample) for name in dependence.clusters]
         made = min(choices, key=lambda own: len(own.dealt[0]) if own.dealt else np.inf)
-    elif dependence.order is not None:
-        made = in_blocks(plain, sample, dependence.order)
-    else:
-        return _dealt(plain, sample)
-    # Models with an effect for each cluster or period cannot predict a new one. They speak of
-    # those that they have seen, and their effects take up what the rows there share.
-    if all(any(_hides_levels(made, sample, factor) for factor in own) for own in factors):
-        return _dealt(plain, sample)
-    return made
+        if suits(made):
+            return made
+    if dependence.order is not None and suits(made := in_blocks(plain, sample, dependence.order)):
+        return made
+    return _dealt(plain, sample)
 
 
 def _require_both_outcomes(folds: Folds, sample: Sample) -> None:

@@ -41,6 +41,6 @@ def comparison_document(comparison: Ranking) -> Document:
     if table["aic"].has_nulls():
         notes.append(
             "AIC and BIC are blank for penalised, Bayesian, feasible weighted, AR(1), quantile and "
-            "robust fits, and for a root of zero."
+            "robust fits, for a root of zero, and where only some fits are of counts or events."
         )
     return Document([Heading("Out-of-sample comparison", 1), frame_table(table, notes)])
