@@ -162,3 +162,25 @@ def test_moments_of_an_old_file_are_not_written_again(tmp_path):
     old = bh.load(Path(__file__).parents[1] / "api/saved/v1/wls.model.json")
     assert "own" not in saved_moments(old, tmp_path / "fit.json")
     assert str(bh.load(tmp_path / "fit.json")) == str(old)
+
+
+def test_cr2_needs_no_warning_for_a_skewed_measurement():
+    rng = np.random.default_rng(0)
+    g = np.repeat(np.arange(20), 8)
+    data = {"g": g, "x": np.where(g == 0, 8, rng.normal(size=20)[g]), "y": rng.normal(size=160)}
+    with warnings.catch_warnings(action="error"):
+        bh.ols("y ~ x", data, cluster="g")
+    with pytest.warns(bh.BetahatWarning, match="rests on"):
+        bh.ols("y ~ x", data, cluster="g", vcov="CR1")
+    with pytest.warns(bh.BetahatWarning, match="rests on one"):
+        bh.ols("y ~ x", data | {"x": np.where(g == 0, 8, 0)}, cluster="g")
+
+
+@pytest.mark.parametrize("size", [4, 30])
+def test_a_fit_with_instruments_and_cr2_can_be_saved(size, tmp_path):
+    g = np.repeat(np.arange(12), size)
+    x, z, u, v = np.random.default_rng(0).normal(size=(4, len(g)))
+    data = {"g": g, "x": x, "z": z, "e": z + u, "y": x + z + u + v}
+    fit = bh.ols("y ~ x | e ~ z", data, cluster="g")
+    fit.save(tmp_path / "fit.json")
+    assert str(bh.load(tmp_path / "fit.json")) == str(fit)

@@ -176,5 +176,5 @@ def clustered(
     warnings = summed.warnings + _blank_warnings(estimate, covariance, names)
     for name, shares, keys in zip(names, summed.shares, summed.keys, strict=False):
         assert reliance is not None
-        warnings += reliance.warnings(shares, sample, name, len(keys), covariance.term_errors)
+        warnings += reliance.warnings(shares, sample, name, len(keys), covariance)
     return covariance, warnings

@@ -12,7 +12,8 @@ import numpy as np
 from betahat.design.sample import Rows, Sample
 from betahat.design.variables.keys import groups_of
 from betahat.errors import listing
-from betahat.linalg.arrays import Floats, Indices
+from betahat.inference.covariance.matrix import Covariance
+from betahat.linalg.arrays import Floats, Indices, Mask
 from betahat.linalg.block import Block, sums_by, times
 from betahat.linalg.grouped import GroupSums
 from betahat.models.equation import Equation
@@ -21,6 +22,7 @@ from betahat.models.protocol import HasScores
 _MOST_TERMS = 100
 _SCREENED_ROWS = 20_000
 _FEW, _SURELY_ENOUGH = 5, 12
+_NEARLY_ALL = 0.8
 
 
 def _watched(equation: Equation) -> Indices:
@@ -28,6 +30,17 @@ def _watched(equation: Equation) -> Indices:
     spans = sorted(equation.design.layout.term_columns.values(), key=len)
     places = np.concatenate([np.empty(0, dtype=np.intp), *map(equation.positions, spans)])
     return np.asarray(places[equation.kept[places] >= equation.design.intercept][:_MOST_TERMS])
+
+
+def _marks_groups(estimate: HasScores) -> Mask:
+    """For each kept column, whether its term has a factor or a code such as a treatment's."""
+    design, ranges = estimate.equation.design, estimate.tally.ranges
+    factors = {factor.variable for factor in design.factors}
+    codes = {name for name, (low, high) in ranges.items() if high - low == 1}
+    marks = np.zeros(len(design.names), dtype=bool)
+    for term, columns in design.layout.term_columns.items():
+        marks[columns] = any(each in factors or codes & {*each.columns} for each in term)
+    return marks[estimate.equation.kept]
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,13 +94,18 @@ class Reliance:
         return effective, largest
 
     def warnings(
-        self, shares: GroupSums, sample: Sample, name: str, count: int, errors: Floats
+        self, shares: GroupSums, sample: Sample, name: str, count: int, covariance: Covariance
     ) -> list[str]:
         """Name the terms that have a standard error, but rest on few of the `count` clusters."""
         effective, largest = self._concentration(shares, sample, name)
         # Where clusters are few every term rests on few, which the degrees of freedom allow for.
         few = (effective < min(_FEW, 1.5 + count / 10)) | (largest > max(0.5, 2.5 / count))
-        few &= np.isfinite(errors[self.terms])
+        if covariance.kind == "CR2":
+            # Its correction and degrees of freedom allow for a measurement with extreme values.
+            # They cannot if it varies in one cluster only, whose share is then about 1 - 1 / count.
+            is_alone = largest > min(_NEARLY_ALL, 1 - 1.5 / count)
+            few &= is_alone | _marks_groups(self.estimate)[self.terms]
+        few &= np.isfinite(covariance.term_errors[self.terms])
         if not few.any():
             return []
         names, most = self.estimate.equation.names, round(effective[few].max())
