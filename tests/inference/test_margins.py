@@ -1,5 +1,7 @@
 """Effects, means and contrasts, against emmeans and against averages of `predict`."""
 
+import warnings
+
 import numpy as np
 import polars as pl
 import pytest
@@ -204,3 +206,31 @@ def test_the_scale_of_weights_changes_no_standard_deviation():
 def test_bad_requests_are_explained(call, message):
     with pytest.raises(bh.BetahatError, match=message):
         call(bh.ols("y ~ g + x + log(z)", SURVEY))
+
+
+@pytest.mark.parametrize("formula", ["vs ~ am + disp", "carb ~ am * wt"])
+def test_groups_coded_1_and_2_are_treated_as_those_coded_0_and_1(formula):
+    cars, model = bh.dataset("mtcars"), bh.logit if formula.startswith("vs") else bh.poisson
+    fit, recoded = model(formula, cars), model(formula, cars.with_columns(pl.col("am") + 1))
+    for ask in (lambda f: f.effects(), lambda f: f.means("am"), lambda f: f.contrasts("am")):
+        got, expected = (ask(each).select("estimate", "std_error") for each in (recoded, fit))
+        np.testing.assert_allclose(got, expected, rtol=1e-6)
+
+
+def test_poisson_effects_beside_absorbed_clusters_equal_those_beside_dummies():
+    rng = np.random.default_rng(0)
+    g, x, d = np.repeat(np.arange(30), 8), rng.normal(3, 1, 240), rng.integers(0, 2, 240)
+    data = {"g": g, "x": x, "d": d, "y": rng.poisson(np.exp(0.5 * x + 0.4 * d + g / 30))}
+    ratios = []
+    for formula in ("y ~ x + d | g", "y ~ x + d + factor(g)"):
+        with warnings.catch_warnings(action="ignore"):
+            fit = bh.poisson(formula, data, cluster="g")
+        # The two count their coefficients differently in the small-sample factor.
+        ratios.append(fit.effects()["std_error"][:2].to_numpy() / fit.se["x"])
+    np.testing.assert_allclose(*ratios, rtol=1e-6)
+
+
+@pytest.mark.parametrize(("model", "by"), [(bh.poisson, None), (bh.poisson, "am"), (bh.ols, "am")])
+def test_a_new_exposure_is_no_extrapolation(model, by):
+    fit = model("carb ~ wt + offset(log(hp))", bh.dataset("mtcars"), by=by)
+    assert not fit.predict({"wt": 3, "hp": 1, "am": 0})["extrapolated"].any()

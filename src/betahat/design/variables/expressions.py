@@ -46,7 +46,10 @@ _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
 }
 _UNARY: dict[str, Callable[[Any], Any]] = {"+": np.positive, "-": np.negative, "!": np.logical_not}
 EXTREMES: Mapping[str, np.ufunc] = {"pmin": np.minimum, "pmax": np.maximum}
-_LOG_REMEDY = "A log needs positive values: drop those rows, or use log1p() if they are zeros."
+_LOG_REMEDY = (
+    "A log needs positive values: drop those rows, or, outside an offset, use log1p() if they are "
+    "zeros."
+)
 _REMEDIES = {
     "log": _LOG_REMEDY,
     "log2": _LOG_REMEDY,

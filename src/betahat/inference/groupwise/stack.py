@@ -16,7 +16,12 @@ from betahat.errors import DataError
 from betahat.inference.covariance.sandwich import FULL_LEVERAGE, hc_factor
 from betahat.inference.distributions import f_upper_tail, t_critical
 from betahat.inference.prediction.log_response import logarithm
-from betahat.inference.prediction.new_rows import Request, new_weights, predicted_tables
+from betahat.inference.prediction.new_rows import (
+    Request,
+    bounded_columns,
+    new_weights,
+    predicted_tables,
+)
 from betahat.inference.summaries import classical_f, in_glance_order
 from betahat.inference.tables import frame_of, t_columns
 from betahat.linalg.arrays import Floats, Indices, Mask
@@ -237,7 +242,7 @@ def predict(
             margin = t_critical(request.level, estimate.df_residual)[codes] * np.sqrt(variances)
             columns |= {"lower": centre - margin, "upper": centre + margin}
         flags = _breaks_dependence(estimate, x, codes)
-        for name in design.specification.predictors.numbers:
+        for name in bounded_columns(design):
             low, high = measures.ranges[name][:, codes]
             flags |= (frame.numbers[name] < low) | (frame.numbers[name] > high)
         return columns, flags & ~np.isnan(centre)

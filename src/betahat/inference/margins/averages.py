@@ -69,6 +69,11 @@ class Scenario:
     absorbed: Block | None = None
     """What absorbed effects explain of each column. It is no part of a gradient."""
 
+    def sums_of_rows(self, multipliers: Floats) -> Floats:
+        """The rows as they are, summed once for each row of multipliers."""
+        sums = self.block.cross(multipliers)
+        return sums if self.absorbed is None else sums - self.absorbed.cross(multipliers)
+
     def sums(self, multipliers: Floats, levels: slice = _ALL, sizes: bool = False) -> Floats:
         """The rows times multipliers, summed for each level; with `sizes`, in absolute value."""
         multipliers = np.atleast_2d(multipliers)

@@ -1,4 +1,4 @@
-"""The mean and spread of each numeric predictor, and whether it is only ever 0 or 1."""
+"""The mean and spread of each numeric predictor, and whether it only codes two groups."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -37,16 +37,23 @@ def column_summaries(result: Result, names: Collection[str]) -> dict[str, Column
     }
 
 
-def indicators(result: Result, names: Collection[str]) -> set[str]:
-    """Those of the columns that take the values 0 and 1, and no others."""
+def is_coding(low: float, high: float) -> bool:
+    """Whether a range is that of the usual codes for two groups: 0 and 1, or 1 and 2."""
+    return (low, high) in ((0, 1), (1, 2))
+
+
+def indicators(result: Result, names: Collection[str]) -> dict[str, tuple[float, float]]:
+    """The columns that take two such codes and no other values, each with its codes."""
     ranges = result.estimate.tally.ranges
-    candidates = [name for name in names if tuple(ranges[name]) == (0, 1)]
+    candidates = [name for name in names if is_coding(*ranges[name])]
     if not candidates:
-        return set()
+        return {}
 
     def work(rows: Rows) -> np.ndarray:
         columns = map(rows.frame.numbers.__getitem__, candidates)
-        return np.array([np.count_nonzero((each > 0) & (each < 1)) for each in columns])
+        return np.array([np.count_nonzero(each % 1) for each in columns])
 
     between = result.rows("An average over the data").reduce(work)
-    return {name for name, count in zip(candidates, between, strict=True) if not count}
+    return {
+        name: ranges[name] for name, count in zip(candidates, between, strict=True) if not count
+    }

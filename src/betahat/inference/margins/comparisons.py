@@ -15,7 +15,7 @@ import numpy as np
 from betahat.design.frame import Frame
 from betahat.errors import DataError
 from betahat.inference.margins.averages import Measure, Predictions, averages
-from betahat.inference.margins.columns import ColumnSummary, column_summaries
+from betahat.inference.margins.columns import ColumnSummary, column_summaries, is_coding
 from betahat.inference.margins.grid import at_any_row
 from betahat.inference.margins.quantities import Quantities
 from betahat.inference.margins.round_numbers import power_of_ten, round_values
@@ -116,13 +116,13 @@ class Planner:
         return max(low, summary.mean - reach), min(high, summary.mean + reach)
 
     def levels(self, variable: Variable) -> Sequence[Any]:
-        """All the values of a factor or of a 0/1 number; none for any other."""
+        """All the values of a factor or of a number that codes two groups; none for any other."""
         if variable.factor is not None:
             return range(len(self.result.design.factors[variable.factor].levels))
         # Without rows, a comparison of the two ends is still true.
         summary = self._summaries.get(variable.name)
-        has_ends = tuple(self.result.estimate.tally.ranges[variable.name]) == (0, 1)
-        return [0.0, 1.0] if has_ends and (summary is None or summary.is_indicator) else []
+        ends = self.result.estimate.tally.ranges[variable.name]
+        return [*ends] if is_coding(*ends) and (summary is None or summary.is_indicator) else []
 
     def values(self, variable: Variable, count: int, deviations: float = 2.0) -> Sequence[Any]:
         """A variable's levels, or round values across the bulk of its data."""

@@ -1,8 +1,8 @@
 """Average marginal effects.
 
 A number's effect is the exact slope of the mean response in that data column, through every
-term that uses it. A 0/1 number's is the change from 0 to 1, and a level's is the change from the
-reference level. All are averaged over the rows.
+term that uses it. A number coded 0/1 or 1/2 gets the change between the two, and a level the
+change from the reference. All are averaged over the rows.
 """
 
 from collections import Counter
@@ -49,7 +49,7 @@ class Effect:
 
     variable: Variable
     labels: Sequence[str]
-    values: Sequence[int] = ()
+    values: Sequence[float] = ()
     """For a change: the value that it starts from, then the others."""
     columns: Sequence[int] = ()
     """The design's columns, where their coefficients are the effect on the linear predictor."""
@@ -91,8 +91,9 @@ def _effects_of(result: Result) -> Iterator[Effect]:
                 seen.add(name)
                 own = variables[name]
                 levels = [] if own.factor is None else design.factors[own.factor].values
-                ends = [levels.index(0), levels.index(1)] if {0, 1} <= {*levels} else [0, 1]
-                yield Effect(own, [name], ends if name in binary else (), plain.get(name, ()))
+                ends = [*binary.get(name, ())]
+                ends = [*map(levels.index, ends)] if {*ends} <= {*levels} else ends
+                yield Effect(own, [name], ends, plain.get(name, ()))
 
 
 def coefficients(result: Result, columns: Sequence[int]) -> Quantities:
@@ -114,8 +115,8 @@ class _PlainEffects:
 
     slopes: Quantities
     """Their coefficients."""
-    flipped: Mapping[int, str]
-    """The place and name of each one that goes from 0 to 1."""
+    flipped: Mapping[int, Effect]
+    """By place, those that go from one of two values to the other."""
     setting: Setting
 
     def __call__(self, equation: Equation, frame: Frame) -> Quantities:
@@ -126,14 +127,15 @@ class _PlainEffects:
         def through_rows(multipliers: np.ndarray) -> np.ndarray:
             if not directions.size:
                 return np.empty((len(multipliers), 0))
-            return in_basis(equation, rows.block.cross(multipliers * weights))
+            return in_basis(equation, rows.sums_of_rows(multipliers * weights))
 
         rate = np.dot(link.mean_and_slope(linear)[1], weights)  # type: ignore[arg-type]
         bend = through_rows(link.second_derivative(linear)[None])
         values, gradients = rate * coef, rate * directions + coef[:, None] * bend
         for some in stretches(len(self.flipped), frame.size):
             places = list(self.flipped)[some]
-            observed = np.array([frame.floats(self.flipped[place]) for place in places])
+            own = map(self.flipped.__getitem__, places)
+            observed = np.array([frame.floats(each.variable.name) - each.values[0] for each in own])
             values[places], gradients[places] = 0, 0
             for sign, moves in ((1, 1 - observed), (-1, -observed)):
                 means, slopes = link.mean_and_slope(linear + coef[places, None] * moves)
@@ -159,7 +161,7 @@ def _measures(result: Result, wanted: Sequence[Effect], setting: Setting) -> lis
     """One measure for all the effects that have coefficients, then one for each other."""
     link, plain = result.family.link, [each for each in wanted if each.columns]
     slopes = coefficients(result, [column for each in plain for column in each.columns])
-    flipped = {place: each.variable.name for place, each in enumerate(plain) if each.values}
+    flipped = {place: each for place, each in enumerate(plain) if each.values}
     is_known = link == IDENTITY or not plain
     return [
         _Known(slopes) if is_known else _PlainEffects(slopes, flipped, setting),

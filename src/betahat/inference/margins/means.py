@@ -44,7 +44,7 @@ def _every_value(result: Result, variable: Variable) -> Sequence[Any]:
             f"{variable.name} is not a factor in this model, so say at which values, as in "
             f"at={{{variable.name!r}: [1, 2]}}."
         )
-    return [0.0, 1.0]
+    return [*result.estimate.tally.ranges[variable.name]]
 
 
 def _rest_of_grid(result: Result, axes: Axes) -> Axes:
@@ -69,7 +69,9 @@ def _rest_of_grid(result: Result, axes: Axes) -> Axes:
             )
     numbers = [name for name in design.specification.predictors.numbers if name not in given]
     return {each: _every_value(result, each) for each in factors} | {
-        Variable(name): [0.0, 1.0] if summary.is_indicator else [summary.mean]
+        Variable(name): [*result.estimate.tally.ranges[name]]
+        if summary.is_indicator
+        else [summary.mean]
         for name, summary in column_summaries(result, numbers).items()
     }
 

@@ -50,10 +50,16 @@ class Request:
         require_level(self.level)
 
 
+def bounded_columns(design: Design) -> list[str]:
+    """The numeric columns of the terms. An offset has no estimate, so any value of it will do."""
+    used = {name for each in design.specification.terms.variables for name in each.columns}
+    return [name for name in design.specification.predictors.numbers if name in used]
+
+
 def outside(frame: Frame, design: Design, ranges: Mapping[str, tuple[float, float]]) -> Mask:
     """The rows with a predictor beyond the range that the fit saw."""
     beyond = np.zeros(frame.size, dtype=bool)
-    for name in design.specification.predictors.numbers:
+    for name in bounded_columns(design):
         low, high = ranges[name]
         beyond |= (frame.numbers[name] < low) | (frame.numbers[name] > high)
     return beyond

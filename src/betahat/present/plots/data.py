@@ -72,14 +72,14 @@ class PlotData:
         return sorted(self.by_name, key=self.factors.__contains__)
 
     @cached_property
-    def _indicators(self) -> set[str]:
+    def _indicators(self) -> dict[str, tuple[float, float]]:
         return indicators(self.result, [name for name in self.by_name if name not in self.factors])
 
     def levels(self, variable: Variable) -> list[Any]:
-        """The values of a factor or a 0/1 number; none for any other number."""
+        """The values of a factor or a number that codes two groups; none for any other number."""
         if variable.factor is not None:
             return list(range(len(self.result.design.factors[variable.factor].levels)))
-        return [0.0, 1.0] if variable.name in self._indicators else []
+        return [*self._indicators.get(variable.name, ())]
 
     def _is_logged(self, name: str) -> bool:
         is_positive = self.result.estimate.tally.ranges[name][0] > 0
