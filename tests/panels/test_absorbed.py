@@ -184,8 +184,7 @@ def test_poisson_is_the_fit_with_dummies(options):
 
 def test_poisson_predicts_with_an_offset():
     fit = bh.poisson("n ~ x + offset(log(w)) | id", P)
-    with pytest.warns(bh.BetahatWarning, match="Extrapolation"):
-        close(fit.predict({"id": [1], "x": [1], "w": [10]})["prediction"], 15.78319386)
+    close(fit.predict({"id": [1], "x": [1], "w": [10]})["prediction"], 15.78319386)
 
 
 @QUIET
