@@ -72,6 +72,9 @@ def test_against_r(name):
     augmented = fit.augment()[:5]
     close(augmented["cooks_d"], expected["cooks_d"], 1e-6)
     close(augmented["std_residual"], expected["std_residual"], 1e-6)
+    if not expected["theta_std_error"]:
+        # R divides a negative binomial's by an estimated scale, though its dispersion is 1.
+        close(augmented["student_residual"], expected["student_residual"], 1e-6)
     close(fit.predict(DATA[:3], scale="link")["prediction"], np.array(expected["link"])[:, 0], 1e-8)
 
 

@@ -42,6 +42,7 @@ described <- function(fit) {
     theta_std_error = if (is.null(fit$theta)) NA else theta_error(fit),
     type2 = na.omit(if (is_gamma) Anova(fit, test.statistic = "F")$F else Anova(fit)$`LR Chisq`),
     cooks_d = unname(cooks.distance(fit))[1:5], std_residual = unname(rstandard(fit))[1:5],
+    student_residual = unname(rstudent(fit))[1:5],
     link = unname(sapply(predict(fit, d[1:3, ], se.fit = TRUE)[1:2], identity))
   )
 }

@@ -40,7 +40,9 @@ def leaders_kernel(fit: Reference, spread: Values | None) -> Callable[[Rows], tu
 
     def work(rows: Rows) -> tuple[Leaders, ...]:
         hat, index = fit.hat(rows), rows.frame.index
-        measures = deletion_measures(family, rows, fit.linear(rows), hat, fit.scale**2, df)
+        measures = deletion_measures(
+            family, rows, fit.linear(rows), hat, fit.scale**2, df, fit.deviance
+        )
         sizes, distances = np.abs(measures["student_residual"]), measures["cooks_d"] / rank
         if spread is not None:
             scales = spread(rows)
@@ -57,7 +59,8 @@ def leaders_kernel(fit: Reference, spread: Values | None) -> Callable[[Rows], tu
 
 def bonferroni(fit: Reference, size: float) -> float:
     """The chance that any studentised residual is this large, at most."""
-    df = fit.df_residual - 1 if fit.equation.family.is_linear else math.inf
+    family = fit.equation.family
+    df = fit.df_residual - 1 if family.is_linear or family.has_dispersion else math.inf
     return min(1.0, fit.nobs * float(t_two_sided(size, df)))
 
 

@@ -18,7 +18,13 @@ from betahat.models.protocol import Estimate, HasBread, HasLeverage, HasRobustne
 
 
 def deletion_measures(
-    family: Family, rows: Rows, linear: Floats, leverages: Floats, dispersion: float, df: int
+    family: Family,
+    rows: Rows,
+    linear: Floats,
+    leverages: Floats,
+    dispersion: float,
+    df: int,
+    deviance: float,
 ) -> dict[str, Floats]:
     """Residuals in three scales, and Cook's distance times the number of coefficients."""
     deviances, residuals, slopes = family.assess(rows.y, linear)
@@ -29,7 +35,9 @@ def deletion_measures(
         standard = scaled / np.sqrt(dispersion * spare)
         if slopes is not None:
             pearson = residuals * np.sqrt(precision / slopes / spare / dispersion)
-            squares = scaled**2 / dispersion + leverages * pearson**2
+            squares = scaled**2 + leverages * dispersion * pearson**2
+            if family.has_dispersion:
+                squares *= (df - 1) / np.maximum(deviance - scaled**2 / spare, 0)
             student = np.copysign(np.sqrt(squares), residuals)
         else:
             pearson = standard
@@ -69,7 +77,13 @@ def row_measures(estimate: Estimate, rows: Rows) -> dict[str, Floats]:
     if isinstance(estimate, HasLeverage):
         leverages, dispersion = estimate.leverages(rows), estimate.dispersion or math.nan
     measures = deletion_measures(
-        equation.family, rows, equation.linear(rows), leverages, dispersion, estimate.df_residual
+        equation.family,
+        rows,
+        equation.linear(rows),
+        leverages,
+        dispersion,
+        estimate.df_residual,
+        estimate.deviance,
     )
     measures["cooks_d"] /= estimate.parameters
     return {
