@@ -128,7 +128,7 @@ def refitted_p_value(x, y, w, clusters, value, weights):
 def test_wild_bootstrap_equals_refitting(absorbed, cluster):
     formula = "y ~ x + e" + (f" | {' + '.join(absorbed)}" if absorbed else "")
     fit = bh.ols(formula, P, cluster=cluster, weights="w", vcov="CR1")
-    row = fit.bootstrap(499, 0.9, seed=3).filter(term="x").row(0, named=True)
+    row = fit.bootstrap(499, 0.9, seed=3, kind="wild").filter(term="x").row(0, named=True)
     x = np.column_stack([P["x"], P["e"], np.ones(24), *(P[each].to_dummies() for each in absorbed)])
     clusters = np.unique(P[cluster], return_inverse=True)[1]
     weights = cluster_weights(499, clusters.max() + 1, 3)
@@ -160,7 +160,7 @@ def test_very_few_clusters_get_six_weights():
         (lambda: bh.ols("y ~ x", P), {"kind": "wild"}, "one cluster="),
         (lambda: bh.poisson("n ~ x", P, cluster="id"), {"kind": "wild"}, "least-squares"),
         (lambda: bh.ols("y ~ x | e ~ z1", P, cluster="id"), {"kind": "wild"}, "least-squares"),
-        (lambda: bh.ols("y ~ x", P, cluster="id"), {"draws": 10}, "from 19 to"),
+        (lambda: bh.ols("y ~ x", P, cluster="id"), {"draws": 10, "kind": "wild"}, "from 19 to"),
         (lambda: bh.ols("y ~ x", P), {"kind": "wlid"}, "wild"),
     ],
 )

@@ -212,8 +212,8 @@ class Fit(Predictor):
         """Standard errors and intervals from a seeded bootstrap.
 
         `kind="pairs"` resamples rows, or the fit's clusters. `"wild"` reweights the clusters'
-        residuals and also gives p-values; it is the default for least squares with under 50
-        clusters, or with absorbed effects that cross clusters.
+        residuals, for least squares with few clusters, and also gives p-values. It is the default
+        where absorbed effects cross clusters.
         """
         table, warnings = bootstrap.bootstrap(self._result, draws, level, seed, kind)
         warn(warnings)

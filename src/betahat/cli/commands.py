@@ -413,7 +413,7 @@ def bootstrap(
     data: Data,
     draws: Annotated[int, "The number of resamples."] = 2000,
     kind: Annotated[
-        str | None, "pairs or wild. By default wild for few clusters, and otherwise pairs."
+        str | None, "pairs (the default, where it applies), or wild for few clusters."
     ] = None,
     level: Level = 0.95,
     format: Format = None,

@@ -57,6 +57,16 @@ def _multiplicities(keys: np.ndarray, counts: Floats | None, draws: range, seed:
     return taken
 
 
+def _splits_levels(result: Result) -> bool:
+    """Whether some absorbed level lies in more than one cluster."""
+    if (absorbed := result.equation.absorbed) is None:
+        return False
+    from betahat.inference.covariance.nesting import nested_factors
+
+    sample, names = result.rows("The bootstrap"), cluster_names(result.options.get("cluster"))
+    return len(nested_factors(result.estimate, sample, names)) < len(absorbed.factors)
+
+
 def _clusters(result: Result) -> str | None:
     names = cluster_names(result.options.get("cluster"))
     if len(names) > 1 or result.test_covariance.allows_for_time:
@@ -64,15 +74,11 @@ def _clusters(result: Result) -> str | None:
             "The bootstrap resamples independent rows or one set of clusters. It does not suit "
             "two-way clusters or HAC errors."
         )
-    if (absorbed := result.equation.absorbed) is not None:
-        from betahat.inference.covariance.nesting import nested_factors
-
-        nested = nested_factors(result.estimate, result.rows("The bootstrap"), names)
-        if len(nested) < len(absorbed.factors):
-            raise OptionError(
-                "Resampling must draw each absorbed level whole. Fit with a cluster= that nests "
-                "the absorbed factors; or with any one cluster=, and use kind='wild'."
-            )
+    if _splits_levels(result):
+        raise OptionError(
+            "Resampling must draw each absorbed level whole. Fit with a cluster= that nests the "
+            "absorbed factors; or with any one cluster=, and use kind='wild'."
+        )
     return names[0] if names else None
 
 
@@ -102,11 +108,11 @@ def bootstrap(
     result: Result, draws: int, level: float, seed: int, kind: str | None = None
 ) -> tuple[pl.DataFrame, list[str]]:
     """Estimates with bootstrap standard errors and intervals, and any warning."""
-    from betahat.inference.resampling.wild import suits_wild, wild_bootstrap
-
     if kind is not None:
         require_choice("kind", kind, ("pairs", "wild"))
-    if kind == "wild" or (kind is None and suits_wild(result)):
+    if kind == "wild" or (kind is None and "cluster" in result.options and _splits_levels(result)):
+        from betahat.inference.resampling.wild import wild_bootstrap
+
         return wild_bootstrap(result, draws, level, require_seed(seed)), []
     result.estimate.require(HasReplicates, "The bootstrap")
     equation, df = result.equation, result.test_covariance.df

@@ -16,7 +16,7 @@ import polars as pl
 from betahat.design.sample import Rows, Sample
 from betahat.design.variables.keys import groups_of, keys_of
 from betahat.errors import OptionError
-from betahat.inference.covariance.clusters import FEW_CLUSTERS, cluster_df_residual
+from betahat.inference.covariance.clusters import cluster_df_residual
 from betahat.inference.distributions import require_level
 from betahat.inference.resampling.crossing_effects import CrossingEffects
 from betahat.inference.result import Result
@@ -91,21 +91,6 @@ def _cluster_keys(sample: Sample, name: str) -> Keys:
         return GroupSums.of(keys, codes, np.zeros(len(keys)))
 
     return np.sort(sample.reduce(work).pooled()[0])
-
-
-def suits_wild(result: Result) -> bool:
-    """Whether it applies, and resampling clusters would cover too seldom or split levels."""
-    estimate, names = result.estimate, cluster_names(result.options.get("cluster"))
-    if not isinstance(estimate, HasSumsOfSquares) or len(names) != 1:
-        return False
-    sample, absorbed = result.rows("The bootstrap"), result.equation.absorbed
-    if len(_cluster_keys(sample, names[0])) < FEW_CLUSTERS:
-        return True
-    if absorbed is None:
-        return False
-    from betahat.inference.covariance.nesting import nested_factors
-
-    return len(nested_factors(estimate, sample, names)) < len(absorbed.factors)
 
 
 def _require_size(clusters: int, columns: int, draws: int, level: float) -> None:
