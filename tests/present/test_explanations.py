@@ -232,6 +232,6 @@ def test_a_term_is_named_in_any_of_its_spellings():
 @pytest.mark.parametrize(("model", "response"), [(bh.ols, "y"), (bh.poisson, "n")])
 def test_absorbed_effects_are_explained_as_their_dummies_are(model, response):
     fit = model(f"{response} ~ x * g + log(z) | h", DATA)
-    assert "alike in h and the other variables" in flat(fit.explain())
+    assert "of the same h that are alike in the other variables" in flat(fit.explain())
     for each in (fit, pickle.loads(pickle.dumps(fit))):
         assert [check_line(fit, line) > 0 for line in lines_of(each.explain())] == [True] * 3

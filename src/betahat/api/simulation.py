@@ -45,7 +45,7 @@ def simulate(
 ) -> Simulation:
     """Draw `draws` samples of `n` points, and see how estimators of the slope behave.
 
-    The scenario is 'classical', 'heteroscedasticity', 'autocorrelation', 'omitted_variable' or
-    'measurement_error'; by default all are run.
+    The scenario is 'classical', 'heteroscedasticity', 'autocorrelation', 'omitted_variable',
+    'measurement_error' or 'weak_instrument'; by default all are run.
     """
     return Simulation(scenario, n, draws, seed)

@@ -528,8 +528,8 @@ def compare(
 def simulate(
     scenario: Annotated[
         str | None,
-        "classical, heteroscedasticity, autocorrelation, omitted_variable or "
-        "measurement_error. By default, all.",
+        "classical, heteroscedasticity, autocorrelation, omitted_variable, "
+        "measurement_error or weak_instrument. By default, all.",
     ] = None,
     n: Annotated[int, "Points in each sample."] = 100,
     draws: Annotated[int, "The number of samples."] = 2000,

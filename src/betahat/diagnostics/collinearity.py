@@ -10,7 +10,7 @@ from betahat.formula.terms import Term, term_label
 from betahat.inference.result import Result
 from betahat.linalg.arrays import Floats, Indices
 from betahat.linalg.elimination import upper_root
-from betahat.models.protocol import HasBread
+from betahat.models.protocol import HasBread, HasInstruments
 
 WARN_FROM, FAIL_FROM = 5.0, 10.0
 _NONE: Indices = np.empty(0, dtype=np.intp)
@@ -43,6 +43,14 @@ def _without_constant(result: Result, root: Floats) -> tuple[Floats, Indices]:
     return root, everything
 
 
+def _inverse_products(result: Result) -> Floats:
+    """Of the terms themselves. What weak instruments add to a variance has its own check."""
+    if not isinstance(result.estimate, HasInstruments):
+        return result.estimate.require(HasBread, "A VIF").bread
+    gram = result.rows("A VIF").reduce(lambda rows: rows.x.gram(rows.weights))
+    return np.linalg.inv(gram).astype(np.float64)
+
+
 @dataclass(frozen=True, eq=False)
 class _Overlaps:
     """A root of the coefficients' covariance, its inverse, and each term's columns."""
@@ -54,7 +62,7 @@ class _Overlaps:
     @staticmethod
     def of(result: Result) -> "_Overlaps":
         equation = result.equation
-        in_basis = upper_root(result.estimate.require(HasBread, "A VIF").bread)
+        in_basis = upper_root(_inverse_products(result))
         root, kept = _without_constant(result, equation.term_rows @ in_basis)
         place = np.full(equation.rank, -1)
         place[kept] = np.arange(len(kept))

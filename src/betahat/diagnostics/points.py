@@ -11,10 +11,12 @@ from betahat.design.sample import Rows
 from betahat.diagnostics.influence import distribution_residuals, largest, row_measures
 from betahat.diagnostics.row_labels import row_names
 from betahat.diagnostics.thinning import sampled
+from betahat.inference.margins.settings import names_by_term
 from betahat.inference.result import Result
 from betahat.linalg.arrays import Floats, Indices, Mask
 from betahat.models.protocol import (
     HasBread,
+    HasInstruments,
 )
 from betahat.sources.batch import Batch, Column, as_series
 from betahat.sources.forking import require_polars_threads
@@ -122,10 +124,31 @@ def added_variable(result: Result, points: Points, place: int) -> tuple[Floats, 
     """A kept column and the response, each less what the other columns explain."""
     bread = result.estimate.require(HasBread, "An added-variable plot").bread
     row = result.equation.term_rows[place]
-    own = points.rows.x.times(bread @ row / (row @ bread @ row))
+    x = points.rows.x
+    if isinstance(result.estimate, HasInstruments):
+        x = result.estimate.scores(points.rows).block
+    own = x.times(bread @ row / (row @ bread @ row))
     residuals, slopes = result.equation.scores(points.rows)
     working = residuals if slopes is None else residuals / np.maximum(slopes, 1e-12)
     return own, working + result.equation.estimates[place] * own
+
+
+def first_stage_values(result: Result, points: Points, name: str) -> tuple[str, Floats] | None:
+    """The name and first stage of the first endogenous column that uses a variable, if any does.
+
+    Residuals are related to the column itself by assumption, so a plot against it shows nothing.
+    """
+    estimate, design, rows = result.estimate, result.design, points.rows
+    if not isinstance(estimate, HasInstruments) or rows.auxiliary is None:
+        return None
+    first, columns = estimate.first_stage, design.layout.term_columns
+    for term, names in names_by_term(design).items():
+        column = design.names[columns[term][0]] if term else ""
+        if name in names and column in first.endogenous:
+            block = design.unshifted().block(rows.frame, with_response=False)
+            values = block.times(np.eye(1, block.width, columns[term][0])[0])
+            return column, values - rows.auxiliary[len(first.coef) + first.endogenous.index(column)]
+    return None
 
 
 def rows_to_average(points: Points) -> Frame:

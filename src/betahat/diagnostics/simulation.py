@@ -14,7 +14,7 @@ from betahat.errors import OptionError, require_choice
 from betahat.inference.covariance import cosines
 from betahat.inference.distributions import t_critical
 from betahat.inference.groupwise.stack import coefficients, stack_of
-from betahat.linalg.arrays import Floats
+from betahat.linalg.arrays import Floats, Mask
 from betahat.models.linear.grouped import fit_grouped
 from betahat.models.tuning.folds import require_seed
 from betahat.sources.tables.memory import from_mapping
@@ -25,9 +25,14 @@ SCENARIOS = (
     "autocorrelation",
     "omitted_variable",
     "measurement_error",
+    "weak_instrument",
 )
 TRUE_SLOPE = 2.0
 AUTOCORRELATION = 0.7
+ENDOGENEITY = 0.95
+"""The correlation of the error with what the instrument leaves of x."""
+FIRST_STAGE_F = 2.0
+"""On average."""
 _MOST_ROWS = 20_000_000
 
 
@@ -41,6 +46,8 @@ class Sampled:
     errors: Floats
     df: Floats | None = None
     """Of each sample's interval, where they are not the residual ones."""
+    covers: Mask | None = None
+    """Whether each sample's set holds the truth, where it does not come from a standard error."""
 
 
 def _draw(
@@ -114,6 +121,30 @@ def _estimators(scenario: str, x: Floats, y: Floats, variances: Floats) -> Itera
         )
 
 
+def _instrumented(n: int, draws: int, rng: np.random.Generator) -> Iterator[Sampled]:
+    """With one instrument z, two-stage least squares is the ratio of two slopes on z."""
+    z, (errors, other) = np.linspace(-1, 1, n), rng.normal(size=(2, draws, n))
+    x = z * np.sqrt((FIRST_STAGE_F - 1) / (z @ z)) + ENDOGENEITY * errors
+    x += (1 - ENDOGENEITY**2) ** 0.5 * other
+    y, scenario = 1 + TRUE_SLOPE * x + errors, "weak_instrument"
+    yield Sampled(scenario, "OLS", *_fit("y ~ x", {"x": x, "y": y}, "classical")[0])
+    first, reduced = (_fit("y ~ z", {"z": z, "y": each}, "classical")[0][0] for each in (x, y))
+    slopes = reduced / first
+    sigmas = (y - slopes[:, None] * x).std(axis=1, ddof=2)
+    yield Sampled(scenario, "2SLS, Wald interval", slopes, sigmas / np.abs(first) / (z @ z) ** 0.5)
+    # The set holds a slope if the instrument does not predict the residuals that it leaves.
+    ((left, error),) = _fit("y ~ z", {"z": z, "y": y - TRUE_SLOPE * x}, "classical")
+    covers = np.abs(left) <= t_critical(0.95, n - 2) * error
+    yield Sampled(scenario, "2SLS, Anderson-Rubin set", slopes, np.nan * slopes, covers=covers)
+
+
+def _scenario(name: str, n: int, draws: int, seed: int) -> Iterator[Sampled]:
+    rng = np.random.default_rng(require_seed(seed))
+    if name == "weak_instrument":
+        return _instrumented(n, draws, rng)
+    return _estimators(name, *_draw(name, n, draws, rng))
+
+
 def simulate(scenario: str | None, n: int, draws: int, seed: int) -> list[Sampled]:
     """Every estimator in one scenario, or in all. Each scenario starts from the seed."""
     if scenario is not None:
@@ -123,19 +154,16 @@ def simulate(scenario: str | None, n: int, draws: int, seed: int) -> list[Sample
         raise OptionError(
             f"n must be at least 5 and draws at least 10, and their product at most {_MOST_ROWS:,}."
         )
-    return [
-        sampled
-        for name in ([scenario] if scenario else SCENARIOS)
-        for sampled in _estimators(
-            name, *_draw(name, n, draws, np.random.default_rng(require_seed(seed)))
-        )
-    ]
+    names = [scenario] if scenario else SCENARIOS
+    return [sampled for name in names for sampled in _scenario(name, n, draws, seed)]
 
 
 def performance(samples: list[Sampled], n: int) -> pl.DataFrame:
     """Bias, variance, the mean reported standard error, and the coverage of 95% intervals."""
 
     def coverage(each: Sampled) -> float:
+        if each.covers is not None:
+            return float(each.covers.mean())
         critical = t_critical(0.95, n - 2 if each.df is None else each.df)
         return float(np.mean(np.abs(each.slopes - TRUE_SLOPE) <= critical * each.errors))
 
@@ -149,4 +177,4 @@ def performance(samples: list[Sampled], n: int) -> pl.DataFrame:
             "coverage": coverage(each),
         }
         for each in samples
-    )
+    ).fill_nan(None)

@@ -20,6 +20,7 @@ from betahat.inference.tables import term_table
 from betahat.linalg.arrays import Floats
 from betahat.linalg.elimination import upper_root
 from betahat.models.protocol import (
+    HasInstruments,
     HasLikelihood,
     HasScores,
     HasSumsOfSquares,
@@ -181,4 +182,6 @@ def anova(result: Result, kind: object) -> pl.DataFrame:
     if number is None:
         raise OptionError(f"type={kind!r} must be 1, 2 or 3.")
     result.estimate.require(HasScores, "anova()")
+    if number == 1 and isinstance(result.estimate, HasInstruments):
+        raise OptionError("With instruments, terms have no sequential sums of squares. Use type=2.")
     return step_table(result, _steps(result, number), with_residuals=True)

@@ -45,6 +45,7 @@ class Ranking:
     folds: int
     scheme: str
     """What the folds keep together, if anything."""
+    has_instruments: bool
 
 
 def _to_undo(results: Sequence[Result]) -> Sequence[Transformation | None]:
@@ -292,4 +293,6 @@ def compare(named: Mapping[str, Result], folds: int | str, seed: int) -> Ranking
     if tau is not None:
         measure = "absolute error" if tau == 0.5 else f"check loss at tau {tau:g}"
         loss = f"mean {measure} of {response.label}"
-    return Ranking(table.sort("cv_error", maintain_order=True), loss, len(refits), shared.scheme)
+    has_instruments = any(each.design.specification.terms.endogenous for each in results)
+    table = table.sort("cv_error", maintain_order=True)
+    return Ranking(table, loss, len(refits), shared.scheme, has_instruments)

@@ -28,6 +28,7 @@ def event_study(ax: Axes, result: Result, name: str | None, level: float = 0.95)
     test = lead_test(result, periods)
     if test is not None and not math.isnan(test.p_value):
         ax.plot([], [], " ", label=f"Joint test of the leads: {p_phrase(test.p_value)}")
+    ax.margins(y=0.15)
     ax.legend(fontsize=SMALL, frameon=False)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     scale = naming.outcome(result) if result.family.is_linear else result.family.wording.predictor

@@ -6,9 +6,10 @@ from scipy.special import ndtri
 
 from betahat.diagnostics.extremes import influential_from
 from betahat.diagnostics.influence import largest
-from betahat.diagnostics.points import added_variable
+from betahat.diagnostics.points import added_variable, first_stage_values
 from betahat.inference.covariance.sandwich import FULL_LEVERAGE
 from betahat.linalg.arrays import Floats
+from betahat.models.protocol import HasInstruments
 from betahat.present.plots.canvas import (
     BLUE,
     GREY,
@@ -56,15 +57,30 @@ def _against(ax: Axes, data: PlotData, x: Floats, smooth: bool) -> None:
     name_points(ax, x, residuals, _worst(data, np.abs(residuals)))
 
 
+def _fitted(data: PlotData) -> tuple[Floats, str]:
+    """Fitted values that a sound model's residuals are unrelated to, and their label."""
+    estimate, rows, fitted = data.result.estimate, data.points.rows, data.points.measures["fitted"]
+    if not isinstance(estimate, HasInstruments):
+        return fitted, f"Fitted {data.outcome}"
+    coef = estimate.equation.coef
+    shift = estimate.scores(rows).block.times(coef) - rows.x.times(coef)
+    return fitted + shift, f"Fitted {data.outcome}, from the first stage"
+
+
 def against_fitted(ax: Axes, data: PlotData) -> None:
     """A bend shows a missing term; a fan, unequal variance."""
-    _against(ax, data, data.points.measures["fitted"], True)
-    finish(ax, "Residuals against fitted values", f"Fitted {data.outcome}", data.residual_label)
+    fitted, label = _fitted(data)
+    _against(ax, data, fitted, True)
+    finish(ax, "Residuals against fitted values", label, data.residual_label)
 
 
 def against_predictor(ax: Axes, data: PlotData, name: str) -> None:
     """Shows which predictor a bend or a fan belongs to."""
-    _against(ax, data, data.positions(ax, name), name not in data.factors)
+    if (stage := first_stage_values(data.result, data.points, name)) is None:
+        _against(ax, data, data.positions(ax, name), name not in data.factors)
+    else:
+        name = f"first-stage {stage[0]}"
+        _against(ax, data, stage[1], True)
     finish(ax, f"Residuals against {name}", name, data.residual_label)
 
 
@@ -125,20 +141,16 @@ def quantiles(ax: Axes, data: PlotData) -> None:
 def scale_location(ax: Axes, data: PlotData) -> None:
     """Constant variance keeps the trend level."""
     points, roots = data.points, np.sqrt(np.abs(_standardised(data)))
-    scatter(ax, points.measures["fitted"], roots, points)
-    trend(ax, points.measures["fitted"], roots, points)
-    name_points(
-        ax,
-        points.measures["fitted"],
-        roots,
-        _worst(data, np.abs(points.measures["weighted_residual"])),
-    )
-    finish(ax, "Scale-location", f"Fitted {data.outcome}", "√|standardised residual|")
+    fitted, label = _fitted(data)
+    scatter(ax, fitted, roots, points)
+    trend(ax, fitted, roots, points)
+    name_points(ax, fitted, roots, _worst(data, np.abs(points.measures["weighted_residual"])))
+    finish(ax, "Scale-location", label, "√|standardised residual|")
 
 
 def leverage(ax: Axes, data: PlotData) -> None:
     """Rows beyond a contour of Cook's distance steer the fit."""
-    measures, rank = data.points.measures, data.result.equation.rank
+    measures, rank = data.points.measures, data.result.estimate.parameters
     hats, cooks = measures["leverage"], measures["cooks_d"]
     # For a generalised linear model, Cook's distance is built on Pearson's residual.
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -188,4 +200,5 @@ def added(ax: Axes, data: PlotData, name: str) -> None:
     ax.plot(ends, ends * result.equation.estimates[place], color=ORANGE, linewidth=1.5)
     name_points(ax, x, y, _worst(data, points.measures["cooks_d"]))
     outcome = data.outcome if result.family.is_linear else "Working response"
-    finish(ax, f"Added variable: {name}", f"{name} | others", f"{outcome} | others")
+    stage = "first-stage " if isinstance(result.estimate, HasInstruments) else ""
+    finish(ax, f"Added variable: {name}", f"{stage}{name} | others", f"{outcome} | others")

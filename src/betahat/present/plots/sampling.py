@@ -25,6 +25,10 @@ def draw_simulation(samples: list[Sampled], table: pl.DataFrame, ax: Axes | None
     ax.plot(ends[2], places, "|", color="white", markersize=5)
     ax.set_yticks(places, [each.estimator for each in samples])
     ax.set_ylim(places[-1] + 0.8, -0.8)
+    if any(each.covers is not None for each in samples):
+        # The tails of two-stage least squares would leave no room for the other estimators.
+        reach = 1.5 * np.abs(ends[1:4] - TRUE_SLOPE).max()
+        ax.set_xlim(TRUE_SLOPE - reach, TRUE_SLOPE + reach)
     beside = ax.get_yaxis_transform()
     for place, coverage in zip(places, table["coverage"], strict=True):
         poor = coverage < 0.925

@@ -62,5 +62,6 @@ def event_study_document(result: Result, periods: Periods, level: float) -> Docu
             Table(header, rows, "rddddd", notes=notes),
             Paragraph(lead_sentence(lead_test(result, periods))),
             Paragraph(assumes, "note"),
+            *(Paragraph(f"Warning: {warning}", "warning") for warning in result.warnings),
         ]
     )

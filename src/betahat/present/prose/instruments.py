@@ -14,6 +14,7 @@ from betahat.inference.instruments import (
     strengths,
 )
 from betahat.inference.result import Result
+from betahat.models.protocol import FirstStage
 from betahat.present.document.numbers import p_phrase, percent, plain
 
 
@@ -82,8 +83,12 @@ def endogeneity_sentence(test: InstrumentTest, names: Sequence[str]) -> str:
     )
 
 
-def instrument_lines(result: Result, level: float) -> Iterator[str]:
-    """The three tests, with the Anderson-Rubin set if the instruments may be weak."""
+def is_weak(result: Result) -> bool:
+    """Whether the instruments may be weak for some endogenous column."""
+    return any(test.statistic < STRONG_FROM for test in strengths(result))
+
+
+def _strength_lines(result: Result, level: float) -> Iterator[str]:
     tests = strengths(result)
     for test in tests:
         yield strength_sentence(test, result.test_covariance.kind != "classical")
@@ -92,8 +97,28 @@ def instrument_lines(result: Result, level: float) -> Iterator[str]:
             f"The {percent(level)} Anderson-Rubin set for {tests[0].name}, which holds however "
             f"weak they are, is {set_in_words(anderson_rubin_set(result, level))}."
         )
+
+
+def instrument_lines(result: Result, level: float) -> Iterator[str]:
+    """The three tests, with the Anderson-Rubin set if the instruments may be weak."""
+    yield from _strength_lines(result, level)
     yield overidentification_sentence(overidentification(result))
-    yield endogeneity_sentence(endogeneity(result), [test.name for test in tests])
+    yield endogeneity_sentence(endogeneity(result), [test.name for test in strengths(result)])
+
+
+def instrument_cautions(result: Result, first: FirstStage, level: float) -> Iterator[str]:
+    """What an instrumented estimate is, and what it rests on."""
+    moved, movers = listing(first.endogenous), listing(first.instruments)
+    yield (
+        f"What is said of {moved} uses only the variation that comes from {movers}. It is an "
+        "effect if the instruments are as good as random, given the other terms, and reach the "
+        "response in no other way, which no test shows. Where effects differ, it is that in the "
+        "rows that the instruments move."
+    )
+    if result.equation.rank > len(first.endogenous) + result.design.intercept:
+        yield "The other terms are controls, and give only associations."
+    if is_weak(result):
+        yield from _strength_lines(result, level)
 
 
 def odd_set_warnings(result: Result, level: float) -> list[str]:

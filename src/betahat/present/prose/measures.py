@@ -9,6 +9,7 @@ from betahat.inference.result import Result
 from betahat.models.protocol import HasBread, HasInstruments, HasPath, HasPosterior
 from betahat.present.document.numbers import percent, plain, share
 from betahat.present.prose import naming
+from betahat.present.prose.instruments import instrument_cautions
 from betahat.present.prose.readings import as_percent
 from betahat.present.prose.resistant import resistant_fit
 
@@ -23,6 +24,9 @@ def fit_sentences(result: Result, measures: Mapping[str, Any]) -> Iterator[str]:
     sample = f"In these {counted(result.estimate.tally.nobs, 'observation')}"
     if result.family.quantile is not None:
         yield from resistant_fit(result, measures)
+    elif isinstance(result.estimate, HasInstruments):
+        yield "With instruments, R-squared is no guide to a fit, and can be negative."
+        return
     elif measures.get("r_squared", math.nan) >= 0:
         what = f"{'weighted variation' if result.weighted else 'variation'} in {response}"
         if result.design.specification.terms.offsets:
@@ -35,7 +39,8 @@ def fit_sentences(result: Result, measures: Mapping[str, Any]) -> Iterator[str]:
         )
     elif _is_known(measures, "pseudo_r_squared"):
         removed = as_percent(measures["pseudo_r_squared"])
-        yield f"{sample} the terms remove {removed} of the deviance (a pseudo R-squared)."
+        terms = "terms" if result.equation.absorbed is None else "terms and absorbed effects"
+        yield f"{sample} the {terms} remove {removed} of the deviance (a pseudo R-squared)."
     if _is_known(measures, "sigma"):
         row = "A row of weight 1" if result.weighted else "A row"
         yield f"{row} typically misses its fitted value by {plain(measures['sigma'])} (sigma)."
@@ -88,12 +93,12 @@ def fit_sentences(result: Result, measures: Mapping[str, Any]) -> Iterator[str]:
 def caution_sentences(result: Result, level: float) -> Iterator[str]:
     """What the statements are, and what their intervals rest on."""
     if isinstance(result.estimate, HasInstruments):
-        yield (
-            "The estimates use only the variation that the instruments bring. They say what "
-            "changing a variable would do only if the instruments are valid, which no test shows."
-        )
+        yield from instrument_cautions(result, result.estimate.first_stage, level)
     else:
         yield "These are associations: the fit alone cannot say what changing a variable would do."
+    if absorbed := result.design.specification.terms.absorbed:
+        within = " or within ".join(map(":".join, absorbed))
+        yield f"The absorbed effects rule out only what is constant within {within}."
     if isinstance(result.estimate, HasPosterior):
         yield f"Brackets hold {percent(level)} credible intervals, given the model and the prior."
     elif isinstance(result.estimate, HasBread) and result.estimate.why_no_errors:

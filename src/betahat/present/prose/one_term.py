@@ -19,6 +19,7 @@ from betahat.inference.result import Result
 from betahat.models.protocol import HasPosterior
 from betahat.present.document.numbers import p_phrase, plain
 from betahat.present.document.parts import Lines, Paragraph, Part
+from betahat.present.prose.instruments import is_weak
 from betahat.present.prose.levels import mean_parts, pair_parts
 from betahat.present.prose.overview import (
     NEEDS_ROWS,
@@ -46,7 +47,13 @@ def variables_named(result: Result, term: str) -> list[Variable]:
 def _evidence(result: Result, found: Association, level: float) -> Iterator[str]:
     if math.isnan(found.p_value) or isinstance(result.estimate, HasPosterior):
         return
-    test = f"an association with {found.plan.variable.name} ({p_phrase(found.p_value)})"
+    variable, claim = found.plan.variable, "an association with"
+    if Reader(result).is_instrumented(variable):
+        if is_weak(result):
+            yield "With instruments this weak, the usual test cannot be trusted."
+            return
+        claim = "an effect of"
+    test = f"{claim} {variable.name} ({p_phrase(found.p_value)})"
     if is_clear(found, level):
         yield f"That is good evidence of {test}."
     else:

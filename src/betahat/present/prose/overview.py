@@ -13,7 +13,7 @@ from betahat.inference.margins.associations import (
 from betahat.inference.margins.averages import Predictions, averages
 from betahat.inference.margins.comparisons import Plan, Planner
 from betahat.inference.margins.grid import at_any_row
-from betahat.inference.margins.settings import absorbed_names, variables_of
+from betahat.inference.margins.settings import variables_of
 from betahat.inference.margins.shapes import has_jump
 from betahat.inference.margins.turning_points import turning_points
 from betahat.inference.result import Result
@@ -116,6 +116,16 @@ def _intercept(result: Result, plans: Sequence[Plan]) -> Iterator[Part]:
     yield Paragraph(text + ".")
 
 
+def _compared(result: Result) -> str:
+    """Which rows the slopes compare. With two absorbed factors, few rows share both."""
+    first, *others = [*map(":".join, result.design.specification.terms.absorbed)] or [""]
+    clauses = [f"of the same {first}"] if first else []
+    if len(variables_of(result.design)) > 1:
+        clauses.append("that are alike in the other variables")
+    shared = f", net of what all rows of each {' and each '.join(others)} share" if others else ""
+    return " ".join(clauses) + shared
+
+
 def _findings(result: Result, found: Sequence[Association], level: float) -> Iterator[Part]:
     """The clear associations, largest first, and then the others."""
     ranked = sorted(
@@ -123,11 +133,8 @@ def _findings(result: Result, found: Sequence[Association], level: float) -> Ite
     )
     texts, clear = _told(result, ranked, level), sum(is_clear(each, level) for each in ranked)
     if clear:
-        alike = absorbed_names(result.design)
-        if len(variables_of(result.design)) > 1:
-            alike.append("the other variables")
-        if alike:
-            yield Paragraph(f"Comparing rows that are alike in {listing(alike)}:")
+        if compared := _compared(result):
+            yield Paragraph(f"Comparing rows {compared}:")
         yield Lines(texts[:clear])
     if sentences := list(interaction_sentences(ranked[: min(clear, len(texts))], level)):
         yield Paragraph(" ".join(sentences))

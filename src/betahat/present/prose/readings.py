@@ -1,4 +1,4 @@
-"""Each association in a fit as a sentence. These state associations, never causes."""
+"""Each association in a fit as a sentence. Only instruments let one speak of a cause."""
 
 import math
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from betahat.design.variables.factors import level_label
 from betahat.errors import counted, listing
 from betahat.inference.margins.associations import Association
 from betahat.inference.margins.comparisons import DAY, Plan
-from betahat.inference.margins.settings import Variable, shown_values
+from betahat.inference.margins.settings import Variable, names_by_term, shown_values
 from betahat.inference.prediction.log_response import logarithm
 from betahat.inference.prediction.transformation import Transformation, response_transformation
 from betahat.inference.result import Result
@@ -246,10 +246,21 @@ class Reader:
                     f"{self.mean(end, error)} at {second}."
                 )
 
+    def is_instrumented(self, variable: Variable) -> bool:
+        """Whether only endogenous terms use the variable."""
+        design = self.result.design
+        if not (endogenous := design.specification.terms.endogenous):
+            return False
+        own = [term for term, names in names_by_term(design).items() if variable.name in names]
+        return all(term in endogenous for term in own)
+
     def sentences(self, found: Association, with_means: bool = True) -> str:
         """What goes with one variable."""
         (subject, changes), *others = self._clauses(found)
-        clauses = [f"{subject} goes with {', and '.join(changes)}"]
+        verb = "goes with"
+        if self.is_instrumented(found.plan.variable):
+            verb = "leads, if the instruments are valid, to"
+        clauses = [f"{subject} {verb} {', and '.join(changes)}"]
         clauses += [f"{subject}, {', and '.join(changes)}" for subject, changes in others]
         if found.plan.needs_rows:
             clauses[-1] += f", averaged over {listing(found.plan.averaged_over) or 'the rows'}"

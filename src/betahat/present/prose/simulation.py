@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from betahat.diagnostics.simulation import AUTOCORRELATION, TRUE_SLOPE
+from betahat.diagnostics.simulation import AUTOCORRELATION, FIRST_STAGE_F, TRUE_SLOPE
 from betahat.present.document.document import Document
 from betahat.present.document.numbers import number
 from betahat.present.document.parts import Heading, Paragraph, Part, Table
@@ -30,6 +30,12 @@ _LESSONS = {
     "measurement_error": (
         "x is recorded with noise, which flattens the slope towards zero. Neither weights nor "
         "robust errors help."
+    ),
+    "weak_instrument": (
+        f"x is correlated with the error, so OLS is biased. A valid instrument moves x, but barely "
+        f"(its first-stage F averages {FIRST_STAGE_F:g}). Two-stage least squares then has such "
+        "long tails that its bias and variance never settle, and its Wald interval misses too "
+        "often. The Anderson-Rubin set keeps its coverage, though it is often unbounded."
     ),
 }
 

@@ -38,9 +38,15 @@ def comparison_document(comparison: Ranking) -> Document:
         notes.append(f"The folds are {comparison.scheme}.")
     if (table["verdict"] == "within noise of the best").any():
         notes.append("The data cannot rank the best model above those within noise of it.")
+    if comparison.has_instruments:
+        notes.append(
+            "Least squares predicts better than a fit with instruments even where its slopes are "
+            "biased, so this ranking says nothing of which estimates an effect."
+        )
     if table["aic"].has_nulls():
         notes.append(
-            "AIC and BIC are blank for penalised, Bayesian, feasible weighted, AR(1), quantile and "
-            "robust fits, for a root of zero, and where only some fits are of counts or events."
+            "AIC and BIC are blank for penalised, Bayesian, feasible weighted, AR(1), "
+            "instrumented, quantile and robust fits, for a root of zero, and where only some fits "
+            "are of counts or events."
         )
     return Document([Heading("Out-of-sample comparison", 1), frame_table(table, notes)])

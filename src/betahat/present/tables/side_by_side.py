@@ -1,6 +1,6 @@
 """Several fits in one table, ready for a paper."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import polars as pl
@@ -10,6 +10,7 @@ from betahat.errors import OptionError, listing
 from betahat.inference.result import Result
 from betahat.inference.summaries import glance, tidy
 from betahat.models.options import cluster_names
+from betahat.models.protocol import HasInstruments
 from betahat.present.document.document import Document
 from betahat.present.document.numbers import STAR_RULE, UNDEFINED, digits_for, number, share, stars
 from betahat.present.document.parts import Table
@@ -19,6 +20,8 @@ _MEASURES: Mapping[str, tuple[str, Callable[[Any], str]]] = {
     "nobs": ("Observations", "{:,}".format),
     "r_squared": ("R²", lambda value: share(value, 3)),
     "adj_r_squared": ("Adjusted R²", lambda value: share(value, 3)),
+    "within_r_squared": ("Within R²", lambda value: share(value, 3)),
+    "first_stage_f": ("First-stage F", lambda value: number(value, 4)),
     "pseudo_r_squared": ("Pseudo R²", lambda value: share(value, 3)),
     "penalty": ("Penalty", lambda value: number(value, 3)),
     "aic": ("AIC", lambda value: number(value, 5)),
@@ -37,6 +40,24 @@ def _descriptions(result: Result) -> dict[str, str]:
     }
 
 
+def _absorbed(results: Sequence[Result]) -> dict[str, list[bool]]:
+    """For each factor, which of the fits absorb it."""
+    names = [[*map(":".join, each.design.specification.terms.absorbed)] for each in results]
+    return {f"{name} effects": [name in own for own in names] for each in names for name in each}
+
+
+def _instrument_rows(results: Sequence[Result]) -> list[list[str]]:
+    estimates = [each.estimate for each in results]
+    stages = [each.first_stage if isinstance(each, HasInstruments) else None for each in estimates]
+    if not any(stages):
+        return []
+    rows = [
+        ["Instrumented", *(listing(own.endogenous) if own else "" for own in stages)],
+        ["Instruments", *(listing(own.instruments) if own else "" for own in stages)],
+    ]
+    return [[cell.replace("`", "") for cell in row] for row in rows]
+
+
 class SideBySide:
     """The numbers of a table of fits, which can become a document or a frame."""
 
@@ -48,6 +69,7 @@ class SideBySide:
         self.rows = [{row["term"]: row for row in tidy(each).to_dicts()} for each in results]
         self.measures = [glance(each) for each in results]
         self.descriptions = [*map(_descriptions, results)]
+        self.absorbed, self.instruments = _absorbed([*results]), _instrument_rows([*results])
         self.clusters = [*map(_clustering, results)]
         self.tested = any(row["p_value"] is not None for own in self.rows for row in own.values())
         terms = dict.fromkeys(term for own in self.rows for term in own)
@@ -82,6 +104,10 @@ class SideBySide:
             body += [[term.replace("`", ""), *estimates], *[["", *errors]] * any(errors)]
         responses = {own["Response"] for own in self.descriptions}
         footer = [
+            [label, *("Yes" if each else "No" for each in own)]
+            for label, own in self.absorbed.items()
+        ]
+        footer += self.instruments + [
             [key, *(own[key].replace("`", "") for own in self.descriptions)]
             for key in self.descriptions[0]
             if key != "Response" or len(responses) > 1
@@ -97,13 +123,16 @@ class SideBySide:
 
     def frame(self) -> pl.DataFrame:
         """For a spreadsheet: plain numbers at full precision, as (0.5) would be read as -0.5."""
-        columns: dict[str, Any] = {"term": [*self.terms, *(_MEASURES[key][0] for key in self.keys)]}
-        blank = [None] * len(self.keys)
-        for name, rows, measures, about in zip(
-            self.names, self.rows, self.measures, self.descriptions, strict=True
+        labels = [*self.absorbed, *(_MEASURES[key][0] for key in self.keys)]
+        columns: dict[str, Any] = {"term": [*self.terms, *labels]}
+        blank = [None] * len(labels)
+        for at, (name, rows, measures, about) in enumerate(
+            zip(self.names, self.rows, self.measures, self.descriptions, strict=True)
         ):
             found = [rows.get(term, {}) for term in self.terms]
-            values = [row.get("estimate") for row in found] + [*map(measures.get, self.keys)]
+            values = [row.get("estimate") for row in found]
+            values += [float(own[at]) for own in self.absorbed.values()]
+            values += map(measures.get, self.keys)
             numbers = {
                 f"{about['Estimator']} estimate, {about['Response']}": values,
                 f"std. error, {about['Standard errors']}": [r.get("std_error") for r in found]
