@@ -112,8 +112,11 @@ def overall_test(result: Result) -> JointTest:
 
 
 def _design_effect(result: Result, fit: HasLikelihood) -> float:
-    """How far sampling weights inflate a likelihood ratio (Rao and Scott's first-order factor)."""
-    if result.sampling_column is None or not fit.df_model:
+    """How far the likelihood overstates its ratio, by Rao and Scott's first-order factor."""
+    kind = result.test_covariance.kind
+    # Independent events of equal weight cannot vary more than the binomial allows.
+    is_binomial = result.has_event and result.sampling_column is None and kind.startswith("HC")
+    if kind == "classical" or is_binomial or not fit.df_model:
         return 1.0
     slopes = (slice(int(result.design.intercept), None),) * 2
     ratios = np.linalg.solve(fit.bread[slopes], result.test_covariance.matrix[slopes])

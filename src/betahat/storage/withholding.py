@@ -14,7 +14,7 @@ from betahat.inference.hypotheses.restrictions import joint_test
 from betahat.inference.result import Result
 from betahat.inference.summaries import overall_test
 from betahat.models.options import cluster_names
-from betahat.models.protocol import HasProjection
+from betahat.models.protocol import HasScores
 
 # Beyond this, writing them would take more memory than the fit did.
 _MOST_ENTRIES = 10_000_000
@@ -23,7 +23,7 @@ _MOST_ENTRIES = 10_000_000
 def _may_be_saved(result: Result, moments: ClusterMoments) -> bool:
     if moments.may_be_saved or result.sample is None or moments.shared.size > _MOST_ENTRIES:
         return moments.may_be_saved
-    estimate = result.estimate.require(HasProjection, "CR2")
+    estimate = result.estimate.require(HasScores, "CR2")
     (name,) = cluster_names(result.options.get("cluster") or result.options["panel"])
     # Rows that have changed or gone can no longer vouch for the moments.
     with suppress(BetahatError):

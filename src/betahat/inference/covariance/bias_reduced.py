@@ -1,4 +1,8 @@
-"""The passes that gather each cluster's moments for CR2. `satterthwaite.py` has the algebra."""
+"""The passes that gather each cluster's moments for CR2. `satterthwaite.py` has the algebra.
+
+A generalised linear model is treated as the least-squares fit of its last Newton step, in which
+columns and residuals are scaled by the root of the family's working weight.
+"""
 
 import math
 from collections.abc import Callable, Iterator
@@ -17,7 +21,7 @@ from betahat.linalg.arrays import Floats, Indices
 from betahat.linalg.block import Block, sums_by, times
 from betahat.linalg.elimination import upper_root
 from betahat.linalg.grouped import GroupSums, Keys, grams_within, number_keys
-from betahat.models.protocol import HasProjection
+from betahat.models.protocol import HasProjection, HasScores
 
 _MOST_ENTRIES = 50_000_000
 # Each batch can meet every cluster, so a pass takes only as many clusters as this allows.
@@ -26,11 +30,16 @@ _FEWEST_ROWS_SAVED = 10
 _ALONE = 0.999
 
 
+def has_cr2(estimate: HasScores) -> bool:
+    """Whether the fit is a projection, or near its maximum acts as one."""
+    return isinstance(estimate, HasProjection) or not estimate.equation.family.is_linear
+
+
 @dataclass(frozen=True, eq=False)
 class _Columns:
     """Makes U: the whitened columns Z and, under weights, WZ."""
 
-    estimate: HasProjection
+    estimate: HasScores
     name: str
     whiten: Floats
     typical_weight: float
@@ -38,7 +47,7 @@ class _Columns:
     """Columns for absorbed effects, which `whiten` gives no weight."""
 
     @staticmethod
-    def of(estimate: HasProjection, sample: Sample, name: str) -> "_Columns":
+    def of(estimate: HasScores, sample: Sample, name: str) -> "_Columns":
         # Weights of typical size 1 keep the two halves of U comparable.
         typical = math.exp(estimate.tally.log_weights / estimate.tally.nobs)
         whiten, of_effects = upper_root(estimate.bread * typical), None
@@ -49,8 +58,17 @@ class _Columns:
             whiten = np.pad(whiten, ((0, 0), (0, count)))
         return _Columns(estimate, name, whiten, typical, of_effects)
 
-    def within(self, rows: Rows, keys: Keys) -> tuple[Indices | slice, Indices, Floats]:
-        """For the rows in these sorted clusters: their places, their clusters' places, and U'."""
+    def _linearised(self, rows: Rows) -> tuple[Floats, Floats | None]:
+        """Each row's residual, and what scales its columns."""
+        equation = self.estimate.equation
+        if equation.family.is_linear:
+            return equation.residuals(rows), None
+        multipliers, weights = equation.scores(rows)
+        scales = None if weights is None else np.sqrt(np.maximum(weights, np.finfo(float).tiny))
+        return multipliers if scales is None else multipliers / scales, scales
+
+    def within(self, rows: Rows, keys: Keys) -> tuple[Indices | slice, Indices, Floats, Floats]:
+        """For the rows in these sorted clusters: their places, their clusters', U' and e."""
         own, codes = groups_of(rows.frame.labels[self.name])
         wanted = (own >= keys[0]) & (own <= keys[-1])
         inside = slice(None) if wanted.all() else np.flatnonzero(wanted[codes])
@@ -58,18 +76,20 @@ class _Columns:
         columns = block.take(inside).times(self.whiten.T)
         if self.of_effects is not None:
             columns[rank:] = self.of_effects(rows)[:, inside] * math.sqrt(self.typical_weight)
+        residuals, scales = self._linearised(rows)
+        if scales is not None:
+            columns *= scales[inside]
         if rows.precision is not None:
             columns = np.vstack([columns, columns * (rows.precision[inside] / self.typical_weight)])
-        return inside, keys.searchsorted(own)[codes[inside]], columns
+        return inside, keys.searchsorted(own)[codes[inside]], columns, residuals[inside]
 
     def moments(self, keys: Keys, rows: Rows) -> GroupSums:
         """For each cluster, U'U above U'e."""
-        inside, clusters, columns = self.within(rows, keys)
+        inside, clusters, columns, residuals = self.within(rows, keys)
         present, codes = number_keys(clusters)
         counts = None if rows.frame.counts is None else rows.frame.counts[inside]
-        residuals = times(self.estimate.equation.residuals(rows)[inside], counts)
         grams = grams_within(columns, codes, len(present), counts).T
-        scores = sums_by(codes, columns * residuals, len(present)).T
+        scores = sums_by(codes, columns * times(residuals, counts), len(present)).T
         return GroupSums.of(present, codes, np.concatenate([grams, scores[:, None]], axis=1))
 
     def by_stretch(self, sample: Sample, keys: Keys) -> Iterator[tuple[slice, Floats]]:
@@ -90,7 +110,7 @@ def _coupling(total: Floats, rank: int) -> tuple[Floats, float]:
     return np.block([[squared_weights, negative], [negative, 0 * negative]]), float(norm)
 
 
-def bias_reduced(estimate: HasProjection, sample: Sample, name: str, keys: Keys) -> Covariance:
+def bias_reduced(estimate: HasScores, sample: Sample, name: str, keys: Keys) -> Covariance:
     """CR2 by the column `name`, whose clusters have these keys."""
     columns = _Columns.of(estimate, sample, name)
     rank, count = columns.whiten.shape[1], len(keys)
@@ -129,7 +149,7 @@ def bias_reduced(estimate: HasProjection, sample: Sample, name: str, keys: Keys)
     return replace(covariance, term_df=np.asarray(degrees))
 
 
-def gives_rows_away(estimate: HasProjection, sample: Sample, name: str) -> bool:
+def gives_rows_away(estimate: HasScores, sample: Sample, name: str) -> bool:
     """Whether a cluster's cross-products could yield one of its rows.
 
     They do if a row has leverage 1 within its cluster, as when it alone there has some level:
@@ -146,7 +166,7 @@ def gives_rows_away(estimate: HasProjection, sample: Sample, name: str) -> bool:
     columns = _Columns.of(estimate, sample, name)
 
     def any_alone(own: Keys, inverses: Floats, rows: Rows) -> bool:
-        inside, clusters, values = columns.within(rows, own)
+        inside, clusters, values, _ = columns.within(rows, own)
         leverages = np.empty(len(clusters))
         order = clusters.argsort(kind="stable")
         for members in np.split(order, np.flatnonzero(np.diff(clusters[order])) + 1):

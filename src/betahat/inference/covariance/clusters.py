@@ -11,7 +11,7 @@ from betahat.design.sample import Rows, Sample
 from betahat.design.variables.keys import groups_of, paired
 from betahat.design.variables.text_levels import MOST_VETTED, vet_spelling
 from betahat.errors import DataError, OptionError, listing
-from betahat.inference.covariance.bias_reduced import bias_reduced
+from betahat.inference.covariance.bias_reduced import bias_reduced, has_cr2
 from betahat.inference.covariance.cluster_sums import DenseSums, SparseSums
 from betahat.inference.covariance.matrix import Covariance
 from betahat.inference.covariance.options import CovarianceOptions
@@ -20,7 +20,7 @@ from betahat.inference.covariance.scores import Meat, RowScores, sandwiched
 from betahat.linalg.arrays import Floats, Indices
 from betahat.linalg.block import Block, times
 from betahat.linalg.grouped import GroupSums, Keys
-from betahat.models.protocol import HasLeverage, HasProjection, HasScores
+from betahat.models.protocol import HasLeverage, HasScores
 from betahat.sources.batch import Column
 
 FEW_CLUSTERS = 50
@@ -159,17 +159,19 @@ def _suits_cr2(estimate: HasScores, sample: Sample, options: CovarianceOptions) 
 def clustered(
     estimate: HasScores, sample: Sample, options: CovarianceOptions
 ) -> tuple[Covariance, list[str]]:
-    """CR2 if chosen, or for a linear fit with few clusters; otherwise CR1. Also any warnings."""
+    """CR2 if chosen, or with few clusters where it is defined; otherwise CR1. Also any warnings."""
     names = options.cluster
     reliance = Reliance.screening(estimate) if isinstance(estimate, HasLeverage) else None
     summed = _summed(RowScores.of_estimate(estimate), sample, names, reliance)
     few = options.kind is None and len(names) == 1 and len(summed.keys[0]) < FEW_CLUSTERS
     if estimate.equation.absorbed is not None and (few or options.kind == "CR2"):
         few = _suits_cr2(estimate, sample, options)
-    if isinstance(estimate, HasProjection) and (few or options.kind == "CR2"):
+    if has_cr2(estimate) and (few or options.kind == "CR2"):
         covariance = bias_reduced(estimate, sample, names[0], summed.keys[0])
     elif options.kind == "CR2":
-        raise OptionError("CR2 is defined for least squares. Choose vcov='CR1'.")
+        raise OptionError(
+            "CR2 is defined for least squares and generalised linear models. Choose vcov='CR1'."
+        )
     else:
         meat = _cr1(summed, sample, names, cluster_df_residual(estimate, sample, names))
         covariance = sandwiched(estimate, meat)

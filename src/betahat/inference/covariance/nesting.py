@@ -18,6 +18,7 @@ from betahat.linalg.grouped import scramble
 from betahat.models.absorbed.effects import Projection
 from betahat.models.absorbed.factors import AbsorbedFactor
 from betahat.models.absorbed.moments import moments_kernel
+from betahat.models.equation import Equation
 from betahat.models.protocol import Estimate
 
 # CR2 takes time in the cube of the columns, for each cluster.
@@ -86,6 +87,11 @@ def unnested_levels(estimate: Estimate, sample: Sample, name: str) -> int:
     return sum(each.size for each in _explicit_factors(estimate, sample, name)[0])
 
 
+def _with_working_weights(equation: Equation, rows: Rows) -> Rows:
+    weights = None if equation.family.is_linear else equation.scores(rows)[1]
+    return rows if weights is None else rows.reweighted(weights)
+
+
 def effect_columns(
     estimate: Estimate, sample: Sample, name: str
 ) -> tuple[int, Callable[[Rows], Floats] | None]:
@@ -94,9 +100,10 @@ def effect_columns(
     if not explicit:
         return 0, None
     width, projection = sum(each.size for each in explicit), None
+    weighted = partial(_with_working_weights, estimate.equation)
     if nested:
         kernel = moments_kernel(nested, partial(_dummies, explicit))
-        moments = sample.reduce(kernel, extra_width=2 * width)
+        moments = sample.reduce(lambda rows: kernel(weighted(rows)), extra_width=2 * width)
         sizes, sums = moments.totals()
         effects = moments.equations(sizes).solve(sums, np.sqrt(moments.squares))
         projection = Projection(tuple(nested), effects)
@@ -106,9 +113,8 @@ def effect_columns(
         return block if projection is None else projection.within(block, rows.frame)
 
     def work(rows: Rows) -> tuple[Floats, float]:
-        return within(rows).gram(rows.weights), len(
-            rows.y
-        ) if rows.weights is None else rows.weights.sum()
+        weights = weighted(rows).weights
+        return within(rows).gram(weights), len(rows.y) if weights is None else weights.sum()
 
     gram, weight = sample.reduce(work, extra_width=2 * width)
     spectrum, vectors = np.linalg.eigh(gram)
