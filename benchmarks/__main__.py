@@ -9,7 +9,15 @@ from importlib import import_module
 
 from benchmarks.harness import WORKLOADS, measure
 
-for module in ("least_squares", "inference", "models", "presentation", "files", "command_line"):
+for module in (
+    "least_squares",
+    "inference",
+    "models",
+    "panels",
+    "presentation",
+    "files",
+    "command_line",
+):
     import_module(f"benchmarks.{module}")
 
 
