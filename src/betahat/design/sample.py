@@ -26,6 +26,7 @@ from betahat.sources.batch import Batch
 from betahat.sources.source import Source, add
 from betahat.sources.threads import blas_for, map_in_order, serial_blas
 
+S = TypeVar("S")
 T = TypeVar("T")
 
 # A block of this many numbers stays in cache, yet makes Python's overhead negligible.
@@ -191,12 +192,25 @@ class Sample:
         it holds the memory and no longer notices a change in the data.
         """
         width = self.design.dense_width + len(self.design.layout.crossings)
-        size = 8 * self.counted.total * (width + len(self.used_columns.names))
-        most = _FILE_CACHE_BYTES if self.source.paths else _CACHE_BYTES
-        if self.cache is not None or self.source.is_distributed or size > most:
+        if self.cache is not None or not self._can_hold(width + len(self.used_columns.names)):
             return self
         batches = self.reduce(lambda rows: [rows], extra_width=self.design.dense_width)
         return replace(self, cache=tuple(batches))
+
+    def _can_hold(self, width: int) -> bool:
+        most = _FILE_CACHE_BYTES if self.source.paths else _CACHE_BYTES
+        return not self.source.is_distributed and 8 * self.counted.total * width <= most
+
+    def passes_over(
+        self, prepare: Callable[[Rows], S], width: int, extra_width: int = 0
+    ) -> Callable[[Callable[[S], Any]], Any]:
+        """`cached().reduce`, for kernels that need only the `width` columns of `prepare`."""
+        if not self._can_hold(width):
+            return lambda kernel: self.reduce(
+                lambda rows: kernel(prepare(rows)), extra_width=extra_width
+            )
+        held = self.reduce(lambda rows: [prepare(rows)], extra_width=extra_width)
+        return lambda kernel: reduce(add, map_in_order(kernel, held, self.source.threads))
 
     def rows_of(self, batch: Batch, precise: bool = False) -> Rows:
         """The usable rows of a batch, before any change of basis."""

@@ -21,6 +21,7 @@ from betahat.design.variables.specification import factor_operand
 from betahat.errors import DataError, FormulaError, listing, suggestion
 from betahat.formula.syntax import Call, Expr, Name, quote
 from betahat.linalg.arrays import Floats, Indices
+from betahat.linalg.kernels.loops import NUMPY_LOOPS, Loops
 from betahat.sources.batch import LONG_INTEGERS, Column, ValueCodes, as_series, codes_behind
 from betahat.sources.forking import require_polars_threads
 
@@ -144,7 +145,7 @@ class Factor:
     def _sorted_places(self) -> Indices:
         return self.levels.to_numpy().argsort()
 
-    def find(self, frame: Frame, constants: Constants) -> Indices:
+    def find(self, frame: Frame, constants: Constants, loops: Loops = NUMPY_LOOPS) -> Indices:
         """Each row's code, or -1 where its level is not known."""
         column = factor_values(self.variable, frame, constants)
         operand = factor_operand(self.variable)
@@ -154,7 +155,8 @@ class Factor:
             column = codes_behind(as_series(column), frame.batch.value_codes[operand.name])
         if isinstance(column, pl.Series) and column.dtype in LONG_INTEGERS:
             column = column.cast(pl.Int64, strict=False)
-        return self._find_numbers(column.to_numpy() if isinstance(column, pl.Series) else column)
+        values = column.to_numpy() if isinstance(column, pl.Series) else column
+        return self._find_numbers(values, loops)
 
     def _find_text(self, series: pl.Series) -> Indices:
         if series.dtype.is_temporal():
@@ -177,14 +179,13 @@ class Factor:
             codes = codes.cast(pl.Int64).fill_null(-1)
         return codes.to_numpy().astype(np.intp)
 
-    def _find_numbers(self, values: Any) -> Indices:
+    def _find_numbers(self, values: Any, loops: Loops = NUMPY_LOOPS) -> Indices:
         if self._lookup is not None:
             origin, table = self._lookup
             with np.errstate(invalid="ignore"):
                 whole = values.astype(np.intp, copy=False)
             if values.dtype.kind != "f" or (whole == values).all():
-                codes: Indices = table.take(whole - origin, mode="clip")
-                return codes
+                return loops.look_up(table, origin, whole)
         levels = self.levels.to_numpy()
         order = self._sorted_places
         found = order.take(levels.searchsorted(values, sorter=order), mode="clip")

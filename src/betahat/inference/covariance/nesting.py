@@ -11,7 +11,7 @@ import numpy as np
 
 from betahat.design.sample import Rows, Sample
 from betahat.design.variables.keys import groups_of
-from betahat.linalg.absorbing.tables import LevelSums
+from betahat.linalg.absorbing.tables import Codes, LevelSums
 from betahat.linalg.arrays import Floats
 from betahat.linalg.block import Block, Cells
 from betahat.linalg.grouped import scramble
@@ -29,12 +29,20 @@ def _is_nested(sample: Sample, factor: AbsorbedFactor, name: str) -> bool:
     if name in (part.variable.label for part in factor.parts):
         return True
 
+    def crosses(rows: Rows) -> bool:
+        levels, clusters = factor.find(rows.frame), groups_of(rows.frame.labels[name])[1]
+        return len(set(zip(levels, clusters, strict=True))) > len(set(levels))
+
+    # The first rows nearly always show a level in two clusters, if there is one.
+    if sample.on_head(crosses):
+        return False
+
     def work(rows: Rows) -> LevelSums:
         keys, codes = groups_of(rows.frame.labels[name])
         # Random marks of the clusters, which vary within a level unless it has only one.
         marks = ((scramble(keys) >> np.uint64(11)) * 2.0**-53)[codes]
-        values = np.array([np.ones(len(marks)), marks, marks * marks])
-        return LevelSums.of(factor.find(rows.frame), values, factor.size)
+        levels = Codes.of(factor.find(rows.frame), factor.size)
+        return LevelSums.of(factor.loops, levels, np.array([marks, marks * marks]), None)
 
     counts, sums, squares = sample.reduce(work).total()
     return bool((counts * squares - sums * sums <= 1e-11 * counts * counts).all())

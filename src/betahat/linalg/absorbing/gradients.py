@@ -19,13 +19,13 @@ def conjugate_gradients(
     most_steps: int,
     may_give_up: bool,
 ) -> Floats | None:
-    """Solve for each column of `sides`, or return None if `most_steps` are too few.
+    """Solve for each row of `sides`, or return None if `most_steps` are too few.
 
     With `may_give_up`, that is decided from the rate so far, without taking them all.
     """
     solution, residuals = np.zeros(sides.shape), sides.copy()
-    directions = inverse_diagonal[:, None] * residuals
-    squares = np.einsum("ij,ij->j", residuals, directions)
+    directions, scratch = inverse_diagonal * residuals, np.empty(sides.shape)
+    squares = np.vecdot(residuals, directions)
     targets = np.maximum(np.square(_TOLERANCE * scales), 1e-300)
     to_gain = np.log(np.maximum(squares / targets, 1.0)).max()
     for step in range(most_steps):
@@ -36,13 +36,14 @@ def conjugate_gradients(
         if may_give_up and step >= _STEPS_BEFORE_JUDGING and is_slow:
             return None
         images = product(directions)
-        curvatures = np.einsum("ij,ij->j", directions, images)
+        curvatures = np.vecdot(directions, images)
         is_open &= curvatures > 0
         lengths = np.divide(squares, curvatures, out=np.zeros(len(squares)), where=is_open)
-        solution += lengths * directions
-        residuals -= lengths * images
-        preconditioned = inverse_diagonal[:, None] * residuals
-        previous, squares = squares, np.einsum("ij,ij->j", residuals, preconditioned)
-        directions *= np.divide(squares, previous, out=np.zeros(len(squares)), where=is_open)
+        solution += np.multiply(lengths[:, None], directions, out=scratch)
+        residuals -= np.multiply(lengths[:, None], images, out=scratch)
+        preconditioned = np.multiply(inverse_diagonal, residuals, out=scratch)
+        previous, squares = squares, np.vecdot(residuals, preconditioned)
+        kept = np.divide(squares, previous, out=np.zeros(len(squares)), where=is_open)
+        directions *= kept[:, None]
         directions += preconditioned
     return None

@@ -18,6 +18,7 @@ from betahat.errors import FitError
 from betahat.linalg.absorbing.gradients import conjugate_gradients
 from betahat.linalg.arrays import Floats, Indices, Mask
 from betahat.linalg.grouped import scramble
+from betahat.linalg.kernels.loops import Loops, Table
 
 _SMALL = 300
 _LOW_DEGREE = 4
@@ -41,32 +42,48 @@ def reciprocals(values: Floats) -> Floats:
     return np.divide(1, values, out=np.zeros(values.shape), where=values > 0)
 
 
-def without_diagonal(matrix: Any) -> Any:
-    """A sparse matrix with its diagonal removed."""
-    matrix = sparse.csr_array(matrix)
-    rows = np.arange(matrix.shape[0]).repeat(np.diff(matrix.indptr))
-    matrix.data[matrix.indices == rows] = 0
-    matrix.eliminate_zeros()
-    return matrix
-
-
 @dataclass(frozen=True, eq=False)
 class _Elimination:
     """Nodes with no edges among them: each is its neighbours' mean, plus a part of its own."""
 
     removed: Indices
     kept: Indices
+    places: Indices
+    """Where each node is among the kept ones followed by the removed ones."""
+    links: Table
+    """From the removed nodes to the kept ones."""
     inverse_degrees: Floats
-    shares: Any
 
 
-def _independent_low_degree(edges: Any, seed: int) -> Mask:
+def _independent_low_degree(edges: Table, seed: int) -> Mask:
     """Nodes of low degree that come before all their neighbours, by degree and then at random."""
     degrees = np.diff(edges.indptr)
     places = degrees + (scramble(np.arange(len(degrees)), seed) >> np.uint64(20)) * 2.0**-44
     least_neighbour, linked = np.full(len(degrees), np.inf), degrees > 0
-    least_neighbour[linked] = np.minimum.reduceat(places[edges.indices], edges.indptr[:-1][linked])
+    least_neighbour[linked] = np.minimum.reduceat(
+        places.take(edges.indices), edges.indptr[:-1][linked]
+    )
     return np.asarray((degrees <= _LOW_DEGREE) & (places < least_neighbour))
+
+
+def _eliminated(loops: Loops, edges: Table, chosen: Mask) -> tuple[_Elimination, Table]:
+    """The step that removes the chosen nodes, and the edges that it leaves."""
+    removed, kept = chosen.nonzero()[0], (~chosen).nonzero()[0]
+    count, kind = len(kept), edges.indices.dtype
+    numbers = np.empty(len(chosen), kind)
+    numbers[kept], numbers[removed] = np.arange(count), np.arange(count, len(chosen))
+
+    def from_nodes(nodes: Indices, width: int) -> Table:
+        rows = edges[nodes]
+        entries = rows.data, numbers.take(rows.indices), rows.indptr
+        return sparse.csr_array(entries, (len(nodes), width))
+
+    links = from_nodes(removed, count)
+    step = _Elimination(removed, kept, numbers, links, reciprocals(links @ np.ones(count)))
+    # An edge to a kept node stays as it is, and one to a removed node goes on to its neighbours.
+    onward = sparse.vstack([sparse.eye_array(count, format="csr"), links], "csr")
+    scales = np.concatenate([np.ones(count), step.inverse_degrees])
+    return step, loops.off_diagonal(from_nodes(kept, len(chosen)), scales, onward)
 
 
 def _banded_solver(matrix: Any, most_work: float) -> Callable[[Floats], Floats] | None:
@@ -81,7 +98,8 @@ def _banded_solver(matrix: Any, most_work: float) -> Callable[[Floats], Floats] 
 
     def solve(sides: Floats) -> Floats:
         solution = np.empty(sides.shape)
-        solution[order] = linalg.cho_solve_banded((factor, True), sides[order], check_finite=False)
+        ordered = sides.take(order, axis=1).T
+        solution[:, order] = linalg.cho_solve_banded((factor, True), ordered, check_finite=False).T
         return solution
 
     return solve
@@ -90,22 +108,19 @@ def _banded_solver(matrix: Any, most_work: float) -> Callable[[Floats], Floats] 
 class LaplacianSolver:
     """For the Laplacian of these symmetric edge weights. `rank` is nodes less components."""
 
-    def __init__(self, edges: Any) -> None:
-        self.rank = edges.shape[0] - csgraph.connected_components(edges, directed=False)[0]
+    def __init__(self, loops: Loops, edges: Table) -> None:
+        self._loops = loops
+        self.rank = edges.shape[0] - int(loops.components(edges).max()) - 1
         self._eliminations: list[_Elimination] = []
         while edges.shape[0] > _SMALL:
             chosen = _independent_low_degree(edges, len(self._eliminations))
-            if chosen.mean() < _LEAST_PROGRESS:
+            if chosen.mean() < _LEAST_PROGRESS or chosen.all():
                 break
-            removed, kept = chosen.nonzero()[0], (~chosen).nonzero()[0]
-            links = edges[removed][:, kept]
-            inverse_degrees = reciprocals(links.sum(axis=1))
-            shares = sparse.diags_array(inverse_degrees) @ links
-            self._eliminations.append(_Elimination(removed, kept, inverse_degrees, shares))
-            edges = without_diagonal(edges[kept][:, kept] + links.T @ shares)
+            step, edges = _eliminated(loops, edges, chosen)
+            self._eliminations.append(step)
         self._core = sparse.csr_array(sparse.diags_array(edges.sum(axis=1)) - edges)
         # Fixing one node of each component at zero leaves a positive definite matrix.
-        components = csgraph.connected_components(edges, directed=False)[1]
+        components = loops.components(edges)
         heaviest_first = np.argsort(-self._core.diagonal())
         grounded = heaviest_first[np.unique(components[heaviest_first], return_index=True)[1]]
         self._free = np.delete(np.arange(len(components)), grounded)
@@ -114,9 +129,8 @@ class LaplacianSolver:
 
     def _solve_core(self, sides: Floats, scales: Floats) -> Floats:
         if self._direct is None and len(self._free):
-            iterate = partial(
-                conjugate_gradients, self._core.dot, reciprocals(self._core.diagonal())
-            )
+            product = partial(self._loops.times, self._core)
+            iterate = partial(conjugate_gradients, product, reciprocals(self._core.diagonal()))
             found = iterate(sides, scales, _PATIENT_STEPS, False)
             if found is None:
                 self._direct = _banded_solver(self._grounded, _MOST_WORK)
@@ -127,19 +141,18 @@ class LaplacianSolver:
                 return found
         solution = np.zeros(sides.shape)
         if self._direct is not None:
-            solution[self._free] = self._direct(sides[self._free])
+            solution[:, self._free] = self._direct(sides.take(self._free, axis=1))
         return solution
 
     def solve(self, sides: Floats, scales: Floats) -> Floats:
-        """A solution for each column of `sides`, which sum to zero in every component."""
+        """A solution for each row of `sides`, which sum to zero in every component."""
         own_parts = []
         for step in self._eliminations:
-            own_parts.append(sides[step.removed])
-            sides = sides[step.kept] + step.shares.T @ own_parts[-1]
+            own_parts.append(sides.take(step.removed, axis=1) * step.inverse_degrees)
+            sides = sides.take(step.kept, axis=1)
+            sides += self._loops.transposed_times(step.links, own_parts[-1])
         solution = self._solve_core(sides, scales)
         for step, own in zip(reversed(self._eliminations), reversed(own_parts), strict=True):
-            wider = np.empty((len(step.kept) + len(step.removed), solution.shape[1]))
-            wider[step.kept] = solution
-            wider[step.removed] = step.shares @ solution + step.inverse_degrees[:, None] * own
-            solution = wider
+            own += self._loops.times(step.links, solution) * step.inverse_degrees
+            solution = np.hstack([solution, own]).take(step.places, axis=1)
         return solution

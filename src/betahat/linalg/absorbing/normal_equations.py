@@ -9,11 +9,9 @@ import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse import csgraph
 
 from betahat.linalg.absorbing.gradients import conjugate_gradients
 from betahat.linalg.absorbing.laplacian import (
@@ -21,13 +19,16 @@ from betahat.linalg.absorbing.laplacian import (
     LaplacianSolver,
     not_converged,
     reciprocals,
-    without_diagonal,
 )
 from betahat.linalg.arrays import Floats, Indices
 from betahat.linalg.elimination import eliminate
+from betahat.linalg.kernels.loops import Loops, Table, dense, with_entries, without_diagonal
 
 _FEW_LEVELS = 300
 _QUICK_STEPS = 45
+# With fewer links than this for each level, the graph is mostly chains and trees.
+_FEW_LINKS = 6
+_NARROW_BORDER = 100
 _WIDEST_BORDER, _MOST_BORDER_ENTRIES = 1_500, 50_000_000
 # A level adds nothing if the others explain all but this share of its weight.
 _REDUNDANT = 1e-11
@@ -46,15 +47,16 @@ class Structure:
     """Random effects that cancel in every row. They cancel for just the determined combinations."""
 
 
-def _dense(matrix: Any) -> Floats:
-    return np.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix)
+def largest_first(level_counts: Sequence[int]) -> list[int]:
+    """The order in which factors are eliminated."""
+    return sorted(range(len(level_counts)), key=lambda at: -level_counts[at])
 
 
-def _squared(matrix: Any) -> Any:
+def _squared(table: Table) -> Table:
     """Entry by entry. Repeated pairs make it a little small, which only steers the iteration."""
-    if not sparse.issparse(matrix):
-        return np.square(matrix)
-    return type(matrix)((np.square(matrix.data), matrix.indices, matrix.indptr), matrix.shape)
+    if isinstance(table, np.ndarray):
+        return np.square(table)
+    return with_entries(table, np.square(table.data))
 
 
 def _inverse(matrix: Floats, sizes: Floats) -> tuple[Floats, int]:
@@ -69,81 +71,110 @@ class _Bordered:
     """A direct solver: the Laplacian of the second factor, and the Schur complement of the rest."""
 
     def __init__(self, laplacian: LaplacianSolver, border: Floats, sizes: Floats) -> None:
-        nodes = len(border) - len(sizes)
-        self._laplacian, self._cross, self.rank = laplacian, border[:nodes], laplacian.rank
+        nodes = border.shape[1] - len(sizes)
+        self._laplacian, self._cross, self.rank = laplacian, border[:, :nodes], laplacian.rank
         if not len(sizes):
             return
         self._carried = laplacian.solve(self._cross, np.sqrt(sizes))
-        self._inverse, rank = _inverse(border[nodes:] - self._cross.T @ self._carried, sizes)
+        self._inverse, rank = _inverse(border[:, nodes:] - self._cross @ self._carried.T, sizes)
         self.rank += rank
 
     def solve(self, sides: Floats, scales: Floats) -> Floats:
-        nodes = len(self._cross)
-        first = self._laplacian.solve(sides[:nodes], scales)
-        if nodes == len(sides):
+        nodes = self._cross.shape[1]
+        first = self._laplacian.solve(sides[:, :nodes], scales)
+        if nodes == sides.shape[1]:
             return first
-        border = self._inverse @ (sides[nodes:] - self._cross.T @ first)
-        return np.vstack([first - self._carried @ border, border])
+        border = (sides[:, nodes:] - first @ self._cross.T) @ self._inverse
+        return np.hstack([first - border @ self._carried, border])
 
 
 class NormalEquations:
-    """D'WD, given each level's weight and, for factors i < j, the weight of each pair of levels.
+    """D'WD, given each level's weight and the weight of each pair of levels.
 
-    A level of weight zero has no rows, and gets an effect of zero.
+    `pairs` has one table for each two factors, with a row for each level of the larger. A level of
+    weight zero has no rows, and gets an effect of zero. Arrays have a row for each right side.
     """
 
     def __init__(
-        self, sizes: Sequence[Floats], pairs: Mapping[tuple[int, int], Any], direct: bool = False
+        self,
+        loops: Loops,
+        sizes: Sequence[Floats],
+        pairs: Mapping[tuple[int, int], Table],
+        direct: bool = False,
     ) -> None:
-        self.sizes, self._pairs = sizes, pairs
-        self.largest, *self.rest = sorted(range(len(sizes)), key=lambda at: -len(sizes[at]))
+        self.sizes, self._pairs, self._loops = sizes, pairs, loops
+        self.largest, *self.rest = largest_first([len(own) for own in sizes])
         self.starts = np.cumsum([0, *(len(sizes[at]) for at in self.rest)])
         self.inverse_sizes = reciprocals(sizes[self.largest])
-        self.is_direct = direct or bool(self.starts[-1] <= _FEW_LEVELS)
-        self.links = [self._pair(self.largest, at) for at in self.rest]
+        self.links = [pairs[self.largest, at] for at in self.rest]
+        self.is_direct = bool(
+            direct
+            or self.starts[-1] <= _FEW_LEVELS
+            or (self._has_small_border and self.links[0].size < _FEW_LINKS * self.starts[1])
+        )
         self._rest_sizes = np.concatenate([np.empty(0), *(sizes[at] for at in self.rest)])
         self._components: dict[tuple[int, int], tuple[Indices, Indices]] = {}
         self._null: list[Floats] | None = None
 
-    def _pair(self, one: int, other: int) -> Any:
-        """A dense or a sparse matrix."""
+    def summed_within(self, one: int, other: int, values: Floats) -> Floats:
+        """For each level of `one`, the weighted sum over its rows of their `values` in `other`."""
         if one == other:
-            return sparse.diags_array(self.sizes[one], format="csr")
-        return self._pairs[one, other] if one < other else self._pairs[other, one].T
+            return values * self.sizes[one]
+        if (one, other) in self._pairs:
+            return self._loops.times(self._pairs[one, other], values)
+        return self._loops.transposed_times(self._pairs[other, one], values)
 
     def _by_factor(self, stacked: Floats) -> list[Floats]:
-        return np.split(stacked, self.starts[1:-1])
+        return np.split(stacked, self.starts[1:-1], axis=1)
 
-    def _sums_in_largest(self, effects: Floats) -> Floats:
-        parts = zip(self.links, self._by_factor(effects), strict=True)
-        return np.asarray(reduce(operator.iadd, (link @ own for link, own in parts)))
+    def _sums_in(self, one: int, effects: Floats) -> Floats:
+        """`summed_within` for the effects of all but the largest factor."""
+        parts = zip(self.rest, self._by_factor(effects), strict=True)
+        sums: Floats = reduce(operator.iadd, (self.summed_within(one, *each) for each in parts))
+        return sums
 
     def _sums_in_rest(self, effects: Floats) -> Floats:
-        return np.concatenate([link.T @ effects for link in self.links])
+        return np.hstack([self.summed_within(at, self.largest, effects) for at in self.rest])
 
     def _product(self, effects: Floats) -> Floats:
         """With the matrix that is left once the largest factor is eliminated."""
-        means, parts = self._sums_in_largest(effects), self._by_factor(effects)
-        means *= self.inverse_sizes[:, None]
-        among = [
-            sum(self._pair(one, other) @ own for other, own in zip(self.rest, parts, strict=True))
-            for one in self.rest
-        ]
-        return np.asarray(np.concatenate(among) - self._sums_in_rest(means))
+        if not self._has_narrow_border:
+            means = self._sums_in(self.largest, effects) * self.inverse_sizes
+            among = np.hstack([self._sums_in(at, effects) for at in self.rest])
+            return among - self._sums_in_rest(means)
+        nodes = self.starts[1]
+        second, others = effects[:, :nodes], effects[:, nodes:]
+        first = second * self._rest_sizes[:nodes] + others @ self._border[:, :nodes]
+        first -= self._loops.through(self.links[0], self.inverse_sizes, second)
+        return np.hstack([first, effects @ self._border.T])
+
+    def _remainder_block(self, one: int, other: int) -> Floats:
+        """The part of that matrix for two factors, of which `other` is small."""
+        if one == other:
+            among = np.diag(self.sizes[one])
+        elif (one, other) in self._pairs:
+            among = dense(self._pairs[one, other])
+        else:
+            among = dense(self._pairs[other, one]).T
+        links = self._pairs[self.largest, one], self._pairs[self.largest, other]
+        return among - self._loops.cross(links[0], self.inverse_sizes, links[1])
 
     def _remainder(self, factors: Sequence[int]) -> Floats:
-        """The columns of that matrix for some small factors."""
-        blocks: list[list[Floats]] = [[] for _ in self.rest]
-        for other in factors:
-            means = sparse.diags_array(self.inverse_sizes) @ self._pair(self.largest, other)
-            for row, one, link in zip(blocks, self.rest, self.links, strict=True):
-                row.append(_dense(self._pair(one, other)) - _dense(link.T @ means))
-        return np.block(blocks) if factors else np.empty((self.starts[-1], 0))
+        """The rows of that matrix for some small factors."""
+        blocks = [[self._remainder_block(one, other).T for one in self.rest] for other in factors]
+        return np.ascontiguousarray(np.block(blocks)) if factors else np.empty((0, self.starts[-1]))
+
+    @cached_property
+    def _border(self) -> Floats:
+        return self._remainder(self.rest[1:])
 
     @cached_property
     def _inverse_diagonal(self) -> Floats:
-        explained = np.concatenate([_squared(link).T @ self.inverse_sizes for link in self.links])
-        diagonal = self._rest_sizes - explained
+        links = self.links[:1] if self._has_narrow_border else self.links
+        explained = np.concatenate([self.inverse_sizes @ _squared(link) for link in links])
+        diagonal = self._rest_sizes[: len(explained)] - explained
+        if self._has_narrow_border:
+            diagonal = np.append(diagonal, self._border.diagonal(len(explained)))
         return reciprocals(np.where(diagonal > 1e-14 * self._rest_sizes, diagonal, 0.0))
 
     @property
@@ -151,12 +182,21 @@ class NormalEquations:
         width = self.starts[-1] - self.starts[1]
         return bool(width <= _WIDEST_BORDER and width * self.starts[-1] <= _MOST_BORDER_ENTRIES)
 
+    @property
+    def _has_narrow_border(self) -> bool:
+        """Whether products cost less with the border written out than through its links."""
+        width, entries = self.starts[-1] - self.starts[1], sum(link.size for link in self.links)
+        return bool(width <= _NARROW_BORDER and width * self.starts[-1] <= entries)
+
     @cached_property
     def _bordered(self) -> _Bordered:
-        second = sparse.csr_array(self.links[0])
-        edges = without_diagonal(second.T @ (sparse.diags_array(self.inverse_sizes) @ second))
-        border = self._remainder(self.rest[1:])
-        return _Bordered(LaplacianSolver(edges), border, self._rest_sizes[self.starts[1] :])
+        second, loops = self.links[0], self._loops
+        if isinstance(second, np.ndarray):
+            edges = without_diagonal(loops.cross(second, self.inverse_sizes, second))
+        else:
+            edges = loops.off_diagonal(second.T.tocsr(), self.inverse_sizes, second)
+        sizes = self._rest_sizes[self.starts[1] :]
+        return _Bordered(LaplacianSolver(loops, edges), self._border, sizes)
 
     def solve_rest(self, sides: Floats, scales: Floats) -> Floats:
         """The effects of all but the largest factor, once that is eliminated from `sides`."""
@@ -177,10 +217,13 @@ class NormalEquations:
         return self._bordered.solve(sides, scales)
 
     def _effects(self, means: Floats, of_rest: Floats) -> list[Floats]:
-        """Every factor's effects, given the others' and the columns' means in the largest."""
-        effects = [means - self._sums_in_largest(of_rest).T * self.inverse_sizes] * len(self.sizes)
+        """All effects, given those of the rest and the first columns' means in the largest."""
+        of_largest = self._sums_in(self.largest, of_rest)
+        of_largest *= -self.inverse_sizes
+        of_largest[: len(means)] += means
+        effects = [of_largest] * len(self.sizes)
         for at, own in zip(self.rest, self._by_factor(of_rest), strict=True):
-            effects[at] = np.ascontiguousarray(own.T)
+            effects[at] = np.ascontiguousarray(own)
         return effects
 
     def solve(self, sums: Sequence[Floats], scales: Floats, probe: bool = False) -> list[Floats]:
@@ -191,14 +234,16 @@ class NormalEquations:
         means = sums[self.largest] * self.inverse_sizes
         if not self.rest:
             return [means]
-        sides = np.hstack([sums[at] for at in self.rest]).T - self._sums_in_rest(means.T)
+        sides = np.hstack([sums[at] for at in self.rest]) - self._sums_in_rest(means)
         if not probe:
-            return self._effects(means, self.solve_rest(np.ascontiguousarray(sides), scales))
-        drawn = np.random.default_rng(0).normal(size=(self.starts[-1], 1))
+            return self._effects(means, self.solve_rest(sides, scales))
+        drawn = np.random.default_rng(0).normal(size=(1, self.starts[-1]))
         scales = np.append(scales, np.sqrt(self._rest_sizes.sum()))
-        found = self.solve_rest(np.hstack([sides, self._product(drawn)]), scales)
-        self._null = [own[0] for own in self._effects(0 * means[:1], drawn - found[:, -1:])]
-        return self._effects(means, found[:, :-1])
+        found = self.solve_rest(np.vstack([sides, self._product(drawn)]), scales)
+        found[-1] = drawn[0] - found[-1]
+        effects = self._effects(means, found)
+        self._null = [own[-1].copy() for own in effects]
+        return [own[:-1] for own in effects]
 
     def pseudo_inverse(self) -> Floats:
         """A generalised inverse of what is left once the largest factor is eliminated, if small."""
@@ -206,14 +251,11 @@ class NormalEquations:
 
     def components(self, one: int, other: int) -> tuple[Indices, Indices]:
         """For the levels of two factors, the number of the set that rows connect them to."""
-        if one > other:
+        if (one, other) not in self._pairs:
             return self.components(other, one)[::-1]
         if (one, other) not in self._components:
-            pairs = sparse.csr_array(self._pair(one, other))
-            first, nodes = pairs.shape[0], sum(pairs.shape)
-            ends = np.append(pairs.indptr, np.full(pairs.shape[1], pairs.nnz, pairs.indptr.dtype))
-            graph = sparse.csr_array((pairs.data, pairs.indices + first, ends), (nodes, nodes))
-            numbers = csgraph.connected_components(graph, directed=False)[1]
+            first = len(self.sizes[one])
+            numbers = self._loops.components(sparse.csr_array(self._pairs[one, other]), first)
             self._components[one, other] = numbers[:first], numbers[first:]
         return self._components[one, other]
 

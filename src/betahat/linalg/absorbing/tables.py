@@ -1,100 +1,153 @@
-"""Sums by level and weights by pair of levels, which merge in time linear in the rows."""
+"""Sums by level and weights by pair of levels, which merge in time linear in the rows.
 
-from dataclasses import dataclass
-from typing import Any
+A batch of a sorted panel meets only a short range of levels, and is summed over just that range.
+Where a batch's levels are scattered more thinly than its rows, the rows themselves are kept until
+enough have piled up.
+"""
+
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import sparse
 
 from betahat.linalg.arrays import Floats, Indices
-from betahat.linalg.block import sums_by
+from betahat.linalg.kernels.loops import NUMPY_LOOPS, Loops, Pairs, Table
 
-_LARGEST_DENSE_TABLE = 1 << 16
-_DENSE_FROM = 4
+# A dense table may have this many cells for each row or entry that goes into it.
+_CELLS_PER_ENTRY = 2
+_SMALL_TABLE = 1 << 12
 _PAIRS_BEFORE_POOLING = 4_000_000
 
 
 @dataclass(frozen=True, eq=False)
-class LevelSums:
-    """Column sums within levels. Rows wait in `pending` until they are as many as the levels."""
+class Codes:
+    """Each row's level in one batch."""
 
+    values: Indices
     levels: int
-    summed: Floats | None
-    pending: tuple[tuple[Indices, Floats], ...]
+    span: range
+    """It includes every value."""
 
     @staticmethod
-    def of(codes: Indices, values: Floats, levels: int) -> "LevelSums":
-        """From one batch. `values` has a row for each column."""
-        return LevelSums(levels, None, ((codes, values),))._settled()
+    def of(values: Indices, levels: int) -> "Codes":
+        """With few levels, a shorter span is not worth looking for."""
+        if levels <= _SMALL_TABLE or not len(values):
+            return Codes(values, levels, range(levels if len(values) else 1))
+        return Codes(values, levels, range(max(values.min(), 0), max(values.max(), 0) + 1))
 
-    def _settled(self) -> "LevelSums":
-        if 2 * sum(len(codes) for codes, _ in self.pending) < self.levels:
-            return self
-        return LevelSums(self.levels, self.total(), ())
+
+def _is_dense(cells: int, entries: int) -> bool:
+    return cells <= max(_CELLS_PER_ENTRY * entries, _SMALL_TABLE)
+
+
+@dataclass(frozen=True, eq=False)
+class LevelSums:
+    """The weight of each level, and the weighted sums of some columns within it."""
+
+    loops: Loops
+    shape: tuple[int, int]
+    spans: tuple[tuple[int, Floats], ...]
+    """A first level, and the sums from there on."""
+    waiting: tuple[tuple[Indices, Floats, Floats], ...] = ()
+    """The codes, columns and weights of rows that are not summed yet."""
+
+    @staticmethod
+    def of(loops: Loops, codes: Codes, columns: Floats, weights: Floats | None) -> "LevelSums":
+        """From one batch."""
+        shape, rows = (len(columns) + 1, codes.levels), len(codes.values)
+        if _is_dense(len(codes.span), rows):
+            sums = loops.level_sums(codes.values, columns, weights, codes.span)
+            return LevelSums(loops, shape, ((codes.span.start, sums),))
+        weights = np.ones(rows) if weights is None else weights
+        return LevelSums(loops, shape, (), ((codes.values, columns, weights),))
 
     def __add__(self, other: "LevelSums") -> "LevelSums":
-        summed = self.summed if other.summed is None else other.summed
-        if self.summed is not None and other.summed is not None:
-            summed = self.summed + other.summed
-        return LevelSums(self.levels, summed, self.pending + other.pending)._settled()
+        joined = replace(self, spans=self.spans + other.spans, waiting=self.waiting + other.waiting)
+        held = sum(sums.shape[1] for _, sums in joined.spans)
+        held += sum(len(codes) for codes, _, _ in joined.waiting)
+        if held <= 2 * self.shape[1]:
+            return joined
+        return replace(self, spans=((0, joined.total()),), waiting=())
 
     def total(self) -> Floats:
-        """A row for each column, and an entry for each level."""
-        if not self.pending:
-            assert self.summed is not None
-            return self.summed
-        codes, values = self.pending[0]
-        if len(self.pending) > 1:
-            codes, values = (np.hstack(each) for each in zip(*self.pending, strict=True))
-        sums = sums_by(codes, values, self.levels)
-        return sums if self.summed is None else sums + self.summed
+        """A row for the weights and one for each column, with an entry for each level."""
+        if self.waiting:
+            codes, columns, weights = (np.hstack(each) for each in zip(*self.waiting, strict=True))
+            total = self.loops.level_sums(codes, columns, weights, range(self.shape[1]))
+        else:
+            total = np.zeros(self.shape)
+        for start, sums in self.spans:
+            total[:, start : start + sums.shape[1]] += sums
+        return total
 
 
 @dataclass(frozen=True, eq=False)
 class PairWeights:
-    """The weight of each pair of levels that occurs, in runs that are pooled as they pile up."""
+    """The weight of each pair of levels that occurs, in parts that are pooled as they pile up."""
 
+    loops: Loops
     shape: tuple[int, int]
-    runs: tuple[tuple[Any, Any, Floats], ...]
+    blocks: tuple[tuple[int, int, Floats], ...]
+    """A first row, a first column, and the dense table from there on."""
+    runs: tuple[Pairs, ...] = ()
+    pooled: int = 0
+    """How many entries were left when they were last pooled."""
 
     @staticmethod
     def of(
         first: Indices, second: Indices, weights: Floats, shape: tuple[int, int]
     ) -> "PairWeights":
         """From one batch."""
-        if shape[0] * shape[1] <= _LARGEST_DENSE_TABLE:
-            table = sums_by(first * shape[1] + second, weights, shape[0] * shape[1])
-            cells = table.nonzero()[0]
-            (first, second), weights = np.divmod(cells, shape[1]), table[cells]
-        elif len(first):
-            # Rows of a panel repeat their neighbour's pair until the unit moves.
-            starts = np.flatnonzero((first[1:] != first[:-1]) | (second[1:] != second[:-1])) + 1
-            if 2 * len(starts) < len(first):
-                starts = np.append(0, starts)
-                first, second, weights = (
-                    first[starts],
-                    second[starts],
-                    np.add.reduceat(weights, starts),
-                )
-        return PairWeights(shape, ((first.astype(np.int32), second.astype(np.int32), weights),))
+        codes = Codes.of(first, shape[0]), Codes.of(second, shape[1])
+        return PairWeights.of_codes(NUMPY_LOOPS, *codes, weights)
+
+    @staticmethod
+    def of_codes(
+        loops: Loops, first: Codes, second: Codes, weights: Floats | None
+    ) -> "PairWeights":
+        """`of`, for codes whose spans are known."""
+        shape, own = (first.levels, second.levels), (len(first.span), len(second.span))
+        if not _is_dense(own[0] * own[1], len(first.values)):
+            run = loops.pair_runs(first.values, second.values, weights)
+            return PairWeights(loops, shape, (), (run,))
+        corner, table = (first.span.start, second.span.start), np.zeros(own)
+        loops.add_pairs(table, corner, first.values, second.values, weights)
+        return PairWeights(loops, shape, ((*corner, table),))
+
+    @property
+    def _held(self) -> int:
+        return sum(block[2].size for block in self.blocks) + sum(len(run[2]) for run in self.runs)
 
     def __add__(self, other: "PairWeights") -> "PairWeights":
-        joined = PairWeights(self.shape, self.runs + other.runs)
-        held = sum(len(run[2]) for run in joined.runs)
-        if held < max(_PAIRS_BEFORE_POOLING, 2 * len(self.runs[0][2])):
+        joined = replace(
+            self,
+            blocks=self.blocks + other.blocks,
+            runs=self.runs + other.runs,
+            pooled=max(self.pooled, other.pooled),
+        )
+        cells = self.shape[0] * self.shape[1]
+        if joined._held <= min(3 * cells, max(_PAIRS_BEFORE_POOLING, 2 * joined.pooled)):
             return joined
-        pooled = sparse.csr_array(joined._entries()).tocoo()
-        return PairWeights(self.shape, ((pooled.row, pooled.col, pooled.data),))
+        table = joined.matrix()
+        if isinstance(table, np.ndarray):
+            return PairWeights(self.loops, self.shape, ((0, 0, table),), (), cells)
+        table.sum_duplicates()
+        entries = table.tocoo()
+        run = entries.row.astype(np.int32), entries.col.astype(np.int32), entries.data.copy()
+        return PairWeights(self.loops, self.shape, (), (run,), entries.nnz)
 
-    def _entries(self) -> Any:
-        first, second, weights = (np.concatenate(each) for each in zip(*self.runs, strict=True))
-        return sparse.coo_array((weights, (first, second)), self.shape)
-
-    def matrix(self) -> Any:
+    def matrix(self) -> Table:
         """Dense if many of the possible pairs occur, as with units and years. Otherwise sparse."""
-        entries = self._entries()
-        if self.shape[0] * self.shape[1] <= _DENSE_FROM * entries.nnz:
-            return entries.toarray()
-        # Products do not need repeated pairs summed, and sorting to find them would cost more.
-        entries.has_canonical_format = True
-        return entries.tocsr()
+        if not _is_dense(self.shape[0] * self.shape[1], self._held):
+            return self.loops.sparse_table([*self.runs, *map(_entries, self.blocks)], self.shape)
+        table = np.zeros(self.shape)
+        for top, left, block in self.blocks:
+            table[top : top + len(block), left : left + block.shape[1]] += block
+        for run in self.runs:
+            self.loops.add_pairs(table, (0, 0), *run)
+        return table
+
+
+def _entries(block: tuple[int, int, Floats]) -> Pairs:
+    top, left, table = block
+    rows, columns = table.nonzero()
+    return (rows + top).astype(np.int32), (columns + left).astype(np.int32), table[rows, columns]

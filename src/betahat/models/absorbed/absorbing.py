@@ -82,7 +82,7 @@ def _erase(columns: Mask, rows: Rows) -> Rows:
 
 
 def _in_levels(factors: Sequence[AbsorbedFactor], kept: Sequence[Mask], frame: Frame) -> Mask:
-    inside = [own[each.find(frame)] for each, own in zip(factors, kept, strict=True)]
+    inside = [own.take(each.find(frame)) for each, own in zip(factors, kept, strict=True)]
     return np.asarray(np.logical_and.reduce(inside))
 
 
@@ -96,7 +96,7 @@ def _useless_levels(
     ):
         return "separated", [own[-1] > 0 for own in sums]
     if sample.weighted or any((own == 1).any() for own in sizes):
-        kept = surviving_levels(sample, factors)
+        kept = surviving_levels(sample, factors, moments)
         if any((own != (each > 0)).any() for own, each in zip(kept, sizes, strict=True)):
             return "singletons", kept
     return None
@@ -115,7 +115,8 @@ def _usable_moments(
                 f"Once {listing(factor.label for factor in factors)} is absorbed, every row is "
                 f"{cause}, so none is left. Absorb coarser factors. {INSTRUMENTS_FORM}"
             )
-        keep = partial(_in_levels, factors, kept)
+        losing = [at for at, own in enumerate(kept) if not own.all()]
+        keep = partial(_in_levels, [factors[at] for at in losing], [kept[at] for at in losing])
         moments, sample = sample.setting_aside(reason, keep, kernel, width)
     return moments, sample
 
@@ -127,7 +128,8 @@ def absorb(sample: Sample, inherited: Floats, zeros_separate: bool = False) -> A
     `zeros_separate`, levels whose response is always zero are dropped too.
     """
     factors = absorbed_factors(sample)
-    moments, sample = _usable_moments(sample, factors, zeros_separate)
+    with serial_blas:
+        moments, sample = _usable_moments(sample, factors, zeros_separate)
     sample.require_finite(moments.squares)
     (sizes, sums), norms = moments.totals(), np.sqrt(moments.squares)
     weight = float(sizes[0].sum())
@@ -135,7 +137,7 @@ def absorb(sample: Sample, inherited: Floats, zeros_separate: bool = False) -> A
     with serial_blas:
         equations = moments.equations(sizes)
         projection = Projection(factors, equations.solve(sums, norms, probe=True))
-    remaining = moments.squares - explained_squares(projection.effects, sums)
+        remaining = moments.squares - explained_squares(projection.effects, sums)
     if (remaining < _REFINED_BELOW * moments.squares).any():
         projection, remaining = refined(sample, projection, equations, norms)
     noise = _NOISE * norms + inherited * np.sqrt(weight)

@@ -1,6 +1,7 @@
 """An absorbed factor: one column, or the combinations of several that occur."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -10,6 +11,8 @@ from betahat.design.sample import Rows, Sample
 from betahat.design.variables.factors import Factor
 from betahat.errors import FormulaError
 from betahat.linalg.arrays import Indices
+from betahat.linalg.kernels.loops import NUMPY_LOOPS, Loops, loops_for
+from betahat.sources.threads import available_threads, run_ahead
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,6 +21,8 @@ class AbsorbedFactor:
 
     parts: tuple[Factor, ...]
     cells: Indices | None = None
+    loops: Loops = NUMPY_LOOPS
+    """Those that suit the size of the fit."""
 
     @property
     def label(self) -> str:
@@ -31,9 +36,9 @@ class AbsorbedFactor:
 
     def cells_of(self, frame: Frame) -> Indices:
         """Each row's combination, or a negative number if some part's level is unknown."""
-        cells = self.parts[0].find(frame, {})
+        cells = self.parts[0].find(frame, {}, self.loops)
         for part in self.parts[1:]:
-            codes = part.find(frame, {})
+            codes = part.find(frame, {}, self.loops)
             cells = np.where(codes < 0, -1, cells * len(part.levels) + codes)
         return cells
 
@@ -55,9 +60,9 @@ class AbsorbedFactor:
         return pl.select(pl.concat_str(columns, separator=":")).to_series()
 
 
-def _combined(sample: Sample, parts: tuple[Factor, ...]) -> AbsorbedFactor:
-    every = AbsorbedFactor(parts)
-    if np.prod([float(len(part.levels)) for part in parts]) >= 2.0**63:
+def _combined(sample: Sample, every: AbsorbedFactor) -> AbsorbedFactor:
+    """The factor with only the combinations that occur."""
+    if np.prod([float(len(part.levels)) for part in every.parts]) >= 2.0**63:
         raise FormulaError(f"{every.label} has too many combinations. Make it one column first.")
 
     def work(rows: Rows) -> list[Indices]:
@@ -68,7 +73,7 @@ def _combined(sample: Sample, parts: tuple[Factor, ...]) -> AbsorbedFactor:
         is_piled = sum(map(len, runs)) > 4 * len(runs[0])
         return [np.unique(np.concatenate(runs))] if is_piled else runs
 
-    return AbsorbedFactor(parts, np.unique(np.concatenate(sample.reduce(work, merge))))
+    return replace(every, cells=np.unique(np.concatenate(sample.reduce(work, merge))))
 
 
 def absorbed_factors(sample: Sample) -> tuple[AbsorbedFactor, ...]:
@@ -77,6 +82,8 @@ def absorbed_factors(sample: Sample) -> tuple[AbsorbedFactor, ...]:
         tuple(sample.groupings[name] for name in names)
         for names in sample.design.specification.terms.absorbed
     ]
-    return tuple(
-        AbsorbedFactor(parts) if len(parts) == 1 else _combined(sample, parts) for parts in groups
-    )
+    cells = sample.counted.total * len(sample.used_columns.names)
+    threads = sample.source.threads or available_threads()
+    loops = loops_for(cells, partial(run_ahead, threads=threads))
+    factors = (AbsorbedFactor(parts, None, loops) for parts in groups)
+    return tuple(each if len(each.parts) == 1 else _combined(sample, each) for each in factors)

@@ -3,18 +3,21 @@
 Each step is a weighted regression with absorbed effects, and takes one pass.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
 from betahat.design.frame import Frame
+from betahat.design.matrix.design import Design
 from betahat.design.sample import Rows, Sample
 from betahat.errors import counted
 from betahat.linalg.absorbing.leverage import EffectLeverage
 from betahat.linalg.absorbing.normal_equations import NormalEquations
-from betahat.linalg.arrays import Floats, Mask
+from betahat.linalg.arrays import Floats, Indices, Mask
 from betahat.linalg.block import Block, times, total
 from betahat.linalg.elimination import scaled_inverse
 from betahat.models.absorbed.absorbing import Absorption, absorb
@@ -27,15 +30,16 @@ from betahat.models.equation import Equation
 from betahat.models.families.family import Family
 from betahat.models.glm.likelihood import Likelihood, require_convergence
 from betahat.models.glm.newton import Point, maximise, newton_step
+from betahat.models.glm.response_sums import ResponseSums, response_sums
 from betahat.models.glm.separation import PATIENCE, SeparatedRowsError, places_named
-from betahat.models.glm.starting import mean_response
-from betahat.models.linear.least_squares import least_squares
+from betahat.models.linear.least_squares import least_squares_from
 from betahat.models.registration import Fitted
 from betahat.sources.threads import serial_blas
 
 # A step that moves other rows by less than this share of the separated ones proves separation.
 _SLACK = 1e-7
 _MOVED = 1e-3
+_LEAST_EXCESS = -0.999
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +73,17 @@ class _AbsorbedPoint(Point):
         return _Regression(step, information, [own[:-1] for own in effects], equations)
 
     def step(self, free: Floats | None = None) -> Floats:
-        return self.regression.step
+        """Newton's step, with the exact one for what each level of the largest factor gains alone.
+
+        A level whose counts are 1 + r times its means needs log(1 + r). Newton's method takes r,
+        which agrees near the peak, but far from it costs a few more steps.
+        """
+        largest, (sizes, sums) = self.regression.equations.largest, self.moments.totals()
+        excess = sums[largest][-1] * self.regression.equations.inverse_sizes
+        step, start = self.regression.step.copy(), len(self.information)
+        start += sum(map(len, sizes[:largest]))
+        step[start : start + len(excess)] += np.log1p(np.maximum(excess, _LEAST_EXCESS)) - excess
+        return step
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,8 +102,23 @@ class _Predictor:
         return x.times(slopes) + level_sum(effects, [each.find(frame) for each in self.factors])
 
 
+@dataclass(frozen=True, eq=False)
+class _Batch:
+    """All that a step needs of some rows."""
+
+    xy: Floats
+    codes: list[Indices]
+    weights: Floats | None
+    offset: Floats | None
+
+    @staticmethod
+    def of(design: Design, factors: tuple[AbsorbedFactor, ...], rows: Rows) -> "_Batch":
+        codes = [each.find(rows.frame) for each in factors]
+        return _Batch(rows.xy.transposed(), codes, rows.weights, design.offset(rows.frame))
+
+
 def _point(
-    sample: Sample,
+    over_batches: Callable[[Callable[[_Batch], Any]], Any],
     family: Family,
     predictor: _Predictor,
     direct: bool,
@@ -97,28 +126,29 @@ def _point(
     mean: float | None = None,
 ) -> _AbsorbedPoint:
     """The likelihood at `coef`. Given the `mean` response, a point whose step is a good start."""
-    design, factors = sample.design, predictor.factors
+    factors, (slopes, effects) = predictor.factors, predictor.split(coef)
+    negated = [-own[None] for own in effects]
 
-    def work(rows: Rows) -> tuple[float, Floats, Floats, EffectMoments]:
-        codes, (slopes, effects) = (
-            [each.find(rows.frame) for each in factors],
-            predictor.split(coef),
-        )
-        offset = design.offset(rows.frame)
-        linear = (
-            rows.x.times(slopes) + level_sum(effects, codes) + (0 if offset is None else offset)
-        )
-        near = linear if mean is None else family.link.predictor((rows.y + mean) / 2)
+    def work(batch: _Batch) -> tuple[float, Floats, Floats, EffectMoments]:
+        columns, y = batch.xy.copy(), batch.xy[-1]
+        of_slopes = np.dot(slopes, columns[:-1])[None]
+        (linear,) = factors[0].loops.less_effects(of_slopes, negated, batch.codes)
+        if batch.offset is not None:
+            linear += batch.offset
+        near = linear if mean is None else family.link.predictor((y + mean) / 2)
         with np.errstate(over="ignore", invalid="ignore"):
-            deviances, scores, weights = family.assess(rows.y, near)
+            deviances, scores, weights = family.assess(y, near)
             assert weights is not None
-            columns = np.vstack([rows.x.transposed(), scores / weights + (near - linear)])
-            weights = times(weights, rows.weights)
-            products = np.dot(columns * weights, columns.T)
-            moments = EffectMoments.of(factors, codes, columns, weights)
-            return total(deviances, rows.weights), products[-1, :-1], products[:-1, :-1], moments
+            # The working response takes the place of the response.
+            np.divide(scores, weights, out=columns[-1])
+            if mean is not None:
+                columns[-1] += near - linear
+            weights = times(weights, batch.weights)
+            products = np.dot(columns[:-1] * weights, columns.T)
+            moments = EffectMoments.of(factors, batch.codes, columns, weights)
+            return total(deviances, batch.weights), products[:, -1], products[:, :-1], moments
 
-    deviance, score, information, moments = sample.reduce(work, extra_width=3 * predictor.rank)
+    deviance, score, information, moments = over_batches(work)
     score = np.concatenate([score, *(own[-1] for own in moments.totals()[1])])
     return _AbsorbedPoint(
         coef, deviance, deviance, score, information, information, moments, direct
@@ -189,8 +219,14 @@ def _maximum_likelihood(absorption: Absorption, family: Family) -> Fitted:
     absorption = replace(
         absorption, projection=projection, erased=np.append(absorption.erased[:-1], False)
     )
-    solution, within = least_squares(absorption.within(), absorption.noise)
-    sample, equation = within.cached(), Equation.of(within.design, solution, family)
+    design = absorption.sample.design
+
+    def first_sums(rows: Rows) -> tuple[Floats, ResponseSums]:
+        return rows.xy.gram(rows.weights), ResponseSums.of(family, design.response.label, rows)
+
+    (gram, response), sample = absorption.within().first_pass(first_sums)
+    solution, sample = least_squares_from(gram, sample.remembering(gram), absorption.noise)
+    equation = Equation.of(design, solution, family)
     predictor, sizes = _Predictor(projection.factors, equation.rank), absorption.equations.sizes
     spread = np.linalg.inv(solution.inverse) / sizes[0].sum()
 
@@ -198,9 +234,12 @@ def _maximum_likelihood(absorption: Absorption, family: Family) -> Fitted:
         slopes, effects = predictor.split(vector)
         return float(np.sqrt(slopes @ spread @ slopes + sum(np.mean(own * own) for own in effects)))
 
-    mean, saturated = mean_response(Likelihood(sample, family, spread))
-    evaluate = partial(_point, sample, family, predictor, absorption.equations.is_direct)
-    start = evaluate(np.zeros(equation.rank + sum(map(len, sizes))), mean).step()
+    has_offset = bool(design.specification.terms.offsets)
+    width = equation.rank + 1 + len(sizes) + has_offset + sample.weighted
+    batch_of = partial(_Batch.of, design, projection.factors)
+    over_batches = sample.passes_over(batch_of, width, 3 * equation.rank)
+    evaluate = partial(_point, over_batches, family, predictor, absorption.equations.is_direct)
+    start = evaluate(np.zeros(equation.rank + sum(map(len, sizes))), response.mean).regression.step
     watch = partial(_watch, sample, equation, projection, predictor)
     peak = require_convergence(maximise(evaluate, evaluate(start), length, watch=watch))
     assert isinstance(peak.point, _AbsorbedPoint)
@@ -224,8 +263,8 @@ def _maximum_likelihood(absorption: Absorption, family: Family) -> Fitted:
         deviance=peak.point.deviance,
         bread=bread,
         unscaled_variances=((rows @ bread) * rows).sum(axis=1),
-        null_deviance=_null_deviance(absorption.sample, family, mean),
-        log_lik=saturated - peak.point.deviance / 2,
+        null_deviance=_null_deviance(absorption.sample, response),
+        log_lik=response.saturated_log_lik - peak.point.deviance / 2,
     )
     return Fitted(estimate, final)
 
@@ -234,8 +273,11 @@ def _with_constant(rows: Rows) -> Rows:
     return replace(rows, xy=Block(np.array([np.ones(len(rows.y)), rows.y])))
 
 
-def _null_deviance(sample: Sample, family: Family, mean: float) -> float:
+def _null_deviance(sample: Sample, response: ResponseSums) -> float:
     """Of the model with only a constant and any offset."""
+    if not sample.design.specification.terms.offsets:
+        return response.deviance
+    family, mean = response.family, response.mean
     likelihood = Likelihood(sample.transformed(_with_constant), family, np.ones((1, 1)))
     return float(
         likelihood.maximum(likelihood.at(family.link.predictor(np.array([mean])))).point.deviance
@@ -244,7 +286,8 @@ def _null_deviance(sample: Sample, family: Family, mean: float) -> float:
 
 def fit_absorbed_glm(sample: Sample, family: Family) -> Fitted:
     """Separated rows and singletons are set aside until the others have an estimate."""
-    mean_response(Likelihood(sample, family, np.ones((1, 1))))
+    # This refuses an impossible response, before any row is set aside for it.
+    response_sums(sample, family)
     while True:
         absorption = absorb(sample, sample.design.rounding, zeros_separate=True)
         require_variation(absorption, list(sample.design.names))

@@ -2,15 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations
 
 import numpy as np
 
 from betahat.design.sample import Rows, Sample
-from betahat.linalg.absorbing.normal_equations import NormalEquations
-from betahat.linalg.absorbing.tables import LevelSums, PairWeights
+from betahat.linalg.absorbing.normal_equations import NormalEquations, largest_first
+from betahat.linalg.absorbing.tables import Codes, LevelSums, PairWeights
 from betahat.linalg.arrays import Floats, Indices
-from betahat.linalg.block import times, total
+from betahat.linalg.block import times
 from betahat.models.absorbed.effects import Projection
 from betahat.models.absorbed.factors import AbsorbedFactor
 from betahat.sources.source import add
@@ -22,7 +23,7 @@ class EffectMoments:
 
     by_level: tuple[LevelSums, ...]
     """The first row holds the weights themselves."""
-    pairs: tuple[PairWeights, ...]
+    pairs: dict[tuple[int, int], PairWeights]
     squares: Floats
 
     @staticmethod
@@ -34,19 +35,15 @@ class EffectMoments:
         with_pairs: bool = True,
     ) -> "EffectMoments":
         """From one batch."""
-        weighted = np.empty((len(columns) + 1, columns.shape[1]))
-        weighted[0], weighted[1:] = 1.0 if weights is None else weights, times(columns, weights)
-        own = weighted[0].copy()
-        by_level = [
-            LevelSums.of(each, weighted, factor.size)
-            for each, factor in zip(codes, factors, strict=True)
-        ]
-        pairs = [
-            PairWeights.of(codes[one], codes[other], own, (factors[one].size, factors[other].size))
-            for one, other in combinations(range(len(factors) if with_pairs else 0), 2)
-        ]
-        squares = np.einsum("ij,ij->i", weighted[1:], columns)
-        return EffectMoments(tuple(by_level), tuple(pairs), squares)
+        loops, sizes = factors[0].loops, [factor.size for factor in factors]
+        coded = [Codes.of(*each) for each in zip(codes, sizes, strict=True)]
+        by_level = tuple(LevelSums.of(loops, own, columns, weights) for own in coded)
+        pairs = {
+            (one, other): PairWeights.of_codes(loops, coded[one], coded[other], weights)
+            for one, other in combinations(largest_first(sizes) if with_pairs else (), 2)
+        }
+        squares = np.array([np.dot(times(column, weights), column) for column in columns])
+        return EffectMoments(by_level, pairs, squares)
 
     def __add__(self, other: "EffectMoments") -> "EffectMoments":
         return EffectMoments(
@@ -55,16 +52,18 @@ class EffectMoments:
             self.squares + other.squares,
         )
 
+    @cached_property
+    def _totals(self) -> list[Floats]:
+        return [each.total() for each in self.by_level]
+
     def totals(self) -> tuple[list[Floats], list[Floats]]:
         """For each factor: the weight of each level, and the columns' sums."""
-        found = [each.total() for each in self.by_level]
-        return [own[0] for own in found], [own[1:] for own in found]
+        return [own[0] for own in self._totals], [own[1:] for own in self._totals]
 
     def equations(self, sizes: Sequence[Floats], direct: bool = False) -> NormalEquations:
         """The normal equations of the factors, whose levels have these weights."""
-        places = combinations(range(len(sizes)), 2)
-        matrices = {at: pair.matrix() for at, pair in zip(places, self.pairs, strict=True)}
-        return NormalEquations(sizes, matrices, direct)
+        tables = {places: pair.matrix() for places, pair in self.pairs.items()}
+        return NormalEquations(self.by_level[0].loops, sizes, tables, direct)
 
 
 def moments_kernel(
@@ -83,7 +82,7 @@ def moments_kernel(
 
 def explained_squares(effects: Sequence[Floats], sums: Sequence[Floats]) -> Floats:
     """The sum of squares that the effects explain of each column."""
-    return np.asarray(sum(total(own * each, None) for own, each in zip(effects, sums, strict=True)))
+    return np.asarray(sum(np.vecdot(own, each) for own, each in zip(effects, sums, strict=True)))
 
 
 def refined(

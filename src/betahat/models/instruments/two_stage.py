@@ -24,11 +24,15 @@ from betahat.models.absorbed.linear import require_variation
 from betahat.models.equation import Equation
 from betahat.models.families.gaussian import GAUSSIAN
 from betahat.models.instruments.estimate import TwoStageEstimate
-from betahat.models.linear.least_squares import least_squares, solved
+from betahat.models.linear.least_squares import least_squares_from, solved
 from betahat.models.protocol import FirstStage
 
 # A column whose projection adds less than this share of its norm has no instrument.
 _UNEXPLAINED = 1e-11
+# The products of combined columns follow from the Gram matrix, and lose the square of the factor
+# by which the columns cancel. Beyond these factors the rows are read again: the first for products
+# that will be solved with, and the second for those that are only reported.
+_CANCELLING_IF_SOLVED, _CANCELLING_IF_REPORTED = 4, 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +64,8 @@ def _picked(columns: Indices, rows: Rows, extra: Floats | None = None) -> Rows:
 
 def _with_instruments(design: Design, excluded: Indices, rows: Rows) -> Rows:
     block = design.block(rows.frame, with_response=False)
-    instruments = block.times(np.eye(block.width)[excluded])
+    is_dense = not block.cells and block.order is None
+    instruments = block.dense[excluded] if is_dense else block.times(np.eye(block.width)[excluded])
     last = rows.xy.width - 1
     return _picked(np.r_[:last, last + 1 : last + 1 + len(excluded), last], rows, instruments)
 
@@ -73,6 +78,14 @@ def _with_fitted_endogenous(places: _Places, fitted: Floats, rows: Rows) -> Rows
 
 def _with_first_stage(places: _Places, combinations: Floats, rows: Rows) -> Rows:
     return replace(_picked(places.structural, rows), auxiliary=rows.xy.times(combinations))
+
+
+def _products(gram: Floats, combinations: Floats, most_cancelling: float) -> Floats | None:
+    """The Gram matrix of some combinations of the columns, unless they cancel too much."""
+    products = combinations @ gram @ combinations.T
+    uncancelled = np.abs(combinations) @ np.sqrt(gram.diagonal())
+    is_accurate = np.square(uncancelled / most_cancelling) <= products.diagonal()
+    return (products + products.T) / 2 if is_accurate.all() else None
 
 
 def _orthonormal_instruments(
@@ -153,7 +166,12 @@ def fit_two_stage(sample: Sample, of_instruments: Design) -> tuple[TwoStageEstim
     second_noise = noise.copy()
     second_noise[endogenous] += _UNEXPLAINED * norms[endogenous]
     second = joint.transformed(partial(_with_fitted_endogenous, places, fitted))
-    solution, _ = least_squares(second, second_noise[places.structural])
+    structural = np.eye(len(gram))[places.structural]
+    with_fitted = structural.copy()
+    with_fitted[endogenous] = fitted
+    second_gram = _products(gram, with_fitted, _CANCELLING_IF_SOLVED)
+    measured = second.measured() if second_gram is None else (second_gram, second)
+    solution, _ = least_squares_from(*measured, second_noise[places.structural])
     if len(solution.kept) < _rank(gram[:width, :width], noise[:width]):
         raise FitError(
             f"The model is not identified: {listing(instruments)} cannot move "
@@ -169,7 +187,8 @@ def fit_two_stage(sample: Sample, of_instruments: Design) -> tuple[TwoStageEstim
     count = len(instruments)
     combinations = np.vstack([orthonormal[-count:], np.eye(len(gram))[endogenous] - fitted])
     final = joint.transformed(partial(_with_first_stage, places, combinations))
-    final = replace(final.measured()[1], basis=solution.basis)
+    final = final.remembering(gram[np.ix_(places.structural, places.structural)])
+    final = replace(final, basis=solution.basis)
     equation = Equation.of(design, solution, GAUSSIAN)
     if absorption is not None:
         effects = [own[places.structural] for own in absorption.projection.effects]
@@ -183,7 +202,12 @@ def fit_two_stage(sample: Sample, of_instruments: Design) -> tuple[TwoStageEstim
         columns = np.vstack([rows.auxiliary, equation.residuals(rows)])
         return np.asarray(np.dot(times(columns[count:], rows.weights), columns.T))
 
-    products = final.reduce(work, extra_width=2 * len(combinations))
+    in_basis = solution.basis.apply(Block(np.eye(width + 1))).transposed()
+    residual = (in_basis[-1] - equation.coef @ in_basis[:-1]) @ structural
+    known = _products(gram, np.vstack([combinations, residual]), _CANCELLING_IF_REPORTED)
+    products: Floats = (
+        final.reduce(work, extra_width=2 * len(combinations)) if known is None else known[count:]
+    )
     error_coef, residual_products = products[-1, :count], products[:, count:].copy()
     residual_products[-1, -1] -= error_coef @ error_coef
     absorbed_rank = 0 if equation.absorbed is None else equation.absorbed.rank
@@ -203,7 +227,7 @@ def fit_two_stage(sample: Sample, of_instruments: Design) -> tuple[TwoStageEstim
         bread=solution.inverse,
         unscaled_variances=solution.variances,
         total_ss=float(gram[-1, -1] - about_mean),
-        in_basis=solution.basis.apply(Block(np.eye(width + 1))).transposed()[:-1, endogenous],
+        in_basis=in_basis[:-1, endogenous],
         first_stage=first_stage,
     )
     if unusable:

@@ -1,0 +1,1 @@
+"""Inner loops over levels and sparse tables: in NumPy, and compiled for large jobs."""

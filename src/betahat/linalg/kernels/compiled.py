@@ -1,0 +1,218 @@
+"""The loops of a large job: these methods lay out the arrays, and compiled loops fill them."""
+
+import operator
+from collections.abc import Callable, Sequence
+from functools import reduce
+from itertools import pairwise
+from typing import Any, TypeVar
+
+import numpy as np
+from scipy import sparse
+
+from betahat.linalg.arrays import Floats, Indices
+from betahat.linalg.kernels import over_rows, over_tables
+from betahat.linalg.kernels.loops import Loops, Map, Pairs, Table, scaled_rows
+from betahat.linalg.kernels.over_tables import Sparse
+
+T = TypeVar("T")
+
+# A part of a table is worth a thread from this many entries. Parts depend on the table alone, so
+# that the order of additions does not depend on the number of threads.
+_PART_ENTRIES, _MOST_PARTS = 200_000, 8
+_BUFFER_ENTRIES = 1 << 20
+
+
+def _packed(values: Any) -> Any:
+    """Contiguous and read-only, since each kind of array would be compiled for separately."""
+    if values is None:
+        return None
+    view = np.ascontiguousarray(values).view()
+    view.flags.writeable = False
+    return view
+
+
+def _unsigned(places: Any) -> Any:
+    return places.view(f"u{places.itemsize}")
+
+
+def _arrays(table: Table, rows: slice = slice(0, None)) -> Sparse:
+    """Some rows of a sparse table."""
+    ends = table.indptr[rows.start : None if rows.stop is None else rows.stop + 1]
+    return _unsigned(ends), _unsigned(table.indices), table.data
+
+
+def _index_type(largest: int) -> Any:
+    return np.int32 if largest < 2**31 else np.int64
+
+
+def _fours(columns: Floats) -> Floats:
+    """The columns in groups of four, the last of them filled up with zeros."""
+    if spare := -len(columns) % 4:
+        columns = np.concatenate([columns, np.zeros((spare, columns.shape[1]))])
+    return np.ascontiguousarray(columns).reshape(len(columns) // 4, 4, columns.shape[1])
+
+
+def _side_by_side(columns: Floats) -> Floats:
+    return np.ascontiguousarray(_fours(columns).transpose(0, 2, 1))
+
+
+def _gathered(table: Sparse, groups: Floats) -> Floats:
+    result = np.empty((len(groups), 4, len(table[0]) - 1))
+    for four, out in zip(groups, result, strict=True):
+        over_tables.gather(table, four, out)
+    return result.reshape(4 * len(groups), result.shape[2])
+
+
+def _scattered(table: Sparse, columns: Floats, width: int) -> Floats:
+    groups = _fours(columns)
+    result = np.zeros((len(groups), width, 4))
+    for four, out in zip(groups, result, strict=True):
+        over_tables.scatter(table, four, out)
+    return result.transpose(0, 2, 1).reshape(4 * len(groups), width)
+
+
+class CompiledLoops(Loops):
+    """Products with a large table are shared out by `in_parallel`."""
+
+    def __init__(self, in_parallel: Map) -> None:
+        self._in_parallel = in_parallel
+
+    def _by_parts(self, work: Callable[[slice], T], table: Table, overhead: int = 0) -> list[T]:
+        """`work` of runs of the table's rows, each of which costs `overhead` entries more."""
+        worthwhile = max(table.size // (_PART_ENTRIES + overhead), 1)
+        count = min(1 << (worthwhile.bit_length() - 1), _MOST_PARTS)
+        bounds = [table.shape[0] * at // count for at in range(count + 1)]
+        return list(self._in_parallel(work, [slice(*each) for each in pairwise(bounds)]))
+
+    def _summed(self, work: Callable[[slice], Floats], table: Table, size: int) -> Floats:
+        """The sum of `work` over parts of the table, each of which gives `size` numbers."""
+        summed: Floats = reduce(operator.iadd, self._by_parts(work, table, size))
+        return summed
+
+    def look_up(self, table: Indices, origin: int, values: Indices) -> Indices:
+        codes = np.empty(len(values), dtype=np.intp)
+        over_rows.look_up(table, origin, _packed(values), codes)
+        return codes
+
+    def level_sums(
+        self, codes: Indices, columns: Floats, weights: Floats | None, levels: range
+    ) -> Floats:
+        sums = np.zeros((len(columns) + 1, len(levels)))
+        over_rows.add_by_level(codes, levels.start, _packed(columns), _packed(weights), sums)
+        return sums
+
+    def less_effects(
+        self, columns: Floats, effects: Sequence[Floats], codes: Sequence[Indices]
+    ) -> Floats:
+        result = np.empty(columns.shape)
+        for values, own in zip(effects, codes, strict=True):
+            assert len(values) == len(columns)
+            over_rows.subtract_effects(_packed(columns), _packed(values), own, result)
+            columns = result
+        return result
+
+    def add_pairs(
+        self, table: Floats, corner: tuple[int, int], first: Any, second: Any, weights: Any
+    ) -> None:
+        over_rows.add_pairs(table, *corner, first, second, _packed(weights))
+
+    def pair_runs(self, first: Indices, second: Indices, weights: Floats | None) -> Pairs:
+        out: Any = [np.empty(len(first), kind) for kind in (np.int32, np.int32, np.float64)]
+        count = over_rows.join_runs(first, second, _packed(weights), *out)
+        rows, columns, summed = (
+            own[:count].copy() if 2 * count < len(first) else own[:count] for own in out
+        )
+        return rows, columns, summed
+
+    def sparse_table(self, runs: Sequence[Pairs], shape: tuple[int, int]) -> Table:
+        size = sum(len(run[2]) for run in runs)
+        # Each row's start is stored one place on, where filling the row makes it the row's end.
+        ends = np.zeros(shape[0] + 2, _index_type(size))
+        for rows, _, _ in runs:
+            over_tables.count_entries(_unsigned(rows), ends[2:])
+        np.cumsum(ends, out=ends)
+        places, entries = np.empty(size, ends.dtype), np.empty(size)
+        for rows, columns, values in runs:
+            table: Any = _unsigned(ends[1:]), places, entries
+            over_tables.place_entries(_unsigned(rows), columns, values, table)
+        return sparse.csr_array((entries, places, ends[:-1]), shape)
+
+    def times(self, table: Table, columns: Floats) -> Floats:
+        result = np.empty((len(columns), table.shape[0]))
+        groups = None if isinstance(table, np.ndarray) else _side_by_side(columns)
+
+        def work(rows: slice) -> None:
+            if groups is None:
+                np.matmul(columns, table[rows].T, out=result[:, rows])
+            else:
+                result[:, rows] = _gathered(_arrays(table, rows), groups)[: len(columns)]
+
+        self._by_parts(work, table)
+        return result
+
+    def transposed_times(self, table: Table, columns: Floats) -> Floats:
+        def work(rows: slice) -> Floats:
+            if isinstance(table, np.ndarray):
+                return np.asarray(np.dot(columns[:, rows], table[rows]))
+            return _scattered(_arrays(table, rows), columns[:, rows], table.shape[1])
+
+        return self._summed(work, table, 4 * table.shape[1])[: len(columns)]
+
+    def through(self, table: Table, scales: Floats, columns: Floats) -> Floats:
+        if isinstance(table, np.ndarray):
+            return super().through(table, scales, columns)
+        groups = _side_by_side(columns)
+
+        def work(rows: slice) -> Floats:
+            part = _arrays(table, rows)
+            means = _gathered(part, groups)
+            means *= scales[rows]
+            return _scattered(part, means, table.shape[1])
+
+        return self._summed(work, table, 4 * table.shape[1])[: len(columns)]
+
+    def cross(self, first: Table, scales: Floats, second: Table) -> Floats:
+        if isinstance(first, np.ndarray) and not isinstance(second, np.ndarray):
+            return self.cross(second, scales, first).T
+        shape = first.shape[1], second.shape[1]
+
+        def work(rows: slice) -> Floats:
+            if isinstance(first, np.ndarray):
+                return np.asarray(np.dot(first[rows].T, scaled_rows(second[rows], scales[rows])))
+            if isinstance(second, np.ndarray):
+                columns = np.multiply(second[rows].T, scales[rows], order="C")
+                return _scattered(_arrays(first, rows), columns, shape[0])[: shape[1]].T
+            result = np.zeros(shape)
+            over_tables.add_cross(_arrays(first, rows), scales[rows], _arrays(second, rows), result)
+            return result
+
+        return self._summed(work, first, shape[0] * shape[1] // 4)
+
+    def off_diagonal(self, first: Table, scales: Floats, second: Table) -> Table:
+        size = first.shape[0]
+        room = size + min(_BUFFER_ENTRIES, 8 * first.nnz)
+
+        def work(rows: slice) -> list[Sparse]:
+            start, sums, pieces = rows.start, np.zeros(size), []
+            ends, places = np.empty(size, np.intp), np.empty(room, np.int32)
+            entries = np.empty(room)
+            while start < rows.stop:
+                out = ends, _unsigned(places), entries
+                done = over_tables.off_diagonal(
+                    _arrays(first), scales, _arrays(second), (start, rows.stop), sums, out
+                )
+                counts, count = np.diff(ends[:done], prepend=0), ends[done - 1]
+                pieces.append((counts, places[:count].copy(), entries[:count].copy()))
+                start += done
+            return pieces
+
+        pieces = [piece for part in self._by_parts(work, first) for piece in part]
+        counts, places, entries = (np.concatenate(each) for each in zip(*pieces, strict=True))
+        ends = np.zeros(size + 1, _index_type(len(entries)))
+        np.cumsum(counts, out=ends[1:])
+        return sparse.csr_array((entries, places, ends), (size, size))
+
+    def components(self, edges: Table, offset: int = 0) -> Indices:
+        numbers = np.arange(offset + edges.shape[1])
+        over_tables.number_components(_arrays(edges), offset, numbers)
+        return numbers

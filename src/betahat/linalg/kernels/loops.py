@@ -1,0 +1,143 @@
+"""The inner loops of absorbing, in NumPy and SciPy. Large jobs swap in compiled ones.
+
+As in a block, an array of several columns holds one column in each of its rows. A `Table` is a
+matrix: dense, or sparse by rows, in which case an entry may be stored as several that add up.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from betahat.linalg.arrays import Floats, Indices
+from betahat.linalg.block import sums_by, times
+
+Table = Any
+Pairs = tuple[Any, Any, Floats]
+"""The row, column and weight of some entries of a table."""
+Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
+"""Like `map`, perhaps on threads."""
+
+# Loading compiled loops takes a third of a second, which a smaller job would never win back.
+COMPILED_FROM_CELLS = 2_000_000
+
+
+def dense(table: Table) -> Floats:
+    """The table with its zeros written out."""
+    return np.asarray(table if isinstance(table, np.ndarray) else table.toarray())
+
+
+def scaled_rows(table: Table, scales: Floats) -> Table:
+    """Each row times its scale."""
+    if isinstance(table, np.ndarray):
+        return table * scales[:, None]
+    return with_entries(table, table.data * scales.repeat(np.diff(table.indptr)))
+
+
+def with_entries(table: Table, entries: Floats) -> Table:
+    """A sparse table with other values in the same places."""
+    return type(table)((entries, table.indices, table.indptr), table.shape)
+
+
+def without_diagonal(table: Table) -> Table:
+    """A sparse table of the other entries. It may overwrite its argument."""
+    from scipy import sparse
+
+    table = sparse.csr_array(table)
+    rows = np.arange(table.shape[0]).repeat(np.diff(table.indptr))
+    table.data[table.indices == rows] = 0
+    table.eliminate_zeros()
+    return table
+
+
+class Loops:
+    """What each loop computes. Compiled ones differ only in the order of their additions."""
+
+    def look_up(self, table: Indices, origin: int, values: Indices) -> Indices:
+        """The entries at `values - origin`, or at the nearer end of the table."""
+        return table.take(values - origin, mode="clip")
+
+    def level_sums(
+        self, codes: Indices, columns: Floats, weights: Floats | None, levels: range
+    ) -> Floats:
+        """For levels that include every code: their weights, then each column's weighted sums."""
+        places, summed = codes - levels.start, (weights, *times(columns, weights))
+        return np.array([sums_by(places, each, len(levels)) for each in summed])
+
+    def less_effects(
+        self, columns: Floats, effects: Sequence[Floats], codes: Sequence[Indices]
+    ) -> Floats:
+        """The columns less, for each factor, the effects of each row's level."""
+        for values, own in zip(effects, codes, strict=True):
+            columns = columns - values.take(own, axis=1)
+        return columns
+
+    def add_pairs(
+        self, table: Floats, corner: tuple[int, int], first: Any, second: Any, weights: Any
+    ) -> None:
+        """Add weights, or ones for None, to the part of a dense table that starts at `corner`."""
+        cells = (first.astype(np.intp) - corner[0]) * table.shape[1] + (second - corner[1])
+        np.add.at(table.reshape(-1), cells, 1.0 if weights is None else weights)
+
+    def pair_runs(self, first: Indices, second: Indices, weights: Floats | None) -> Pairs:
+        """The rows as entries of a table, with neighbours joined where they have the same pair."""
+        is_new = np.ones(len(first), dtype=bool)
+        is_new[1:] = (first[1:] != first[:-1]) | (second[1:] != second[:-1])
+        starts = is_new.nonzero()[0]
+        summed = sums_by(is_new.cumsum() - 1, weights, len(starts))
+        return first[starts].astype(np.int32), second[starts].astype(np.int32), summed
+
+    def sparse_table(self, runs: Sequence[Pairs], shape: tuple[int, int]) -> Table:
+        """The table that has these entries."""
+        from scipy import sparse
+
+        first, second, weights = (np.concatenate(each) for each in zip(*runs, strict=True))
+        entries = sparse.coo_array((weights, (first, second)), shape)
+        # Sorting to find repeated pairs would cost more than it saves.
+        entries.has_canonical_format = True
+        return entries.tocsr()
+
+    def times(self, table: Table, columns: Floats) -> Floats:
+        """T x for each column x."""
+        return np.ascontiguousarray(columns @ table.T)
+
+    def transposed_times(self, table: Table, columns: Floats) -> Floats:
+        """T'x for each column x."""
+        return np.ascontiguousarray(columns @ table)
+
+    def through(self, table: Table, scales: Floats, columns: Floats) -> Floats:
+        """T'ST x for each column x, where S is the diagonal matrix of `scales`."""
+        return self.transposed_times(table, self.times(table, columns) * scales)
+
+    def cross(self, first: Table, scales: Floats, second: Table) -> Floats:
+        """A'SB as a dense matrix."""
+        return dense(first.T @ scaled_rows(second, scales))
+
+    def off_diagonal(self, first: Table, scales: Floats, second: Table) -> Table:
+        """ASB for sparse tables, without its diagonal."""
+        return without_diagonal(first @ scaled_rows(second, scales))
+
+    def components(self, edges: Table, offset: int = 0) -> Indices:
+        """Each node's connected set, numbered in order of appearance.
+
+        Row i of the sparse table is node i, and column j is node `offset + j`.
+        """
+        from scipy import sparse
+        from scipy.sparse import csgraph
+
+        nodes = offset + edges.shape[1]
+        ends = np.pad(edges.indptr, (0, nodes - edges.shape[0]), "edge")
+        graph = sparse.csr_array((edges.data, edges.indices + offset, ends), (nodes, nodes))
+        return np.asarray(csgraph.connected_components(graph, directed=False)[1])
+
+
+NUMPY_LOOPS = Loops()
+
+
+def loops_for(cells: int, in_parallel: Map = map) -> Loops:
+    """By the size of the job alone, so that the same call always gives the same bits."""
+    if cells < COMPILED_FROM_CELLS:
+        return NUMPY_LOOPS
+    from betahat.linalg.kernels.compiled import CompiledLoops
+
+    return CompiledLoops(in_parallel)

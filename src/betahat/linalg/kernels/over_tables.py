@@ -1,0 +1,124 @@
+"""Compiled loops over sparse tables, whose row i has the entries from ends[i] to ends[i + 1].
+
+Places are unsigned, which spares a test for negative ones. Products take four columns at a time,
+since that many sums stay in registers.
+"""
+
+import numpy as np
+
+from betahat.linalg.arrays import Floats, Indices
+from betahat.linalg.kernels.compiling import compiled
+
+Sparse = tuple[Indices, Indices, Floats]
+"""The end of each row, and the column and value of each entry."""
+
+
+@compiled
+def count_entries(rows: Indices, counts: Indices) -> None:
+    """Add up the entries of each row."""
+    for row in rows:
+        counts[row] += 1
+
+
+@compiled
+def place_entries(rows: Indices, columns: Indices, values: Floats, table: Sparse) -> None:
+    """Put each entry at the end of its row, which then moves on."""
+    ends, places, entries = table
+    for at in range(len(rows)):
+        end = ends[rows[at]]
+        places[end], entries[end], ends[rows[at]] = columns[at], values[at], end + 1
+
+
+@compiled
+def gather(table: Sparse, four: Floats, out: Floats) -> None:
+    """T x, for four columns that lie side by side."""
+    ends, places, entries = table
+    for row in range(len(ends) - 1):
+        a = b = c = d = 0.0
+        for at in range(ends[row], ends[row + 1]):
+            place, entry = places[at], entries[at]
+            a += entry * four[place, 0]
+            b += entry * four[place, 1]
+            c += entry * four[place, 2]
+            d += entry * four[place, 3]
+        out[0, row], out[1, row], out[2, row], out[3, row] = a, b, c, d
+
+
+@compiled
+def scatter(table: Sparse, four: Floats, out: Floats) -> None:
+    """Add T'x to four columns that lie side by side."""
+    ends, places, entries = table
+    for row in range(len(ends) - 1):
+        a, b, c, d = four[0, row], four[1, row], four[2, row], four[3, row]
+        for at in range(ends[row], ends[row + 1]):
+            place, entry = places[at], entries[at]
+            out[place, 0] += entry * a
+            out[place, 1] += entry * b
+            out[place, 2] += entry * c
+            out[place, 3] += entry * d
+
+
+@compiled
+def add_cross(first: Sparse, scales: Floats, second: Sparse, out: Floats) -> None:
+    """Add A'SB to a dense matrix."""
+    (ends, places, entries), (other_ends, other_places, other_entries) = first, second
+    for row in range(len(scales)):
+        for at in range(ends[row], ends[row + 1]):
+            place, entry = places[at], entries[at] * scales[row]
+            for other in range(other_ends[row], other_ends[row + 1]):
+                out[place, other_places[other]] += entry * other_entries[other]
+
+
+@compiled
+def off_diagonal(
+    first: Sparse, scales: Floats, second: Sparse, rows: tuple[int, int], sums: Floats, out: Sparse
+) -> int:
+    """Write these rows of ASB while `out` surely has room, and return how many were written.
+
+    No entry may be negative, so that a sum of zero marks a column that the row has not yet met.
+    """
+    (ends, places, entries), (other_ends, other_places, other_entries) = first, second
+    out_ends, out_places, out_entries = out
+    count = 0
+    for row in range(*rows):
+        if count + len(sums) > len(out_places):
+            return row - rows[0]
+        start, sums[row] = count, 1.0
+        for at in range(ends[row], ends[row + 1]):
+            middle = places[at]
+            entry = entries[at] * scales[middle]
+            for other in range(other_ends[middle], other_ends[middle + 1]):
+                place, term = other_places[other], entry * other_entries[other]
+                if sums[place] == 0 and term > 0:
+                    out_places[count] = place
+                    count += 1
+                sums[place] += term
+        sums[row] = 0.0
+        for at in range(start, count):
+            out_entries[at], sums[out_places[at]] = sums[out_places[at]], 0.0
+        out_ends[row - rows[0]] = count
+    return rows[1] - rows[0]
+
+
+@compiled
+def number_components(edges: Sparse, offset: int, parents: Indices) -> None:
+    """Union-find from `parents` that are the nodes themselves, which become their sets' numbers."""
+    ends, places, _ = edges
+    for row in range(len(ends) - 1):
+        one = row
+        while parents[one] != one:
+            parents[one] = parents[parents[one]]
+            one = parents[one]
+        for at in range(ends[row], ends[row + 1]):
+            other = int(np.int64(places[at])) + offset
+            while parents[other] != other:
+                parents[other] = parents[parents[other]]
+                other = parents[other]
+            parents[max(one, other)] = min(one, other)
+            one = min(one, other)
+    # A parent comes before its children, so it is numbered already.
+    count = 0
+    for node in range(len(parents)):
+        is_root = parents[node] == node
+        parents[node] = count if is_root else parents[parents[node]]
+        count += is_root
