@@ -8,6 +8,7 @@ from betahat.design.sample import Sample
 from betahat.diagnostics import instruments, treatment_weights
 from betahat.diagnostics.calibration import calibration
 from betahat.diagnostics.collinearity import collinearity
+from betahat.diagnostics.crowding import crowding
 from betahat.diagnostics.excess_zeros import excess_zeros
 from betahat.diagnostics.findings import Finding, Verdict, skipped
 from betahat.diagnostics.independence import serial_tests
@@ -123,6 +124,8 @@ def run_checks(result: Result, assumptions: Collection[str] | None = None) -> li
     findings = [Finding("exogeneity", None, "untestable")]
     if treatment_weights.ASSUMPTION in wanted:
         findings[:0] = treatment_weights.negative_weights(result, sample)
+    if "sample size" in wanted:
+        findings[:0] = crowding(result)
     explained = estimate.model_ss if isinstance(estimate, HasSumsOfSquares) else 0.0
     if estimate.deviance <= 1e-28 * explained:
         return [skipped("residuals", None, "exact"), *findings]

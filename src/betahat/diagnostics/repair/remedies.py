@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
-from betahat.diagnostics.checks import run_checks
+from betahat.diagnostics.repair.fewer_terms import simpler_fits
+from betahat.diagnostics.repair.other_families import better_family
 from betahat.diagnostics.repair.reshaping import Reshaping, reshaping
 from betahat.diagnostics.repair.trials import NORMALITY, SHAPE, VARIANCE, Trial
 from betahat.inference.updating import Update
@@ -33,7 +34,7 @@ class Remedy:
     title: str
     update: Update
     trial: Trial
-    outcome: Literal["passes", "smaller", "allowed_for"]
+    outcome: Literal["passes", "smaller", "allowed_for", "fits_better", "predicts_better"]
 
 
 def _with(model: str | None = None, **options: object) -> Updates:
@@ -87,6 +88,11 @@ CANDIDATES = (
     Candidate("Use the default prior", ("prior",), _with(prior=None)),
 )
 _RESHAPED = (*SHAPE, VARIANCE, NORMALITY, "dispersion", "independence", "outliers and influence")
+_FAMILY_TITLES = {
+    "poisson": "Model the counts with the Poisson family",
+    "negative_binomial": "Model the counts with the negative binomial family",
+    "gamma": "Model the skewed response with the gamma family",
+}
 
 
 def _if_it_helps(
@@ -110,7 +116,7 @@ def tried(start: Trial, candidate: Candidate, assumption: str) -> Remedy | None:
             if trial.allows_for(assumption):
                 return Remedy(candidate.title, update, trial, "allowed_for")
             continue
-        one_check = Trial(trial.result, run_checks(trial.result, [assumption]))
+        one_check = trial.only(assumption)
         if remedy := _if_it_helps(start, one_check, assumption, candidate.title, update):
             return remedy
     return None
@@ -139,9 +145,30 @@ class Remedies:
             return _if_it_helps(start, trial, assumption, "Add a term", update)
         return None
 
+    def _families(self) -> list[Remedy]:
+        if (found := better_family(self.start)) is None:
+            return []
+        update, trial = found
+        title = _FAMILY_TITLES[trial.result.family.name]
+        return [Remedy(title, update, trial, "fits_better")]
+
+    def _other_models(self, assumption: str) -> list[Remedy]:
+        """Each answers several assumptions, and is given under the first that is in doubt."""
+
+        def is_first_of(*assumptions: str) -> bool:
+            in_doubt = [each for each in assumptions if each in self.start.problems]
+            return min(in_doubt, key=self.start.allows_for, default=None) == assumption
+
+        if is_first_of(VARIANCE, NORMALITY):
+            return self._families()
+        if is_first_of("sample size", "collinearity"):
+            return [Remedy(*each, "predicts_better") for each in simpler_fits(self.start)]
+        return []
+
     def for_assumption(self, assumption: str) -> list[Remedy]:
         """Those that helped with an assumption that is in doubt, with a better formula first."""
         if assumption not in self._found:
             others = [tried(self.start, each, assumption) for each in CANDIDATES]
-            self._found[assumption] = [*filter(None, [self._formula(assumption), *others])]
+            every = [self._formula(assumption), *self._other_models(assumption), *others]
+            self._found[assumption] = [*filter(None, every)]
         return self._found[assumption]

@@ -19,6 +19,8 @@ _MOST_NAMED_TERMS = 4
 
 def _step(kind: StepKind, changes: list[str], trial: Trial) -> RepairStep:
     errors, deviance = trial.accuracy, trial.result.estimate.deviance
+    if trial.result.family.has_moving_deviance:
+        deviance = -2 * trial.result.estimate.measures()["log_lik"]
     return RepairStep(kind, tuple(changes), errors.rmse, errors.median, deviance)
 
 

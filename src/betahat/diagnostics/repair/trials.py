@@ -54,6 +54,10 @@ class Trial:
         """Its errors on the response's original scale."""
         return accuracy_of(self.result)
 
+    def only(self, assumption: str) -> "Trial":
+        """The same fit with just one assumption checked, which is quicker."""
+        return Trial(self.result, run_checks(self.result, [assumption]))
+
     def allows_for(self, assumption: str) -> bool:
         """Whether the standard errors are right without an assumption."""
         if assumption == "outliers and influence":

@@ -91,6 +91,11 @@ class Family(ABC):
         return None
 
     @property
+    def has_moving_deviance(self) -> bool:
+        """Whether the deviance depends on an estimated shape, and so cannot compare two fits."""
+        return self.shape_parameters > 0 and not self.has_dispersion and not self.is_linear
+
+    @property
     def is_canonical(self) -> bool:
         """Whether the log-likelihood's curvature is the working weight, whatever the response."""
         return True

@@ -197,6 +197,11 @@ def _calibration(result: Result, findings: Sequence[Finding]) -> str:
 
 
 def _sample_size(result: Result, findings: Sequence[Finding]) -> str:
+    if findings[0].test == "rows_per_coefficient":
+        return (
+            f"The rows number {plain(findings[0].statistic, 2)} for each coefficient. With fewer "
+            "than about 10, the fit follows noise, and predicts new rows worse than these."
+        )
     return (
         f"The rarer outcome occurs {plain(findings[0].statistic)} times for each coefficient. With "
         "fewer than about 10, estimates tend to be too large and intervals unreliable."

@@ -17,6 +17,8 @@ _PLOTS = {
     "tuning": "cv",
 }
 _OUTCOMES = {
+    "fits_better": "BIC is clearly lower",
+    "predicts_better": "it predicts held-out rows better",
     "passes": "this check then passes",
     "smaller": "the departure at least halves, but remains",
     "allowed_for": "they allow for it",

@@ -14,11 +14,14 @@ _WHAT_REMAINS = {
     "calibration": "predicted probabilities still miss the observed shares",
     "constant variance": "the spread of the errors still varies",
     "independence": "errors that are close in time are still correlated",
+    "dispersion": "the response still varies otherwise than its family expects",
+    "zeros": "there are still more zeros than the family expects",
     "normality": "the errors are not normal, which matters most for prediction intervals",
     "collinearity": "some terms overlap, and which to keep is for you to judge",
     "outliers and influence": "some rows stand apart, and none is ever deleted",
-    "sample size": "there are few events for each coefficient",
+    "sample size": "there is little data for each coefficient",
 }
+_FOR_OTHER_MODELS = {"constant variance", "normality", "outliers and influence", "sample size"}
 
 
 def change_in(before: float, after: float) -> str:
@@ -55,7 +58,8 @@ def _steps(result: Result, steps: Sequence[RepairStep]) -> Table:
     note = f"Errors are those of the {predicted} on the response's original scale, in sample."
     if steps[-1].rmse > steps[0].rmse and is_linear:
         note += " RMSE rests on the largest responses, which the first fit favoured."
-    header = ["Step", "Median error" if is_linear else "Deviance", "Change", "RMSE", "Change"]
+    misfit = "-2 log-likelihood" if result.family.has_moving_deviance else "Deviance"
+    header = ["Step", "Median error" if is_linear else misfit, "Change", "RMSE", "Change"]
     return Table(header, rows, "ldrdr", notes=[note])
 
 
@@ -68,6 +72,8 @@ def _outcomes(record: RepairRecord) -> Iterator[str]:
         yield f"Not mended, as the evidence is slight (p over 0.01): {', '.join(record.slight)}"
     for assumption in record.unmended:
         yield f"Not mended: {assumption} ({_WHAT_REMAINS.get(assumption, 'see the checks')})"
+    if _FOR_OTHER_MODELS & {*record.unmended}:
+        yield "Repair keeps the kind of model. Check this fit to have other kinds tried."
 
 
 def repair_parts(result: Result) -> list[Part]:
