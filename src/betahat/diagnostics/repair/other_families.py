@@ -21,13 +21,18 @@ _SMALL_COUNT = 10
 _CLEARLY_BETTER, _TOLERATED = 6.0, 1.1
 
 
+def _is_skewed(start: Trial) -> bool:
+    return any(each.details.get("skewness", 0) > MATTERS_FROM for each in start.findings)
+
+
 def _is_worth_trying(start: Trial) -> bool:
     """Precision weights and offsets would mean something else in another family."""
     result = start.result
     if result.model.name != "ols" or result.weighted or result.design.specification.terms.offsets:
         return False
-    is_skewed = any(each.details.get("skewness", 0) > MATTERS_FROM for each in start.findings)
-    return (is_skewed or VARIANCE in start.problems) and not response_transformation(result).steps
+    return (_is_skewed(start) or VARIANCE in start.problems) and not response_transformation(
+        result
+    ).steps
 
 
 def _possible_families(result: Result) -> list[str]:
@@ -65,6 +70,10 @@ def better_family(start: Trial) -> tuple[Update, Trial] | None:
     is_better = _bic(trial) + _CLEARLY_BETTER < _bic(start) < math.inf
     if not is_better or trial.accuracy.rmse > _TOLERATED * start.accuracy.rmse:
         return None
-    if trial.only("dispersion").suffers("dispersion"):
+    checked = trial.only("dispersion")
+    if checked.problems and not _is_skewed(start):
+        # The family then matches neither the spread of the errors nor their shape.
+        return None
+    if checked.suffers("dispersion"):
         best = best.then(Update(options={"vcov": "HC3"}))
     return None if (trial := start.after(best)) is None else (best, trial)
