@@ -85,7 +85,7 @@ def test_a_full_or_closed_output_is_one_line_of_error(line):
 @pytest.mark.parametrize(
     "line",
     [
-        *(f"table 'y ~ x' d.csv -o t.{ending}" for ending in ("docx", "xlsx", "rtf", "csv.gz")),
+        *(f"table 'y ~ x' d.csv -o t.{ending}" for ending in ("doc", "xls", "rtf", "csv.gz")),
         "fit 'y ~ x' d.csv -o t.docx --format latex",
         "fit 'y ~ x' d.csv --save m.xlsx",
         "augment 'y ~ x' d.csv -o x.parquet --format csv",

@@ -4,6 +4,7 @@ import io
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 import polars as pl
 
@@ -11,6 +12,8 @@ from betahat.api.output import write_csv
 from betahat.errors import require_choice
 from betahat.present.document.document import FORMATS, Document, Renderable
 from betahat.storage.files import PathLike, format_of, replacing
+
+OFFICE_FORMATS = ("docx", "xlsx")
 
 
 def as_file(lines: Iterable[str], format: str) -> Iterator[str]:
@@ -24,6 +27,7 @@ class Printable(Renderable):
     """A document with a table behind it."""
 
     _inputs: tuple[Path, ...] = ()
+    _file_formats: tuple[str, ...] = (*FORMATS, "csv")
 
     @abstractmethod
     def _document(self) -> Document: ...
@@ -46,8 +50,11 @@ class Printable(Renderable):
         return self.render("csv")
 
     def save(self, path: PathLike) -> None:
-        """Write a .txt, .md, .html, .tex or .csv file."""
-        format = format_of(path, (*FORMATS, "csv"))
+        """Write a .txt, .md, .html, .tex or .csv file; for a table of fits, also .docx or .xlsx."""
+        format = format_of(path, self._file_formats)
         with replacing(path, self._inputs, format) as file:
-            lines = as_file([self.render(format).rstrip("\n")], format)
-            file.writelines(f"{line}\n".encode() for line in lines)
+            self._write(file, format)
+
+    def _write(self, file: BinaryIO, format: str) -> None:
+        lines = as_file([self.render(format).rstrip("\n")], format)
+        file.writelines(f"{line}\n".encode() for line in lines)

@@ -3,14 +3,15 @@
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import compress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import polars as pl
 
 from betahat.api.fit import Fit
 from betahat.api.grouped import GroupedFit
+from betahat.api.office import write_docx, write_xlsx
 from betahat.api.options import strict, warn
-from betahat.api.printable import Printable
+from betahat.api.printable import OFFICE_FORMATS, Printable
 from betahat.api.quantiles import QuantileFits
 from betahat.api.saving import inputs_of
 from betahat.errors import OptionError, listing
@@ -24,6 +25,7 @@ from betahat.present.prose import naming
 from betahat.present.tables.frames import comparison_document
 from betahat.present.tables.quantiles import by_quantile
 from betahat.present.tables.side_by_side import SideBySide
+from betahat.present.tables.table_style import TableStyle, star_bounds
 
 Fits = (
     Fit
@@ -95,11 +97,21 @@ def _inputs(results: Sequence[Result]) -> tuple[Path, ...]:
 class ModelTable(Printable):
     """Fits side by side."""
 
-    def __init__(self, named: Mapping[str, Result], digits: int) -> None:
-        self._table, self._inputs = SideBySide(named, digits), _inputs([*named.values()])
+    _file_formats = (*Printable._file_formats, *OFFICE_FORMATS)
+
+    def __init__(self, named: Mapping[str, Result], style: TableStyle) -> None:
+        self._table, self._inputs = SideBySide(named, style), _inputs([*named.values()])
 
     def _document(self) -> Document:
-        return self._table.document()
+        return Document([self._table.table()])
+
+    def _write(self, file: BinaryIO, format: str) -> None:
+        if format == "docx":
+            write_docx(self._table.table(), file)
+        elif format == "xlsx":
+            write_xlsx(self._table.table(), self.tidy(), file)
+        else:
+            super()._write(file, format)
 
     def tidy(self) -> pl.DataFrame:
         """A row for each term and measure, and numeric columns for each fit."""
@@ -122,16 +134,52 @@ class Comparison(Printable):
 
 
 @strict
-def table(fits: Fits, *, digits: int = 3) -> ModelTable:
+def table(
+    fits: Fits,
+    *,
+    keep: str | Sequence[str] | None = None,
+    drop: str | Sequence[str] | None = None,
+    order: str | Sequence[str] | None = None,
+    rename: Mapping[str, str] | None = None,
+    rows: Mapping[str, Sequence[Any]] | None = None,
+    show: str = "std_error",
+    level: float = 0.95,
+    exponentiate: bool = False,
+    stars: bool | Sequence[float] = True,
+    digits: int = 3,
+    decimals: int | None = None,
+) -> ModelTable:
     """Fits side by side: a list, or a mapping from column titles to fits.
 
     A fit made with `by` gives a column for each group.
+
+    - keep, drop, order: coefficients, or whole terms such as a factor. `order` puts them first.
+    - rename: new names for coefficients, or for variables wherever they appear.
+    - rows: your own rows, as in {"Controls": [False, True]}.
+    - show: 'std_error', 'interval', 'statistic' or 'p_value' under each estimate; or 'effects',
+      for average marginal effects in place of coefficients.
+    - exponentiate: odds ratios, rate ratios and the like.
+    - stars: False for none, or the p-values that earn them.
+    - digits, decimals: significant digits, or a fixed number of decimals.
 
     Print it, or use `to_markdown()`, `to_html()`, `to_latex()`, `to_csv()` or `save(path)`.
     """
     fits = _ungrouped(fits)
     results = _results(fits, 1, "table")
-    return ModelTable(_named(fits, results, [f"({at + 1})" for at in range(len(results))]), digits)
+    style = TableStyle(
+        digits=digits,
+        decimals=decimals,
+        level=level,
+        show=show,
+        exponentiate=exponentiate,
+        stars=star_bounds(stars),
+        keep=keep,
+        drop=drop or (),
+        order=order or (),
+        rename=rename or {},
+        rows=rows or {},
+    )
+    return ModelTable(_named(fits, results, [f"({at + 1})" for at in range(len(results))]), style)
 
 
 @strict

@@ -3,7 +3,6 @@
 # The command named `test` is no pytest function.
 # ruff: noqa: PT028
 
-import csv
 import os
 from collections.abc import Callable, Mapping, Sequence
 from itertools import product
@@ -11,10 +10,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import betahat as bh
+from betahat.api.printable import OFFICE_FORMATS
 from betahat.cli import parsing
 from betahat.cli.emitting import PROSE_FORMATS, TABLE_FORMATS, Destination, records
 from betahat.cli.options import PANELS, Data, Format, Formula, Given, Level, Output
 from betahat.cli.streams import show, tell
+from betahat.cli.values import assignment, listed_values, numbers
 from betahat.dialects import command_hint
 from betahat.errors import OptionError, require_choice
 from betahat.present.document.document import FORMATS, Document
@@ -351,14 +352,7 @@ def _margins(
     at: Sequence[str] | None,
 ) -> tuple[Any, Destination, dict[str, Any]]:
     """The fit and the options of an average. Here --by names subgroups of one fit's rows."""
-    values: dict[str, list[str]] = {}
-    for setting in at or ():
-        name, equals, given_values = setting.partition("=")
-        if not equals:
-            raise OptionError(f"--at {setting} needs values, as in --at {setting}=30,50.")
-        values.setdefault(name.strip(), []).extend(
-            *csv.reader([given_values], skipinitialspace=True)
-        )
+    values = listed_values("--at", at, "30,50")
     given, to = _start(data, {key: shared[key] for key in shared if key != "by"}, format, output)
     return given.fit(formula), to, {"by": shared.get("by"), "at": values}
 
@@ -491,7 +485,17 @@ def _fit_each(given: Given, formulas: Sequence[str], own: Sequence[str] = ()) ->
 
 def table(
     arguments: Several,
+    keep: Annotated[list[str] | None, "Show only this term. Repeatable."] = None,
+    drop: Annotated[list[str] | None, "Leave out this term. Repeatable."] = None,
+    first: Annotated[list[str] | None, "Put this term at the top. Repeatable."] = None,
+    rename: Annotated[list[str] | None, "As in wt=Weight. Repeatable."] = None,
+    row: Annotated[list[str] | None, "Your own row, as in Controls=No,Yes. Repeatable."] = None,
+    show: Annotated[str, "std_error, interval, statistic, p_value or effects."] = "std_error",
+    level: Level = 0.95,
+    exponentiate: Annotated[bool, "Give odds ratios or rate ratios."] = False,
+    stars: Annotated[str, "The p-values that earn stars, or none."] = "0.05,0.01,0.001",
     digits: Annotated[int, "Significant digits."] = 3,
+    decimals: Annotated[int | None, "A fixed number of decimals instead."] = None,
     format: Format = None,
     output: Output = None,
     *,
@@ -500,16 +504,31 @@ def table(
     """Set models side by side: formulas on one data file, or saved models.
 
     betahat table "mpg ~ wt" "mpg ~ wt + hp" example:mtcars --vcov HC3 --output table.tex
+    betahat table "mpg ~ wt + factor(cyl)" example:mtcars --keep wt --rename wt=Weight -o t.docx
     betahat table wages.json wages.json
     """
+    style: dict[str, Any] = {
+        "keep": keep,
+        "drop": drop,
+        "order": first,
+        "rename": dict(assignment("--rename", each, "Label") for each in rename or ()),
+        "rows": listed_values("--row", row, "No,Yes"),
+        "show": show,
+        "level": level,
+        "exponentiate": exponentiate,
+        "stars": [] if stars == "none" else numbers("--stars", stars),
+        "digits": digits,
+        "decimals": decimals,
+    }
+    formats = (*TABLE_FORMATS, *OFFICE_FORMATS)
     if any("~" in argument for argument in arguments[:-1]):
-        given, to = _start(arguments[-1], shared, format, output)
-        to.printable(bh.table(_fit_each(given, arguments[:-1]), digits=digits))
+        given, to = _start(arguments[-1], shared, format, output, formats=formats)
+        to.printable(bh.table(_fit_each(given, arguments[:-1]), **style))
         return
     if shared:
         raise OptionError("Saved models are shown as they were fitted, so they take no options.")
-    to = Destination.of(format, output, [*map(_resolved, arguments)])
-    to.printable(bh.table([bh.load(path) for path in arguments], digits=digits))
+    to = Destination.of(format, output, [*map(_resolved, arguments)], formats=formats)
+    to.printable(bh.table([bh.load(path) for path in arguments], **style))
 
 
 def compare(

@@ -13,7 +13,7 @@ from typing import Any, BinaryIO
 import polars as pl
 
 from betahat.api.output import WRITERS, in_slices, map_text
-from betahat.api.printable import Printable, as_file
+from betahat.api.printable import OFFICE_FORMATS, Printable, as_file
 from betahat.cli.streams import require_standard_output
 from betahat.errors import OptionError, printable, require_choice
 from betahat.present.document.document import FORMATS, Document
@@ -57,8 +57,8 @@ class Destination:
             require_choice("--format", format, formats)
         if path is None or path == "-":
             require_standard_output(inputs)
-            if format == "parquet":
-                raise OptionError("Parquet is not text. Name a file for it with --output.")
+            if format in ("parquet", *OFFICE_FORMATS):
+                raise OptionError(f"--format {format} is not text. Name a file with --output.")
             return Destination(format or default, None, tuple(inputs))
         format = format or format_of(path, formats, default)
         require_writable(path, inputs, format)
@@ -115,5 +115,8 @@ class Destination:
         """Prose for people, or its table for programs."""
         if self.format in FORMATS:
             self._write([result.render(self.format)])
+        elif self.format in OFFICE_FORMATS:
+            with self._opened() as file:
+                result._write(file, self.format)
         else:
             self.table(result.tidy())

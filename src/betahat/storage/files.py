@@ -24,6 +24,8 @@ _ENDINGS = {
     "csv": (".csv",),
     "json": (".json",),
     "parquet": (".parquet",),
+    "docx": (".docx",),
+    "xlsx": (".xlsx",),
     "png": (".png",),
     "svg": (".svg",),
     "pdf": (".pdf",),
@@ -31,7 +33,7 @@ _ENDINGS = {
 }
 # These promise no more than text, in whatever layout.
 _PLAIN_ENDINGS = (".txt", ".log", ".out", ".dat", ".tmp", ".bak", ".model")
-_NOT_PLAIN = ("parquet", "png", "svg", "pdf", "jpeg")
+_NOT_PLAIN = ("parquet", "docx", "xlsx", "png", "svg", "pdf", "jpeg")
 # Leaves out the tails of names such as results.2024 and tmp.Xq3vLw9KpA.
 _FORMAT_ENDING = re.compile(r"\.(?!\d+$)\w{1,8}")
 

@@ -1,9 +1,10 @@
 """Numbers as text: significant digits, and never a misleading 0.000 or 1.000."""
 
 import math
+from collections.abc import Sequence
 
 UNDEFINED = "NA"
-STAR_RULE = "*** p < 0.001, ** p < 0.01, * p < 0.05"
+STAR_BOUNDS = (0.001, 0.01, 0.05)
 
 
 def number(value: float | None, digits: int = 4) -> str:
@@ -71,9 +72,14 @@ def probability(value: float | None) -> str:
     return ">0.9999" if value is not None and value > 0.9999 else share(value, 3)
 
 
-def stars(value: float | None) -> str:
-    """Significance marks by `STAR_RULE`."""
-    return "" if value is None else "*" * sum(value < bound for bound in (0.001, 0.01, 0.05))
+def stars(value: float | None, bounds: Sequence[float] = STAR_BOUNDS) -> str:
+    """A star for each bound that a p-value is below."""
+    return "" if value is None else "*" * sum(value < bound for bound in bounds)
+
+
+def star_rule(bounds: Sequence[float] = STAR_BOUNDS) -> str:
+    """The legend of `stars`, for rising bounds."""
+    return ", ".join(f"{'*' * (len(bounds) - at)} p < {bound:g}" for at, bound in enumerate(bounds))
 
 
 def percent(level: float) -> str:

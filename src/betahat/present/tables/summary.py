@@ -22,7 +22,6 @@ from betahat.models.protocol import (
 )
 from betahat.present.document.document import Document
 from betahat.present.document.numbers import (
-    STAR_RULE,
     digits_for,
     number,
     p_phrase,
@@ -32,6 +31,7 @@ from betahat.present.document.numbers import (
     probability,
     ratio,
     share,
+    star_rule,
     stars,
 )
 from betahat.present.document.parts import Heading, Lines, Paragraph, Part, Table
@@ -93,7 +93,9 @@ def _coefficients(result: Result, level: float, interval: str) -> Table:
         aliased = [row["term"], "aliased", *[""] * (len(cells) - 2)]
         rows.append(aliased if row["estimate"] is None else [*cells.values()])
     notes = (
-        ["Intervals are credible intervals."] if isinstance(estimate, HasPosterior) else [STAR_RULE]
+        ["Intervals are credible intervals."]
+        if isinstance(estimate, HasPosterior)
+        else [star_rule()]
     )
     if multiplied:
         notes.append(

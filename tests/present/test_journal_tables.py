@@ -1,0 +1,106 @@
+import docx
+import numpy as np
+import pytest
+from python_calamine import CalamineWorkbook
+
+import betahat as bh
+from tests.cli.test_commands import run_here
+from tests.support import close
+
+CARS = bh.dataset("mtcars")
+SHORT, LONG = bh.ols("mpg ~ wt", CARS), bh.ols("mpg ~ wt * factor(cyl) + hp", CARS)
+LOGIT = bh.logit("am ~ wt", CARS)
+
+
+def cells(table):
+    lines = [line for line in table.to_markdown().splitlines() if line.startswith("|")]
+    rows = [[cell.strip().replace("\\", "") for cell in line[1:-1].split("|")] for line in lines]
+    return rows[2:]
+
+
+def labels(table):
+    first = [row[0] for row in cells(table) if row[0]]
+    return first[: first.index("Estimator")]
+
+
+def test_terms_are_kept_dropped_ordered_and_renamed():
+    fits = [SHORT, LONG]
+    assert labels(bh.table(fits, keep=["hp", "wt"])) == ["hp", "wt"]
+    assert labels(bh.table(fits, drop=["factor(cyl)", "wt:factor(cyl)"], order="(Intercept)")) == [
+        *("(Intercept)", "wt", "hp")
+    ]
+    names = {"wt": "Weight", "factor(cyl)": "Cylinders", "wt:factor(cyl)[8]": "Heavy V8"}
+    assert labels(bh.table(fits, keep=["wt", "wt:factor(cyl)"], rename=names)) == [
+        *("Weight", "Weight \N{MULTIPLICATION SIGN} Cylinders: 6", "Heavy V8")
+    ]
+
+
+# From R: lm(mpg ~ wt) with confint, and exp(coef(glm(am ~ wt, binomial))).
+@pytest.mark.parametrize(
+    ("fit", "options", "expected"),
+    [
+        (SHORT, {"decimals": 2}, ["-5.34***", "(0.56)"]),
+        (
+            SHORT,
+            {"decimals": 3, "show": "interval", "stars": False},
+            ["-5.344", "[-6.486, -4.203]"],
+        ),
+        (SHORT, {"show": "statistic", "stars": [0.05]}, ["-5.34*", "(-9.56)"]),
+        (SHORT, {"show": "p_value"}, ["-5.34***", "(1.29e-10)"]),
+        (LOGIT, {"exponentiate": True, "stars": [0.1, 0.05, 0.01]}, ["0.0179***", "(0.0257)"]),
+    ],
+)
+def test_cells_hold_what_was_asked_for(fit, options, expected):
+    assert [row[1] for row in cells(bh.table(fit, keep="wt", **options))[:2]] == expected
+
+
+def test_effects_replace_coefficients():
+    p = np.asarray(LOGIT.fitted)
+    table = bh.table(LOGIT, show="effects")
+    close(table.tidy()[0, 1], np.mean(p * (1 - p)) * LOGIT.coef["wt"], 1e-6)
+    assert "Average marginal effects" in str(table)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"keep": "wtt"}, "Did you mean 'wt'"),
+        ({"rename": {"weight": "W"}}, "none of the fits"),
+        ({"rename": ["wt"]}, "dictionary"),
+        ({"rows": {"Controls": "No"}}, "list of 2 cells"),
+        ({"stars": [5]}, "between 0 and 1"),
+        ({"decimals": -1}, "whole number"),
+        ({"show": "effects", "exponentiate": True}, "Leave out"),
+    ],
+)
+def test_a_bad_choice_is_named(options, message):
+    with pytest.raises(bh.OptionError, match=message):
+        bh.table([SHORT, LONG], **options)
+
+
+def test_word_and_excel_hold_the_table_and_keep_text_as_text(tmp_path):
+    rows = {"<w:t>&": [True, "=1+1"], "http://a.example": [None, "\x1b[31m"]}
+    table = bh.table([SHORT, LONG], keep="wt", rename={"wt": "=SUM(A1)"}, rows=rows)
+    table.save(tmp_path / "t.docx")
+    table.save(tmp_path / "t.xlsx")
+    (grid,) = docx.Document(tmp_path / "t.docx").tables
+    book = CalamineWorkbook.from_path(tmp_path / "t.xlsx")
+    in_word = [[cell.text for cell in row.cells] for row in grid.rows]
+    assert book.get_sheet_by_name("Table", load_merged_cells=False).to_python()[:-1] == in_word
+    assert in_word[1][:2] == ["=SUM(A1)", "-5.34***"]
+    assert in_word[3] == ["<w:t>&", "Yes", "=1+1"]
+    numbers = book.get_sheet_by_name("Numbers", load_merged_cells=False).to_python()
+    assert numbers[1][0] == "=SUM(A1)"
+    close(numbers[1][1], -5.344471573, 1e-9)
+
+
+def test_the_command_writes_the_same_table(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    flags = "--keep 'factor(cyl, ref=6)' --rename 'factor(cyl, ref=6)=Cyl' --row Controls=No"
+    formula = "mpg ~ factor(cyl, ref=6)"
+    assert (
+        run_here(f"betahat table '{formula}' example:mtcars {flags} --stars none -o t.docx")[0] == 0
+    )
+    (grid,) = docx.Document("t.docx").tables
+    found = [[cell.text for cell in row.cells] for row in grid.rows]
+    assert (found[1], found[5]) == (["Cyl: 4", "6.92"], ["Controls", "No"])
