@@ -101,7 +101,7 @@ def test_a_name_never_holds_another_format(line):
 
 
 @pytest.mark.parametrize(
-    "path", ["t.docx", "", ".", "new/", "no/such", "d.csv/x", "a\0b", "x" * 5000, "~nobody_/x", 3]
+    "path", ["t.rtf", "", ".", "new/", "no/such", "d.csv/x", "a\0b", "x" * 5000, "~nobody_/x", 3]
 )
 def test_every_method_refuses_a_bad_path(path):
     fit = bh.ols("y ~ x", D)

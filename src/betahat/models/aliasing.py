@@ -31,7 +31,7 @@ def _traits(design: Design, dropped: Term, partners: list[Term]) -> list[Term]:
 
 def alias_warnings(design: Design, kept: Indices, aliases: Floats) -> list[str]:
     """One warning for each factor that swallows other terms, and one for all else."""
-    names, reasons = design.names, []
+    names, reasons = design.names, list[str]()
     term_of = [term for term, columns in design.layout.term_columns.items() for _ in columns]
     swallowed: dict[Term, tuple[dict[Term, None], list[str]]] = {}
     for column, weights in zip(np.delete(np.arange(len(names)), kept), aliases, strict=True):

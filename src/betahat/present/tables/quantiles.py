@@ -7,6 +7,7 @@ from betahat.present.document.document import Document
 from betahat.present.document.parts import Heading, Paragraph
 from betahat.present.prose import naming
 from betahat.present.tables.side_by_side import SideBySide
+from betahat.present.tables.table_style import TableStyle
 
 
 def by_quantile(results: Mapping[float, Result]) -> dict[str, Result]:
@@ -34,7 +35,7 @@ def quantiles_summary(results: Mapping[float, Result]) -> Document:
         [
             Heading(f"Quantile regression: {naming.shortened(first.formula)}", 1),
             Paragraph(naming.rows_used(first.estimate.tally)),
-            *SideBySide(by_quantile(results), 4).document().parts,
+            SideBySide(by_quantile(results), TableStyle(digits=4)).table(),
             *(Paragraph(f"Note: {note}", "note") for note in first.notes),
             *(Paragraph(f"Warning: {each}", "warning") for each in remarks_by_quantile(results)),
         ]

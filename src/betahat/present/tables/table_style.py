@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
 
@@ -40,16 +40,16 @@ class TableStyle:
     """The options of `table`."""
 
     digits: int
-    decimals: int | None
-    level: float
-    show: str
-    exponentiate: bool
-    stars: tuple[float, ...]
-    keep: str | Sequence[str] | None
-    drop: str | Sequence[str]
-    order: str | Sequence[str]
-    rename: Mapping[str, str]
-    rows: Mapping[str, Sequence[Any]]
+    decimals: int | None = None
+    level: float = 0.95
+    show: str = "std_error"
+    exponentiate: bool = False
+    stars: tuple[float, ...] = STAR_BOUNDS
+    keep: str | Sequence[str] | None = None
+    drop: str | Sequence[str] = ()
+    order: str | Sequence[str] = ()
+    rename: Mapping[str, str] = field(default_factory=dict)
+    rows: Mapping[str, Sequence[Any]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         _require_whole("digits", self.digits, 1)
