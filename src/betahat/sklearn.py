@@ -11,7 +11,9 @@ try:
         PenalizedLogisticRegression,
         PoissonRegression,
         PolynomialRegression,
+        QuantileRegression,
         Ridge,
+        RobustRegression,
     )
 except ModuleNotFoundError as error:
     if (error.name or "").partition(".")[0] != "sklearn":
@@ -31,5 +33,7 @@ __all__ = [
     "PenalizedLogisticRegression",
     "PoissonRegression",
     "PolynomialRegression",
+    "QuantileRegression",
     "Ridge",
+    "RobustRegression",
 ]

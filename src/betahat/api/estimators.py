@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.metrics import d2_tweedie_score
+from sklearn.metrics import d2_pinball_score, d2_tweedie_score
 from sklearn.model_selection import check_cv
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -20,6 +20,7 @@ from betahat.models.families.binomial import BINOMIAL
 from betahat.models.families.links import LOG
 from betahat.models.glm.separation import SeparationError
 from betahat.models.options import require_truth
+from betahat.models.resistant.quantile import require_tau
 from betahat.sources.source import ROW_NAMES, UNNAMED_INDEX
 
 _ACCEPTED: dict[str, Any] = {"dtype": [np.float64, np.float32], "accept_sparse": "csr"}
@@ -266,6 +267,33 @@ class BayesianLinearRegression(_Regressor):
         if "weights" in options and not (data[options["weights"]] % 1).any():
             options["counts"] = options.pop("weights")
         return models.bayes(formula, data, by=None, **options)
+
+
+class QuantileRegression(_Regressor):
+    """`betahat.quantile`, which predicts the quantile `tau` and has no penalty."""
+
+    def __init__(self, tau: float = 0.5, *, fit_intercept: bool = True) -> None:
+        self.tau, self.fit_intercept = tau, fit_intercept
+
+    def _estimate(self, formula: str, data: dict[str, Any], **options: Any) -> Fit:
+        return models.quantile(formula, data, require_tau(options.pop("tau")), **options)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:  # noqa: N803
+        """The share of the check loss explained. R-squared would favour fits near the mean."""
+        predicted = self.predict(X)
+        return float(d2_pinball_score(y, predicted, sample_weight=sample_weight, alpha=self.tau))
+
+
+class RobustRegression(_Regressor):
+    """`betahat.robust`. A row's `sample_weight` says how many rows it stands for."""
+
+    def __init__(self, *, fit_intercept: bool = True, seed: int = 0) -> None:
+        self.fit_intercept, self.seed = fit_intercept, seed
+
+    def _estimate(self, formula: str, data: dict[str, Any], **options: Any) -> Fit:
+        if (name := options.pop("weights", None)) is not None:
+            options["sampling_weights" if (data[name] % 1).any() else "counts"] = name
+        return models.robust(formula, data, by=None, **options)
 
 
 class PolynomialRegression(_Regressor):

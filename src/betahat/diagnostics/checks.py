@@ -13,6 +13,7 @@ from betahat.diagnostics.excess_zeros import excess_zeros
 from betahat.diagnostics.findings import Finding, Verdict, skipped
 from betahat.diagnostics.independence import serial_tests
 from betahat.diagnostics.linearity import linearity
+from betahat.diagnostics.masking import SET_OFF, masked_outliers, may_mask, unmasked
 from betahat.diagnostics.normality import normality_tests
 from betahat.diagnostics.outliers import outliers_and_influence
 from betahat.diagnostics.overdispersion import overdispersion
@@ -99,7 +100,9 @@ def _residual_checks(review: Review, wanted: Collection[str]) -> list[Finding]:
     checks = [
         check(review) for name, check, applies in _IN_ONE_PASS if name in wanted and applies(result)
     ]
-    findings = together(review.sample, checks)
+    if may_mask(result) and not {*wanted}.isdisjoint(("outliers and influence", *SET_OFF)):
+        checks.append(masked_outliers(review))
+    findings = unmasked(together(review.sample, checks))
     if "independence" in wanted:
         findings += serial_tests(review)
     if result.has_event and ("calibration" in wanted or "sample size" in wanted):

@@ -9,7 +9,9 @@ from betahat.diagnostics.repair.fewer_terms import simpler_fits
 from betahat.diagnostics.repair.other_families import better_family
 from betahat.diagnostics.repair.reshaping import Reshaping, reshaping
 from betahat.diagnostics.repair.trials import NORMALITY, SHAPE, VARIANCE, Trial
+from betahat.diagnostics.resistant import OUTLIERS
 from betahat.inference.updating import Update
+from betahat.models.protocol import HasRobustnessWeights
 from betahat.models.registry import MODELS
 
 Updates = Callable[[Trial], Sequence[Update]]
@@ -25,6 +27,8 @@ class Candidate:
     updates: Updates
     only_errors: bool = False
     """Whether it leaves the estimates as they are. `repair` applies only these."""
+    resists: bool = False
+    """Whether it gives a fit that needs no such assumption, and so has no check to pass."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +38,7 @@ class Remedy:
     title: str
     update: Update
     trial: Trial
-    outcome: Literal["passes", "smaller", "allowed_for", "fits_better", "predicts_better"]
+    outcome: Literal["passes", "smaller", "allowed_for", "fits_better", "predicts_better", "resists"]
 
 
 def _with(model: str | None = None, **options: object) -> Updates:
@@ -77,6 +81,18 @@ def _negative_binomial(start: Trial) -> Sequence[Update]:
     return _with("glm", family="negative_binomial")(start) if is_poisson and has_errors else []
 
 
+def _resistant(model: str) -> Updates:
+    def updates(start: Trial) -> Sequence[Update]:
+        """For least squares with far rows, or with tails that are heavy rather than light."""
+        is_far = any(
+            each.is_concern and (each.details.get("rows") or each.details.get("kurtosis", 0) > 1)
+            for each in start.findings
+        )
+        return _with(model)(start) if is_far and start.result.model.name == "ols" else []
+
+    return updates
+
+
 CANDIDATES = (
     Candidate("Cluster the standard errors by unit", ("independence",), _clustered, True),
     Candidate("Use HAC standard errors", ("independence",), _serial, True),
@@ -84,6 +100,8 @@ CANDIDATES = (
     Candidate("Use robust standard errors", (VARIANCE, "dispersion", "zeros"), _robust, True),
     Candidate("Use the negative binomial family", ("dispersion",), _negative_binomial),
     Candidate("Weight the rows by their estimated variance", (VARIANCE,), _weighted),
+    Candidate("Fit the majority of the rows", (OUTLIERS,), _resistant("robust"), resists=True),
+    Candidate("Fit the median", (NORMALITY,), _resistant("quantile"), resists=True),
     Candidate("Reduce the bias with Firth's penalty", ("sample size",), _with(firth=True)),
     Candidate("Use the default prior", ("prior",), _with(prior=None)),
 )
@@ -112,6 +130,11 @@ def tried(start: Trial, candidate: Candidate, assumption: str) -> Remedy | None:
     for update in candidate.updates(start):
         if (trial := start.after(update)) is None:
             continue
+        if candidate.resists:
+            estimate = trial.result.estimate
+            if isinstance(estimate, HasRobustnessWeights) and not estimate.discounted:
+                continue
+            return Remedy(candidate.title, update, trial, "resists")
         if candidate.only_errors:
             if trial.allows_for(assumption):
                 return Remedy(candidate.title, update, trial, "allowed_for")

@@ -99,6 +99,9 @@ def reshaping(start: Trial) -> Reshaping | None:
     # The search prices formulas by their likelihood, which suits only a mean.
     if result.family.quantile is not None:
         return None
+    # A formula bent to reach a masked group would spoil the fit to all other rows.
+    if any(finding.details.get("is_whole_cause") for finding in start.findings):
+        return None
     # A prior is stated for the terms and units that the user wrote.
     if isinstance(result.options.get("prior"), Mapping):
         return None

@@ -19,7 +19,7 @@ from betahat.models.resistant.bulk import Bulk
 
 # Up to this width, the products of all pairs of columns are cheap, and random sets can be clean.
 _NARROW = 30
-_FEWEST_DRAWS, _MOST_DRAWS = 500, 3_000
+_QUICK_DRAWS, _FEWEST_DRAWS, _MOST_DRAWS = 100, 500, 3_000
 _SCREENED_ROWS, _SHORTLIST, _FINALISTS = 400, 60, 6
 _MOST_TRIMMED_COLUMNS = 40
 _FIRST_STEPS, _MOST_STEPS, _SETTLED = 2, 40, 1e-4
@@ -115,12 +115,16 @@ def _median_fit(rows: HeldRows, factors: Floats, start: Floats, root: Floats) ->
     return start if plane is None else plane.coef
 
 
-def _through_random_rows(rows: HeldRows, base: Floats, random: np.random.Generator) -> Floats:
-    """Enough fits that one is all but sure to miss every bad row, if 40% are bad."""
-    columns = rows.x.transposed().T
-    width = len(base)
+def _draws_needed(width: int) -> int:
+    """Enough that one is all but sure to miss every bad row, if 40% are bad."""
     needed = math.log(1e-3) / math.log1p(-(0.6**width))
-    draws = int(min(max(needed, _FEWEST_DRAWS), _MOST_DRAWS))
+    return int(min(max(needed, _FEWEST_DRAWS), _MOST_DRAWS))
+
+
+def _through_random_rows(
+    rows: HeldRows, base: Floats, draws: int, random: np.random.Generator
+) -> Floats:
+    columns, width = rows.x.transposed().T, len(base)
     picks = random.integers(len(rows), size=(draws, width))
     # A row that is drawn twice gives way to another, since small samples would repeat most.
     for _ in range(3):
@@ -159,7 +163,7 @@ def s_start(
     coefs = np.vstack([base, _median_fit(some, halves[0], base, root), central])
     coefs, scales = screen.improved(coefs, _FIRST_STEPS)
     if width <= _NARROW and scales[0] > floor:
-        drawn = _through_random_rows(some, coefs[0], random)
+        drawn = _through_random_rows(some, coefs[0], _draws_needed(width), random)
         few = replace(screen, rows=some.take(random.permutation(len(some))[: 2 * _SCREENED_ROWS]))
         losses = loss(nearness(few.residuals(drawn), S_TUNING * scales[0])) @ few.rows.weights
         coefs = np.vstack([coefs, drawn[losses.argsort(kind="stable")[:_SHORTLIST]]])
@@ -172,6 +176,19 @@ def s_start(
         # A median fit brings a level whose rows are all out of reach back to one of them.
         mended = _median_fit(rows, near * near, coefs[0], root)
         coefs, scales = whole.improved(np.array([mended, coefs[0]]), _MOST_STEPS)
+    return coefs[0], float(scales[0])
+
+
+def quick_s_start(rows: HeldRows, target_share: float, floor: float) -> tuple[Floats, float]:
+    """A rougher `s_start` at a fraction of the cost, for rows whose response is a residual."""
+    refiner, halves = _Refiner(rows, target_share, floor), _central_halves(rows)
+    zeros = np.zeros((len(halves), rows.x.width))
+    coefs = np.vstack([zeros[0], refiner.reweighted(zeros, refiner.residuals(zeros), halves)])
+    if rows.x.width <= _NARROW:
+        drawn = _through_random_rows(rows, zeros[0], _QUICK_DRAWS, np.random.default_rng(0))
+        coefs = np.vstack([coefs, drawn])
+    middles = np.partition(np.abs(refiner.residuals(coefs)), len(rows) // 2)[:, len(rows) // 2]
+    coefs, scales = refiner.improved(coefs[middles.argsort()[:_FINALISTS]], 2 * _FIRST_STEPS)
     return coefs[0], float(scales[0])
 
 

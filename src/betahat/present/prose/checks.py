@@ -39,6 +39,7 @@ _TEST_NAMES = {
     "shapiro_wilk": "Shapiro-Wilk",
     "jarque_bera": "Jarque-Bera",
     "outliers": "Bonferroni",
+    "masked_outliers": "as a group",
     "hosmer_lemeshow": "Hosmer-Lemeshow",
 }
 

@@ -162,6 +162,15 @@ def some_rows(names: Sequence[str]) -> str:
     return listing([*names[:_MOST_ROWS], "others"] if len(names) > _MOST_ROWS else names)
 
 
+def _masked(finding: Finding) -> str:
+    names, sizes = zip(*finding.details["rows"], strict=True)
+    return (
+        f"{counted(finding.statistic, 'observation')} pull the fit towards themselves, and so mask "
+        f"each other: {some_rows(names)}. They lie up to {plain(sizes[0], 2)} standard deviations "
+        "from the fit to the others."
+    )
+
+
 def _influence(result: Result, findings: Sequence[Finding]) -> str:
     if findings[0].test == "discounted":
         rows = [
@@ -178,6 +187,9 @@ def _influence(result: Result, findings: Sequence[Finding]) -> str:
     }
     sentences = []
     for finding in findings:
+        if finding.test == "masked_outliers":
+            sentences.insert(0, _masked(finding))
+            continue
         lead, measure = leads[finding.test or ""]
         if finding.details["rows"] and "explained_by" not in finding.details:
             rows = [f"{name} ({measure} {plain(v, 2)})" for name, v in finding.details["rows"]]

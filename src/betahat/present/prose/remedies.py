@@ -22,6 +22,7 @@ _OUTCOMES = {
     "passes": "this check then passes",
     "smaller": "the departure at least halves, but remains",
     "allowed_for": "they allow for it",
+    "resists": "far rows then have little say",
 }
 
 
