@@ -14,6 +14,7 @@ for module in (
     "inference",
     "models",
     "panels",
+    "resistant",
     "presentation",
     "files",
     "command_line",

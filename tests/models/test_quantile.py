@@ -11,6 +11,7 @@ from scipy.special import ndtri
 import betahat as bh
 from betahat.diagnostics.checks import run_checks
 from betahat.models.resistant import narrowing
+from tests.models.resistant_cases import coverage
 from tests.support import SURVEY, close, reference
 
 R = reference("resistant")
@@ -176,6 +177,14 @@ def test_the_bootstrap_is_near_the_sandwich_and_follows_clusters():
     assert clustered.se["x"] > 2 * plain.se["x"]
     for fit in (plain, clustered):
         close(fit.bootstrap(200)["std_error"], fit.se, 0.3)
+
+
+@pytest.mark.parametrize(
+    ("errors", "tau"),
+    [("t, 3 df, spread 0.2 + abs(x)", 0.25), ("clustered", 0.9), ("t, 2 df", 0.1)],
+)
+def test_intervals_cover_from_a_hundred_rows(errors, tau):
+    assert coverage(errors, tau, 100, 120).mean() >= 0.92
 
 
 def test_several_quantiles(tmp_path):

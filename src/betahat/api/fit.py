@@ -333,7 +333,7 @@ class Fit(Predictor):
         Kinds: 'fit', 'residuals', 'predictors', 'qq', 'scale_location', 'leverage',
         'added_variable', 'effects', 'coefficients' and 'diagnostics'; 'roc', 'calibration' and
         'binned' for a binary response; 'path' and 'cv' when tuned; 'posterior' for Bayes;
-        'event_study' with a factor of time.
+        'event_study' with a factor of time; 'weights' for a robust fit.
         A kind with a panel for each variable draws only `variable` if that is given, and
         'coefficients' draws only `terms`.
         """

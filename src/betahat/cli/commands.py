@@ -204,8 +204,8 @@ def plot(
     kind: Annotated[
         str | None,
         "diagnostics (the default), fit, residuals, predictors, qq, scale_location, leverage, "
-        "added_variable, effects, coefficients, roc, calibration, binned, path, cv, event_study or "
-        "posterior.",
+        "added_variable, effects, coefficients, roc, calibration, binned, path, cv, "
+        "weights, event_study or posterior.",
     ] = None,
     variable: Annotated[str | None, "Draw only this variable's panel."] = None,
     terms: Annotated[list[str] | None, "Draw only this term's coefficients. Repeatable."] = None,

@@ -28,7 +28,7 @@ from betahat.models.resistant.mm import equalised
 from betahat.models.resistant.pilot import Thinning
 from betahat.models.resistant.starts import quick_s_start, ridged
 
-SET_OFF = ("linearity", "constant variance", "normality")
+SET_OFF = ("linearity", "constant variance")
 """The assumptions whose checks such a group can set off."""
 _SAMPLED_ROWS, _MOST_COLUMNS, _FEWEST_SPARE_ROWS = 800, 60, 6
 _LEVEL, _TAIL_LEVEL = 0.02, 0.15
@@ -224,7 +224,7 @@ def masked_outliers(review: Review) -> Checking:
     names = row_names(review.sample.source, [index for _, index in pairs])
     details = {
         "rows": [(names[index], size) for size, index in pairs],
-        "is_whole_cause": _is_sound_without(found, drawn, coef),
+        "is_whole_cause": found.gap >= _CLEAR_GAP and _is_sound_without(found, drawn, coef),
     }
     return [
         Finding(ASSUMPTION, "masked_outliers", "warning", count, None, p_value, details=details)

@@ -12,7 +12,7 @@ from betahat.design.sample import Rows
 from betahat.inference.covariance.matrix import Covariance
 from betahat.linalg.arrays import Floats
 from betahat.linalg.block import Block
-from betahat.models.protocol import HasScores, Scores
+from betahat.models.protocol import HasQuantile, HasScores, Scores
 
 # A variance under this share of what went into it is rounding error.
 _ROUNDING = 1e-14
@@ -45,9 +45,18 @@ class Meat:
     is_wishart: bool = False
 
 
+def _with_error_of_bread(estimate: HasScores, meat: Meat) -> Meat:
+    """A quantile's bread rests on a few rows, and its relative variance adds to the meat's."""
+    stated = f"t with {meat.df:,} df"
+    if not isinstance(estimate, HasQuantile) or stated not in meat.description:
+        return meat
+    df = max(round(1 / (1 / meat.df + 1 / estimate.test_df)), 1)
+    return replace(meat, df=df, description=meat.description.replace(stated, f"t with {df:,} df"))
+
+
 def sandwiched(estimate: HasScores, meat: Meat) -> Covariance:
     """The covariance with this meat."""
-    bread = estimate.bread
+    bread, meat = estimate.bread, _with_error_of_bread(estimate, meat)
     matrix = bread @ meat.matrix @ bread
     if not estimate.df_residual:
         matrix[:] = np.nan

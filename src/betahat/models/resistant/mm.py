@@ -109,7 +109,7 @@ class MmEstimate(HasRobustnessWeights, HasLeverage, ResistantEstimate):
 
     method = "MM"
     covariance_kind = "MM"
-    covariance_description = "sandwich for MM estimates, which allows for unequal spread"
+    covariance_description = "robust to unequal spread (MM sandwich)"
 
     @property
     def dispersion(self) -> float:

@@ -99,7 +99,7 @@ class QuantileEstimate(HasQuantile, ResistantEstimate):
 
     method = "quantile"
     covariance_kind = "kernel"
-    covariance_description = "kernel sandwich, which allows for unequal spread"
+    covariance_description = "robust to unequal spread (kernel sandwich)"
 
     @property
     def tau(self) -> float:
