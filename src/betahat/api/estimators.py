@@ -276,7 +276,8 @@ class QuantileRegression(_Regressor):
         self.tau, self.fit_intercept = tau, fit_intercept
 
     def _estimate(self, formula: str, data: dict[str, Any], **options: Any) -> Fit:
-        return models.quantile(formula, data, require_tau(options.pop("tau")), **options)
+        fit: Fit = models.quantile(formula, data, require_tau(options.pop("tau")), **options)
+        return fit
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:  # noqa: N803
         """The share of the check loss explained. R-squared would favour fits near the mean."""

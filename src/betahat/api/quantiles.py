@@ -1,6 +1,6 @@
 """`QuantileFits`: the front of one fit for each of several quantiles."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -107,9 +107,14 @@ class QuantileFits(Predictor, Mapping[float, Fit]):
 
     @strict
     def plot(
-        self, kind: str | None = None, *, variable: str | None = None, ax: "Axes | None" = None
+        self,
+        kind: str | None = None,
+        *,
+        variable: str | None = None,
+        terms: str | Sequence[str] | None = None,
+        ax: "Axes | None" = None,
     ) -> "Figure":
-        """Each coefficient across the quantiles, with 95% intervals; or only `variable`'s."""
+        """Each coefficient across the quantiles, with 95% intervals; or only some `terms`."""
         from betahat.present.plots.quantiles import across_quantiles
 
         if kind not in (None, "coefficients", "coef"):
@@ -117,7 +122,8 @@ class QuantileFits(Predictor, Mapping[float, Fit]):
                 f"Several quantiles have only the 'coefficients' plot. For {kind!r}, plot one, "
                 f"as in fits[{next(iter(self))}].plot({kind!r})."
             )
-        return across_quantiles(self._results, variable, ax)
+        wanted = terms or variable
+        return across_quantiles(self._results, [wanted] if isinstance(wanted, str) else wanted, ax)
 
     def _predictions(self, source: Source, request: Request) -> Iterator[pl.DataFrame]:
         shared = [*request.keep, "extrapolated"]

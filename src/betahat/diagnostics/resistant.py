@@ -36,7 +36,7 @@ def _twin_weights(estimate: HasScores, rows: Rows) -> Floats:
         return np.where(estimate.robustness_weights(rows) > 0, 1.0, _TRACE)
     assert isinstance(estimate, HasQuantile)
     sizes = np.abs(estimate.equation.residuals(rows)) * estimate.density
-    return 1 / (1 + np.minimum(sizes / _NEAR, _FARTHEST))
+    return np.asarray(1 / (1 + np.minimum(sizes / _NEAR, _FARTHEST)))
 
 
 def least_squares_twin(result: Result, sample: Sample) -> Result:

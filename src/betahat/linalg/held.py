@@ -57,7 +57,7 @@ def weighted_quantiles(values: Floats, weights: Floats, shares: Sequence[float])
     order = values.argsort()
     running = weights[order].cumsum()
     places = running.searchsorted(np.multiply(shares, running[-1] * (1 - 1e-12)))
-    return values.take(order.take(places, mode="clip"))
+    return np.asarray(values.take(order.take(places, mode="clip")))
 
 
 def typical_size(values: Floats) -> float:

@@ -1,6 +1,6 @@
 """Each coefficient across several quantiles."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 import polars as pl
@@ -28,15 +28,14 @@ def _panel(table: pl.DataFrame, term: str, ax: Axes) -> None:
 
 
 def across_quantiles(
-    results: Mapping[float, Result], variable: str | None, ax: Axes | None
+    results: Mapping[float, Result], terms: Sequence[str] | None, ax: Axes | None
 ) -> Figure:
     """A panel for each term. A flat line means that the term shifts the whole distribution."""
     table = pl.concat(tidy(results[tau]).with_columns(tau=tau) for tau in sorted(results))
     names = next(iter(results.values())).equation.names
-    if variable is not None and variable not in names:
-        raise OptionError(
-            f"The plot has no {variable!r}. {suggestion(str(variable), names, 'choices')}"
-        )
-    shown = names[:MOST_PANELS] if variable is None else [variable]
-    left_out = len(names) - len(shown) if variable is None else 0
-    return laid_out([partial(_panel, table, name) for name in shown], left_out, ax)
+    for term in terms or ():
+        if term not in names:
+            raise OptionError(f"The plot has no {term!r}. {suggestion(str(term), names, 'terms')}")
+    wanted = terms or names
+    shown = wanted[:MOST_PANELS]
+    return laid_out([partial(_panel, table, name) for name in shown], len(wanted) - len(shown), ax)

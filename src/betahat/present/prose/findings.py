@@ -185,7 +185,7 @@ def _influence(result: Result, findings: Sequence[Finding]) -> str:
         "outliers": ("Far from the fit", "|t|"),
         "cooks_distance": ("Steering the fit", "Cook's D"),
     }
-    sentences = []
+    sentences: list[str] = []
     for finding in findings:
         if finding.test == "masked_outliers":
             sentences.insert(0, _masked(finding))
