@@ -29,7 +29,7 @@ FITS = {
     "negative_binomial": lambda: bh.glm("I(c^3) ~ x + g", SURVEY, "negative_binomial"),
     "quantile": lambda: bh.quantile("y ~ x + g", SURVEY, 0.8, cluster="firm"),
     # It discounts no row, whose name a saved model would leave out.
-    "robust": lambda: bh.robust("x ~ z + g", SURVEY, weights="w"),
+    "robust": lambda: bh.robust("t ~ x + g", SURVEY, counts="c"),
     "select": lambda: bh.select("y ~ x + g + m", SURVEY, criterion="cv"),
     "absorbed": lambda: bh.ols("y ~ x | k + g:h", SURVEY, cluster="firm"),
     "absorbed_poisson": lambda: bh.poisson("c ~ x | k", SURVEY),

@@ -38,7 +38,9 @@ class Remedy:
     title: str
     update: Update
     trial: Trial
-    outcome: Literal["passes", "smaller", "allowed_for", "fits_better", "predicts_better", "resists"]
+    outcome: Literal[
+        "passes", "smaller", "allowed_for", "fits_better", "predicts_better", "resists"
+    ]
 
 
 def _with(model: str | None = None, **options: object) -> Updates:
