@@ -52,8 +52,9 @@ def test_instruments_have_no_sequential_anova():
         bh.ols(INSTRUMENTED[0], P).anova(1)
 
 
-def test_a_reference_period_has_no_column():
-    data = P.with_columns(treated=pl.col("id") % 2)
+@pytest.mark.parametrize("treated", [pl.col("id") % 2, pl.col("id") > 3])
+def test_a_reference_period_has_no_column(treated):
+    data = P.with_columns(treated=treated)
     fit = bh.ols("y ~ treated:factor(t, ref=2) | id + t", data)
     dummies = bh.ols("y ~ treated * factor(t, ref=2) + factor(id)", data)
     assert len(fit.coef) == 3

@@ -112,10 +112,12 @@ def _numeric_columns(variable: Expr) -> Sequence[Mapping[Atom, int]]:
     return [{(variable, index): 1} for index in range(width)]
 
 
-def _is_period(terms: Terms, variable: Expr) -> bool:
-    """As in `treated:factor(year, ref=2010) | id + year`, where id stands in for `treated`."""
-    has_reference = isinstance(variable, Call) and "ref" in variable.options
-    return has_reference and len(terms.absorbed) > 1 and variable.columns in terms.absorbed
+def _is_event(terms: Terms, term: Term) -> bool:
+    """As in `treated:factor(year, ref=2010) | id + year`, whose main effects are both absorbed."""
+    if len(term) != 2 or len(terms.absorbed) < 2:
+        return False
+    stated = (each for each in term if isinstance(each, Call) and "ref" in each.options)
+    return any(each.columns in terms.absorbed for each in stated)
 
 
 def _full_codings(terms: Terms, factors: Mapping[Expr, Factor]) -> list[dict[Expr, bool]]:
@@ -129,7 +131,7 @@ def _full_codings(terms: Terms, factors: Mapping[Expr, Factor]) -> list[dict[Exp
                 rest = sorted(
                     (holders.get(other, set()) for other in term if other != variable), key=len
                 )
-                covered = not rest or bool(set.intersection(*rest)) or _is_period(terms, variable)
+                covered = not rest or bool(set.intersection(*rest)) or _is_event(terms, term)
                 # A lone level keeps its column, and is then reported as aliased.
                 full[variable] = not covered or len(factors[variable].levels) == 1
         codings.append(full)
