@@ -84,6 +84,19 @@ def test_collinearity_is_that_of_the_terms_themselves():
     close(found["statistic"], [1 / (1 - np.corrcoef(P["x"], P["e"])[0, 1] ** 2)])
 
 
+def test_unknown_leverage_is_not_plotted():
+    rng = np.random.default_rng(0)
+    (a, b), (x, y) = rng.integers(0, 1600, (2, 16_000)), rng.normal(size=(2, 16_000))
+    with pytest.raises(bh.OptionError, match="no 'leverage' plot"):
+        bh.ols("y ~ x | a + b", {"a": a, "b": b, "x": x, "y": y}).plot("leverage")
+
+
+@pytest.mark.parametrize("formula", ["y ~ x | id + t", INSTRUMENTED[1]])
+def test_reports_refit_on_fewer_rows(formula, tmp_path):
+    bh.ols(formula, P).report(tmp_path / "report.html")
+    assert "Absorbed: id" in (tmp_path / "report.html").read_text()
+
+
 def test_tables_show_effects_and_instruments():
     table = bh.table([bh.ols(each, P) for each in ("y ~ x", "y ~ x | id + t", INSTRUMENTED[1])])
     text = flat(table)

@@ -79,7 +79,7 @@ def _chosen(design: Design, name: str | None) -> tuple[Term, Factor]:
     if not terms:
         raise OptionError(f"An event study needs a factor of time, as in {_EXAMPLE}.")
     labels = {term_label(term): term for term in terms}
-    if name in labels:
+    if name is not None and str(name) in labels:
         return labels[name], terms[labels[name]]
     if name is not None:
         terms = {

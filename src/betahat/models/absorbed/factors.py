@@ -82,7 +82,8 @@ def absorbed_factors(sample: Sample) -> tuple[AbsorbedFactor, ...]:
         tuple(sample.groupings[name] for name in names)
         for names in sample.design.specification.terms.absorbed
     ]
-    cells = sample.counted.total * len(sample.used_columns.names)
+    # A refit on some of the rows has yet to count them.
+    cells = (0 if sample.tally is None else sample.tally.total) * len(sample.used_columns.names)
     threads = sample.source.threads or available_threads()
     loops = loops_for(cells, partial(run_ahead, threads=threads))
     factors = (AbsorbedFactor(parts, None, loops) for parts in groups)

@@ -6,6 +6,7 @@ from betahat.diagnostics.findings import Finding
 from betahat.diagnostics.repair.remedies import Remedies, Remedy
 from betahat.diagnostics.repair.trials import Trial
 from betahat.inference.result import Result
+from betahat.models.protocol import HasLeverage
 from betahat.present.prose.calls import Calls
 
 _PLOTS = {
@@ -50,6 +51,9 @@ class Advice:
             return []
         if kind == "predictors" and self.result.has_event:
             kind = "binned"
-        if kind == "leverage" and self.result.covariance is None:
+        estimate = self.result.estimate
+        if kind == "leverage" and not (
+            isinstance(estimate, HasLeverage) and estimate.knows_leverage
+        ):
             kind = "residuals"
         return [("See it", self._calls.plot(kind))]
