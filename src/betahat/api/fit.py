@@ -32,6 +32,7 @@ from betahat.linalg.arrays import Floats
 from betahat.present.document.document import Document
 from betahat.present.prose.instruments import odd_set_warnings
 from betahat.present.tables.summary import summary
+from betahat.sources.opening import open_source
 from betahat.sources.source import Source
 from betahat.storage.files import PathLike, replacing
 
@@ -136,6 +137,47 @@ class Fit(Predictor):
 
     def _predictions(self, source: Source, request: prediction.Request) -> Iterator[pl.DataFrame]:
         return prediction.predict(self._result, source, request)
+
+    @strict
+    def score(
+        self,
+        data: Any,
+        *,
+        scale: str = "response",
+        unseen: str = "error",
+        threads: int | None = None,
+        scheduler: Any = None,
+    ) -> pl.DataFrame:
+        """One row on how well the fit predicts `data`, which must have the response.
+
+        It has `nobs, rmse, mae, r_squared`; for a binomial fit `nobs, auc, log_loss, brier,
+        accuracy`. `scale` and `unseen` are as in `predict`.
+        """
+        from betahat.inference.prediction.scoring import score
+
+        measures, warnings = score(
+            self._result, open_source(data, threads, scheduler), scale, unseen
+        )
+        warn(warnings)
+        return one_row(measures)
+
+    @strict
+    def confusion(
+        self,
+        data: Any,
+        threshold: float = 0.5,
+        *,
+        unseen: str = "error",
+        threads: int | None = None,
+        scheduler: Any = None,
+    ) -> pl.DataFrame:
+        """Count the rows of `data` by outcome and prediction: the event from `threshold` up."""
+        from betahat.inference.prediction.scoring import confusion
+
+        source = open_source(data, threads, scheduler)
+        table, warnings = confusion(self._result, source, threshold, unseen)
+        warn(warnings)
+        return table
 
     @strict
     def anova(self, type: int = 2) -> pl.DataFrame:

@@ -29,6 +29,8 @@ Several = Annotated[list[str], "Formulas, then the data."]
 Compared = Annotated[list[str], "The variables to set to each of their values."]
 Settings = Annotated[list[str] | None, "Set a variable in every row, as in age=30,50. Repeatable."]
 Average = Annotated[str, "Over the rows, or with equal weight on each level: rows or equal."]
+Saved = Annotated[str, "A file from fit --save."]
+Unseen = Annotated[str, "For a new level: error or null."]
 _PICTURES = ("png", "svg", "pdf", "jpeg")
 
 
@@ -243,12 +245,12 @@ def report(
 
 
 def predict(
-    model: Annotated[str, "A file from fit --save."],
+    model: Saved,
     data: Data,
     interval: Annotated[str | None, "confidence or prediction."] = None,
     level: Level = 0.95,
     scale: Annotated[str, "response, original (undo a log) or link."] = "response",
-    unseen: Annotated[str, "For a new level: error or null."] = "error",
+    unseen: Unseen = "error",
     keep: Annotated[list[str] | None, "A column to copy out. Repeatable."] = None,
     format: Format = None,
     output: Output = None,
@@ -264,6 +266,50 @@ def predict(
     how = {"scale": scale, "unseen": unseen, "keep": keep, **given.options}
     batches = bh.load(model).predict_batches(given.data, interval, level, **how)
     to.batches(batches)
+
+
+def score(
+    model: Saved,
+    data: Data,
+    scale: Annotated[str, "response, or original (undo a log)."] = "response",
+    unseen: Unseen = "error",
+    format: Format = None,
+    output: Output = None,
+    *,
+    shared: Shared,
+) -> None:
+    """Measure how well a saved model predicts a file.
+
+    betahat score wages.json held_out.csv --scale original
+    """
+    given = Given(data, shared)
+    to = Destination.of(format, output, [*_inputs(given), _resolved(model)])
+    to.table(_single(model).score(given.data, scale=scale, unseen=unseen, **given.options))
+
+
+def confusion(
+    model: Saved,
+    data: Data,
+    threshold: Annotated[float, "Predict the event from this probability up."] = 0.5,
+    unseen: Unseen = "error",
+    format: Format = None,
+    output: Output = None,
+    *,
+    shared: Shared,
+) -> None:
+    """Count a file's rows by their outcome and a saved model's prediction.
+
+    betahat confusion births.json held_out.csv --threshold 0.3
+    """
+    given = Given(data, shared)
+    to = Destination.of(format, output, [*_inputs(given), _resolved(model)])
+    to.table(_single(model).confusion(given.data, threshold, unseen=unseen, **given.options))
+
+
+def _single(path: str) -> Any:
+    if not isinstance(model := bh.load(path), bh.Fit):
+        raise OptionError(f"{path} holds several fits, and this command takes one.")
+    return model
 
 
 def augment(
@@ -572,7 +618,7 @@ def simulate(
 COMMANDS: Mapping[str, Callable[..., None]] = {
     command.__name__.replace("_", "-"): command
     for command in (
-        *(fit, check, repair, explain, sensitivity, steps, plot, report, predict),
+        *(fit, check, repair, explain, sensitivity, steps, plot, report, predict, score, confusion),
         *(absorbed, first_stage, event_study),
         *(test, anova, effects, means, contrasts, bootstrap, augment, table, compare, simulate),
     )
@@ -601,5 +647,6 @@ def dispatch(words: Sequence[str]) -> None:
     elif name not in COMMANDS:
         raise OptionError(f"There is no command {name!r}. {command_hint(name, COMMANDS)}")
     else:
-        headings = {"predict": ("Reading", "Running"), "simulate": ()}.get(name, PANELS)
+        of_saved = dict.fromkeys(("predict", "score", "confusion"), ("Reading", "Running"))
+        headings = {**of_saved, "simulate": ()}.get(name, PANELS)
         parsing.run(COMMANDS[name], {heading: PANELS[heading] for heading in headings}, rest)

@@ -149,14 +149,18 @@ def with_lags(
 
 
 def with_lags_of(
-    source: Source, designs: Sequence[Design], order: str | None, units: Sequence[str]
+    source: Source,
+    designs: Sequence[Design],
+    order: str | None,
+    units: Sequence[str],
+    also: Sequence[str] = (),
 ) -> Source:
     """New data, with the lags that fitted designs need, unless it has columns of their names."""
     found = (
         lag
         for specification in (design.specification for design in designs)
         for lag in _lags_in(specification.formula.text)
-        if lag.name in specification.predictors.names and lag.name not in source.names
+        if lag.name in (*specification.predictors.names, *also) and lag.name not in source.names
     )
     if not (lags := list(dict.fromkeys(found))):
         return source

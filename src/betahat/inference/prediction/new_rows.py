@@ -18,6 +18,7 @@ from betahat.design.variables.specification import require_column
 from betahat.errors import DataError, OptionError, require_choice
 from betahat.inference.distributions import require_level, t_critical
 from betahat.inference.prediction.noise import precision_of
+from betahat.inference.prediction.outcomes import Outcomes, outcome_names
 from betahat.inference.prediction.smearing import Smearing, smearing_of
 from betahat.inference.prediction.transformation import response_transformation
 from betahat.inference.result import Result
@@ -41,6 +42,7 @@ class Request:
     scale: str = "response"
     unseen: str = "error"
     keep: tuple[str, ...] = ()
+    with_outcomes: bool = False
 
     def __post_init__(self) -> None:
         if self.interval is not None:
@@ -73,6 +75,7 @@ def predicted_tables(
     factors: Sequence[tuple[Factor, Constants]],
     compute: Callable[[Frame], tuple[Mapping[str, Floats], Mask]],
     rows: int,
+    outcomes: Outcomes | None = None,
 ) -> Iterator[pl.DataFrame]:
     """Yield what `compute` gives for each batch's usable rows, and nulls for the others.
 
@@ -80,7 +83,9 @@ def predicted_tables(
     """
     for name in request.keep:
         require_column(source, "keep", name)
-    if not request.keep:
+    if outcomes is not None:
+        also = [*also, *outcomes.used_columns.names]
+    elif not request.keep:
         source.require_row_order()
 
     def work(batch: Batch) -> pl.DataFrame:
@@ -89,6 +94,8 @@ def predicted_tables(
             frame = frame.where(factor.find(frame, constants) >= 0)
         columns, flags = compute(frame)
         table = {name: frame.scatter(values) for name, values in columns.items()}
+        if outcomes is not None:
+            table |= outcomes(batch)
         marks: Any = flags
         if frame.keep is not None:
             marks = pl.Series(frame.scatter(flags.astype(np.float64)), nan_to_null=True).cast(
@@ -194,9 +201,10 @@ def predict(result: Result, source: Source, request: Request) -> Iterator[pl.Dat
     variance_model = result.variance_model if needs_noise else None
     designs = [design, *([variance_model.design] if variance_model else [])]
     units = [result.options["panel"]] if "panel" in result.options else []
-    source = with_lags_of(source, designs, result.options.get("order"), units)
+    observed = outcome_names(result) if request.with_outcomes else []
+    source = with_lags_of(source, designs, result.options.get("order"), units, observed)
     wanted = [name for each in designs for name in each.specification.kinds]
-    source = matching_case(source, (*wanted, result.precision_column, *request.keep))
+    source = matching_case(source, (*wanted, result.precision_column, *observed, *request.keep))
     used_columns, weights = match_columns(source, designs), result.precision_column
     if not needs_noise:
         weights = None
@@ -244,8 +252,16 @@ def predict(result: Result, source: Source, request: Request) -> Iterator[pl.Dat
 
     factors = [(factor, each.constants) for each in designs for factor in each.factors]
     factors += [(factor, {}) for factor in absorbed]
+    outcomes = Outcomes.of(result, source, request.scale) if request.with_outcomes else None
     return predicted_tables(
-        source, used_columns, weight_columns, request, factors, compute, batch_rows(design)
+        source,
+        used_columns,
+        weight_columns,
+        request,
+        factors,
+        compute,
+        batch_rows(design),
+        outcomes,
     )
 
 

@@ -11,7 +11,7 @@ from betahat.linalg.arrays import Floats
 from betahat.linalg.block import sums_by
 from betahat.linalg.grouped import GroupSums, number_keys
 
-_EXACT_UP_TO = 100_000
+EXACT_UP_TO = 100_000
 
 
 def outcomes_by_score(result: Result, sample: Sample) -> tuple[Floats, Floats]:
@@ -22,7 +22,7 @@ def outcomes_by_score(result: Result, sample: Sample) -> tuple[Floats, Floats]:
     """
     equation = result.equation
     step = 2.0**-40
-    if sample.counted.used > _EXACT_UP_TO:
+    if sample.counted.used > EXACT_UP_TO:
 
         def spread(head: Rows) -> float:
             linear = equation.link(equation.x(head.frame), head.frame)
@@ -40,15 +40,20 @@ def outcomes_by_score(result: Result, sample: Sample) -> tuple[Floats, Floats]:
     return keys.astype(np.float64) * step, weights
 
 
+def area(others: Floats, events: Floats) -> float:
+    """The chance that an event outscores a non-event, from the weights at each rising score."""
+    pairs = events.sum() * others.sum()
+    return float(events @ (others.cumsum() - others / 2) / pairs) if pairs else math.nan
+
+
 def area_under_curve(result: Result) -> float:
-    """The chance that an event outscores a non-event, with ties counting half.
+    """The area for the rows of the fit, with ties counting half.
 
     It takes a pass of its own, and so is NaN if first asked for after the data has gone.
     """
 
     def measure(sample: Sample) -> float:
-        others, events = outcomes_by_score(result, sample)[1].T
-        return float(events @ (others.cumsum() - others / 2) / (events.sum() * others.sum()))
+        return area(*outcomes_by_score(result, sample)[1].T)
 
     try:
         return result.remember("AUC", measure)
