@@ -280,7 +280,7 @@ def score(
 ) -> None:
     """Measure how well a saved model predicts a file.
 
-    betahat score wages.json held_out.csv --scale original
+    betahat score wages.json example:wages --scale original
     """
     given = Given(data, shared)
     to = Destination.of(format, output, [*_inputs(given), _resolved(model)])
@@ -299,7 +299,8 @@ def confusion(
 ) -> None:
     """Count a file's rows by their outcome and a saved model's prediction.
 
-    betahat confusion births.json held_out.csv --threshold 0.3
+    betahat fit "low ~ age + smoke" example:birthwt --model logit --save births.json
+    betahat confusion births.json example:birthwt --threshold 0.3
     """
     given = Given(data, shared)
     to = Destination.of(format, output, [*_inputs(given), _resolved(model)])
