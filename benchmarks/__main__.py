@@ -15,6 +15,7 @@ for module in (
     "models",
     "panels",
     "resistant",
+    "selection",
     "presentation",
     "files",
     "command_line",

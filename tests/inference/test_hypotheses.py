@@ -92,8 +92,9 @@ def test_awkward_names():
     ("restrictions", "message"),
     [
         (["xx = 0"], "Did you mean 'x'"),
-        (["x * z = 1"], "not a linear"),
-        (["x = "], "not a linear"),
+        (["log(-x^2) = 1"], "undefined at the estimates"),
+        (["log(x2) = 1"], "not a term"),
+        (["x = "], "not a restriction"),
         (["x = 0", "2*x = 1"], "follows from"),
         (["x > 0", "z = 0"], "one-sided"),
         ([], "at least one"),
@@ -129,3 +130,20 @@ def test_names_may_be_written_as_in_the_formula():
     fit = bh.ols("y ~ x * `sex & role`", SURVEY.rename({"g": "sex & role"}))
     assert fit.test("`sex & role`:x")["df"][0] == 2
     close(fit.test("x:`sex & role`[b] = 1")["estimate"], fit.coef["x:sex & role[b]"] - 1)
+
+
+# From R: car::deltaMethod(lm(mpg ~ wt + hp + qsec, mtcars), expression, vcov. = hccm).
+@pytest.mark.parametrize(
+    ("expression", "estimate", "error"),
+    [
+        ("wt / hp", 244.570237545, 231.906271327),
+        ("exp(wt * qsec)", 0.107892439765, 0.241066761152),
+        ("sqrt(-hp) + qsec^2", 0.394451144096, 0.401627046407),
+        ("log(qsec)", -0.671711193325, 0.848836625148),
+    ],
+)
+def test_nonlinear_restrictions_follow_the_delta_method(expression, estimate, error):
+    fit = bh.ols("mpg ~ wt + hp + qsec", bh.dataset("mtcars"), vcov="HC3")
+    found = fit.test(f"{expression} = 1", level=0.9)
+    expected = [estimate - 1, error, estimate - 1 + 1.701130934 * error]  # qt(0.95, 28)
+    close(found.select("estimate", "std_error", "conf_high").row(0), expected, 1e-8)

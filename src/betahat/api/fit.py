@@ -184,13 +184,13 @@ class Fit(Predictor):
         """Test each term in order (1), after those that do not contain it (2), or last (3)."""
         return anova.anova(self._result, type)
 
-    def test(self, *restrictions: str) -> pl.DataFrame:
+    def test(self, *restrictions: str, level: float = 0.95) -> pl.DataFrame:
         """Test restrictions such as "x = 0" and "a = 2*b" jointly, with the fit's covariance.
 
         A factor's name tests all its levels. One inequality, as in "x > 1", states the alternative
-        of a one-sided t test.
+        of a one-sided t test. Ratios, products, powers, exp, log and sqrt use the delta method.
         """
-        return one_row(hypotheses.test(self._result, restrictions))
+        return one_row(hypotheses.test(self._result, restrictions, level))
 
     @strict
     def effects(self, level: float = 0.95, *, by: Names = None, at: At = None) -> pl.DataFrame:

@@ -328,6 +328,7 @@ def test(
     formula: Formula,
     data: Data,
     restrictions: Annotated[list[str], 'Such as "x = 0".'],
+    level: Level = 0.95,
     format: Format = None,
     output: Output = None,
     *,
@@ -339,7 +340,7 @@ def test(
     betahat test "mpg ~ wt" example:mtcars "wt < -4"
     """
     given, to = _start(data, shared, format, output)
-    to.table(given.fit(formula).test(*restrictions))
+    to.table(given.fit(formula).test(*restrictions, level=level))
 
 
 def anova(

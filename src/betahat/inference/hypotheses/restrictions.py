@@ -1,4 +1,4 @@
-"""Wald tests of linear restrictions, written with the names of terms."""
+"""Wald tests of restrictions, written with the names of terms."""
 
 import math
 import re
@@ -10,15 +10,15 @@ import numpy as np
 
 from betahat.errors import FormulaError, OptionError, suggestion
 from betahat.formula.parser import parse
-from betahat.formula.syntax import Chain, Constant, Expr, Group, Name, Unary
 from betahat.formula.terms import term_label
 from betahat.inference.covariance.matrix import JointTest
-from betahat.inference.distributions import t_two_sided, t_upper_tail
+from betahat.inference.distributions import require_level, t_critical, t_two_sided, t_upper_tail
+from betahat.inference.hypotheses.tangents import FUNCTIONS, tangent
 from betahat.inference.result import Result
 from betahat.linalg.arrays import Floats
 from betahat.linalg.block import Block
 
-_EXAMPLE = 'Write a restriction as in "x = 0", "a = 2*b" or "x > 1".'
+_EXAMPLE = 'Write a restriction as in "x = 0", "a = 2*b", "a / b = 1" or "x > 1".'
 _RELATION = re.compile(r"(==?|[<>]=?)")
 
 
@@ -49,35 +49,6 @@ def joint_test(result: Result, weights: Floats, targets: Floats) -> JointTest:
     return result.test_covariance.wald(rows, gaps)
 
 
-def _linear(expr: Expr, size: int) -> Floats:
-    """The weight of each term, then the constant."""
-    result = np.zeros(size + 1)
-    match expr:
-        case Name(name=name):
-            result[int(name)] = 1
-        case Constant(value=float(value)):
-            result[-1] = value
-        case Group(operands=(inner,)) | Unary(operator="+", operands=(inner,)):
-            result = _linear(inner, size)
-        case Unary(operator="-", operands=(inner,)):
-            result = -_linear(inner, size)
-        case Chain(operators=("+" | "-" | "*" | "/", *_) as operators, operands=(first, *others)):
-            result = _linear(first, size)
-            for symbol, operand in zip(operators, others, strict=True):
-                other = _linear(operand, size)
-                if symbol in "+-":
-                    result += other if symbol == "+" else -other
-                elif not other[:-1].any() and (symbol == "*" or other[-1]):
-                    result *= other[-1] if symbol == "*" else 1 / other[-1]
-                elif symbol == "*" and not result[:-1].any():
-                    result = result[-1] * other
-                else:
-                    raise FormulaError("not linear")
-        case _:
-            raise FormulaError("not linear")
-    return result
-
-
 def _bare(name: str) -> str:
     return name.replace(" ", "").replace("`", "")
 
@@ -105,8 +76,9 @@ def _read(result: Result, text: str) -> tuple[list[Floats], str]:
         return f"`{exact.get(found[1], places[_bare(found[1])])}`"
 
     coded = re.sub(pattern, numbered, text)
+    known = rf"`\d+`|\b(?:{'|'.join(FUNCTIONS)})(?=\(.*`\d+`)"
     leftover = re.search(
-        r"(?<![\w.])[^\W\d][^\s=<>+*/-]*|`(?!\d+`)[^`]*`", re.sub(r"`\d+`", " ", coded)
+        r"(?<![\w.])[^\W\d][^\s=<>+*/-]*|`(?!\d+`)[^`]*`", re.sub(known, " ", coded)
     )
     if leftover:
         hint = suggestion(leftover[0], names, "terms")
@@ -114,9 +86,14 @@ def _read(result: Result, text: str) -> tuple[list[Floats], str]:
     pieces = _RELATION.split(coded)
     relations = {relation[0] for relation in pieces[1::2]}
     try:
-        sides = [_linear(parse(f"~ {side}").right, size) for side in pieces[::2]]
+        # An aliased term is refused later, by the weight that it gets.
+        estimates = np.nan_to_num(result.equation.padded(result.equation.estimates), nan=1.0)
+        with np.errstate(all="ignore"):
+            sides = [tangent(parse(f"~ {side}").right, estimates) for side in pieces[::2]]
     except (FormulaError, IndexError):
-        raise OptionError(f"{text!r} is not a linear restriction. {_EXAMPLE}") from None
+        raise OptionError(f"{text!r} is not a restriction. {_EXAMPLE}") from None
+    if not np.isfinite(sides).all():
+        raise OptionError(f"{text!r} is undefined at the estimates, as the log of a negative is.")
     if len(sides) > 2 and relations != {"="}:
         raise OptionError(f"{text!r} chains inequalities. Test one at a time.")
     rows = [left - right for left, right in pairwise(sides)] or sides
@@ -155,16 +132,19 @@ def joint_columns(joint: JointTest, is_one_sided: bool = False) -> dict[str, Any
     }
 
 
-def test(result: Result, texts: Sequence[str]) -> dict[str, Any]:
+def test(result: Result, texts: Sequence[str], level: float) -> dict[str, Any]:
     """An F test of equalities; or a t test of one inequality, which states the alternative."""
     covariance = result.test_covariance
     weights, targets, relation = restrictions_of(result, texts)
+    require_level(level)
     if len(weights) > 1:
-        joint, estimate, error = joint_test(result, weights, targets), math.nan, math.nan
+        joint = joint_test(result, weights, targets)
+        estimate = error = margin = math.nan
     else:
         estimate = float(weights[0] @ result.equation.estimates - targets[0])
         errors, degrees = covariance.errors(Block((weights @ result.equation.term_rows).T))
         error, df = float(errors[0]), float(np.ravel(degrees)[0])
+        margin = float(t_critical(level, df)) * error
         with np.errstate(divide="ignore", invalid="ignore"):
             t = float(estimate / errors[0])
         if relation == "=":
@@ -172,4 +152,5 @@ def test(result: Result, texts: Sequence[str]) -> dict[str, Any]:
         else:
             joint = JointTest(t, 1, df, float(t_upper_tail(t if relation == ">" else -t, df)))
     columns = joint_columns(joint, is_one_sided=relation != "=")
-    return columns | {"estimate": estimate, "std_error": error, "vcov": covariance.kind}
+    columns |= {"estimate": estimate, "std_error": error, "vcov": covariance.kind}
+    return columns | {"conf_low": estimate - margin, "conf_high": estimate + margin}
