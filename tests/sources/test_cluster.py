@@ -10,6 +10,7 @@ import polars as pl
 import pytest
 
 import betahat as bh
+from betahat.sources.dask.cluster import _wait
 from betahat.sources.opening import open_source
 from tests.sources.test_streaming import EXPECTED, ROWS, TABLE, write_parts
 from tests.support import D, close
@@ -175,3 +176,8 @@ def test_all_workers_leaving_is_an_error(tmp_path, private_client, monkeypatch):
     for needs_rows in (fit.check, fit.augment):
         with pytest.raises(bh.OptionError, match="no workers"):
             needs_rows()
+
+
+def test_a_result_that_takes_longer_to_arrive_than_one_poll(client, monkeypatch):
+    monkeypatch.setattr("betahat.sources.dask.cluster._POLL_SECONDS", 0.002)
+    assert _wait(client, client.submit(np.ones, 5_000_000)).sum() == 5_000_000

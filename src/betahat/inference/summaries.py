@@ -113,6 +113,8 @@ def overall_test(result: Result) -> JointTest:
 
 def _design_effect(result: Result, fit: HasLikelihood) -> float:
     """How far the likelihood overstates its ratio, by Rao and Scott's first-order factor."""
+    if "design effect" in result.remembered:
+        return float(result.remembered["design effect"])
     kind = result.test_covariance.kind
     # Independent events of equal weight cannot vary more than the binomial allows.
     is_binomial = result.has_event and result.sampling_column is None and kind.startswith("HC")

@@ -207,5 +207,7 @@ def upgraded(old: Saved) -> Saved:
         "variance_model": old["variance_model"] and _equation(old["variance_model"]),
         "cross_validation": old["validation"] and _validation(old["validation"]),
         "settings": {"degree": _degree(old)} if old["model"] == "polynomial" else {},
-        "measures": {name: _number(value) for name, value in old["remembered"].items()},
+        # Likelihood ratios took rows to be independent, and a saved model keeps its answers.
+        "measures": {"design effect": 1.0}
+        | {name: _number(value) for name, value in old["remembered"].items()},
     }

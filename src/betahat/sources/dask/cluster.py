@@ -159,10 +159,10 @@ def _wait(client: Any, future: Any, meanwhile: Callable[[], None] = lambda: None
     while True:
         meanwhile()
         try:
-            return future.result(timeout=_POLL_SECONDS)
+            # A timeout on `result` would also cut short the transfer, and break the connection.
+            future.exception(timeout=_POLL_SECONDS)
+            break
         except TimeoutError:
-            if future.status == "error":
-                return future.result()
             if client.nthreads():
                 staffed = time.monotonic()
             elif time.monotonic() - staffed > WORKER_SECONDS:
@@ -170,6 +170,7 @@ def _wait(client: Any, future: Any, meanwhile: Callable[[], None] = lambda: None
                     f"The Dask scheduler has had no workers for {WORKER_SECONDS:g} seconds. Look "
                     "in their logs for why they left, and start them again."
                 ) from None
+    return future.result()
 
 
 def _compute(
