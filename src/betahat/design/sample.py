@@ -22,9 +22,16 @@ from betahat.errors import DataError
 from betahat.linalg.arrays import Floats, Indices, Mask
 from betahat.linalg.basis import Basis
 from betahat.linalg.block import Block, times
+from betahat.linalg.kernels.loops import NUMPY_LOOPS, Loops, loops_for
 from betahat.sources.batch import Batch
 from betahat.sources.source import Source, add
-from betahat.sources.threads import blas_for, map_in_order, serial_blas
+from betahat.sources.threads import (
+    available_threads,
+    blas_for,
+    map_in_order,
+    run_ahead,
+    serial_blas,
+)
 
 S = TypeVar("S")
 T = TypeVar("T")
@@ -152,6 +159,16 @@ class Sample:
     def weighted(self) -> bool:
         """Whether rows have precision weights."""
         return self.on_head(lambda rows: rows.precision is not None)
+
+    @property
+    def loops(self) -> Loops:
+        """The inner loops for a job of this size. Only absorbing repays loading compiled ones."""
+        # A refit on some of the rows has yet to count them.
+        if not self.design.specification.terms.absorbed or self.tally is None:
+            return NUMPY_LOOPS
+        threads = self.source.threads or available_threads()
+        cells = self.tally.total * len(self.used_columns.names)
+        return loops_for(cells, partial(run_ahead, threads=threads))
 
     def between_passes(self) -> AbstractContextManager[None]:
         """Keep algebra from waking BLAS threads, whose spinning would slow the next pass."""

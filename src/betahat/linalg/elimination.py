@@ -94,3 +94,9 @@ def scaled_inverse(matrix: Floats) -> Floats:
     """The inverse of a positive definite matrix, at a unit diagonal so that units cancel."""
     scales = np.outer(*[np.sqrt(matrix.diagonal())] * 2)
     return np.asarray(np.linalg.inv(matrix / scales) / scales)
+
+
+def least_eigenvalue(gram: Floats) -> float:
+    """Of the Gram matrix of columns scaled to length 1: zero if they are collinear."""
+    norms = np.sqrt(gram.diagonal())
+    return float(np.linalg.eigvalsh(gram / np.outer(norms, norms))[0]) if norms.all() else 0.0

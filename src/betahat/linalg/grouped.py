@@ -64,7 +64,10 @@ class GroupSums:
         pooled, start = np.zeros((len(keys), *self.runs[0][1].shape[1:])), 0
         for _, sums in self.runs:
             own, start = places[start : start + len(sums)], start + len(sums)
-            pooled[own] = pooled.take(own, axis=0) + sums
+            if len(own) and (np.diff(own) == 1).all():
+                pooled[own[0] : own[-1] + 1] += sums
+            else:
+                pooled[own] = pooled.take(own, axis=0) + sums
         return keys, pooled
 
 

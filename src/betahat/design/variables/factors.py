@@ -219,8 +219,10 @@ def _present_integers(values: Column) -> pl.Series | None:
     low, high = int(values.min()), int(values.max())
     if high - low > 8 * len(values):
         return None
+    # Counting from zero spares a subtraction.
+    low = 0 if 0 <= low <= high <= 8 * len(values) else low
     present = np.zeros(high - low + 1, dtype=bool)
-    present[values - low] = True
+    present[values - low if low else values] = True
     return pl.Series((np.flatnonzero(present) + low).astype(values.dtype))
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from betahat.linalg.arrays import Floats, Indices
 from betahat.linalg.block import Block, times
 from betahat.linalg.grouped import GroupSums, Keys
+from betahat.linalg.kernels.loops import NUMPY_LOOPS, Loops
 
 _DENSE_AT_ONCE = 4_000_000
 # From this share of entries that are not zero, BLAS beats a sparse product.
@@ -21,9 +22,11 @@ class DenseSums:
     sums: GroupSums
 
     @staticmethod
-    def of(block: Block, multipliers: Floats, keys: Keys, codes: Indices) -> "DenseSums":
+    def of(
+        block: Block, multipliers: Floats, keys: Keys, codes: Indices, loops: Loops = NUMPY_LOOPS
+    ) -> "DenseSums":
         """The sums of one batch."""
-        sums = block.sums_within(codes, len(keys), multipliers)
+        sums = loops.sums_within(block, codes, len(keys), multipliers)
         return DenseSums(GroupSums.of(keys, codes, sums))
 
     def __add__(self, other: "DenseSums") -> "DenseSums":

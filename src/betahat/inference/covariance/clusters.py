@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -58,6 +59,7 @@ def _summed(
     scores: RowScores, sample: Sample, names: Sequence[str], reliance: Reliance | None = None
 ) -> _Summed:
     of, is_large = scores.of, sample.counted.used * scores.width > _MOST_DENSE_ENTRIES
+    loops = sample.loops
 
     def work(rows: Rows) -> tuple[tuple[Any, ...], tuple[GroupSums, ...], tuple[_Labels, ...]]:
         own = of(rows)
@@ -70,8 +72,9 @@ def _summed(
         )
         if len(groupings) == 2:
             groupings.append(paired(*groupings))
-        kind = SparseSums if is_large and own.block.cells else DenseSums
-        sums = tuple(kind.of(own.block, multipliers, keys, codes) for keys, codes in groupings)
+        is_sparse = is_large and own.block.cells
+        sums_of: Any = SparseSums.of if is_sparse else partial(DenseSums.of, loops=loops)
+        sums = tuple(sums_of(own.block, multipliers, keys, codes) for keys, codes in groupings)
         if reliance is None:
             return sums, (), labels
         return sums, tuple(reliance.shares(rows, own.block, name) for name in names), labels

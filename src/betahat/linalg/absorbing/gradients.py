@@ -7,7 +7,7 @@ import numpy as np
 from betahat.linalg.arrays import Floats
 
 # The residual that is left, as a share of the norm of the column being projected.
-_TOLERANCE = 1e-13
+TOLERANCE = 1e-13
 _STEPS_BEFORE_JUDGING = 6
 
 
@@ -26,7 +26,7 @@ def conjugate_gradients(
     solution, residuals = np.zeros(sides.shape), sides.copy()
     directions, scratch = inverse_diagonal * residuals, np.empty(sides.shape)
     squares = np.vecdot(residuals, directions)
-    targets = np.maximum(np.square(_TOLERANCE * scales), 1e-300)
+    targets = np.maximum(np.square(TOLERANCE * scales), 1e-300)
     to_gain = np.log(np.maximum(squares / targets, 1.0)).max()
     for step in range(most_steps):
         is_open = squares > targets

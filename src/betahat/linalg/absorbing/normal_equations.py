@@ -22,7 +22,7 @@ from betahat.linalg.absorbing.laplacian import (
 )
 from betahat.linalg.arrays import Floats, Indices
 from betahat.linalg.elimination import eliminate
-from betahat.linalg.kernels.loops import Loops, Table, dense, with_entries, without_diagonal
+from betahat.linalg.kernels.loops import Loops, Table, dense, without_diagonal
 
 _FEW_LEVELS = 300
 _QUICK_STEPS = 45
@@ -50,13 +50,6 @@ class Structure:
 def largest_first(level_counts: Sequence[int]) -> list[int]:
     """The order in which factors are eliminated."""
     return sorted(range(len(level_counts)), key=lambda at: -level_counts[at])
-
-
-def _squared(table: Table) -> Table:
-    """Entry by entry. Repeated pairs make it a little small, which only steers the iteration."""
-    if isinstance(table, np.ndarray):
-        return np.square(table)
-    return with_entries(table, np.square(table.data))
 
 
 def _inverse(matrix: Floats, sizes: Floats) -> tuple[Floats, int]:
@@ -171,7 +164,10 @@ class NormalEquations:
     @cached_property
     def _inverse_diagonal(self) -> Floats:
         links = self.links[:1] if self._has_narrow_border else self.links
-        explained = np.concatenate([self.inverse_sizes @ _squared(link) for link in links])
+        # It only steers the iteration, so it need not be exact.
+        explained = np.hstack(
+            [self._loops.column_squares(own, self.inverse_sizes) for own in links]
+        )
         diagonal = self._rest_sizes[: len(explained)] - explained
         if self._has_narrow_border:
             diagonal = np.append(diagonal, self._border.diagonal(len(explained)))

@@ -35,6 +35,11 @@ class Codes:
         return Codes(values, levels, range(max(values.min(), 0), max(values.max(), 0) + 1))
 
 
+def _cleared(shape: tuple[int, int]) -> Floats:
+    """Zeros to add to. The system would map each page of `np.zeros` twice: to read, then write."""
+    return np.full(shape, 0.0)
+
+
 def _is_dense(cells: int, entries: int) -> bool:
     return cells <= max(_CELLS_PER_ENTRY * entries, _SMALL_TABLE)
 
@@ -74,7 +79,7 @@ class LevelSums:
             codes, columns, weights = (np.hstack(each) for each in zip(*self.waiting, strict=True))
             total = self.loops.level_sums(codes, columns, weights, range(self.shape[1]))
         else:
-            total = np.zeros(self.shape)
+            total = _cleared(self.shape)
         for start, sums in self.spans:
             total[:, start : start + sums.shape[1]] += sums
         return total
@@ -139,7 +144,7 @@ class PairWeights:
         """Dense if many of the possible pairs occur, as with units and years. Otherwise sparse."""
         if not _is_dense(self.shape[0] * self.shape[1], self._held):
             return self.loops.sparse_table([*self.runs, *map(_entries, self.blocks)], self.shape)
-        table = np.zeros(self.shape)
+        table = _cleared(self.shape)
         for top, left, block in self.blocks:
             table[top : top + len(block), left : left + block.shape[1]] += block
         for run in self.runs:

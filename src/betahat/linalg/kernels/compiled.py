@@ -1,7 +1,7 @@
 """The loops of a large job: these methods lay out the arrays, and compiled loops fill them."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 from itertools import pairwise
 from typing import Any, TypeVar
@@ -10,10 +10,12 @@ import numpy as np
 from scipy import sparse
 
 from betahat.linalg.arrays import Floats, Indices
+from betahat.linalg.block import Block
 from betahat.linalg.kernels import over_rows, over_tables
 from betahat.linalg.kernels.loops import Loops, Map, Pairs, Table, scaled_rows
 from betahat.linalg.kernels.over_tables import Sparse
 
+S = TypeVar("S")
 T = TypeVar("T")
 
 # A part of a table is worth a thread from this many entries. Parts depend on the table alone, so
@@ -77,12 +79,15 @@ class CompiledLoops(Loops):
     def __init__(self, in_parallel: Map) -> None:
         self._in_parallel = in_parallel
 
+    def map(self, work: Callable[[S], T], tasks: Iterable[S]) -> list[T]:
+        return list(self._in_parallel(work, tasks))
+
     def _by_parts(self, work: Callable[[slice], T], table: Table, overhead: int = 0) -> list[T]:
         """`work` of runs of the table's rows, each of which costs `overhead` entries more."""
         worthwhile = max(table.size // (_PART_ENTRIES + overhead), 1)
         count = min(1 << (worthwhile.bit_length() - 1), _MOST_PARTS)
         bounds = [table.shape[0] * at // count for at in range(count + 1)]
-        return list(self._in_parallel(work, [slice(*each) for each in pairwise(bounds)]))
+        return self.map(work, [slice(*each) for each in pairwise(bounds)])
 
     def _summed(self, work: Callable[[slice], Floats], table: Table, size: int) -> Floats:
         """The sum of `work` over parts of the table, each of which gives `size` numbers."""
@@ -97,17 +102,31 @@ class CompiledLoops(Loops):
     def level_sums(
         self, codes: Indices, columns: Floats, weights: Floats | None, levels: range
     ) -> Floats:
-        sums = np.zeros((len(columns) + 1, len(levels)))
-        over_rows.add_by_level(codes, levels.start, _packed(columns), _packed(weights), sums)
-        return sums
+        if not len(columns):
+            return super().level_sums(codes, columns, weights, levels)
+        count, columns, weights = len(columns), _packed(columns), _packed(weights)
+        sums = np.zeros((count + 1 + -count % 3, len(levels)))
+        # Each group of three sums the weights too, in the row before its own. So groups go from
+        # last to first, and each clears what the one before it left.
+        for at in reversed(range(0, count, 3)):
+            three = tuple(columns[min(each, count - 1)] for each in range(at, at + 3))
+            sums[at + 3] = 0
+            over_rows.add_by_level(codes, levels.start, three, weights, sums[at : at + 4])
+        return sums[: count + 1]
+
+    def sums_within(self, block: Block, groups: Indices, count: int, values: Floats) -> Floats:
+        if block.cells or not count:
+            return super().sums_within(block, groups, count, values)
+        return self.level_sums(groups, block.transposed(), values, range(count))[1:].T
 
     def less_effects(
         self, columns: Floats, effects: Sequence[Floats], codes: Sequence[Indices]
     ) -> Floats:
-        result = np.empty(columns.shape)
-        for values, own in zip(effects, codes, strict=True):
-            assert len(values) == len(columns)
-            over_rows.subtract_effects(_packed(columns), _packed(values), own, result)
+        assert all(len(own) == len(columns) for own in effects)
+        result, factors = np.empty(columns.shape), [*zip(map(_packed, effects), codes, strict=True)]
+        factors.append((None, codes[0]))
+        for one, other in zip(factors[::2], factors[1::2], strict=False):
+            over_rows.subtract_effects(_packed(columns), *one, *other, result)
             columns = result
         return result
 
@@ -170,6 +189,13 @@ class CompiledLoops(Loops):
             return _scattered(part, means, table.shape[1])
 
         return self._summed(work, table, 4 * table.shape[1])[: len(columns)]
+
+    def column_squares(self, table: Table, scales: Floats) -> Floats:
+        if isinstance(table, np.ndarray):
+            return super().column_squares(table, scales)
+        squares = np.zeros(table.shape[1])
+        over_tables.add_squares(_arrays(table), scales, squares)
+        return squares
 
     def cross(self, first: Table, scales: Floats, second: Table) -> Floats:
         if isinstance(first, np.ndarray) and not isinstance(second, np.ndarray):

@@ -5,13 +5,15 @@ matrix: dense, or sparse by rows, in which case an entry may be stored as severa
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from betahat.linalg.arrays import Floats, Indices
-from betahat.linalg.block import sums_by, times
+from betahat.linalg.block import Block, sums_by, times
 
+S = TypeVar("S")
+T = TypeVar("T")
 Table = Any
 Pairs = tuple[Any, Any, Floats]
 """The row, column and weight of some entries of a table."""
@@ -31,10 +33,10 @@ def scaled_rows(table: Table, scales: Floats) -> Table:
     """Each row times its scale."""
     if isinstance(table, np.ndarray):
         return table * scales[:, None]
-    return with_entries(table, table.data * scales.repeat(np.diff(table.indptr)))
+    return _with_entries(table, table.data * scales.repeat(np.diff(table.indptr)))
 
 
-def with_entries(table: Table, entries: Floats) -> Table:
+def _with_entries(table: Table, entries: Floats) -> Table:
     """A sparse table with other values in the same places."""
     return type(table)((entries, table.indices, table.indptr), table.shape)
 
@@ -53,6 +55,10 @@ def without_diagonal(table: Table) -> Table:
 class Loops:
     """What each loop computes. Compiled ones differ only in the order of their additions."""
 
+    def map(self, work: Callable[[S], T], tasks: Iterable[S]) -> list[T]:
+        """`work` of each of some tasks that do not depend on each other."""
+        return [*map(work, tasks)]
+
     def look_up(self, table: Indices, origin: int, values: Indices) -> Indices:
         """The entries at `values - origin`, or at the nearer end of the table."""
         return table.take(values - origin, mode="clip")
@@ -63,6 +69,10 @@ class Loops:
         """For levels that include every code: their weights, then each column's weighted sums."""
         places, summed = codes - levels.start, (weights, *times(columns, weights))
         return np.array([sums_by(places, each, len(levels)) for each in summed])
+
+    def sums_within(self, block: Block, groups: Indices, count: int, values: Floats) -> Floats:
+        """X'v within each group: count x width."""
+        return block.sums_within(groups, count, values)
 
     def less_effects(
         self, columns: Floats, effects: Sequence[Floats], codes: Sequence[Indices]
@@ -108,6 +118,12 @@ class Loops:
     def through(self, table: Table, scales: Floats, columns: Floats) -> Floats:
         """T'ST x for each column x, where S is the diagonal matrix of `scales`."""
         return self.transposed_times(table, self.times(table, columns) * scales)
+
+    def column_squares(self, table: Table, scales: Floats) -> Floats:
+        """The diagonal of T'ST, or a little less where an entry is stored as several."""
+        if isinstance(table, np.ndarray):
+            return np.asarray(np.einsum("ij,ij,i->j", table, table, scales))
+        return np.asarray(scales @ _with_entries(table, np.square(table.data)))
 
     def cross(self, first: Table, scales: Floats, second: Table) -> Floats:
         """A'SB as a dense matrix."""

@@ -59,6 +59,15 @@ def scatter(table: Sparse, four: Floats, out: Floats) -> None:
 
 
 @compiled
+def add_squares(table: Sparse, scales: Floats, out: Floats) -> None:
+    """Add each entry's square, times its row's scale, to its column."""
+    ends, places, entries = table
+    for row in range(len(scales)):
+        for at in range(ends[row], ends[row + 1]):
+            out[places[at]] += scales[row] * entries[at] * entries[at]
+
+
+@compiled
 def add_cross(first: Sparse, scales: Floats, second: Sparse, out: Floats) -> None:
     """Add A'SB to a dense matrix."""
     (ends, places, entries), (other_ends, other_places, other_entries) = first, second

@@ -5,9 +5,10 @@ them. An error in the effects lies in the span of the dummies, so it reaches the
 through its square.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -26,6 +27,7 @@ from betahat.models.absorbed.moments import (
     explained_squares,
     moments_kernel,
     refined,
+    within_gram,
 )
 from betahat.models.absorbed.singletons import surviving_levels
 from betahat.sources.threads import serial_blas
@@ -34,6 +36,8 @@ from betahat.sources.threads import serial_blas
 _REFINED_BELOW = 1e-4
 # What is left of a column that the effects absorb, as a share of its norm.
 _NOISE = 1e-12
+# With fewer rows, another pass costs too little to give up any digits for.
+_ROWS_WORTH_A_SHORTCUT = 20_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,11 +53,21 @@ class Absorption:
     erased: Mask
     """The columns that the effects absorb."""
     total_ss: float
+    gram: Floats | None = None
+    """Of the columns less their effects, where it is known without another pass."""
+    also: Any = None
+    """The sum of the kernel that `absorb` was also given."""
 
     def within(self) -> Sample:
         """The sample less its effects."""
         sample = self.sample.transformed(self.projection)
         return sample.transformed(partial(_erase, self.erased)) if self.erased.any() else sample
+
+    def measured(self) -> tuple[Floats, Sample]:
+        """`within`, and its Gram matrix."""
+        if self.gram is None:
+            return self.within().measured()
+        return self.gram, self.within().remembering(self.gram)
 
     def effects(self, values: Sequence[Floats], projection: Projection) -> AbsorbedEffects:
         """The effects of a fit whose levels add `values` to the columns of `projection`."""
@@ -103,10 +117,17 @@ def _useless_levels(
 
 
 def _usable_moments(
-    sample: Sample, factors: Sequence[AbsorbedFactor], zeros_separate: bool
-) -> tuple[EffectMoments, Sample]:
-    kernel, width = moments_kernel(factors), 2 * len(sample.design.names)
-    moments, sample = sample.first_pass(kernel, width)
+    sample: Sample,
+    factors: Sequence[AbsorbedFactor],
+    zeros_separate: bool,
+    also: Callable[[Rows], Any],
+) -> tuple[EffectMoments, Any, Sample]:
+    moments_of, width = moments_kernel(factors), len(sample.design.names)
+
+    def kernel(rows: Rows) -> tuple[EffectMoments, Any]:
+        return moments_of(rows), also(rows)
+
+    (moments, others), sample = sample.first_pass(kernel, width)
     while (useless := _useless_levels(sample, factors, moments, zeros_separate)) is not None:
         reason, kept = useless
         if not kept[0].any():
@@ -117,19 +138,25 @@ def _usable_moments(
             )
         losing = [at for at, own in enumerate(kept) if not own.all()]
         keep = partial(_in_levels, [factors[at] for at in losing], [kept[at] for at in losing])
-        moments, sample = sample.setting_aside(reason, keep, kernel, width)
-    return moments, sample
+        (moments, others), sample = sample.setting_aside(reason, keep, kernel, width)
+    return moments, others, sample
 
 
-def absorb(sample: Sample, inherited: Floats, zeros_separate: bool = False) -> Absorption:
+def absorb(
+    sample: Sample,
+    inherited: Floats,
+    zeros_separate: bool = False,
+    also: Callable[[Rows], Any] = lambda _: None,
+) -> Absorption:
     """Drop the singletons, and solve for the effects on every column of the block.
 
     `inherited` is the rounding error in one row of each column, from its distance to zero. With
-    `zeros_separate`, levels whose response is always zero are dropped too.
+    `zeros_separate`, levels whose response is always zero are dropped too. The kernel `also` is
+    summed over the rows that stay, in the same pass.
     """
     factors = absorbed_factors(sample)
     with serial_blas:
-        moments, sample = _usable_moments(sample, factors, zeros_separate)
+        moments, others, sample = _usable_moments(sample, factors, zeros_separate, also)
     sample.require_finite(moments.squares)
     (sizes, sums), norms = moments.totals(), np.sqrt(moments.squares)
     weight = float(sizes[0].sum())
@@ -138,8 +165,12 @@ def absorb(sample: Sample, inherited: Floats, zeros_separate: bool = False) -> A
         equations = moments.equations(sizes)
         projection = Projection(factors, equations.solve(sums, norms, probe=True))
         remaining = moments.squares - explained_squares(projection.effects, sums)
+        is_long = sample.counted.used >= _ROWS_WORTH_A_SHORTCUT
+        gram = within_gram(moments, projection.effects) if is_long else None
     if (remaining < _REFINED_BELOW * moments.squares).any():
         projection, remaining = refined(sample, projection, equations, norms)
     noise = _NOISE * norms + inherited * np.sqrt(weight)
     total_ss = float(moments.squares[-1] - sums[0][-1].sum() ** 2 / weight)
-    return Absorption(sample, projection, equations, noise, remaining <= noise * noise, total_ss)
+    erased = remaining <= noise * noise
+    gram = None if erased.any() else gram
+    return Absorption(sample, projection, equations, noise, erased, total_ss, gram, others)

@@ -1,7 +1,6 @@
 """An absorbed factor: one column, or the combinations of several that occur."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 import polars as pl
@@ -11,8 +10,7 @@ from betahat.design.sample import Rows, Sample
 from betahat.design.variables.factors import Factor
 from betahat.errors import FormulaError
 from betahat.linalg.arrays import Indices
-from betahat.linalg.kernels.loops import NUMPY_LOOPS, Loops, loops_for
-from betahat.sources.threads import available_threads, run_ahead
+from betahat.linalg.kernels.loops import NUMPY_LOOPS, Loops
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,9 +80,5 @@ def absorbed_factors(sample: Sample) -> tuple[AbsorbedFactor, ...]:
         tuple(sample.groupings[name] for name in names)
         for names in sample.design.specification.terms.absorbed
     ]
-    # A refit on some of the rows has yet to count them.
-    cells = (0 if sample.tally is None else sample.tally.total) * len(sample.used_columns.names)
-    threads = sample.source.threads or available_threads()
-    loops = loops_for(cells, partial(run_ahead, threads=threads))
-    factors = (AbsorbedFactor(parts, None, loops) for parts in groups)
+    factors = (AbsorbedFactor(parts, None, sample.loops) for parts in groups)
     return tuple(each if len(each.parts) == 1 else _combined(sample, each) for each in factors)

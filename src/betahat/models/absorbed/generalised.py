@@ -14,7 +14,8 @@ import numpy as np
 from betahat.design.frame import Frame
 from betahat.design.matrix.design import Design
 from betahat.design.sample import Rows, Sample
-from betahat.errors import counted
+from betahat.errors import DataError, counted
+from betahat.linalg.absorbing.gradients import TOLERANCE
 from betahat.linalg.absorbing.leverage import EffectLeverage
 from betahat.linalg.absorbing.normal_equations import NormalEquations
 from betahat.linalg.arrays import Floats, Indices, Mask
@@ -40,6 +41,7 @@ from betahat.sources.threads import serial_blas
 _SLACK = 1e-7
 _MOVED = 1e-3
 _LEAST_EXCESS = -0.999
+_ROUGHEST = 1e-4
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,11 +62,19 @@ class _AbsorbedPoint(Point):
     moments: EffectMoments
     is_direct: bool
 
+    def _excess(self, equations: NormalEquations) -> Floats:
+        """In each level of the largest factor, the share by which the counts exceed the means."""
+        return np.asarray(self.moments.totals()[1][equations.largest][-1] * equations.inverse_sizes)
+
     @cached_property
     def regression(self) -> _Regression:
         sizes, sums = self.moments.totals()
         equations = self.moments.equations(sizes, self.is_direct)
-        effects = equations.solve(sums, np.sqrt(self.moments.squares))
+        # Far from the peak a step errs by its square anyway, so it need not be solved more finely.
+        own_sizes, excess = sizes[equations.largest], self._excess(equations)
+        tolerance = min(0.01 * np.average(excess * excess, weights=own_sizes), _ROUGHEST)
+        looser = max(tolerance / TOLERANCE, 1.0)
+        effects = equations.solve(sums, looser * np.sqrt(self.moments.squares))
         explained = sum(own @ each.T for own, each in zip(sums, effects, strict=True))
         rank = len(self.information)
         information = self.information - np.asarray(explained)[:-1, :-1]
@@ -78,10 +88,9 @@ class _AbsorbedPoint(Point):
         A level whose counts are 1 + r times its means needs log(1 + r). Newton's method takes r,
         which agrees near the peak, but far from it costs a few more steps.
         """
-        largest, (sizes, sums) = self.regression.equations.largest, self.moments.totals()
-        excess = sums[largest][-1] * self.regression.equations.inverse_sizes
-        step, start = self.regression.step.copy(), len(self.information)
-        start += sum(map(len, sizes[:largest]))
+        equations, step = self.regression.equations, self.regression.step.copy()
+        excess = self._excess(equations)
+        start = len(self.information) + sum(map(len, equations.sizes[: equations.largest]))
         step[start : start + len(excess)] += np.log1p(np.maximum(excess, _LEAST_EXCESS)) - excess
         return step
 
@@ -129,7 +138,7 @@ def _point(
     factors, (slopes, effects) = predictor.factors, predictor.split(coef)
     negated = [-own[None] for own in effects]
 
-    def work(batch: _Batch) -> tuple[float, Floats, Floats, EffectMoments]:
+    def work(batch: _Batch) -> tuple[float, EffectMoments]:
         columns, y = batch.xy.copy(), batch.xy[-1]
         of_slopes = np.dot(slopes, columns[:-1])[None]
         (linear,) = factors[0].loops.less_effects(of_slopes, negated, batch.codes)
@@ -144,11 +153,11 @@ def _point(
             if mean is not None:
                 columns[-1] += near - linear
             weights = times(weights, batch.weights)
-            products = np.dot(columns[:-1] * weights, columns.T)
             moments = EffectMoments.of(factors, batch.codes, columns, weights)
-            return total(deviances, batch.weights), products[:, -1], products[:, :-1], moments
+            return total(deviances, batch.weights), moments
 
-    deviance, score, information, moments = over_batches(work)
+    deviance, moments = over_batches(work)
+    score, information = moments.gram[-1, :-1], moments.gram[:-1, :-1]
     score = np.concatenate([score, *(own[-1] for own in moments.totals()[1])])
     return _AbsorbedPoint(
         coef, deviance, deviance, score, information, information, moments, direct
@@ -216,16 +225,14 @@ def _maximum_likelihood(absorption: Absorption, family: Family) -> Fitted:
     # Only the predictors are projected: the family needs the response as it is.
     of_predictors = [np.vstack([own[:-1], 0 * own[-1]]) for own in absorption.projection.effects]
     projection = Projection(absorption.projection.factors, of_predictors)
-    absorption = replace(
-        absorption, projection=projection, erased=np.append(absorption.erased[:-1], False)
-    )
-    design = absorption.sample.design
-
-    def first_sums(rows: Rows) -> tuple[Floats, ResponseSums]:
-        return rows.xy.gram(rows.weights), ResponseSums.of(family, design.response.label, rows)
-
-    (gram, response), sample = absorption.within().first_pass(first_sums)
-    solution, sample = least_squares_from(gram, sample.remembering(gram), absorption.noise)
+    erased = np.append(absorption.erased[:-1], False)
+    design, (response, squares), gram = absorption.sample.design, absorption.also, absorption.gram
+    if gram is not None:
+        # The projected predictors have the same products with the response as with what is left.
+        gram = gram.copy()
+        gram[-1, -1] = squares
+    absorption = replace(absorption, projection=projection, erased=erased, gram=gram)
+    solution, sample = least_squares_from(*absorption.measured(), absorption.noise)
     equation = Equation.of(design, solution, family)
     predictor, sizes = _Predictor(projection.factors, equation.rank), absorption.equations.sizes
     spread = np.linalg.inv(solution.inverse) / sizes[0].sum()
@@ -286,10 +293,18 @@ def _null_deviance(sample: Sample, response: ResponseSums) -> float:
 
 def fit_absorbed_glm(sample: Sample, family: Family) -> Fitted:
     """Separated rows and singletons are set aside until the others have an estimate."""
-    # This refuses an impossible response, before any row is set aside for it.
-    response_sums(sample, family)
+    label = sample.design.response.label
+
+    def of_response(rows: Rows) -> tuple[ResponseSums, float]:
+        return ResponseSums.of(family, label, rows), total(np.square(rows.y), rows.weights)
+
     while True:
-        absorption = absorb(sample, sample.design.rounding, zeros_separate=True)
+        try:
+            absorption = absorb(sample, sample.design.rounding, True, of_response)
+        except DataError:
+            # A response that is zero throughout has a plainer error of its own.
+            response_sums(sample, family)
+            raise
         require_variation(absorption, list(sample.design.names))
         try:
             with serial_blas:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from betahat.design.sample import Sample
 from betahat.errors import FitError, listing
 from betahat.models.absorbed.absorbing import Absorption, absorb
-from betahat.models.linear.least_squares import LinearEstimate, fit_linear
+from betahat.models.linear.least_squares import LinearEstimate, least_squares_from, linear_fit
 
 
 def require_variation(absorption: Absorption, names: list[str]) -> None:
@@ -22,7 +22,7 @@ def fit_absorbed(sample: Sample) -> tuple[LinearEstimate, Sample]:
     """The fit, and its sample with the effects taken out."""
     absorption = absorb(sample, sample.design.rounding)
     require_variation(absorption, list(sample.design.names))
-    estimate, within = fit_linear(absorption.within(), absorption.noise)
+    estimate, within = linear_fit(*least_squares_from(*absorption.measured(), absorption.noise))
     projection = absorption.projection
     effects = absorption.effects([own[-1] for own in projection.effects], projection)
     return replace(estimate, equation=replace(estimate.equation, absorbed=effects)), within

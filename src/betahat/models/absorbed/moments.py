@@ -11,20 +11,23 @@ from betahat.design.sample import Rows, Sample
 from betahat.linalg.absorbing.normal_equations import NormalEquations, largest_first
 from betahat.linalg.absorbing.tables import Codes, LevelSums, PairWeights
 from betahat.linalg.arrays import Floats, Indices
-from betahat.linalg.block import times
+from betahat.linalg.block import Block
+from betahat.linalg.elimination import least_eigenvalue
 from betahat.models.absorbed.effects import Projection
 from betahat.models.absorbed.factors import AbsorbedFactor
 from betahat.sources.source import add
 
+_MOST_CANCELLED, _MOST_LOST, _ASYMMETRY = 50, 2_000, 1e-12
+
 
 @dataclass(frozen=True, eq=False)
 class EffectMoments:
-    """For some columns: their weighted sums in each level, and their sums of squares."""
+    """For some columns: their weighted sums in each level, and their Gram matrix."""
 
     by_level: tuple[LevelSums, ...]
     """The first row holds the weights themselves."""
     pairs: dict[tuple[int, int], PairWeights]
-    squares: Floats
+    gram: Floats
 
     @staticmethod
     def of(
@@ -42,14 +45,18 @@ class EffectMoments:
             (one, other): PairWeights.of_codes(loops, coded[one], coded[other], weights)
             for one, other in combinations(largest_first(sizes) if with_pairs else (), 2)
         }
-        squares = np.array([np.dot(times(column, weights), column) for column in columns])
-        return EffectMoments(by_level, pairs, squares)
+        return EffectMoments(by_level, pairs, Block(columns).gram(weights))
+
+    @property
+    def squares(self) -> Floats:
+        """Each column's weighted sum of squares."""
+        return self.gram.diagonal()
 
     def __add__(self, other: "EffectMoments") -> "EffectMoments":
         return EffectMoments(
             add(self.by_level, other.by_level),
             add(self.pairs, other.pairs),
-            self.squares + other.squares,
+            self.gram + other.gram,
         )
 
     @cached_property
@@ -62,8 +69,9 @@ class EffectMoments:
 
     def equations(self, sizes: Sequence[Floats], direct: bool = False) -> NormalEquations:
         """The normal equations of the factors, whose levels have these weights."""
-        tables = {places: pair.matrix() for places, pair in self.pairs.items()}
-        return NormalEquations(self.by_level[0].loops, sizes, tables, direct)
+        loops = self.by_level[0].loops
+        tables = loops.map(PairWeights.matrix, self.pairs.values())
+        return NormalEquations(loops, sizes, dict(zip(self.pairs, tables, strict=True)), direct)
 
 
 def moments_kernel(
@@ -83,6 +91,26 @@ def moments_kernel(
 def explained_squares(effects: Sequence[Floats], sums: Sequence[Floats]) -> Floats:
     """The sum of squares that the effects explain of each column."""
     return np.asarray(sum(np.vecdot(own, each) for own, each in zip(effects, sums, strict=True)))
+
+
+def within_gram(moments: EffectMoments, effects: Sequence[Floats]) -> Floats | None:
+    """The Gram matrix of the columns less their effects, if subtraction gives it accurately.
+
+    It loses the factor by which the columns, or their effects, exceed what is left; and solving
+    with it loses the inverse of its least eigenvalue more. Exact effects explain a symmetric
+    matrix, so any asymmetry shows their error.
+    """
+    sizes, sums = moments.totals()
+    explained = np.sum([own @ each.T for own, each in zip(effects, sums, strict=True)], axis=0)
+    gram = moments.gram - (explained + explained.T) / 2
+    cancelled = moments.squares + sum(
+        np.einsum("ij,ij,j->i", own, own, each) for own, each in zip(effects, sizes, strict=True)
+    )
+    if not (cancelled < _MOST_CANCELLED * gram.diagonal()).all():
+        return None
+    norms, loss = np.sqrt(gram.diagonal()), (cancelled / gram.diagonal()).max()
+    is_symmetric = (np.abs(explained - explained.T) <= _ASYMMETRY * np.outer(norms, norms)).all()
+    return gram if is_symmetric and loss <= _MOST_LOST * least_eigenvalue(gram) else None
 
 
 def refined(

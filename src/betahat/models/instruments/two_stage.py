@@ -15,7 +15,7 @@ from betahat.errors import FitError, counted, listing
 from betahat.linalg.arrays import Floats, Indices
 from betahat.linalg.basis import Shifts
 from betahat.linalg.block import Block, times
-from betahat.linalg.elimination import eliminate, upper_root
+from betahat.linalg.elimination import eliminate, least_eigenvalue, upper_root
 from betahat.linalg.extended import Extended
 from betahat.linalg.least_squares.solver import Problem
 from betahat.models.absorbed.absorbing import absorb
@@ -33,6 +33,7 @@ _UNEXPLAINED = 1e-11
 # by which the columns cancel. Beyond these factors the rows are read again: the first for products
 # that will be solved with, and the second for those that are only reported.
 _CANCELLING_IF_SOLVED, _CANCELLING_IF_REPORTED = 4, 100
+_WELL_CONDITIONED = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,8 +148,7 @@ def fit_two_stage(sample: Sample, of_instruments: Design) -> tuple[TwoStageEstim
     absorption = absorb(joint, rounding) if terms.absorbed else None
     if absorption is not None:
         require_variation(absorption, list(design.names))
-        joint = absorption.within()
-    gram, joint = joint.measured()
+    gram, joint = (joint if absorption is None else absorption).measured()
     norms = np.sqrt(gram.diagonal())
     noise = (
         1e-14 * norms + rounding * norms[0] * design.intercept
@@ -170,8 +170,9 @@ def fit_two_stage(sample: Sample, of_instruments: Design) -> tuple[TwoStageEstim
     with_fitted = structural.copy()
     with_fitted[endogenous] = fitted
     second_gram = _products(gram, with_fitted, _CANCELLING_IF_SOLVED)
-    measured = second.measured() if second_gram is None else (second_gram, second)
-    solution, _ = least_squares_from(*measured, second_noise[places.structural])
+    if second_gram is None or least_eigenvalue(second_gram) < _WELL_CONDITIONED:
+        second_gram, second = second.measured()
+    solution, _ = least_squares_from(second_gram, second, second_noise[places.structural])
     if len(solution.kept) < _rank(gram[:width, :width], noise[:width]):
         raise FitError(
             f"The model is not identified: {listing(instruments)} cannot move "

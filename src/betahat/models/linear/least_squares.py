@@ -152,7 +152,11 @@ def least_squares_from(
 
 def fit_linear(sample: Sample, noise: Floats | float = 0.0) -> tuple[LinearEstimate, Sample]:
     """Minimise the weighted sum of squared residuals."""
-    solution, sample = least_squares(sample, noise)
+    return linear_fit(*least_squares(sample, noise))
+
+
+def linear_fit(solution: Solution, sample: Sample) -> tuple[LinearEstimate, Sample]:
+    """The estimate that a least-squares solution gives, beside its sample."""
     estimate = LinearEstimate(
         equation=Equation.of(sample.design, solution, GAUSSIAN),
         tally=sample.counted,
