@@ -136,6 +136,7 @@ def graph(kind, rows, rng):
 @pytest.mark.parametrize(
     ("kind", "unit"), [("random", 1e-9), ("ring", 1e9), ("chain", 1e-9), ("sparse", 1e9)]
 )
+@pytest.mark.usefixtures("either_loops")
 def test_nine_digits_on_any_graph(kind, unit):
     """Copies of rows with opposite signs are orthogonal to every dummy, so the answer is known."""
     rng, half = np.random.default_rng(0), 24_000
