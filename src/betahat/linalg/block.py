@@ -15,8 +15,6 @@ from betahat.linalg.extended import Extended, product
 
 _SPARSE_FROM = 400_000
 _FREES_GIL_FROM = 23
-# For so few and so long rows, BLAS is up to four times faster one row at a time.
-_FEW_ROWS, _LONG_ROWS = 6, 8_192
 
 
 @overload
@@ -39,12 +37,8 @@ def _square(matrix: Floats) -> Floats:
     """A A'. Only matmul takes a slice of the columns as it is, and computes half of the result."""
     if len(matrix) >= _FREES_GIL_FROM:
         return matrix @ matrix.T
-    matrix, size = np.ascontiguousarray(matrix), len(matrix)
-    if size > _FEW_ROWS or matrix.shape[1] < _LONG_ROWS:
-        return np.asarray(np.dot(matrix, matrix.T))
-    product = np.empty((size, size))
-    for at, row in enumerate(matrix):
-        product[at, : at + 1] = product[: at + 1, at] = np.dot(matrix[: at + 1], row)
+    matrix = np.ascontiguousarray(matrix)
+    product: Floats = np.dot(matrix, matrix.T)
     return product
 
 

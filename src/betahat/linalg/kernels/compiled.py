@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from betahat.linalg.arrays import Floats, Indices
-from betahat.linalg.block import Block
+from betahat.linalg.block import Block, times
 from betahat.linalg.kernels import over_rows, over_tables
 from betahat.linalg.kernels.loops import Loops, Map, Pairs, Table, scaled_rows
 from betahat.linalg.kernels.over_tables import Sparse
@@ -22,6 +22,8 @@ T = TypeVar("T")
 # that the order of additions does not depend on the number of threads.
 _PART_ENTRIES, _MOST_PARTS = 200_000, 8
 _BUFFER_ENTRIES = 1 << 20
+# Up to this width, BLAS makes a Gram matrix up to four times faster one column at a time.
+_FEW_COLUMNS = 6
 
 
 def _packed(values: Any) -> Any:
@@ -113,6 +115,16 @@ class CompiledLoops(Loops):
             sums[at + 3] = 0
             over_rows.add_by_level(codes, levels.start, three, weights, sums[at : at + 4])
         return sums[: count + 1]
+
+    def gram(self, columns: Floats, weights: Floats | None) -> Floats:
+        if len(columns) > _FEW_COLUMNS:
+            return super().gram(columns, weights)
+        gram = np.empty((len(columns), len(columns)))
+        for at, column in enumerate(columns):
+            gram[at, : at + 1] = gram[: at + 1, at] = np.dot(
+                columns[: at + 1], times(column, weights)
+            )
+        return gram
 
     def sums_within(self, block: Block, groups: Indices, count: int, values: Floats) -> Floats:
         if block.cells or not count:

@@ -70,6 +70,10 @@ class Loops:
         places, summed = codes - levels.start, (weights, *times(columns, weights))
         return np.array([sums_by(places, each, len(levels)) for each in summed])
 
+    def gram(self, columns: Floats, weights: Floats | None) -> Floats:
+        """X'WX."""
+        return Block(columns).gram(weights)
+
     def sums_within(self, block: Block, groups: Indices, count: int, values: Floats) -> Floats:
         """X'v within each group: count x width."""
         return block.sums_within(groups, count, values)

@@ -11,7 +11,6 @@ from betahat.design.sample import Rows, Sample
 from betahat.linalg.absorbing.normal_equations import NormalEquations, largest_first
 from betahat.linalg.absorbing.tables import Codes, LevelSums, PairWeights
 from betahat.linalg.arrays import Floats, Indices
-from betahat.linalg.block import Block
 from betahat.linalg.elimination import least_eigenvalue
 from betahat.models.absorbed.effects import Projection
 from betahat.models.absorbed.factors import AbsorbedFactor
@@ -45,7 +44,7 @@ class EffectMoments:
             (one, other): PairWeights.of_codes(loops, coded[one], coded[other], weights)
             for one, other in combinations(largest_first(sizes) if with_pairs else (), 2)
         }
-        return EffectMoments(by_level, pairs, Block(columns).gram(weights))
+        return EffectMoments(by_level, pairs, loops.gram(columns, weights))
 
     @property
     def squares(self) -> Floats:
