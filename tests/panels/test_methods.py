@@ -26,11 +26,11 @@ def flat(document):
         (bh.ols, "y ~ x + w | id | e ~ z1 + z2"),
     ],
 )
-def test_nested_fits_get_the_wald_test(model, large, supply):
-    fit = model(large, supply(P))
+def test_nested_fits_get_the_wald_test(model, large):
+    fit = model(large, P)
     close(bh.anova(fit.update(". ~ . - w"), fit)["p_value"], fit.test("w = 0")["p_value"])
     with pytest.raises(bh.OptionError, match="not a smaller case"):
-        bh.anova(model(large.replace("x + w", "f"), supply(P)), fit)
+        bh.anova(model(large.replace("x + w", "f"), P), fit)
 
 
 def test_absorbed_effects_are_tested_as_their_dummies_are():
