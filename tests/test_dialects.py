@@ -1,7 +1,7 @@
 import pytest
 
 import betahat as bh
-from betahat.cli.commands import dispatch
+from betahat.cli.dispatch import dispatch
 from tests.support import D
 
 

@@ -11,7 +11,7 @@ import polars as pl
 import pytest
 
 import betahat as bh
-from betahat.cli import commands
+from betahat.cli.dispatch import COMMANDS
 from betahat.cli.main import main
 from tests.support import SURVEY, D, close
 
@@ -60,7 +60,7 @@ def test_a_file_without_names():
 
 
 def test_every_example_in_the_help_runs():
-    for function in commands.COMMANDS.values():
+    for function in COMMANDS.values():
         examples = [
             line for line in function.__doc__.splitlines() if line.strip().startswith("betahat ")
         ]

@@ -31,7 +31,7 @@ def main() -> None:
     _tune_for_a_short_run()
     try:
         with cleaning_up_if_terminated():
-            from betahat.cli.commands import dispatch
+            from betahat.cli.dispatch import dispatch
 
             dispatch(sys.argv[1:])
     except BetahatError as error:

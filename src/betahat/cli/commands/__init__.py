@@ -1,0 +1,1 @@
+"""The commands. Each one's docstring is its help."""

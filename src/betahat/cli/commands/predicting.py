@@ -1,0 +1,81 @@
+"""Commands that apply a saved model to a file."""
+
+from typing import Annotated, Any
+
+import betahat as bh
+from betahat.cli.commands.arguments import Shared, inputs_of, resolved
+from betahat.cli.emitting import Destination
+from betahat.cli.options import Data, Format, Given, Level, Output
+from betahat.errors import OptionError
+
+Saved = Annotated[str, "A file from fit --save."]
+Unseen = Annotated[str, "For a new level: error or null."]
+
+
+def predict(
+    model: Saved,
+    data: Data,
+    interval: Annotated[str | None, "confidence or prediction."] = None,
+    level: Level = 0.95,
+    scale: Annotated[str, "response, original (undo a log) or link."] = "response",
+    unseen: Unseen = "error",
+    keep: Annotated[list[str] | None, "A column to copy out. Repeatable."] = None,
+    format: Format = None,
+    output: Output = None,
+    *,
+    shared: Shared,
+) -> None:
+    """Score a file with a saved model, as CSV by default.
+
+    betahat predict wages.json example:wages --interval prediction --scale original -o scored.csv
+    """
+    given = Given(data, shared)
+    to = Destination.of(format, output, [*inputs_of(given), resolved(model)], "csv")
+    how = {"scale": scale, "unseen": unseen, "keep": keep, **given.options}
+    batches = bh.load(model).predict_batches(given.data, interval, level, **how)
+    to.batches(batches)
+
+
+def score(
+    model: Saved,
+    data: Data,
+    scale: Annotated[str, "response, or original (undo a log)."] = "response",
+    unseen: Unseen = "error",
+    format: Format = None,
+    output: Output = None,
+    *,
+    shared: Shared,
+) -> None:
+    """Measure how well a saved model predicts a file.
+
+    betahat score wages.json example:wages --scale original
+    """
+    given = Given(data, shared)
+    to = Destination.of(format, output, [*inputs_of(given), resolved(model)])
+    to.table(_single(model).score(given.data, scale=scale, unseen=unseen, **given.options))
+
+
+def confusion(
+    model: Saved,
+    data: Data,
+    threshold: Annotated[float, "Predict the event from this probability up."] = 0.5,
+    unseen: Unseen = "error",
+    format: Format = None,
+    output: Output = None,
+    *,
+    shared: Shared,
+) -> None:
+    """Count a file's rows by their outcome and a saved model's prediction.
+
+    betahat fit "low ~ age + smoke" example:birthwt --model logit --save births.json
+    betahat confusion births.json example:birthwt --threshold 0.3
+    """
+    given = Given(data, shared)
+    to = Destination.of(format, output, [*inputs_of(given), resolved(model)])
+    to.table(_single(model).confusion(given.data, threshold, unseen=unseen, **given.options))
+
+
+def _single(path: str) -> Any:
+    if not isinstance(model := bh.load(path), bh.Fit):
+        raise OptionError(f"{path} holds several fits, and this command takes one.")
+    return model

@@ -1,0 +1,88 @@
+"""Commands of several models."""
+
+from collections.abc import Sequence
+from itertools import product
+from typing import Annotated, Any
+
+import betahat as bh
+from betahat.api.printable import OFFICE_FORMATS
+from betahat.cli.commands.arguments import Shared, resolved, start
+from betahat.cli.emitting import TABLE_FORMATS, Destination
+from betahat.cli.options import Format, Given, Level, Output
+from betahat.cli.values import assignment, listed_values, numbers
+from betahat.errors import OptionError
+
+Several = Annotated[list[str], "Formulas, then the data."]
+
+
+def _fit_each(given: Given, formulas: Sequence[str], own: Sequence[str] = ()) -> list[Any]:
+    models = given.models
+    if not formulas:
+        raise OptionError("Give at least one formula, and then the data.")
+    paired = len(models) == len(formulas)
+    if not paired and len(models) > 1 and len(formulas) > 1:
+        raise OptionError("Give one --model for all the formulas, or one for each.")
+    return given.fits(
+        [*(zip(models, formulas, strict=True) if paired else product(models, formulas))], own
+    )
+
+
+def table(
+    arguments: Several,
+    keep: Annotated[list[str] | None, "Show only this term. Repeatable."] = None,
+    drop: Annotated[list[str] | None, "Leave out this term. Repeatable."] = None,
+    first: Annotated[list[str] | None, "Put this term at the top. Repeatable."] = None,
+    rename: Annotated[list[str] | None, "As in wt=Weight. Repeatable."] = None,
+    row: Annotated[list[str] | None, "Your own row, as in Controls=No,Yes. Repeatable."] = None,
+    show: Annotated[str, "std_error, interval, statistic, p_value or effects."] = "std_error",
+    level: Level = 0.95,
+    exponentiate: Annotated[bool, "Give odds ratios or rate ratios."] = False,
+    stars: Annotated[str, "The p-values that earn stars, or none."] = "0.05,0.01,0.001",
+    digits: Annotated[int, "Significant digits."] = 3,
+    decimals: Annotated[int | None, "A fixed number of decimals instead."] = None,
+    format: Format = None,
+    output: Output = None,
+    *,
+    shared: Shared,
+) -> None:
+    """Set models side by side: formulas on one data file, or saved models.
+
+    betahat table "mpg ~ wt" "mpg ~ wt + hp" example:mtcars --vcov HC3 --output table.tex
+    betahat table "mpg ~ wt + factor(cyl)" example:mtcars --keep wt --rename wt=Weight -o t.docx
+    betahat table wages.json wages.json
+    """
+    style: dict[str, Any] = {
+        "keep": keep,
+        "drop": drop,
+        "order": first,
+        "rename": dict(assignment("--rename", each, "Label") for each in rename or ()),
+        "rows": listed_values("--row", row, "No,Yes"),
+        "show": show,
+        "level": level,
+        "exponentiate": exponentiate,
+        "stars": [] if stars == "none" else numbers("--stars", stars),
+        "digits": digits,
+        "decimals": decimals,
+    }
+    formats = (*TABLE_FORMATS, *OFFICE_FORMATS)
+    if any("~" in argument for argument in arguments[:-1]):
+        given, to = start(arguments[-1], shared, format, output, formats=formats)
+        to.printable(bh.table(_fit_each(given, arguments[:-1]), **style))
+        return
+    if shared:
+        raise OptionError("Saved models are shown as they were fitted, so they take no options.")
+    to = Destination.of(format, output, [*map(resolved, arguments)], formats=formats)
+    to.printable(bh.table([bh.load(path) for path in arguments], **style))
+
+
+def compare(
+    arguments: Several, format: Format = None, output: Output = None, *, shared: Shared
+) -> None:
+    """Rank models by their error on held-out rows.
+
+    betahat compare "mpg ~ wt" "mpg ~ wt + hp" example:mtcars
+    betahat compare "mpg ~ ." example:mtcars --model ols --model ridge --model lasso
+    """
+    given, to = start(arguments[-1], shared, format, output)
+    own = {name: given.options[name] for name in ("folds", "seed") if name in shared}
+    to.printable(bh.compare(_fit_each(given, arguments[:-1], list(own)), **own))
