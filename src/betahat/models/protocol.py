@@ -359,6 +359,10 @@ class HasRobustnessWeights(HasScores):
     """The spread of the majority's errors: sigma, if they are normal. Zero for an exact fit."""
     discounted: int
     """How many observations have next to no weight."""
+    weighted_inverse: Floats
+    """The inverse of X'WX under the robustness weights."""
+    leverage_form: Floats
+    """X'WHX between two such inverses, where H holds each row's leverage."""
 
     capability = "a robust fit"
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from betahat.errors import BetahatError
 from betahat.inference.covariance.bias_reduced import gives_rows_away
+from betahat.inference.covariance.effective_rows import EffectiveRows
 from betahat.inference.covariance.satterthwaite import ClusterMoments
 from betahat.inference.covariance.withheld import ListingMoments, WithheldMoments
 from betahat.inference.hypotheses.anova import anova
@@ -47,6 +48,9 @@ def moments_to_save(result: Result) -> ClusterMoments | WithheldMoments | None:
     """The moments if they are safe, and otherwise the results of the usual tests that need them."""
     covariance = result.covariance
     moments = None if covariance is None else covariance.clusters
+    if isinstance(moments, EffectiveRows):
+        # The estimate holds what they are made from.
+        return None
     if not isinstance(moments, ClusterMoments) or _may_be_saved(result, moments):
         return moments
     assert covariance is not None

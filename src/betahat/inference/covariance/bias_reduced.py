@@ -1,7 +1,8 @@
 """The passes that gather each cluster's moments for CR2. `satterthwaite.py` has the algebra.
 
 A generalised linear model is treated as the least-squares fit of its last Newton step, in which
-columns and residuals are scaled by the root of the family's working weight.
+columns and residuals are scaled by the root of the family's working weight. A robust fit is treated
+as least squares under its robustness weights.
 """
 
 import math
@@ -21,7 +22,7 @@ from betahat.linalg.arrays import Floats, Indices
 from betahat.linalg.block import Block, sums_by, times
 from betahat.linalg.elimination import upper_root
 from betahat.linalg.grouped import GroupSums, Keys, grams_within, number_keys
-from betahat.models.protocol import HasProjection, HasScores
+from betahat.models.protocol import HasProjection, HasRobustnessWeights, HasScores
 
 _MOST_ENTRIES = 50_000_000
 # Each batch can meet every cluster, so a pass takes only as many clusters as this allows.
@@ -32,7 +33,8 @@ _ALONE = 0.999
 
 def has_cr2(estimate: HasScores) -> bool:
     """Whether the fit is a projection, or near its maximum acts as one."""
-    return isinstance(estimate, HasProjection) or not estimate.equation.family.is_linear
+    is_projection = isinstance(estimate, HasProjection | HasRobustnessWeights)
+    return is_projection or not estimate.equation.family.is_linear
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +52,12 @@ class _Columns:
     def of(estimate: HasScores, sample: Sample, name: str) -> "_Columns":
         # Weights of typical size 1 keep the two halves of U comparable.
         typical = math.exp(estimate.tally.log_weights / estimate.tally.nobs)
-        whiten, of_effects = upper_root(estimate.bread * typical), None
+        inverse = (
+            estimate.weighted_inverse
+            if isinstance(estimate, HasRobustnessWeights)
+            else estimate.bread
+        )
+        whiten, of_effects = upper_root(inverse * typical), None
         if estimate.equation.absorbed is not None:
             from betahat.inference.covariance.nesting import effect_columns
 
@@ -61,6 +68,9 @@ class _Columns:
     def _linearised(self, rows: Rows) -> tuple[Floats, Floats | None]:
         """Each row's residual, and what scales its columns."""
         equation = self.estimate.equation
+        if isinstance(self.estimate, HasRobustnessWeights):
+            roots = np.sqrt(self.estimate.robustness_weights(rows))
+            return equation.residuals(rows) * roots, roots
         if equation.family.is_linear:
             return equation.residuals(rows), None
         multipliers, weights = equation.scores(rows)

@@ -172,9 +172,7 @@ def clustered(
     if has_cr2(estimate) and (few or options.kind == "CR2"):
         covariance = bias_reduced(estimate, sample, names[0], summed.keys[0])
     elif options.kind == "CR2":
-        raise OptionError(
-            "CR2 is defined for least squares and generalised linear models. Choose vcov='CR1'."
-        )
+        raise OptionError("CR2 is not defined for a quantile fit. Choose vcov='CR1'.")
     else:
         meat = _cr1(summed, sample, names, cluster_df_residual(estimate, sample, names))
         covariance = sandwiched(estimate, meat)

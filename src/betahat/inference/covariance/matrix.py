@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from betahat.inference.covariance.effective_rows import EffectiveRows
 from betahat.inference.covariance.options import OVER_TIME
 from betahat.inference.covariance.satterthwaite import ClusterMoments
 from betahat.inference.covariance.withheld import WithheldMoments
@@ -45,8 +46,8 @@ class Covariance:
     matrix: Floats
     term_errors: Floats
     df: float
-    clusters: ClusterMoments | WithheldMoments | None = None
-    """What CR2 needs to give each combination its own degrees of freedom."""
+    clusters: ClusterMoments | WithheldMoments | EffectiveRows | None = None
+    """For CR2 and a robust fit: what gives each combination its own degrees of freedom."""
     unknowable: Floats | None = None
     """A quadratic form that is positive for combinations that rest on a row of leverage 1."""
     term_df: Floats | None = None

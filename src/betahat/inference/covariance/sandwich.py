@@ -9,6 +9,7 @@ from betahat.design.sample import Rows, Sample
 from betahat.errors import OptionError, listing
 from betahat.inference.covariance.autocorrelation import for_panel, hac_meat
 from betahat.inference.covariance.clusters import cluster_meat, clustered
+from betahat.inference.covariance.effective_rows import EffectiveRows
 from betahat.inference.covariance.matrix import Covariance
 from betahat.inference.covariance.options import OVER_TIME, CovarianceOptions
 from betahat.inference.covariance.scores import Meat, RowScores, sandwiched
@@ -17,6 +18,7 @@ from betahat.linalg.block import Block, times
 from betahat.models.protocol import (
     HasBread,
     HasLeverage,
+    HasRobustnessWeights,
     HasScores,
 )
 
@@ -150,7 +152,12 @@ def implied_covariance(estimate: HasBread) -> Covariance:
     """The covariance that the model implies: for most, the dispersion times the bread."""
     kind, (matrix, variances) = estimate.covariance_kind, estimate.implied()
     description = estimate.covariance_description or kind
-    return Covariance(kind, description, matrix, np.sqrt(variances), estimate.test_df)
+    covariance = Covariance(kind, description, matrix, np.sqrt(variances), estimate.test_df)
+    if not isinstance(estimate, HasRobustnessWeights) or estimate.why_no_errors:
+        return covariance
+    forms, equation = (estimate.leverage_form, estimate.weighted_inverse), estimate.equation
+    rows = EffectiveRows(*forms, estimate.tally.nobs, equation.rank)
+    return replace(covariance, clusters=rows, term_df=rows.t_df(Block(equation.term_rows.T)))
 
 
 def _default_kind(estimate: HasScores, sample: Sample) -> str:

@@ -102,8 +102,6 @@ def equalised(rows: Rows) -> HeldRows:
 class MmEstimate(HasRobustnessWeights, HasLeverage, ResistantEstimate):
     """The deviance sums the bisquare losses; the bread inverts X'X weighted by psi's derivative."""
 
-    weighted_inverse: Floats
-    """The inverse of X'WX under the robustness weights."""
     score_variance: float
     r_squared: float
 
@@ -223,6 +221,13 @@ def _sandwich(sums: dict[str, Any], bread: Floats) -> Floats:
     return np.asarray((matrix + matrix.T) / 2)
 
 
+def _leverage_form(rows: HeldRows, m: Scaled, inverse: Floats) -> Floats:
+    """The pilot's rows serve, since they include those of high leverage."""
+    kept = np.square(nearness(rows.y - rows.x.times(m.coef), M_TUNING * m.scale))
+    leverages = kept * rows.x.quadratic(inverse)
+    return np.asarray(inverse @ rows.x.gram(rows.weights * kept * leverages) @ inverse)
+
+
 def _r_squared(sums: dict[str, Any], intercept: bool) -> float:
     """Renaud and Victoria-Feser's (2010): among the rows that keep their weight."""
     explained = sums["fitted_squared"] - (sums["fitted"] ** 2 / sums["kept"] if intercept else 0.0)
@@ -300,6 +305,7 @@ def _estimate(sample: Sample, equation: Equation, pilot: Pilot) -> MmEstimate:
         scale=0.0 if is_exact else m.scale,
         discounted=round(sums["discounted"]),
         weighted_inverse=weighted_inverse,
+        leverage_form=_leverage_form(pilot.rows, m, weighted_inverse),
         score_variance=math.nan if is_exact else sums["psi_squared"] / sums["slopes"],
         r_squared=_r_squared(sums, equation.design.intercept),
     )
