@@ -116,6 +116,11 @@ class PairWeights:
             return PairWeights(loops, shape, (), (run,))
         corner, table = (first.span.start, second.span.start), np.zeros(own)
         loops.add_pairs(table, corner, first.values, second.values, weights)
+        if table.size > _SMALL_TABLE and not _is_dense(table.size, np.count_nonzero(table)):
+            return PairWeights(loops, shape, (), (_entries((*corner, table)),))
+        if weights is None and table.max() < 256:
+            # A panel's table has a cell for each row, and its counts fit in an eighth of the room.
+            table = table.astype(np.uint8)
         return PairWeights(loops, shape, ((*corner, table),))
 
     @property
@@ -130,6 +135,9 @@ class PairWeights:
             pooled=max(self.pooled, other.pooled),
         )
         cells = self.shape[0] * self.shape[1]
+        # The blocks of a sorted panel hardly overlap, so pooling them would free nothing.
+        if not joined.runs and sum(len(block[2]) for block in joined.blocks) <= 2 * self.shape[0]:
+            return joined
         if joined._held <= min(3 * cells, max(_PAIRS_BEFORE_POOLING, 2 * joined.pooled)):
             return joined
         table = joined.matrix()
@@ -155,4 +163,5 @@ class PairWeights:
 def _entries(block: tuple[int, int, Floats]) -> Pairs:
     top, left, table = block
     rows, columns = table.nonzero()
-    return (rows + top).astype(np.int32), (columns + left).astype(np.int32), table[rows, columns]
+    weights = table[rows, columns].astype(np.float64)
+    return (rows + top).astype(np.int32), (columns + left).astype(np.int32), weights
