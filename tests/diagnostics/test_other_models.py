@@ -1,6 +1,7 @@
 """`check` offers the model that made the data, as a call that runs, and no model that did not."""
 
 import re
+from collections.abc import Callable
 
 import numpy as np
 import polars as pl
@@ -81,3 +82,27 @@ def test_a_repaired_negative_binomial_shows_its_gain_whatever_theta_does() -> No
     assert shown[0] == pytest.approx(-2 * first.glance()["log_lik"][0])
     assert shown[-1] < shown[0]
     assert "-2 log-likelihood" in str(repaired)
+
+
+def test_a_selected_fit_is_offered_a_family_for_its_chosen_terms() -> None:
+    fits = offered(bh.select("y ~ x + g", drawn("gamma")))
+    assert fits['fit.update(model="glm", family="gamma")'].formula == "y ~ x"
+
+
+def test_heavy_tails_without_an_outlier_are_offered_a_robust_fit() -> None:
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=N)
+    errors = np.where(np.arange(N) % 8 == 0, 5 * rng.choice([-1, 1], N), rng.normal(size=N) / 2)
+    fit = bh.ols("y ~ x", {"x": x, "y": x + errors})
+    assert fit.check().tidy().filter(test="outliers")["verdict"][0] == "pass"
+    assert {'fit.update(model="robust")', 'fit.update(model="quantile")'} <= offered(fit).keys()
+
+
+@pytest.mark.parametrize("model", [bh.quantile, bh.robust])
+def test_a_resistant_fit_is_offered_every_curve_that_it_misses(
+    model: Callable[..., bh.Fit],
+) -> None:
+    x, z, errors = np.random.default_rng(0).normal(size=(3, N))
+    fit = model("y ~ x + z", {"x": x, "z": z, "y": x * x + z * z + errors})
+    call = fit.check().tidy().filter(assumption="linearity")["remedy"].drop_nulls()[0]
+    assert {"I(x^2)", "I(z^2)"} <= {*eval(call, {"fit": fit}).tidy()["term"]}

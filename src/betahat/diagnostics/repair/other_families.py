@@ -28,7 +28,7 @@ def _is_skewed(start: Trial) -> bool:
 def _is_worth_trying(start: Trial) -> bool:
     """Precision weights and offsets would mean something else in another family."""
     result = start.result
-    if result.model.name != "ols" or result.weighted or result.design.specification.terms.offsets:
+    if not start.is_plain or result.weighted or result.design.specification.terms.offsets:
         return False
     return (_is_skewed(start) or VARIANCE in start.problems) and not response_transformation(
         result

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Literal
 
 from betahat.diagnostics.repair.fewer_terms import simpler_fits
+from betahat.diagnostics.repair.named_terms import with_named_terms
 from betahat.diagnostics.repair.other_families import better_family
 from betahat.diagnostics.repair.reshaping import Reshaping, reshaping
 from betahat.diagnostics.repair.trials import NORMALITY, SHAPE, VARIANCE, Trial
@@ -90,9 +91,14 @@ def _resistant(model: str) -> Updates:
             each.is_concern and (each.details.get("rows") or each.details.get("kurtosis", 0) > 1)
             for each in start.findings
         )
-        return _with(model)(start) if is_far and start.result.model.name == "ols" else []
+        return _with(model)(start) if is_far and start.is_plain else []
 
     return updates
+
+
+def _robust_to_tails(start: Trial) -> Sequence[Update]:
+    """Where rows are named as outliers, it is offered there instead."""
+    return [] if OUTLIERS in start.problems else _resistant("robust")(start)
 
 
 CANDIDATES = (
@@ -103,6 +109,7 @@ CANDIDATES = (
     Candidate("Use the negative binomial family", ("dispersion",), _negative_binomial),
     Candidate("Weight the rows by their estimated variance", (VARIANCE,), _weighted),
     Candidate("Fit the majority of the rows", (OUTLIERS,), _resistant("robust"), resists=True),
+    Candidate("Fit the majority of the rows", (NORMALITY,), _robust_to_tails, resists=True),
     Candidate("Fit the median", (NORMALITY,), _resistant("quantile"), resists=True),
     Candidate("Reduce the bias with Firth's penalty", ("sample size",), _with(firth=True)),
     Candidate("Use the default prior", ("prior",), _with(prior=None)),
@@ -164,6 +171,10 @@ class Remedies:
         if assumption in _RESHAPED and (chosen := self._reshaped):
             title = "Change the formula"
             return _if_it_helps(start, chosen.trial, assumption, title, chosen.update)
+        is_resistant = start.result.family.quantile is not None
+        if is_resistant and assumption in SHAPE and (added := dict(with_named_terms(start))):
+            update, last = Update(f". ~ . + {' + '.join(added)}"), [*added.values()][-1]
+            return _if_it_helps(start, last, assumption, "Change the formula", update)
         own = [each for each in start.findings if each.assumption == assumption and each.is_concern]
         term = own[0].details.get("term")
         if term and (trial := start.after(update := Update(f". ~ . + {term}"))):

@@ -4,17 +4,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from betahat.diagnostics.repair.forms import Form
+from betahat.diagnostics.repair.named_terms import with_named_terms
 from betahat.diagnostics.repair.remedies import CANDIDATES, tried
 from betahat.diagnostics.repair.reshaping import Reshaping, reshaping, update_for
 from betahat.diagnostics.repair.trials import SHAPE, Trial
 from betahat.inference.repair_record import RepairRecord, RepairStep, StepKind
 from betahat.inference.result import Result
-from betahat.inference.updating import Update
-
-# Each check raises a false alarm one time in twenty, and a fit has several checks. An alarm that is
-# its only sign of trouble must be clearer than that before the standard errors are changed.
-_CLEAR = 0.01
-_MOST_NAMED_TERMS = 4
 
 
 def _step(kind: StepKind, changes: list[str], trial: Trial) -> RepairStep:
@@ -44,32 +39,11 @@ def _formula_steps(start: Trial, chosen: Reshaping) -> Iterator[RepairStep]:
             pending = []
 
 
-def _with_named_terms(current: Trial) -> Iterator[tuple[str, Trial]]:
-    """For a fit that the search cannot price: each term that the checks name, while it helps."""
-    for _ in range(_MOST_NAMED_TERMS):
-        named = [each.details.get("term") for each in current.findings if each.is_concern]
-        if (term := next(filter(None, named), None)) is None or _is_slight(current, "linearity"):
-            return
-        trial = current.after(Update(f". ~ . + {term}"))
-        if trial is None or not _is_closer(trial, current):
-            return
-        yield term, (current := trial)
-
-
-def _is_closer(trial: Trial, before: Trial) -> bool:
-    return trial.helps(before, "linearity") or trial.accuracy.median < before.accuracy.median
-
-
-def _is_slight(trial: Trial, assumption: str) -> bool:
-    own = [each for each in trial.findings if each.assumption == assumption and each.is_concern]
-    return all(finding.p_value >= _CLEAR for finding in own)
-
-
 def _with_other_errors(current: Trial, is_changed: bool) -> Iterator[Trial]:
     """The fit after each change of standard errors that it needs."""
     for candidate in CANDIDATES:
         for assumption in candidate.assumptions if candidate.only_errors else ():
-            is_called_for = is_changed or not _is_slight(current, assumption)
+            is_called_for = is_changed or not current.is_slight(assumption)
             if is_called_for and (remedy := tried(current, candidate, assumption)):
                 # Other errors change no residual, but they may acquit the mean.
                 known = None if current.suffers(*SHAPE) else current.findings
@@ -80,7 +54,7 @@ def _with_other_errors(current: Trial, is_changed: bool) -> Iterator[Trial]:
 def _record(start: Trial, final: Trial, steps: list[RepairStep]) -> RepairRecord:
     allowed_for = [each for each in final.problems if final.allows_for(each)]
     left = [each for each in final.problems if each not in allowed_for]
-    slight = [each for each in left if _is_slight(final, each)]
+    slight = [each for each in left if final.is_slight(each)]
     return RepairRecord(
         start.result.formula,
         (_step("start", [], start), *steps) if steps else (),
@@ -98,7 +72,7 @@ def repair(result: Result) -> Result:
     steps = [] if chosen is None else [*_formula_steps(start, chosen)]
     final = reshaped = start if chosen is None else chosen.trial
     if result.family.quantile is not None:
-        for term, final in _with_named_terms(start):
+        for term, final in with_named_terms(start):
             steps.append(_step("term", [term], reshaped := final))
     for final in _with_other_errors(reshaped, is_changed=bool(steps)):
         steps.append(_step("errors", [final.result.test_covariance.kind], reshaped))

@@ -24,6 +24,9 @@ _ALLOWED_FOR_BY: Mapping[str, tuple[str, ...]] = {
     "independence": ("HAC", "DK"),
     "zeros": ("HC", "CR", "HAC", "DK"),
 }
+# Each check raises a false alarm one time in twenty, and a fit has several checks. An alarm that is
+# its only sign of trouble must be clearer than that before the standard errors are changed.
+_CLEAR = 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +57,11 @@ class Trial:
         """Its errors on the response's original scale."""
         return accuracy_of(self.result)
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is ordinary least squares, on terms that were given or selected."""
+        return self.result.model.name == "ols" or self.result.selection is not None
+
     def only(self, assumption: str) -> "Trial":
         """The same fit with just one assumption checked, which is quicker."""
         return Trial(self.result, run_checks(self.result, [assumption]))
@@ -70,6 +78,11 @@ class Trial:
     def suffers(self, *assumptions: str) -> bool:
         """Whether any of these is in doubt, and not allowed for."""
         return any(each in self.problems and not self.allows_for(each) for each in assumptions)
+
+    def is_slight(self, assumption: str) -> bool:
+        """Whether the evidence against an assumption is too weak to act on alone."""
+        own = [each for each in self.findings if each.assumption == assumption and each.is_concern]
+        return all(finding.p_value >= _CLEAR for finding in own)
 
     def mends(self, before: "Trial", assumption: str) -> bool:
         """Whether a check that failed now passes."""
