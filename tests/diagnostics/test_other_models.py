@@ -106,3 +106,8 @@ def test_a_resistant_fit_is_offered_every_curve_that_it_misses(
     fit = model("y ~ x + z", {"x": x, "z": z, "y": x * x + z * z + errors})
     call = fit.check().tidy().filter(assumption="linearity")["remedy"].drop_nulls()[0]
     assert {"I(x^2)", "I(z^2)"} <= {*eval(call, {"fit": fit}).tidy()["term"]}
+
+
+@pytest.mark.parametrize(("kind", "is_count"), [("poisson", True), ("rounded", False)])
+def test_an_explanation_points_counts_to_their_families(kind: str, is_count: bool) -> None:
+    assert ("Poisson" in str(bh.ols("y ~ x", drawn(kind)).explain())) == is_count

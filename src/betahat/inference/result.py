@@ -80,6 +80,11 @@ class Result:
         return self.design.specification.formula.text
 
     @property
+    def is_ordinary(self) -> bool:
+        """Whether it is ordinary least squares, on terms that were given or selected."""
+        return self.model.name == "ols" or self.selection is not None
+
+    @property
     def has_event(self) -> bool:
         """Whether the fit gives the probability of one of two outcomes."""
         return self.design.event is not None

@@ -5,13 +5,9 @@ A count's probability and a density over its unit step are in the same units, so
 
 import math
 
-import numpy as np
-
-from betahat.design.sample import Rows
-from betahat.design.variables.expressions import evaluate
 from betahat.diagnostics.normality import MATTERS_FROM
 from betahat.diagnostics.repair.trials import VARIANCE, Trial
-from betahat.inference.prediction.transformation import response_transformation
+from betahat.diagnostics.response_kind import could_change_family, response_kind
 from betahat.inference.result import Result
 from betahat.inference.updating import Update
 
@@ -26,29 +22,16 @@ def _is_skewed(start: Trial) -> bool:
 
 
 def _is_worth_trying(start: Trial) -> bool:
-    """Precision weights and offsets would mean something else in another family."""
-    result = start.result
-    if not start.is_plain or result.weighted or result.design.specification.terms.offsets:
-        return False
-    return (_is_skewed(start) or VARIANCE in start.problems) and not response_transformation(
-        result
-    ).steps
+    return (_is_skewed(start) or VARIANCE in start.problems) and could_change_family(start.result)
 
 
 def _possible_families(result: Result) -> list[str]:
-    design = result.design
-
-    def work(rows: Rows) -> list[tuple[float, float, bool]]:
-        y = evaluate(design.response, rows.frame, design.constants)
-        return [(y.min(initial=np.inf), y.max(initial=-np.inf), bool((y == np.round(y)).all()))]
-
-    lows, highs, wholes = zip(*result.rows("Trying other families").reduce(work), strict=True)
-    least, is_count = min(lows), all(wholes) and max(highs) > 1
-    if is_count and 0 <= least < _SMALL_COUNT:
+    kind = response_kind(result)
+    if kind.is_count and kind.least < _SMALL_COUNT:
         return ["poisson", "negative_binomial"]
-    if least <= 0:
+    if kind.least <= 0:
         return []
-    return ["poisson", "gamma"] if is_count else ["gamma"]
+    return ["poisson", "gamma"] if kind.is_count else ["gamma"]
 
 
 def _bic(trial: Trial | None) -> float:

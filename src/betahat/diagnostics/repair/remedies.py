@@ -91,7 +91,7 @@ def _resistant(model: str) -> Updates:
             each.is_concern and (each.details.get("rows") or each.details.get("kurtosis", 0) > 1)
             for each in start.findings
         )
-        return _with(model)(start) if is_far and start.is_plain else []
+        return _with(model)(start) if is_far and start.result.is_ordinary else []
 
     return updates
 

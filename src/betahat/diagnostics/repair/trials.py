@@ -57,11 +57,6 @@ class Trial:
         """Its errors on the response's original scale."""
         return accuracy_of(self.result)
 
-    @property
-    def is_plain(self) -> bool:
-        """Whether it is ordinary least squares, on terms that were given or selected."""
-        return self.result.model.name == "ols" or self.result.selection is not None
-
     def only(self, assumption: str) -> "Trial":
         """The same fit with just one assumption checked, which is quicker."""
         return Trial(self.result, run_checks(self.result, [assumption]))

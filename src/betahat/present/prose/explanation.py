@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from betahat.diagnostics.response_kind import could_change_family, response_kind
 from betahat.errors import OptionError
 from betahat.inference.distributions import require_level
 from betahat.inference.result import Result
@@ -16,6 +17,8 @@ from betahat.present.prose.readings import Reader
 from betahat.present.prose.resistant import resistant_cautions
 
 _LONGEST_FORMULA = 160
+# A hint is not worth another pass over more rows than this.
+_MOST_ROWS_FOR_HINT = 200_000
 
 
 def _whole_fit(result: Result, level: float) -> Iterator[Part]:
@@ -32,12 +35,26 @@ def _one_term(result: Result, term: str, level: float) -> Iterator[Part]:
         yield from term_parts(result, variable, level)
 
 
+def _looks_like_counts(result: Result) -> bool:
+    if result.sample is None or result.estimate.tally.used > _MOST_ROWS_FOR_HINT:
+        return False
+    if not could_change_family(result):
+        return False
+    kind = response_kind(result)
+    return kind.is_count and kind.least == 0
+
+
 def _cautions(result: Result, level: float) -> Iterator[str]:
     if result.family.quantile is not None:
         yield from resistant_cautions(result)
     elif not (transformation := Reader(result).transformation).is_affine:
         kind = "the geometric mean" if transformation.is_log else "the mean, transformed back"
         yield f"'Typical' refers to {kind}, which differs from the ordinary mean."
+    elif _looks_like_counts(result):
+        yield (
+            "The response holds whole numbers from 0. If they are counts, a Poisson or negative "
+            "binomial fit gives ratios of rates, and never predicts below zero."
+        )
     yield from caution_sentences(result, level)
 
 
