@@ -20,8 +20,8 @@ Pairs = tuple[Any, Any, Floats]
 Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 """Like `map`, perhaps on threads."""
 
-# Loading compiled loops takes a third of a second, which a smaller job would never win back.
-COMPILED_FROM_CELLS = 2_000_000
+# Loading compiled loops takes about half a second, of which a smaller job would win back little.
+COMPILED_FROM_CELLS = 5_000_000
 
 
 def dense(table: Table) -> Floats:
