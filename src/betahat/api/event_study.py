@@ -7,8 +7,9 @@ import polars as pl
 from betahat.api.printable import Printable
 from betahat.api.saving import inputs_of
 from betahat.errors import OptionError
-from betahat.inference.event_study import lead_test, period_table, periods_of
+from betahat.inference.event_study import period_table, periods_of
 from betahat.inference.hypotheses.restrictions import joint_columns
+from betahat.inference.leads import lead_test
 from betahat.inference.result import Result
 from betahat.inference.tables import one_row
 from betahat.present.document.document import Document
@@ -39,7 +40,7 @@ class EventStudy(Printable):
         test = lead_test(self._result, self._periods)
         if test is None:
             raise OptionError(lead_sentence(None))
-        return one_row(joint_columns(test))
+        return one_row(joint_columns(test.joint))
 
     def plot(self, ax: "Axes | None" = None) -> "Figure":
         """The estimates and their intervals over time."""

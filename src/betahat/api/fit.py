@@ -398,9 +398,12 @@ class Fit(Predictor):
 
     def _completed(self) -> Result:
         """The result, once it remembers every measure that would need the rows later."""
+        from betahat.inference.leads import remember_lead_tests
+
         result = self._result
         summaries.glance(result)
         remember_smearing(result)
+        remember_lead_tests(result)
         return result
 
     def save(self, path: PathLike) -> None:

@@ -17,8 +17,6 @@ from betahat.errors import FitError, OptionError, listing, suggestion
 from betahat.formula.functions import BASES
 from betahat.formula.syntax import Call
 from betahat.formula.terms import Term, term_label
-from betahat.inference.covariance.matrix import JointTest
-from betahat.inference.hypotheses.restrictions import joint_test
 from betahat.inference.result import Result
 from betahat.inference.tables import frame_of, t_columns
 from betahat.linalg.arrays import Floats, Mask
@@ -149,9 +147,3 @@ def period_table(result: Result, periods: Periods, level: float) -> pl.DataFrame
     errors[periods.times == periods.reference] = np.nan
     columns = t_columns(periods.weights @ equation.estimates, errors, df, level)
     return frame_of({"period": periods.times, **columns})
-
-
-def lead_test(result: Result, periods: Periods) -> JointTest | None:
-    """That all periods before treatment equal the reference. None if there are none."""
-    weights = periods.weights[periods.leads]
-    return joint_test(result, weights, np.zeros(len(weights))) if len(weights) else None

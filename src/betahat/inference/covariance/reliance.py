@@ -43,6 +43,11 @@ def _marks_groups(estimate: HasScores) -> Mask:
     return marks[estimate.equation.kept]
 
 
+def _directions(estimate: HasScores, rows: Floats) -> Floats:
+    directions = rows @ estimate.bread
+    return np.asarray(directions / np.sqrt((directions * rows).sum(axis=1, keepdims=True)))
+
+
 @dataclass(frozen=True, eq=False)
 class Reliance:
     """Measures each cluster's share in some terms, from every `step`th row."""
@@ -56,9 +61,7 @@ class Reliance:
     @staticmethod
     def of(estimate: HasScores, terms: Indices, step: int) -> "Reliance":
         """For the kept columns at these places."""
-        rows = estimate.equation.term_rows[terms]
-        directions = rows @ estimate.bread
-        directions /= np.sqrt((directions * rows).sum(axis=1, keepdims=True))
+        directions = _directions(estimate, estimate.equation.term_rows[terms])
         return Reliance(estimate, terms, directions, step)
 
     @staticmethod
@@ -76,6 +79,14 @@ class Reliance:
         keys, codes = groups_of(rows.frame.labels[name][some])
         return GroupSums.of(keys, codes, sums_by(codes, squares, len(keys)).T)
 
+    def measured(self, sample: Sample, name: str) -> tuple[Floats, Floats]:
+        """`_concentration`, from a pass of its own."""
+        shares = sample.reduce(
+            lambda rows: self.shares(rows, self.estimate.scores(rows).block, name),
+            extra_width=len(self.directions),
+        )
+        return self._concentration(shares, sample, name)
+
     def _concentration(self, shares: GroupSums, sample: Sample, name: str) -> tuple[Floats, Floats]:
         """For each term, the clusters that it rests on and the largest share of one."""
         sums = shares.pooled()[1]
@@ -86,11 +97,7 @@ class Reliance:
         doubtful = (effective < _SURELY_ENOUGH) | (totals < 0.65)
         if self.step > 1 and doubtful.any():
             exact = Reliance.of(self.estimate, self.terms[doubtful], 1)
-            shares = sample.reduce(
-                lambda rows: exact.shares(rows, exact.estimate.scores(rows).block, name),
-                extra_width=len(exact.terms),
-            )
-            effective[doubtful], largest[doubtful] = exact._concentration(shares, sample, name)
+            effective[doubtful], largest[doubtful] = exact.measured(sample, name)
         return effective, largest
 
     def warnings(
@@ -117,3 +124,9 @@ class Reliance:
             "when few are treated or have extreme values. Residuals cannot show the errors of so "
             "few clusters, so its standard error may be far too small. Do not rely on its p-value."
         ]
+
+
+def effective_clusters(estimate: HasScores, sample: Sample, name: str, weights: Floats) -> Floats:
+    """How many clusters each combination of the kept terms rests on."""
+    directions = _directions(estimate, weights @ estimate.equation.term_rows)
+    return Reliance(estimate, np.empty(0, dtype=np.intp), directions, 1).measured(sample, name)[0]

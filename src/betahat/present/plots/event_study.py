@@ -5,7 +5,8 @@ import math
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from betahat.inference.event_study import lead_test, period_table, periods_of
+from betahat.inference.event_study import period_table, periods_of
+from betahat.inference.leads import lead_test
 from betahat.inference.result import Result
 from betahat.present.document.numbers import p_phrase, percent
 from betahat.present.plots.canvas import BLUE, GREY, SMALL, finish
@@ -26,8 +27,8 @@ def event_study(ax: Axes, result: Result, name: str | None, level: float = 0.95)
         start = (periods.times[is_before].max() + periods.times[~is_before].min()) / 2
         ax.axvline(start, color=GREY, linewidth=0.8, linestyle=":")
     test = lead_test(result, periods)
-    if test is not None and not math.isnan(test.p_value):
-        ax.plot([], [], " ", label=f"Joint test of the leads: {p_phrase(test.p_value)}")
+    if test is not None and not math.isnan(test.joint.p_value):
+        ax.plot([], [], " ", label=f"Joint test of the leads: {p_phrase(test.joint.p_value)}")
     ax.margins(y=0.15)
     ax.legend(fontsize=SMALL, frameon=False)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))

@@ -5,11 +5,12 @@ import math
 from betahat.errors import counted, listing
 from betahat.formula.terms import term_label
 from betahat.inference.covariance.matrix import JointTest
-from betahat.inference.event_study import Periods, lead_test, period_table
+from betahat.inference.event_study import Periods, period_table
+from betahat.inference.leads import LeadTest, lead_test
 from betahat.inference.result import Result
 from betahat.present.document.document import Document
 from betahat.present.document.numbers import number, p_phrase, p_value, percent, plain
-from betahat.present.document.parts import Heading, Paragraph, Table
+from betahat.present.document.parts import Heading, Paragraph, Part, Table
 
 
 def lead_sentence(test: JointTest | None) -> str:
@@ -34,7 +35,19 @@ def lead_sentence(test: JointTest | None) -> str:
     )
 
 
-def event_study_document(result: Result, periods: Periods, level: float) -> Document:
+def _lead_paragraph(result: Result, test: LeadTest | None) -> Paragraph:
+    if test is None:
+        return Paragraph(lead_sentence(None))
+    sentences = [lead_sentence(test.joint)]
+    if test.kind != result.test_covariance.kind:
+        sentences.append(f"The test uses {test.kind}, which allows for few treated clusters.")
+    if test.left_out:
+        times = listing(f"{time:g}" for time in test.left_out)
+        sentences.append(f"A lead that rests on one cluster cannot be tested, as at {times}.")
+    return Paragraph(" ".join(sentences))
+
+
+def event_study_parts(result: Result, periods: Periods, level: float) -> list[Part]:
     """Each period's estimate, the test of the leads, and what the estimates assume."""
     rows = [
         [f"{time:g}", "0", "(reference)", "", "", ""]
@@ -56,12 +69,19 @@ def event_study_document(result: Result, periods: Periods, level: float) -> Docu
             " If units start at different times, the effects must also follow one path for all; "
             "otherwise each estimate, leads included, mixes in those of other periods."
         )
+    return [
+        Table(header, rows, "rddddd", notes=notes),
+        _lead_paragraph(result, lead_test(result, periods)),
+        Paragraph(assumes, "note"),
+    ]
+
+
+def event_study_document(result: Result, periods: Periods, level: float) -> Document:
+    """With its heading, and the fit's warnings."""
     return Document(
         [
             Heading(f"Event study: {term_label(periods.term)}", 1),
-            Table(header, rows, "rddddd", notes=notes),
-            Paragraph(lead_sentence(lead_test(result, periods))),
-            Paragraph(assumes, "note"),
+            *event_study_parts(result, periods, level),
             *(Paragraph(f"Warning: {warning}", "warning") for warning in result.warnings),
         ]
     )

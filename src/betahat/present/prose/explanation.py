@@ -5,11 +5,14 @@ from collections.abc import Iterator
 from betahat.diagnostics.response_kind import could_change_family, response_kind
 from betahat.errors import OptionError
 from betahat.inference.distributions import require_level
+from betahat.inference.event_study import is_event_study, periods_of
 from betahat.inference.result import Result
 from betahat.inference.summaries import glance
+from betahat.models.protocol import HasScores
 from betahat.present.document.document import Document
 from betahat.present.document.parts import Heading, Paragraph, Part
 from betahat.present.prose import naming
+from betahat.present.prose.event_study import event_study_parts
 from betahat.present.prose.measures import caution_sentences, fit_sentences
 from betahat.present.prose.one_term import term_parts, variables_named
 from betahat.present.prose.overview import overview_parts
@@ -22,7 +25,11 @@ _MOST_ROWS_FOR_HINT = 200_000
 
 
 def _whole_fit(result: Result, level: float) -> Iterator[Part]:
-    yield from overview_parts(result, level)
+    periods = periods_of(result, None) if is_event_study(result) else None
+    if periods is not None and periods.leads.any() and isinstance(result.estimate, HasScores):
+        yield from event_study_parts(result, periods, level)
+    else:
+        yield from overview_parts(result, level)
     if sentences := list(fit_sentences(result, glance(result))):
         yield Paragraph(" ".join(sentences))
 
