@@ -278,6 +278,11 @@ def _endogenous(expansion: _Expansion, exogenous: _Terms) -> _Terms:
             raise expansion.fail(
                 side, "Name the endogenous terms and instruments: a dot is unclear here."
             )
+    for instrument in _summands(formula.instruments):
+        if formula.response and set(instrument.columns) == set(formula.response.columns):
+            raise expansion.fail(
+                instrument, "The response holds the error, so it cannot be an instrument."
+            )
     found = expansion.terms(formula.endogenous)
     if not found:
         raise expansion.fail(formula.endogenous, f"No term is endogenous. {INSTRUMENTS_FORM}")

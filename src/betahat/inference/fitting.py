@@ -5,6 +5,7 @@ from dataclasses import replace
 from betahat.design.frame import RequiredColumns
 from betahat.inference.covariance.options import CovarianceOptions, covariance_options
 from betahat.inference.covariance.sandwich import covariance_of, implied_covariance
+from betahat.inference.dynamics import dynamic_panel_warnings
 from betahat.inference.result import Refit, Result
 from betahat.models.options import Options
 from betahat.models.protocol import HasBread, HasScores
@@ -35,7 +36,12 @@ def result_of(
         estimate=estimate,
         covariance=covariance,
         notes=(*sample.source.notes, *sample.notes),
-        warnings=(*sample.warnings, *estimate.warnings(), *about_errors),
+        warnings=(
+            *sample.warnings,
+            *estimate.warnings(),
+            *dynamic_panel_warnings(estimate, options),
+            *about_errors,
+        ),
         variance_model=fitted.variance_model,
         validation=fitted.validation,
         settings=fitted.settings,

@@ -54,7 +54,11 @@ def _with(model: str | None = None, **options: object) -> Updates:
 
 def _robust(start: Trial) -> list[Update]:
     """The family's own robust errors, or HC3; HC1 where a leverage is 1 or unknown."""
-    kinds = ["HC3", "HC1"] if start.result.family.default_vcov == "classical" else [None]
+    # Beside absorbed effects HC3 overcorrects.
+    robust = ["HC3", "HC1"] if start.result.equation.absorbed is None else ["HC1"]
+    kinds: Sequence[str | None] = robust
+    if start.result.family.default_vcov != "classical":
+        kinds = [None]
     return [update for kind in kinds for update in _with(vcov=kind)(start)]
 
 

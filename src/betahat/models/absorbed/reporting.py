@@ -7,8 +7,10 @@ import numpy as np
 
 from betahat.design.frame import Frame
 from betahat.errors import listing
+from betahat.formula.bars import INSTRUMENTS_FORM
 from betahat.linalg.arrays import Floats, Mask
 from betahat.linalg.block import Block
+from betahat.models.absorbed.effects import AbsorbedEffects
 from betahat.models.equation import Equation
 
 
@@ -49,7 +51,24 @@ def breaks_dependence(equation: Equation, frame: Frame) -> Mask:
     )
 
 
+def _measurement_warnings(absorbed: AbsorbedEffects) -> list[str]:
+    """AER's `y ~ e | z` reads here as absorbing z. Fractions that occur once give it away."""
+    return [
+        f"{part.variable.label} looks like a measurement, but after the bar each of its "
+        f"{len(part.levels):,} values gets an effect of its own. {INSTRUMENTS_FORM}"
+        for factor, used in zip(absorbed.factors, absorbed.level_counts, strict=True)
+        for part in factor.parts
+        if used < 0.9 * factor.size and part.levels.dtype.is_float() and (part.levels % 1).sum()
+    ]
+
+
 def absorbed_warnings(equation: Equation) -> list[str]:
+    """What may surprise in a fit with absorbed effects."""
+    assert equation.absorbed is not None
+    return [*_measurement_warnings(equation.absorbed), *_alias_warnings(equation)]
+
+
+def _alias_warnings(equation: Equation) -> list[str]:
     """Name each term that the effects absorb, alone or with other terms."""
     assert equation.absorbed is not None
     names, labels = equation.design.names, [each.label for each in equation.absorbed.factors]

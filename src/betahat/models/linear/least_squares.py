@@ -93,6 +93,8 @@ class LinearEstimate(HasSumsOfSquares, HasReplicates):
                 "standard errors. Use fewer terms or more rows, or a ridge or lasso model."
             ]
         if not self.deviance and not self.model_ss:
+            if self.equation.absorbed is not None:
+                return [f"The absorbed effects determine {response}, so the tests are undefined."]
             return [f"{response} is constant, so R-squared and the tests are undefined."]
         if self.deviance <= 1e-28 * self.model_ss:
             return [

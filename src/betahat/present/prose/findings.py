@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from betahat.diagnostics.findings import Finding
 from betahat.errors import counted, listing
+from betahat.inference.dynamics import lagged_responses
 from betahat.inference.result import Result
 from betahat.present.document.numbers import plain
 from betahat.present.prose.instruments import overidentification_sentence, strength_sentence
@@ -120,6 +121,11 @@ def _zeros(result: Result, findings: Sequence[Finding]) -> str:
 
 def _independence(result: Result, findings: Sequence[Finding]) -> str:
     text = "Errors that are close in time are correlated."
+    if lagged := lagged_responses(result.design.specification.terms):
+        return (
+            f"{text} With {listing(lagged)} as a term that biases the estimates, which no standard "
+            "errors mend. Try further lags, or an instrument."
+        )
     if findings[0].allowed_for:
         return f"{text} {_errors(result)} allow for that."
     if result.covariance is None:
