@@ -45,8 +45,21 @@ def test_one_treated_cluster_gives_no_verdict():
     assert "cannot be tested together" in flat(study)
 
 
-def test_an_event_study_is_explained_against_its_reference():
-    text = flat(bh.ols(STUDY, LATE).explain())
+def test_hac_errors_that_cluster_by_unit_give_the_same_test():
+    hac = bh.ols(STUDY, LATE, order="t", panel="id", vcov="HAC").event_study().leads()
+    close(hac.row(0)[:4], bh.ols(STUDY, LATE, cluster="id").event_study().leads().row(0)[:4])
+
+
+def test_a_model_without_cr2_counts_the_clusters_that_leads_rest_on():
+    """With 10 of 50 treated, they are 1 / (10 * 0.08^2 + 40 * 0.005^2)."""
+    formula, data = "y ~ treated * factor(t, ref=3)", panel([4] * 10 + [99] * 40)
+    leads = bh.gls(formula, data, order="t", panel="id", cluster="id").event_study().leads()
+    close(leads["df_residual"], [1 / 0.065 - 3])
+
+
+@pytest.mark.parametrize("formula", [STUDY, "y ~ treated:factor(t, ref=8) | id + t"])
+def test_an_event_study_is_explained_against_its_reference(formula):
+    text = flat(bh.ols(formula, LATE).explain())
     assert "(reference)" in text
     assert "joint test of 8 leads" in text
     assert "Tukey" not in text

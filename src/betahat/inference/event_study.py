@@ -132,12 +132,16 @@ def periods_of(result: Result, name: str | None) -> Periods:
 
 
 def is_event_study(result: Result) -> bool:
-    """Whether the fit plainly is one: it compares periods with a stated reference below zero."""
+    """Whether the fit plainly is one: its stated reference is below zero, or the periods are
+    absorbed beside the units, and crossed with a mark of the treated.
+    """
     try:
         periods = periods_of(result, None)
     except (FitError, OptionError):
         return False
-    return _states_reference(periods.factor) and periods.reference < 0
+    absorbed = result.design.specification.terms.absorbed
+    is_crossed = len(periods.term) > 1 and len(absorbed) > 1 and (periods.variable,) in absorbed
+    return _states_reference(periods.factor) and (periods.reference < 0 or is_crossed)
 
 
 def period_table(result: Result, periods: Periods, level: float) -> pl.DataFrame:

@@ -13,9 +13,10 @@ import numpy as np
 
 from betahat.errors import FitError, OptionError
 from betahat.formula.terms import term_label
+from betahat.inference.covariance.autocorrelation import for_panel
 from betahat.inference.covariance.clusters import FEW_CLUSTERS
-from betahat.inference.covariance.matrix import JointTest
-from betahat.inference.covariance.options import covariance_options
+from betahat.inference.covariance.matrix import Covariance, JointTest
+from betahat.inference.covariance.options import CovarianceOptions, covariance_options
 from betahat.inference.covariance.reliance import effective_clusters
 from betahat.inference.covariance.sandwich import covariance_of
 from betahat.inference.event_study import Periods, event_terms, periods_of
@@ -37,43 +38,50 @@ class LeadTest:
     """The leads that rest on one cluster."""
 
 
-def _is_adjusted(result: Result) -> bool:
-    """CR1 that was asked for by name gives the customary test."""
-    options = covariance_options(result.options)
-    is_clustered = isinstance(result.estimate, HasScores) and len(options.cluster) == 1
-    return is_clustered and options.kind != "CR1"
+def _one_way_clusters(result: Result) -> CovarianceOptions | None:
+    """The options, if the test is to be adjusted. CR1 by name gives the customary test."""
+    if result.sample is None or not isinstance(result.estimate, HasScores):
+        return None
+    options = for_panel(covariance_options(result.options), result.sample)
+    return options if len(options.cluster) == 1 and options.kind != "CR1" else None
 
 
-def _adjusted(result: Result, periods: Periods) -> LeadTest:
+def _for_few(result: Result, options: CovarianceOptions, clusters: float) -> Covariance:
+    """CR2. Some models and sizes have none, and get Hotelling's test on the effective clusters."""
+    estimate, own = result.estimate.require(HasScores, "This"), result.test_covariance
+    if own.clusters is not None:
+        return own
+    try:
+        return covariance_of(estimate, result.rows("CR2"), replace(options, kind="CR2"))[0]
+    except OptionError:
+        return replace(own, df=min(own.df, clusters - 1), is_wishart=True)
+
+
+def _adjusted(result: Result, periods: Periods, options: CovarianceOptions) -> LeadTest:
     estimate, sample = result.estimate.require(HasScores, "This"), result.rows("A test of leads")
-    options, weights = covariance_options(result.options), periods.weights[periods.leads]
+    weights = periods.weights[periods.leads]
     clusters = effective_clusters(estimate, sample, options.cluster[0], weights)
     tested = clusters >= _FEWEST_CLUSTERS
     left_out = tuple(periods.times[periods.leads][~tested].tolist())
     if not tested.any():
         undefined = JointTest(math.nan, len(weights), math.nan, math.nan)
         return LeadTest(undefined, result.test_covariance.kind, left_out)
-    is_few = clusters[tested].min() < FEW_CLUSTERS * tested.sum()
-    if is_few and result.test_covariance.kind != "CR2":
-        # Some models and sizes have no CR2.
-        with suppress(OptionError):
-            covariance, _ = covariance_of(estimate, sample, replace(options, kind="CR2"))
-            result = replace(result, covariance=covariance)
+    if (fewest := float(clusters[tested].min())) < FEW_CLUSTERS * tested.sum():
+        result = replace(result, covariance=_for_few(result, options, fewest))
     joint = joint_test(result, weights[tested], np.zeros(tested.sum()))
     return LeadTest(joint, result.test_covariance.kind, left_out)
 
 
 def lead_test(result: Result, periods: Periods) -> LeadTest | None:
     """That all periods before treatment equal the reference. None if there are none."""
-    weights = periods.weights[periods.leads]
+    weights, key = periods.weights[periods.leads], f"leads of {term_label(periods.term)}"
     if not len(weights):
         return None
-    if not _is_adjusted(result):
-        joint = joint_test(result, weights, np.zeros(len(weights)))
-        return LeadTest(joint, result.test_covariance.kind)
-    key = f"test of the leads of {term_label(periods.term)}"
     if key not in result.remembered:
-        test = _adjusted(result, periods)
+        if (options := _one_way_clusters(result)) is None:
+            joint = joint_test(result, weights, np.zeros(len(weights)))
+            return LeadTest(joint, result.test_covariance.kind)
+        test = _adjusted(result, periods, options)
         result.remembered[key] = [list(astuple(test.joint)), test.kind, list(test.left_out)]
     numbers, kind, left_out = result.remembered[key]
     return LeadTest(JointTest(*numbers), kind, tuple(left_out))
@@ -81,9 +89,8 @@ def lead_test(result: Result, periods: Periods) -> LeadTest | None:
 
 def remember_lead_tests(result: Result) -> None:
     """Make the tests that need the rows, for a fit that is about to be saved."""
-    if not _is_adjusted(result):
-        return
     for term, factor in event_terms(result.design).items():
-        if factor.reference > 0 or min(factor.values) < 0:
+        may_have_leads = factor.reference > 0 or (factor.levels < 0).any()
+        if may_have_leads and _one_way_clusters(result) is not None:
             with suppress(FitError):
                 lead_test(result, periods_of(result, term_label(term)))

@@ -19,7 +19,10 @@ def lead_sentence(test: JointTest | None) -> str:
         return "No period but the reference precedes treatment, so prior trends cannot be tested."
     leads = counted(test.df, "lead")
     if math.isnan(test.p_value):
-        return f"The {leads} cannot be tested together: there are too few clusters for so many."
+        return (
+            f"The {leads} cannot be tested together: they rest on too few clusters. If only the "
+            "earliest do, pool them, as in factor(pmax(rel, -4), ref=-1)."
+        )
     statistic = f"F({test.df}, {plain(test.df_residual)}) = {plain(test.statistic)}"
     if math.isinf(test.df_residual):
         statistic = f"chi-squared({test.df}) = {plain(test.statistic * test.df)}"
