@@ -34,7 +34,7 @@ def check(folder: Path, from_git: bool) -> None:
         subprocess.run(build, check=True, stdout=subprocess.DEVNULL)
         package = str(next(folder.glob("*.whl")))
     venv.create(folder / "env", with_pip=True, symlinks=os.name != "nt")
-    run("python", "-m", "pip", "install", "-q", package)
+    run("python", "-m", "pip", "install", "-q", "--no-compile", package)
 
     (folder / "cars.csv").write_bytes((ROOT / "src/betahat/data/mtcars.csv").read_bytes())
     (folder / "cars.dta").write_bytes(b"<stata_dta>")

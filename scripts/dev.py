@@ -16,7 +16,7 @@ PROGRAMS = ENVIRONMENT / ("Scripts" if os.name == "nt" else "bin")
 # The extras that each task needs, and its commands.
 TASKS = {
     "example": ("", [["betahat", "fit", "mpg ~ wt", "example:mtcars"]]),
-    "test": ("[dev]", [["pytest", "-q", "-n", "auto"]]),
+    "test": ("[dev]", [["pytest", "-q", "-n", "auto", "--dist", "worksteal"]]),
     "lint": (
         "[dev]",
         [["ruff", "check"], ["ruff", "format", "--check"], ["lint-imports"], ["mypy"]],
