@@ -116,6 +116,23 @@ def test_instruments_keep_their_digits_when_columns_cancel(strength, noise):
     close([fit.coef["x"], fit.coef["e"], fit.se["e"]], [1, 2, np.sqrt(variance)], atol=0)
 
 
+@BOTH
+def test_rough_early_steps_leave_the_poisson_estimate_exact():
+    rng, rows = np.random.default_rng(7), 24_000
+    levels = [np.arange(rows) // 12, rng.integers(400, size=rows)]
+    x, exposure = rng.normal(size=rows), 1 + rng.random(rows)
+    y = rng.poisson(exposure * np.exp(1 + 0.3 * (x + effects_of(levels, rng))))
+    data = {"y": y, "x": x, "t": exposure, "a": levels[0], "b": levels[1]}
+    fit = bh.poisson("y ~ x + offset(log(t)) | a + b", data, vcov="classical")
+    first, second = (sparse.csr_array((np.ones(rows), (np.arange(rows), own))) for own in levels)
+    others, means = sparse.hstack([x[:, None], second[:, 1:]], "csr"), np.asarray(fit.fitted)
+    close((y - means) @ sparse.hstack([first, others]), np.zeros(2_400), atol=1e-8)
+    weighted = others.T.multiply(means)
+    across = (weighted @ first).toarray()
+    information = (weighted @ others).toarray() - across / (means @ first) @ across.T
+    close(fit.se["x"], np.sqrt(np.linalg.inv(information)[0, 0]), 1e-7)
+
+
 @pytest.mark.usefixtures("compiled")
 def test_compiled_loops_on_every_source(supply):
     """The numbers are from R."""
