@@ -51,7 +51,7 @@ def tangent(expr: Expr, estimates: Floats) -> Floats:
     """The plane of an expression in which each term is named by its number."""
     match expr:
         case Name(name=name):
-            return np.eye(1, len(estimates) + 1, int(name))[0]
+            return np.eye(1, len(estimates) + 1, int(name)).ravel()
         case Constant(value=float(value)):
             return np.append(np.zeros(len(estimates)), value)
         case Group(operands=(inner,)) | Unary(operator="+", operands=(inner,)):
