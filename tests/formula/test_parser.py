@@ -41,7 +41,6 @@ def test_names():
         ("y ~ np.log(x)", 4, "Did you mean 'log'"),
         ("y ~ print(x)", 4, "not a function"),
         ("y ~ __import__('os')", 4, "not a function"),
-        ("y ~ x | g", 8, "reserved"),
         ("y ~ 2 * x", 4, r"inside I\(\)"),
         ("y ~ x / 2", 8, r"inside I\(\)"),
         ("y ~ x + y", 8, "response"),

@@ -116,7 +116,7 @@ class PairWeights:
             return PairWeights(loops, shape, (), (run,))
         corner, table = (first.span.start, second.span.start), np.zeros(own)
         loops.add_pairs(table, corner, first.values, second.values, weights)
-        if table.size > _SMALL_TABLE and not _is_dense(table.size, np.count_nonzero(table)):
+        if table.size > _SMALL_TABLE and not _is_dense(table.size, int(np.count_nonzero(table))):
             return PairWeights(loops, shape, (), (_entries((*corner, table)),))
         if weights is None and table.max() < 256:
             # A panel's table has a cell for each row, and its counts fit in an eighth of the room.
