@@ -2,11 +2,13 @@
 
 import pickle
 import tracemalloc
+from collections import Counter
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from numpy.random import default_rng
 from scipy.special import expit
 
 import betahat as bh
@@ -257,3 +259,72 @@ def test_weak_and_disagreeing_instruments_fail():
     invalid = bh.ols("v ~ x | d ~ q + bad", data | {"bad": data["v"] - data["d"] + data["z"]})
     assert found(invalid)["overidentification"].verdict == "fail"
     assert "disagree" in str(invalid.check())
+
+
+def count_alarms(fit_of, runs=30):
+    """How often each assumption is doubted, over seeded samples."""
+    return Counter(name for seed in range(runs) for name in alarms(fit_of(default_rng(seed))))
+
+
+@pytest.mark.parametrize(("power", "least", "most"), [(0.75, 21, 30), (1.0, 0, 3)])
+def test_a_power_law_is_told_from_a_line_with_the_same_noise(power, least, most):
+    def fit_of(random):
+        x = random.lognormal(0, 2, 150)
+        return bh.ols("y ~ x", {"x": x, "y": x**power * random.lognormal(0, 0.5, 150)})
+
+    assert least <= count_alarms(fit_of)["linearity"] <= most
+
+
+def test_a_curve_that_only_weights_reveal_is_found_on_any_source(supply):
+    random = default_rng(3)
+    x = random.lognormal(0, 2, 150)
+    data = pl.DataFrame({"x": x, "y": x**0.75 * random.lognormal(0, 0.5, 150)})
+    text = str(bh.ols("y ~ x", supply(data)).check())
+    assert "Linearity: FAIL (weighted curvature" in text
+
+
+def test_a_curve_in_a_few_dozen_events_is_found():
+    curved, straight = (verdicts.Cell("logit", "rare events", d, 2_000) for d in ("curve", "none"))
+    assert verdicts.run(curved, 30)["linearity"] >= 0.7
+    assert verdicts.run(straight, 30)["linearity"] <= 0.1
+
+
+def test_linearity_does_not_pass_where_one_row_decides_it():
+    x, e = normal(0, 2, 40)
+    fit = bh.ols("y ~ x", {"x": np.append(x, 30), "y": np.append(x + e / 3, 5)})
+    assert found(fit)["reset"].verdict == "untestable"
+    text = str(fit.check())
+    assert "Linearity: unsettled" in text
+    assert "Pass: linearity" not in text
+
+
+def test_the_far_end_of_a_missed_curve_is_no_outlier():
+    def fit_of(random):
+        x = random.lognormal(size=150)
+        return bh.ols("y ~ x", {"x": x, "y": 3 * np.log(x) + random.normal(size=150)})
+
+    counts = count_alarms(fit_of)
+    assert counts["linearity"] == 30
+    assert counts["outliers and influence"] <= 3
+
+
+def test_a_missed_term_in_counts_is_not_taken_for_outliers_or_zeros():
+    def fit_of(random):
+        x, z = random.uniform(-1.7, 1.7, (2, 100))
+        return bh.poisson("y ~ x + z", {"x": x, "z": z, "y": random.poisson(np.exp(1 + x * z))})
+
+    counts = count_alarms(fit_of)
+    assert counts["linearity"] == 30
+    assert max(counts["outliers and influence"], counts["zeros"]) <= 3
+
+
+@pytest.mark.parametrize(("variance", "least", "most"), [(None, 0, 3), ("~ z", 24, 30)])
+def test_estimated_weights_fail_only_if_their_model_is_wrong(variance, least, most):
+    def fit_of(random):
+        x, z, e = random.normal(size=(3, 200))
+        data = {"x": x, "z": z, "y": x + z + e * np.exp(x / 2)}
+        return bh.fwls("y ~ x + z", data, variance=variance)
+
+    counts = count_alarms(fit_of)
+    assert least <= counts["constant variance"] <= most
+    assert counts["normality"] <= 3

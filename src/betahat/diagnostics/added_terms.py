@@ -72,6 +72,8 @@ class Robust:
     """The same among the rows affected: each is weighted by its squared departure."""
     rests_on_one_row: bool
     """Whether leaving out a single row makes it insignificant."""
+    share_kept: float
+    """The least share of its gain that is left without a single row."""
 
 
 def robust_tests(
@@ -145,5 +147,5 @@ def robust_tests(
         kept = min(each[at] for each in least)
         needed = _STILL_CLEAR if kept > test.gain / 4 else _CLEAR_IN_ITS_OWN_RIGHT
         is_fragile = kept < needed * dispersion
-        found.append(Robust(statistic, p_value, *sizes, bool(is_fragile)))
+        found.append(Robust(statistic, p_value, *sizes, bool(is_fragile), kept / (test.gain or 1)))
     return found

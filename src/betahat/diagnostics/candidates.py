@@ -23,9 +23,9 @@ _WIDEST_PRODUCT = 100
 
 
 class Ingredient(NamedTuple):
-    """The fitted values, an atom or its log, less `centre` and over `unit`; or a level's dummy."""
+    """The fitted values, an atom less `centre` over `unit`, its log or root, or a level's dummy."""
 
-    kind: Literal["fitted", "atom", "log", "level"]
+    kind: Literal["fitted", "atom", "log", "root", "level"]
     place: int = 0
     centre: float = 0.0
     unit: float = 1.0
@@ -75,6 +75,8 @@ def values_of(reference: Reference, products: Sequence[Product], rows: Rows) -> 
         raw = reference.fitted(rows) if each.kind == "fitted" else atoms[each.place]
         scaled = np.subtract(raw, each.centre, dtype=np.float64)
         scaled *= 1 / each.unit
+        if each.kind == "root":
+            return np.sqrt(scaled)
         return np.log(scaled) if each.kind == "log" else scaled
 
     singles, result = {each: single(each) for each in needed}, np.empty((len(products), frame.size))
@@ -168,6 +170,15 @@ def _curves(predictor: Predictor, span: tuple[float, float] | None) -> Iterator[
         yield Candidate(
             "curvature", name, term, ((Ingredient("log", atom.place, -shift, span[1]),),)
         )
+
+
+def roots_beside_logs(candidates: Sequence[Candidate]) -> Iterator[Candidate]:
+    """For weighted rows, where a log rests on the smallest few and a square on the largest."""
+    for each in candidates:
+        first = next(iter(each.products[0]), None)
+        if first is not None and first.kind == "log":
+            root = first._replace(kind="root", centre=0.0)
+            yield Candidate("curvature", each.name, f"sqrt({each.name})", ((root,),))
 
 
 def _interactions(

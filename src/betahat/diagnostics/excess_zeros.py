@@ -13,6 +13,7 @@ import numpy as np
 
 from betahat.design.sample import Rows
 from betahat.diagnostics.findings import Finding, judge, skipped
+from betahat.diagnostics.reference import Reference
 from betahat.diagnostics.review import Review
 from betahat.diagnostics.sharing import Checking
 from betahat.errors import FitError
@@ -29,20 +30,22 @@ _ASSUMPTION, _TEST = "zeros", "excess_zeros"
 _Sums = tuple[Floats, Floats, Floats]
 
 
-def _kernel(equation: Equation) -> Callable[[Rows], _Sums]:
+def _kernel(equation: Equation, fit: Reference | None = None) -> Callable[[Rows], _Sums]:
+    """For an equation's own means, or those of a fit with further columns."""
     family = equation.family
     theta = family.measures().get("theta", math.inf)
 
     def work(rows: Rows) -> _Sums:
-        linear, counts = equation.linear(rows), rows.frame.counts
+        linear, counts = (fit or equation).linear(rows), rows.frame.counts
+        x = rows.x if fit is None else fit.columns(rows)
         # Zero is fitted perfectly by a mean of zero, so its deviance is -2 log P(0).
         deviances, scores, weights = family.assess(np.zeros(len(linear)), linear)
         chances, by_theta = np.exp(-deviances / 2), (-deviances / 2 - scores) / theta
         terms = [rows.y == 0, chances, chances * (1 - chances), chances * by_theta, rows.y % 1]
         return (
             total(np.array(terms), counts),
-            rows.x.cross(times(chances * scores, counts)),
-            rows.x.gram(times(weights, counts)),
+            x.cross(times(chances * scores, counts)),
+            x.gram(times(weights, counts)),
         )
 
     return work
@@ -86,6 +89,11 @@ def excess_zeros(review: Review) -> Checking:
     equation = review.result.equation
     sums = yield _kernel(equation), equation.design.dense_width + 8
     finding = _test(equation, review.reference.nobs, sums)
+    if finding.is_concern and review.is_curved:
+        fit = review.mended
+        sums = review.sample.reduce(_kernel(equation, fit), extra_width=fit.width + 8)
+        if not _test(equation, fit.nobs, sums).is_concern:
+            return [finding.explained_by(["linearity"])]
     is_poisson = equation.family.may_be_overdispersed
     if finding.is_concern and is_poisson and _overdispersion_explains(review):
         return [finding.explained_by(["dispersion"])]

@@ -16,6 +16,8 @@ from betahat.inference.distributions import t_two_sided
 _SHARE_MATTERS, _SIZE_MATTERS = 0.005, 8.0
 MOST_NAMED, _TAIL = 10, 30
 _WIDE_GAP = 8.0
+DOMINANT = 6.0
+"""A row with this many times the limit of Cook's distance decides the fit by itself."""
 
 Pairs = list[tuple[float, int]]
 

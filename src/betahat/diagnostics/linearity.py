@@ -7,6 +7,7 @@ the model's own weights is known as the link test.
 from collections.abc import Sequence
 from dataclasses import replace
 
+from betahat.diagnostics.extremes import DOMINANT, influential_from
 from betahat.diagnostics.findings import Finding, skipped
 from betahat.diagnostics.review import Review, Tested
 from betahat.diagnostics.sharing import Checking
@@ -28,12 +29,19 @@ def _culprits(review: Review) -> list[Tested]:
     return [*found.values()]
 
 
+def _has_dominant_row(review: Review) -> bool:
+    """Whether one row so steers the fit that no test can tell a stray row from a curve."""
+    distances = review.leaders[1].pairs
+    limit = DOMINANT * influential_from(review.reference.df_residual)
+    return bool(distances) and distances[0][0] > limit
+
+
 def _finding(review: Review, tested: Tested, culprits: Sequence[Tested]) -> Finding:
     trial, robust = tested.trial, tested.robust
     statistic, p_value = trial.statistic, trial.p_value
-    if review.errors != "nothing" and robust is not None:
+    if (review.errors != "nothing" or review.is_reweighted) and robust is not None:
         statistic, p_value = robust.statistic, robust.p_value
-    elif review.dispersion_known:
+    elif review.dispersion_known and not tested.by_likelihood:
         statistic, p_value = trial.added.classical(True)
     size = trial.added.share
     if not review.result.family.is_linear and robust is not None:
@@ -43,11 +51,11 @@ def _finding(review: Review, tested: Tested, culprits: Sequence[Tested]) -> Find
     if not tested.fails:
         is_misleading = p_value < trial.level and (tested.doubted or not trial.is_clear)
         is_fragile = robust is not None and robust.rests_on_one_row
-        return (
-            finding.explained_by(["outliers and influence" if is_fragile else "errors"])
-            if is_misleading
-            else finding
-        )
+        if not is_misleading:
+            return finding
+        finding = finding.explained_by(["outliers and influence" if is_fragile else "errors"])
+        is_open = is_fragile and not review.is_curved and _has_dominant_row(review)
+        return replace(finding, verdict="untestable") if is_open else finding
     finding = replace(finding, verdict="fail")
     if not culprits:
         return finding
@@ -61,11 +69,8 @@ def _finding(review: Review, tested: Tested, culprits: Sequence[Tested]) -> Find
     return finding.with_details(terms=names, interactions=products, term=term)
 
 
-def linearity(review: Review) -> Checking:
-    """A finding for each kind of departure. The p-value of a search allows for its breadth."""
-    candidates = review.candidates
-    review.sums["search"] = yield candidates.gram, 2 * len(candidates.products)
-    general, culprits = candidates.all[0].test, _culprits(review)
+def _findings(review: Review) -> list[Finding]:
+    general, culprits = review.candidates.all[0].test, _culprits(review)
     findings = []
     for test in (general, "curvature", "interaction"):
         own = [each for each in review.tested if each.trial.candidate.test == test]
@@ -88,3 +93,18 @@ def linearity(review: Review) -> Checking:
     is_full = review.reference.df_residual < 3
     reason = "few_rows" if is_full else "flat" if findings else "saturated"
     return [skipped("linearity", general, reason), *findings]
+
+
+def linearity(review: Review) -> Checking:
+    """A finding for each kind of departure. The p-value of a search allows for its breadth."""
+    candidates = review.candidates
+    review.sums["search"] = yield candidates.gram, 2 * len(candidates.products)
+    findings = _findings(review)
+    if review.reweighted is None:
+        return findings
+    failed = {
+        each.test: each.with_details(method=f"weighted {each.test}".replace("reset", "RESET"))
+        for each in _findings(review.reweighted)
+        if each.is_concern
+    }
+    return [failed.get(each.test, each) for each in findings]

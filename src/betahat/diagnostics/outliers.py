@@ -8,6 +8,7 @@ import math
 from dataclasses import replace
 
 from betahat.diagnostics.extremes import (
+    DOMINANT,
     MOST_NAMED,
     Pairs,
     apart,
@@ -22,8 +23,6 @@ from betahat.diagnostics.row_labels import row_names
 from betahat.diagnostics.sharing import Checking
 
 ASSUMPTION = "outliers and influence"
-# No other problem excuses a row with this many times the limit of Cook's distance.
-_DOMINANT = 6.0
 
 
 def _survivors(review: Review) -> tuple[list[str], set[int], set[int]]:
@@ -63,8 +62,10 @@ def outliers_and_influence(review: Review) -> Checking:
         causes, still_far, still_steering = _survivors(review)
     # Counts have no estimated scale, so any misfit inflates every row's distance.
     misfit = fit.deviance / fit.df_residual if review.result.family.may_be_overdispersed else 1.0
-    dominant = _DOMINANT * limit * max(misfit, 1.0)
-    still_steering |= {index for distance, index in steering if distance > dominant}
+    dominant = DOMINANT * limit * max(misfit, 1.0)
+    # Nothing excuses such a row but a curve that the other rows show too.
+    if steering and not review.shows_curve:
+        still_steering |= {index for distance, index in steering if distance > dominant}
     still_far |= still_steering
     names = row_names(review.sample.source, [index for _, index in (*far, *steering, *exact)])
 

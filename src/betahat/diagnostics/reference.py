@@ -43,6 +43,8 @@ class Reference:
     df_residual: int
     pearson_share: float = 1.0
     """The estimated dispersion, as a multiple of the mean deviance."""
+    precisions: Values | None = None
+    """Further weights of a least-squares fit, which even out the spread of its residuals."""
 
     @property
     def scale(self) -> float:
@@ -55,7 +57,7 @@ class Reference:
         """Residuals on the scale of the linear predictor, and the family's weights for them."""
         residuals, slopes = self.equation.family.scores(rows.y, self.linear(rows))
         if slopes is None:
-            return residuals, None
+            return residuals, None if self.precisions is None else self.precisions(rows)
         slopes = np.maximum(slopes, 1e-12)
         return residuals / slopes, slopes
 
@@ -124,7 +126,10 @@ def refitted(
         return start.linear(rows) + columns(rows).times(change)
 
     def leverages(rows: Rows) -> Floats:
-        slopes = None if family.is_linear else family.scores(rows.y, linear(rows))[1]
+        if family.is_linear:
+            slopes = None if start.precisions is None else start.precisions(rows)
+        else:
+            slopes = family.scores(rows.y, linear(rows))[1]
         own, absorbed = columns(rows).quadratic(bread), start.equation.absorbed
         if absorbed is not None and absorbed.leverage is not None:
             own += absorbed.leverage.per_unit_weight(absorbed.codes(rows.frame))

@@ -1,6 +1,7 @@
 """What the checks of one fit share. Each part is worked out only if an alarm calls for it."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -10,7 +11,13 @@ import numpy as np
 from betahat.design.sample import Rows, Sample
 from betahat.diagnostics.added_terms import Added, Robust, robust_tests
 from betahat.diagnostics.auxiliary import extended
-from betahat.diagnostics.candidates import Ingredient, Predictor, candidates_of, predictors_of
+from betahat.diagnostics.candidates import (
+    Ingredient,
+    Predictor,
+    candidates_of,
+    predictors_of,
+    roots_beside_logs,
+)
 from betahat.diagnostics.dependence import Dependence, autocorrelation
 from betahat.diagnostics.extremes import Leaders, apart, leaders_kernel
 from betahat.diagnostics.reference import Reference, refitted
@@ -18,10 +25,11 @@ from betahat.diagnostics.scedasticity import VarianceColumns, tempered_sizes
 from betahat.diagnostics.search import Candidates, Search, Trial, screened, search
 from betahat.diagnostics.spread import Spread, spread_of
 from betahat.inference.covariance.options import covariance_options
+from betahat.inference.distributions import chi_squared_upper_tail
 from betahat.inference.result import Result
-from betahat.linalg.arrays import Floats
+from betahat.linalg.arrays import Floats, Indices
 from betahat.linalg.block import Block, times, total
-from betahat.models.protocol import HasSerialErrors
+from betahat.models.protocol import HasInstruments, HasSerialErrors
 
 # A departure matters from this share of the residual variance; or from this size, in standard
 # deviations or log units, among the rows that it affects; or, in log units, over all rows.
@@ -30,6 +38,12 @@ _MOST_CONFIRMED = 8
 _OVERDISPERSED = 1.2
 # An estimated spread may be too small by this factor.
 _SPREAD_MARGIN = 1.2
+# Past this many rows a robust test needs no help from weights.
+_MOST_REWEIGHTED = 50_000
+# A test under estimated weights is a second chance of a false alarm, so it gets less of one.
+_REWEIGHTED_LEVEL = 0.2
+# Above this deviance there are so many events that the score and the likelihood ratio agree.
+_FEW_EVENTS = 1_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +55,8 @@ class Tested:
     fails: bool = False
     doubted: bool = False
     """Whether only the robust test stood between it and failing."""
+    by_likelihood: bool = False
+    """Whether the trial's statistic is a likelihood ratio."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +85,11 @@ class Review:
         return "clusters" if covariance.kind.startswith("CR") else "variance"
 
     @property
+    def is_reweighted(self) -> bool:
+        """Whether this is another review's `reweighted`."""
+        return self.reference.precisions is not None
+
+    @property
     def dispersion_known(self) -> bool:
         """Whether the fit takes the variance to follow from the mean."""
         family = self.result.family
@@ -84,6 +105,8 @@ class Review:
     def candidates(self) -> Candidates:
         """What the model may lack."""
         found = candidates_of(self.result.equation, self.sample, *self.predictors)
+        if self.is_reweighted:
+            found += [*roots_beside_logs(found)]
         return screened(Candidates(self.reference, found), self.sample).less_effects(self.sample)
 
     @cached_property
@@ -98,14 +121,18 @@ class Review:
     @cached_property
     def flexible(self) -> Reference:
         """The fit with every curve that it may have missed."""
-        found, reference, candidates = self.search, self.reference, self.candidates
+        found, reference = self.search, self.reference
         if not any(trial.is_clear for trial in found.alone):
             return reference
         names = {trial.candidate.name for trial in found.chosen}
         # Chance alone would let further columns soak up real outliers in a small sample.
         roomy = reference.df_residual >= 60 or not names
         wanted = [trial for trial in found.alone if roomy and trial.candidate.name in {"", *names}]
-        places = np.unique(np.concatenate([t.added.columns for t in (*found.chosen, *wanted)]))
+        trials = (*found.chosen, *wanted)
+        return self._with_columns(np.unique(np.concatenate([t.added.columns for t in trials])))
+
+    def _with_columns(self, places: Indices) -> Reference:
+        reference, candidates = self.reference, self.candidates
 
         def columns(rows: Rows) -> Block:
             return extended(reference.columns(rows), candidates.values(places, rows))
@@ -155,7 +182,7 @@ class Review:
     @cached_property
     def trusts_classical(self) -> bool:
         """Whether the fit has classical errors, and nothing in its residuals tells against them."""
-        if self.errors != "nothing" or self.dependence is not None:
+        if self.errors != "nothing" or self.is_reweighted or self.dependence is not None:
             return False
         if self.result.family.is_linear:
             return not self.has_uneven_spread(self.flexible, 0.1)
@@ -163,6 +190,8 @@ class Review:
 
     def confirms(self, robust: Robust, level: float) -> bool:
         """Whether a classical alarm stands: on more than one row, and robustly if need be."""
+        if self.is_reweighted:
+            level *= _REWEIGHTED_LEVEL
         return not robust.rests_on_one_row and (robust.p_value < level or self.trusts_classical)
 
     def _matters(self, added: Added, robust: Robust) -> bool:
@@ -172,6 +201,33 @@ class Review:
             or robust.local >= LOCAL_MATTERS
             or typical >= TYPICAL_MATTERS
         )
+
+    def _robust_tests(self, trials: Sequence[Trial]) -> list[Robust]:
+        added, values = [trial.added for trial in trials], self.candidates.values
+        return robust_tests(
+            self.reference, self.sample, values, added, self.search.settled, self.dependence
+        )
+
+    def _by_likelihood(self, trial: Trial) -> Tested:
+        """A trial that the score test nearly chose, fitted in full if events are few.
+
+        The score test then has little power against a curve that takes events away from the ends.
+        """
+        has_few = self.result.has_event and self.reference.deviance < _FEW_EVENTS
+        if not (has_few and trial.candidate.name and trial.p_value < 0.05):
+            return Tested(trial)
+        if not self.trusts_classical:
+            return Tested(trial)
+        ratio = self.reference.deviance - self._with_columns(trial.added.columns).deviance
+        p_value = float(chi_squared_upper_tail(max(ratio, 0.0), trial.added.df))
+        # With few events its p-values are about half what they should be.
+        if p_value >= trial.level / 2:
+            return Tested(trial)
+        (robust,) = self._robust_tests([trial])
+        if robust.share_kept < 0.5 or not self._matters(trial.added, robust):
+            return Tested(trial)
+        refit = replace(trial, statistic=ratio, p_value=p_value)
+        return Tested(refit, robust, fails=True, by_likelihood=True)
 
     @cached_property
     def tested(self) -> list[Tested]:
@@ -183,27 +239,46 @@ class Review:
         others = [t for t in by_p_value if t.is_clear and t.candidate.name in names]
         trials = [*dict.fromkeys([*found.chosen, *leaders.values(), *others[:_MOST_CONFIRMED]])]
         if not trials or (self.errors == "nothing" and not any(t.is_clear for t in trials)):
-            return [*map(Tested, trials)]
-        added = [trial.added for trial in trials]
-        robust = robust_tests(
-            self.reference,
-            self.sample,
-            self.candidates.values,
-            added,
-            found.settled,
-            self.dependence,
-        )
+            return [*map(self._by_likelihood, trials)]
         tested = []
-        for trial, own in zip(trials, robust, strict=True):
+        for trial, own in zip(trials, self._robust_tests(trials), strict=True):
             suspect = trial.is_clear and self._matters(trial.added, own)
             fails = suspect and self.confirms(own, trial.level)
             tested.append(Tested(trial, own, fails, suspect and not fails))
         return tested
 
+    @property
+    def shows_curve(self) -> bool:
+        """Whether any trial fails."""
+        return any(each.fails for each in self.tested)
+
     @cached_property
+    def reweighted(self) -> "Review | None":
+        """The review under weights that even out the spread, if only that shows a curve.
+
+        The noise of a few rows can hide from an unweighted test a curve that all the others follow.
+        A mean that is right is right under any weights that depend on the predictors alone.
+        """
+        fit = self.reference
+        if self.shows_curve or not self.result.family.is_linear or fit.nobs > _MOST_REWEIGHTED:
+            return None
+        if fit.equation.absorbed is not None or isinstance(self.result.estimate, HasInstruments):
+            return None
+        if not any(each.is_clear for each in self.search.alone):
+            return None
+        if not self.has_uneven_spread(fit, 0.01):
+            return None
+        spread = spread_of(fit, self.sample, *self.predictors).of
+        weighted = replace(fit, precisions=lambda rows: spread(rows) ** -2)
+        other = Review(
+            self.result, self.sample, refitted(weighted, self.sample, fit.columns, fit.width)
+        )
+        return other if other.shows_curve else None
+
+    @property
     def is_curved(self) -> bool:
         """Whether the mean is wrong."""
-        return any(each.fails for each in self.tested)
+        return self.shows_curve or self.reweighted is not None
 
     @property
     def mended(self) -> Reference:
@@ -261,6 +336,9 @@ class Review:
     @cached_property
     def is_uneven(self) -> bool:
         """Whether a test of the errors' shape must first allow for their spread."""
+        if self.result.variance_model is not None:
+            # Estimated weights always leave some.
+            return True
         # A small sample seldom proves unequal variance, which distorts its shape all the same.
         level = 0.025 if self.reference.nobs > 100 else 0.1
         return self.result.family.is_linear and self.has_uneven_spread(self.trimmed, level)

@@ -10,6 +10,7 @@ from betahat.diagnostics.auxiliary import Auxiliary, extended
 from betahat.diagnostics.reference import Reference
 from betahat.linalg.arrays import Floats
 from betahat.linalg.block import Block
+from betahat.models.equation import Equation
 
 _MOST_PRODUCTS = 300
 
@@ -26,6 +27,12 @@ class VarianceColumns:
     """The regressors, a constant, and their products; or, with many, the fitted values squared."""
 
     reference: Reference
+    given: Equation | None = None
+    """A model of the variance. The tests are then of what its terms leave."""
+
+    @property
+    def _given(self) -> int:
+        return 0 if self.given is None else self.given.rank
 
     @property
     def _first(self) -> int:
@@ -45,13 +52,15 @@ class VarianceColumns:
     @property
     def extra_width(self) -> int:
         """How many columns follow the regressors, the response included."""
-        return 2 + (self._pairs if self.in_full else 2)
+        return 2 + self._given + (self._pairs if self.in_full else 2)
 
     def block(self, rows: Rows, response: Floats) -> Block:
         """The columns, then the response."""
         x = self.reference.columns(rows)
         extra = np.empty((self.extra_width, x.rows))
         extra[0], extra[-1] = 1, response
+        if self.given is not None:
+            extra[-1 - self._given : -1] = self.given.x(rows.frame).transposed()
         with np.errstate(over="ignore", invalid="ignore"):
             if self.in_full:
                 columns, at = x.transposed()[self._first :], 1
@@ -69,12 +78,12 @@ class VarianceColumns:
             return self.block(rows, response).gram(weights)
 
     def regressions(self, gram: Floats) -> dict[str, Added]:
-        """What the columns of each test add to a constant."""
-        width = self.reference.width
-        about_mean = Auxiliary.of(gram).taking(np.array([width]))
-        linear, products = np.arange(self._first, width), np.arange(width + 1, len(gram) - 1)
+        """What the columns of each test add to a constant, and to any given terms."""
+        width, end = self.reference.width, len(gram) - 1 - self._given
+        about_mean = Auxiliary.of(gram).taking(np.r_[width, end : end + self._given])
+        linear, products = np.arange(self._first, width), np.arange(width + 1, end)
         quadratic = np.concatenate([linear, products]) if self.in_full else products
-        df = round(gram[width, width]) - 1
+        df = round(gram[width, width]) - len(about_mean.basis)
         return {
             "breusch_pagan": Added.of(about_mean, linear, df),
             "white": Added.of(about_mean, quadratic, df),

@@ -19,6 +19,7 @@ from betahat.diagnostics.scedasticity import VarianceColumns, tempered_sizes
 from betahat.diagnostics.sharing import Checking
 from betahat.inference.distributions import chi_squared_upper_tail, f_upper_tail
 from betahat.linalg.arrays import Floats
+from betahat.linalg.block import times
 
 # How much the variance must vary across rows, relative to its mean, to matter.
 MATTERS_FROM = 0.1
@@ -53,6 +54,25 @@ def _design_effect(review: Review, added: Added) -> tuple[float, float]:
     return float(effect), min(df, added.df_residual)
 
 
+def _is_modelled(review: Review, test: str) -> bool:
+    """Whether the test finds nothing beyond the terms of the fit's own model of the variance.
+
+    Its slopes are estimated roughly, and shrunk, so the weights leave a trend along those terms.
+    """
+    model, fit = review.result.variance_model, review.trimmed
+    if model is None:
+        return False
+    columns = VarianceColumns(review.reference, model)
+
+    def work(rows: Rows) -> Floats:
+        sizes, known = tempered_sizes(fit, rows)
+        return columns.gram(rows, sizes, times(known, rows.frame.counts))
+
+    gram = review.sample.reduce(work, extra_width=2 * columns.extra_width)
+    added = columns.regressions(gram)[test]
+    return not added.is_testable or added.classical(False)[1] >= _CONFIRMED_AT
+
+
 def _confirmed(review: Review, finding: Finding) -> Finding:
     assert finding.test is not None
     added = review.size_regressions(review.trimmed)[finding.test]
@@ -67,6 +87,8 @@ def _confirmed(review: Review, finding: Finding) -> Finding:
         return finding.explained_by(["linearity"])
     if alone >= _CONFIRMED_AT:
         return finding.explained_by(causes)
+    if _is_modelled(review, finding.test):
+        return finding.explained_by(["weights"])
     p_value = float(f_upper_tail(statistic / effect, added.df, df))
     if review.errors in ("time", "clusters"):
         finding = replace(finding, statistic=statistic / effect, p_value=p_value)

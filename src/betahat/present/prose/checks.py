@@ -16,6 +16,7 @@ from betahat.present.prose import naming
 from betahat.present.prose.findings import (
     EXOGENEITY,
     PROBLEMS,
+    UNSETTLED,
     WHY_SKIPPED,
     causes_of,
     rows_of,
@@ -122,7 +123,10 @@ def check_document(findings: Sequence[Finding], advice: Advice) -> Document:
     for concerns in sorted(filter(None, map(_concerns, groups)), key=_urgency):
         parts += _problem(concerns, advice)
     quiet = [(own, {each.verdict for each in own}) for own in groups if not _concerns(own)]
-    if passed := [_passed(own) for own, verdicts in quiet if "pass" in verdicts]:
+    if any(own[0].assumption == "linearity" and "untestable" in each for own, each in quiet):
+        parts.append(Paragraph(UNSETTLED, "warning"))
+    settled = [(own, verdicts) for own, verdicts in quiet if "untestable" not in verdicts]
+    if passed := [_passed(own) for own, verdicts in settled if "pass" in verdicts]:
         parts.append(Paragraph(f"Pass: {', '.join(passed)}.", "pass"))
     untested = [_untested(own, advice) for own, verdicts in quiet if verdicts == {"skipped"}]
     closing = [f"Not tested: {listing(untested)}."] if untested else []

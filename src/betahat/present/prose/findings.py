@@ -30,10 +30,15 @@ _CAUSES = {
     "dispersion": "the overdispersion",
     "independence": "the dependence between rows",
     "outliers and influence": "a few extreme rows",
+    "weights": "the error in the estimated weights",
 }
 EXOGENEITY = (
     "No residual can show exogeneity. An omitted variable, measurement error in a predictor, "
     "feedback or selection would each bias the estimates unseen."
+)
+UNSETTLED = (
+    "Linearity: unsettled. The residuals bend, but one row steers the fit so far that a curve and "
+    "a stray row look alike."
 )
 
 
@@ -69,7 +74,8 @@ def _linearity(result: Result, findings: Sequence[Finding]) -> str:
     if bent:
         lacks.append(f"a curve in {listing(bent)}")
     if products:
-        lacks.append(f"the interaction {listing(dict.fromkeys(products))}")
+        noun = "interactions" if len(set(products)) > 1 else "interaction"
+        lacks.append(f"the {noun} {listing(dict.fromkeys(products))}")
     return (
         f"The model misses {', and '.join(lacks) or 'a curve in the fitted values'}. Predictions "
         "are too high in some ranges and too low in others, and a slope is only an average over "
