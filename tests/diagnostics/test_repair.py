@@ -225,3 +225,13 @@ def test_a_panel_gets_clustered_errors_and_keeps_its_condition():
     options = {"order": "t", "panel": "unit", "where": "unit > 3"}
     direct = bh.ols("y ~ log(x)", data, cluster="unit", **options)
     assert bh.ols("y ~ x", data, **options).repair().se == direct.se
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_response_of_both_signs_is_not_rescaled_at_the_cost_of_its_mean(seed):
+    random = np.random.default_rng(seed)
+    income, age = random.lognormal(3, 0.6, 1000), random.uniform(25, 65, 1000)
+    saved = 3 * income * (age - 25) / 40 * (random.lognormal(0, 1, 1000) - 0.5)
+    data = {"income": income, "age": age, "y": saved + 2 * random.normal(size=1000)}
+    steps = bh.ols("y ~ income + age", data).repair()._result.repair.steps
+    assert steps[-1].rmse <= 1.1 * steps[0].rmse

@@ -113,11 +113,11 @@ def check_line(fit, line):
             close(value(amount) * (-1 if word == "lower" else 1), expected, 6e-3)
             checked += 1
     for said, unit, place in re.findall(
-        rf"(?:is|and) ({NUMBER})(%?) at ([^\s]+?)(?= and|\.$)", remarks
+        rf"(?:is|and) ({NUMBER})(%?) at \w = ([^\s]+?)(?= and|\.$)", remarks
     ):
         mean = average(fit, {name: value(place)}, "response")
         close(value(said), 100 * mean if unit else mean**2, 6e-3)
-    if peak := re.search(rf"(highest|lowest) at ({NUMBER})", remarks):
+    if peak := re.search(rf"(highest|lowest) at \w = ({NUMBER})", remarks):
         near = [average(fit, {name: value(peak[2]) * each}, "link") for each in (0.98, 1, 1.02)]
         assert {"highest": np.argmax, "lowest": np.argmin}[peak[1]](near) == 1
     return checked
@@ -235,3 +235,21 @@ def test_absorbed_effects_are_explained_as_their_dummies_are(model, response):
     assert "of the same h that are alike in the other variables" in flat(fit.explain())
     for each in (fit, pickle.loads(pickle.dumps(fit))):
         assert [check_line(fit, line) > 0 for line in lines_of(each.explain())] == [True] * 3
+
+
+def test_an_interaction_that_the_formula_forces_is_not_called_clear():
+    cars = bh.dataset("mtcars")
+    assert "interaction" not in flat(bh.ols("mpg ~ wt + I(hp / wt)", cars).explain())
+    assert "interaction of wt with hp is clear" in flat(bh.ols("mpg ~ wt * hp", cars).explain())
+
+
+@pytest.mark.filterwarnings("ignore::betahat.BetahatWarning")
+@pytest.mark.parametrize(
+    ("terms", "words"),
+    [
+        ("factor(gear) * factor(am)", "comparisons of gear are clear"),
+        ("wt + wt:factor(am):factor(vs)", "comparisons of vs could be chance"),
+    ],
+)
+def test_the_joint_test_is_given_where_the_intervals_disagree_with_it(terms, words):
+    assert words in flat(bh.ols(f"mpg ~ {terms}", bh.dataset("mtcars")).explain())

@@ -67,3 +67,35 @@ def test_commands_run_whatever_a_column_is_named(name, tmp_path, monkeypatch):
     words = split.stdout.decode().split("\0")[:-1]
     assert words[2] == f"log(y) ~ log({quoted(name)}) + log(z)"
     assert run_here(shlex.join(words))[0] == 0
+
+
+def test_least_squares_on_an_event_is_offered_a_logit():
+    fit = bh.ols("low ~ age + lwt + smoke", bh.dataset("birthwt"))
+    assert 'fit.update(model="logit")' in str(fit.check())
+
+
+def test_robust_errors_are_named_for_counts():
+    fit = bh.poisson("DriversKilled ~ law", bh.dataset("seatbelts"), vcov="classical")
+    assert 'fit.update(vcov="HC3")' in str(fit.check())
+
+
+def test_a_new_formula_says_which_checks_it_breaks():
+    random = np.random.default_rng(0)
+    x = random.uniform(size=300)
+    y = np.exp(2 * x) * (1 + 0.3 * (1 - 0.7 * x) * random.normal(size=300))
+    fit = bh.ols("y ~ x", {"x": x, "y": y})
+    before = fit.check().tidy().filter(verdict="fail")
+    after = eval(before["remedy"][0], {"fit": fit}).check().tidy().filter(verdict="fail")
+    assert set(after["assumption"]) - set(before["assumption"]) == {"normality"}
+    assert "normality would then fail" in str(fit.check())
+
+
+def test_a_repaired_fit_predicts_on_the_original_scale_even_if_that_is_unchanged():
+    data = frame(200, lambda r, x, **_: x + r.normal(size=len(x)))
+    fit = bh.ols("y ~ x", data).repair()
+    assert fit.formula == "y ~ x"
+    plain, undone = (
+        fit.predict(data, interval="confidence", scale=each) for each in ("response", "original")
+    )
+    np.testing.assert_allclose(undone.select(plain.columns), plain)
+    np.testing.assert_allclose(undone["mean"], plain["prediction"])

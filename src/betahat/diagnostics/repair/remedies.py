@@ -1,7 +1,7 @@
 """The remedies for each broken assumption. One is offered only after it was seen to help."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
@@ -40,8 +40,10 @@ class Remedy:
     update: Update
     trial: Trial
     outcome: Literal[
-        "passes", "smaller", "allowed_for", "fits_better", "predicts_better", "resists"
+        "passes", "smaller", "allowed_for", "fits_better", "predicts_better", "resists", "suits"
     ]
+    breaks: tuple[str, ...] = ()
+    """For a new formula, the checks that fail only after it."""
 
 
 def _with(model: str | None = None, **options: object) -> Updates:
@@ -53,12 +55,9 @@ def _with(model: str | None = None, **options: object) -> Updates:
 
 
 def _robust(start: Trial) -> list[Update]:
-    """The family's own robust errors, or HC3; HC1 where a leverage is 1 or unknown."""
+    """HC3; or HC1 where a leverage is 1 or unknown."""
     # Beside absorbed effects HC3 overcorrects.
-    robust = ["HC3", "HC1"] if start.result.equation.absorbed is None else ["HC1"]
-    kinds: Sequence[str | None] = robust
-    if start.result.family.default_vcov != "classical":
-        kinds = [None]
+    kinds = ["HC3", "HC1"] if start.result.equation.absorbed is None else ["HC1"]
     return [update for kind in kinds for update in _with(vcov=kind)(start)]
 
 
@@ -86,6 +85,13 @@ def _negative_binomial(start: Trial) -> Sequence[Update]:
     is_poisson = family.may_be_overdispersed and not start.result.has_trials
     has_errors = start.result.covariance is not None
     return _with("glm", family="negative_binomial")(start) if is_poisson and has_errors else []
+
+
+def _is_zero_or_one(start: Trial) -> bool:
+    """Whether least squares may be fitting an event. Weights mean something else in a logit."""
+    result = start.result
+    span = result.estimate.tally.ranges.get(result.design.response.label)
+    return result.model.name == "ols" and not result.weighted and span == (0, 1)
 
 
 def _resistant(model: str) -> Updates:
@@ -119,6 +125,7 @@ CANDIDATES = (
     Candidate("Use the default prior", ("prior",), _with(prior=None)),
 )
 _RESHAPED = (*SHAPE, VARIANCE, NORMALITY, "dispersion", "independence", "outliers and influence")
+_MOST_TERMS = 3
 _FAMILY_TITLES = {
     "poisson": "Model the counts with the Poisson family",
     "negative_binomial": "Model the counts with the negative binomial family",
@@ -132,6 +139,17 @@ def _if_it_helps(
     if not trial.helps(start, assumption):
         return None
     return Remedy(title, update, trial, "passes" if trial.mends(start, assumption) else "smaller")
+
+
+def _with_harm(start: Trial, remedy: Remedy) -> Remedy:
+    failing = (each.assumption for each in remedy.trial.findings if each.verdict == "fail")
+    broken = tuple(each for each in dict.fromkeys(failing) if each not in start.problems)
+    return replace(remedy, breaks=broken)
+
+
+def _named_term(trial: Trial, assumption: str) -> str | None:
+    own = (each for each in trial.findings if each.assumption == assumption and each.is_concern)
+    return next(filter(None, (each.details.get("term") for each in own)), None)
 
 
 def tried(start: Trial, candidate: Candidate, assumption: str) -> Remedy | None:
@@ -170,19 +188,25 @@ class Remedies:
         return reshaping(self.start) if self.start.suffers(*_RESHAPED) else None
 
     def _formula(self, assumption: str) -> Remedy | None:
-        """What `repair` would choose; or else the term that the check itself names."""
+        """What `repair` would choose; or else the terms that the check itself names."""
         start = self.start
         if assumption in _RESHAPED and (chosen := self._reshaped):
             title = "Change the formula"
-            return _if_it_helps(start, chosen.trial, assumption, title, chosen.update)
+            if remedy := _if_it_helps(start, chosen.trial, assumption, title, chosen.update):
+                return _with_harm(start, remedy)
         is_resistant = start.result.family.quantile is not None
         if is_resistant and assumption in SHAPE and (added := dict(with_named_terms(start))):
             update, last = Update(f". ~ . + {' + '.join(added)}"), [*added.values()][-1]
             return _if_it_helps(start, last, assumption, "Change the formula", update)
-        own = [each for each in start.findings if each.assumption == assumption and each.is_concern]
-        term = own[0].details.get("term")
-        if term and (trial := start.after(update := Update(f". ~ . + {term}"))):
-            return _if_it_helps(start, trial, assumption, "Add a term", update)
+        terms, trial = list[str](), start
+        while len(terms) < _MOST_TERMS and (term := _named_term(trial, assumption)):
+            terms.append(term)
+            update = Update(f". ~ . + {' + '.join(terms)}")
+            if (longer := start.after(update)) is None:
+                break
+            trial, title = longer, "Add a term" if len(terms) == 1 else "Add terms"
+            if remedy := _if_it_helps(start, trial, assumption, title, update):
+                return _with_harm(start, remedy)
         return None
 
     def _families(self) -> list[Remedy]:
@@ -199,6 +223,9 @@ class Remedies:
             in_doubt = [each for each in assumptions if each in self.start.problems]
             return min(in_doubt, key=self.start.allows_for, default=None) == assumption
 
+        if is_first_of(NORMALITY) and _is_zero_or_one(self.start):
+            trial = self.start.after(update := Update(None, "logit"))
+            return [Remedy("Model the chance of a 1", update, trial, "suits")] if trial else []
         if is_first_of(VARIANCE, NORMALITY):
             return self._families()
         if is_first_of("sample size", "collinearity"):

@@ -80,8 +80,12 @@ def _is_better(start: Trial, trial: Trial, contender: Contender) -> bool:
     is_compelling = _is_compelling(start, contender, _LARGE)
     if contender.form.response is not None:
         old, new = start.accuracy, trial.accuracy
-        if not (new.rmse <= _TOLERATED * old.rmse or new.mae <= _TOLERATED * old.mae):
-            return False
+        if new.rmse > _TOLERATED * old.rmse:
+            # A few large responses can excuse that, if the new mean is right. But for a response
+            # of both signs it shows that the scale magnifies the noise near zero.
+            is_signed = contender.form.response.text.startswith("asinh")
+            if is_signed or new.mae > _TOLERATED * old.mae or trial.suffers(*SHAPE):
+                return False
     if start.suffers(*SHAPE):
         return is_compelling or any(trial.helps(start, each) for each in SHAPE)
     if contender.form.response is not None:

@@ -76,6 +76,14 @@ def _p_value(result: Result, changes: Quantities) -> float:
         )
 
 
+def _rank(changes: Quantities) -> int:
+    """How many of these are known and independent; all of them, if there are very many."""
+    known = changes[np.isfinite(changes.estimates)]
+    if not 0 < len(known) <= _MOST_JOINTLY:
+        return len(known)
+    return int(np.linalg.matrix_rank(known.gradients, rtol=1e-10))
+
+
 def _extremes(values: Floats) -> list[int]:
     """Where the least and the greatest known value are."""
     known: Indices = np.isfinite(values).nonzero()[0]
@@ -121,7 +129,9 @@ def _association(result: Result, plan: Plan, predictions: Quantities, level: flo
         conditions = _extremes(_differences(plan, predictions, pairs[:1], conditions).estimates)
     changes = delta_columns(result, _differences(plan, predictions, pairs, conditions), level)
     size = float(plan.reach * np.fmax.reduce(np.abs(changes["estimate"]), initial=0.0))
-    p_values = _p_value(result, every), _p_value(result, crossed)
+    # Without a main effect, as in x / z, the changes differ whenever they are not zero.
+    is_forced = len(crossed) and _rank(crossed) == _rank(every)
+    p_values = _p_value(result, every), math.nan if is_forced else _p_value(result, crossed)
     return Association(plan, pairs, conditions, changes, *p_values, size)
 
 

@@ -16,6 +16,7 @@ from betahat.design.variables.factors import Factor
 from betahat.design.variables.new_data import match_columns, require_new_column
 from betahat.design.variables.specification import require_column
 from betahat.errors import DataError, OptionError, require_choice
+from betahat.formula.syntax import Name
 from betahat.inference.distributions import require_level, t_critical
 from betahat.inference.prediction.noise import precision_of
 from betahat.inference.prediction.outcomes import Outcomes, outcome_names
@@ -138,7 +139,13 @@ def _require_sensible(result: Result, request: Request) -> None:
             "A prediction interval adds a normal error to the mean, which does not suit the "
             f"{result.family.name} family. Ask for interval='confidence' instead."
         )
-    if request.scale == "original" and not response_transformation(result).steps:
+    # Whoever calls `repair` cannot know beforehand whether it will transform the response.
+    is_left_plain = (
+        result.repair is not None
+        and result.family.is_linear
+        and isinstance(result.design.response, Name)
+    )
+    if request.scale == "original" and not (is_left_plain or response_transformation(result).steps):
         raise OptionError(
             "scale='original' undoes a log, a root or another monotone function of a linear "
             f"model's response, and the response is {result.design.response.text}."

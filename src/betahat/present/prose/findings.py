@@ -56,7 +56,7 @@ def rows_of(findings: Sequence[Finding]) -> list[str]:
 def causes_of(findings: Sequence[Finding]) -> str:
     """The other problems that account for some withdrawn alarms."""
     names = dict.fromkeys(n for each in findings for n in each.details.get("explained_by", ()))
-    return listing(_CAUSES[name] for name in names)
+    return listing(_CAUSES[name] for name in names if name != findings[0].assumption)
 
 
 def _errors(result: Result) -> str:

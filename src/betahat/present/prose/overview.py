@@ -18,7 +18,7 @@ from betahat.inference.margins.shapes import has_jump
 from betahat.inference.margins.turning_points import turning_points
 from betahat.inference.result import Result
 from betahat.models.protocol import HasPath
-from betahat.present.document.numbers import plain
+from betahat.present.document.numbers import p_phrase, plain
 from betahat.present.document.parts import Lines, Paragraph, Part
 from betahat.present.prose.levels import mean_parts, pair_parts
 from betahat.present.prose.readings import Reader
@@ -50,21 +50,39 @@ def turning_sentences(reader: Reader, found: Sequence[Association], level: float
         if None not in ends:
             place += f" ({' to '.join(reader.place(variable, each) for each in ends)})"
         end = "highest" if (row["kind"] == "maximum") == reader.rises_with_link else "lowest"
-        sentences[row["term"]] = f"The {reader.mean_noun} is {end} at {place}."
+        sentences[row["term"]] = (
+            f"The {reader.mean_noun} is {end} at {reader.name(variable)} = {place}."
+        )
     return sentences
 
 
 def interaction_sentences(found: Sequence[Association], level: float) -> Iterator[str]:
     """Which interactions the data show, each named once."""
     tests: dict[frozenset[str], tuple[str, bool]] = {}
+    untested = set[frozenset[str]]()
     for each in found:
-        if each.plan.partner is not None and not math.isnan(each.interaction_p_value):
+        if each.plan.partner is not None:
             names = each.plan.variable.name, each.plan.partner.name
             verdict = " with ".join(names), each.interaction_p_value < 1 - level
             tests.setdefault(frozenset(names), verdict)
+            if math.isnan(each.interaction_p_value):
+                untested.add(frozenset(names))
+    tests = {pair: verdict for pair, verdict in tests.items() if pair not in untested}
     for is_shown, words in ((True, "is clear"), (False, "could be chance")):
         if pairs := [pair for pair, own in tests.values() if own == is_shown]:
             yield f"The interaction of {', and of '.join(pairs)} {words}."
+
+
+def _joint_remark(found: Association, level: float) -> str:
+    """The joint test, where the intervals that are shown would suggest the opposite."""
+    if math.isnan(found.p_value):
+        return ""
+    lows, highs = found.changes["conf_low"], found.changes["conf_high"]
+    if bool(((lows > 0) | (highs < 0)).any()) == is_clear(found, level):
+        return ""
+    verdict = "are clear" if is_clear(found, level) else "could be chance"
+    name = found.plan.variable.name
+    return f"Tested together, the comparisons of {name} {verdict} ({p_phrase(found.p_value)})."
 
 
 def _told(result: Result, ranked: Sequence[Association], level: float) -> list[str]:
@@ -79,7 +97,8 @@ def _told(result: Result, ranked: Sequence[Association], level: float) -> list[s
         first = [e if e.is_determined else before for e, before in zip(first, ranked, strict=False)]
     turns, texts, words = turning_sentences(reader, first, level), list[str](), 0
     for each in first:
-        text = f"{reader.sentences(each)} {turns.get(each.plan.variable.name, '')}".strip()
+        remarks = turns.get(each.plan.variable.name, ""), _joint_remark(each, level)
+        text = " ".join(filter(None, [reader.sentences(each), *remarks]))
         if (words := words + len(text.split())) > _MOST_WORDS and texts:
             break
         texts.append(text)

@@ -237,7 +237,7 @@ class Reader:
         plan = found.plan
         if found.means is not None and plan.partner is None and len(found.pairs) == 1:
             start, end = (found.means[at] for at in found.pairs[0])
-            first, second = (self.value(plan.variable, plan.values[at]) for at in found.pairs[0])
+            first, second = (self.setting(plan.variable, plan.values[at]) for at in found.pairs[0])
             noun = "average chance" if self.is_chance else self.mean_noun
             if math.isfinite(start + end):
                 error = abs(end - start) * 10

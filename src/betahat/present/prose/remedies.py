@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from betahat.diagnostics.findings import Finding
 from betahat.diagnostics.repair.remedies import Remedies, Remedy
 from betahat.diagnostics.repair.trials import Trial
+from betahat.errors import listing
 from betahat.inference.result import Result
 from betahat.models.protocol import HasLeverage
 from betahat.present.prose.calls import Calls
@@ -23,6 +24,7 @@ _OUTCOMES = {
     "passes": "this check then passes",
     "smaller": "the departure at least halves, but remains",
     "allowed_for": "they allow for it",
+    "suits": "it fits, and assumes no normal errors",
     "resists": "far rows then have little say",
 }
 
@@ -37,7 +39,8 @@ class Advice:
         self._remedies = Remedies(Trial(result, findings))
 
     def _written(self, remedy: Remedy) -> tuple[str, str]:
-        lead = f"{remedy.title} (tried: {_OUTCOMES[remedy.outcome]})"
+        harm = f"; {listing(remedy.breaks)} would then fail" if remedy.breaks else ""
+        lead = f"{remedy.title} (tried: {_OUTCOMES[remedy.outcome]}{harm})"
         return lead, self._calls.update(remedy.update)
 
     def remedies(self, concerns: Sequence[Finding]) -> list[tuple[str, str]]:

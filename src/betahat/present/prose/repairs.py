@@ -10,7 +10,7 @@ from betahat.present.prose import naming
 
 _MOST_NAMED = 4
 _WHAT_REMAINS = {
-    "linearity": "the residuals still follow a curve",
+    "linearity": "a curve or an interaction is still missing",
     "calibration": "predicted probabilities still miss the observed shares",
     "constant variance": "the spread of the errors still varies",
     "independence": "errors that are close in time are still correlated",
