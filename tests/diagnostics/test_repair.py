@@ -235,3 +235,12 @@ def test_a_response_of_both_signs_is_not_rescaled_at_the_cost_of_its_mean(seed):
     data = {"income": income, "age": age, "y": saved + 2 * random.normal(size=1000)}
     steps = bh.ols("y ~ income + age", data).repair()._result.repair.steps
     assert steps[-1].rmse <= 1.1 * steps[0].rmse
+
+
+@pytest.mark.parametrize("seed", [15, 25])
+def test_a_power_law_is_repaired_though_its_largest_rows_look_like_a_masked_group(seed):
+    random = np.random.default_rng(seed)
+    x = random.lognormal(0, 2, 25)
+    fit = bh.ols("y ~ x", {"x": x, "y": x**0.3 * random.lognormal(0, 0.15, 25)})
+    assert "mask each other" in " ".join(str(fit.check()).split())
+    assert fit.repair().formula == "log(y) ~ log(x)"

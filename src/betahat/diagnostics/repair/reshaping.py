@@ -1,8 +1,9 @@
 """Fit and check the search's contenders, and choose the first that mends the formula."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
+from betahat.diagnostics.outliers import ASSUMPTION as OUTLIERS
 from betahat.diagnostics.repair.forms import Form
 from betahat.diagnostics.repair.search import Contender, contenders
 from betahat.diagnostics.repair.subsample import MOST_ROWS
@@ -95,6 +96,25 @@ def _is_better(start: Trial, trial: Trial, contender: Contender) -> bool:
     return any(trial.mends(start, each) for each in _ABOUT_ERRORS) and not trial.suffers(*SHAPE)
 
 
+def _rescaled_around_group(start: Trial, found: Sequence[Contender]) -> Reshaping | None:
+    """A formula bent to reach a masked group would spoil the fit to all other rows.
+
+    But the largest rows of a power law look like such a group. So powers alone are tried, and kept
+    if no row then stands apart, or if those of both sides gain overwhelmingly.
+    """
+    for contender in found[:_MOST_TRIED_IF_LARGE]:
+        form = replace(contender.form, additions=())
+        if not form.powers or not _is_compelling(start, contender, _VAST):
+            continue
+        trial = start.after(update := update_for(start, form))
+        if trial is None or trial.suffers(*SHAPE, NORMALITY):
+            continue
+        is_power_law = form.response is not None and contender.share >= _OVERWHELMING
+        if is_power_law or OUTLIERS not in trial.problems:
+            return Reshaping(form, update, trial)
+    return None
+
+
 def reshaping(start: Trial) -> Reshaping | None:
     """The first contender whose mean passes its checks, or else the best that helps."""
     result = start.result
@@ -103,13 +123,12 @@ def reshaping(start: Trial) -> Reshaping | None:
     # The search prices formulas by their likelihood, which suits only a mean.
     if result.family.quantile is not None:
         return None
-    # A formula bent to reach a masked group would spoil the fit to all other rows.
-    if any(finding.details.get("is_whole_cause") for finding in start.findings):
-        return None
     # A prior is stated for the terms and units that the user wrote.
     if isinstance(result.options.get("prior"), Mapping):
         return None
     found = contenders(result, start.suffers(*SHAPE))
+    if any(finding.details.get("is_whole_cause") for finding in start.findings):
+        return _rescaled_around_group(start, found)
     found = [each for each in found if _is_worth_fitting(start, each)]
     if _is_large(start):
         # With this many rows the prices are sure, so the one fallback keeps the response's scale.
