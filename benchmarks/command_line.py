@@ -42,7 +42,7 @@ def process_contest(frame, text, peer, script):
     return Contest(ours, {peer: lambda: run("-c", script, "data.csv")})
 
 
-workload("command line: mtcars.csv", 2.5)(
+workload("command line: mtcars.csv", 3)(
     lambda: process_contest(bh.dataset("mtcars"), "mpg ~ wt", "statsmodels script", STATSMODELS)
 )
 workload("command line: 2M x 10 CSV")(

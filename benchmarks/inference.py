@@ -37,9 +37,9 @@ def covariance(name, target, rows, options, theirs):
         return Contest(ours(text, frame, **options), peers, 1e-3 if two_way else 1e-6)
 
 
-covariance("tall with HC3", 3, 5_000_000, {"vcov": "HC3"}, {"vcov": "HC3"})
+covariance("tall with HC3", 5, 5_000_000, {"vcov": "HC3"}, {"vcov": "HC3"})
 covariance("tall with HC1", 1, 5_000_000, {"vcov": "HC1"}, {"vcov": "HC1"})
-covariance("tall with 1,000 clusters", 3, 5_000_000, {"cluster": "c"}, {"vcov": {"CRV1": "c"}})
+covariance("tall with 1,000 clusters", 5, 5_000_000, {"cluster": "c"}, {"vcov": {"CRV1": "c"}})
 covariance("tall with weights", 1, 5_000_000, {"weights": "w"}, {"weights": "w"})
 covariance("HC3: 2k x 10", 1, 2_000, {"vcov": "HC3"}, {"vcov": "HC3"})
 covariance(
@@ -83,7 +83,7 @@ def feasible():
     return Contest(lambda: bh.fwls(text, frame).tidy()["estimate"], {"fereg, three fits": fereg})
 
 
-@workload("groups: 10,000 fits over 1M x 3", 5)
+@workload("groups: 10,000 fits over 1M x 3", 7)
 def groups():
     frame = numeric(1_000_000, 3).with_columns(
         g=np.random.default_rng(1).integers(0, 10_000, 1_000_000)

@@ -46,14 +46,14 @@ def numeric_contest(frame):
     return Contest(ours(text, frame), peers)
 
 
-@workload("small: mtcars", 4)
+@workload("small: mtcars", 2)
 def small():
     cars = bh.dataset("mtcars")
     peer = fixest_style("fereg", "mpg ~ wt", cars.to_pandas())
     return Contest(ours("mpg ~ wt", cars), {"fereg": peer})
 
 
-workload("tall: 5M x 10", 3)(lambda: numeric_contest(numeric(5_000_000, 10)))
+workload("tall: 5M x 10", 6)(lambda: numeric_contest(numeric(5_000_000, 10)))
 workload("wide: 200k x 300", 3)(lambda: numeric_contest(numeric(200_000, 300)))
 
 

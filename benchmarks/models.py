@@ -38,7 +38,7 @@ def logit_contest(frame):
     return Contest(lambda: bh.logit("y ~ .", frame).tidy()["estimate"], peers, 1e-2)
 
 
-workload("logit: 1M x 20", 2)(lambda: logit_contest(binary(numeric(1_000_000, 20))))
+workload("logit: 1M x 20", 4)(lambda: logit_contest(binary(numeric(1_000_000, 20))))
 workload("logit: 1M x 24, correlated", 4)(lambda: logit_contest(binary(correlated(1_000_000, 24))))
 workload("logit: 600 x 6")(lambda: logit_contest(binary(numeric(600, 6))))
 
@@ -116,7 +116,7 @@ def path_contest(rows, columns, ratio, folds=10):
     return Contest(ours, {"scikit-learn": sklearn}, 3e-2)
 
 
-workload("lasso: 10 folds x 100 penalties, 200k x 100", 15)(lambda: path_contest(200_000, 100, 1.0))
+workload("lasso: 10 folds x 100 penalties, 200k x 100", 25)(lambda: path_contest(200_000, 100, 1.0))
 workload("lasso: cross-validated, 400 x 12")(lambda: path_contest(400, 12, 1.0))
 workload("lasso: cross-validated, 200 x 20,000")(lambda: path_contest(200, 20_000, 1.0))
 workload("elastic net: cross-validated, 30k x 60")(lambda: path_contest(30_000, 60, 0.5))
@@ -195,7 +195,7 @@ workload("binomial lasso: cross-validated, 500 x 10")(lambda: binomial_contest(5
 workload("binomial lasso: cross-validated, 50k x 30")(lambda: binomial_contest(50_000, 30))
 
 
-@workload("Bayesian linear: 200k x 100", 10)
+@workload("Bayesian linear: 200k x 100", 12)
 def bayes():
     from sklearn.linear_model import BayesianRidge
 
