@@ -49,27 +49,27 @@ def _holds_numbers(values: Column) -> bool:
     return values.dtype.is_integer() or values.dtype.is_float() or values.dtype.is_temporal()
 
 
-def _checksum(*runs: Column) -> tuple[int, int]:
-    total = size = 0
-    for run in filter(len, runs):
-        values = run.to_physical().to_numpy() if isinstance(run, pl.Series) else run
-        # As floats, since that is what whole numbers become in a batch where some are missing.
-        floats = np.ascontiguousarray(values, dtype=np.float64)
-        total, size = crc32(floats.data, total), size + floats.nbytes
-    return total, size
+def _checksum(column: Column) -> tuple[int, int]:
+    if isinstance(column, pl.Series):
+        column = (column.to_physical() if column.dtype.is_temporal() else column).to_numpy()
+    # As floats, since that is what whole numbers become in a batch where some are missing.
+    floats = np.ascontiguousarray(column, dtype=np.float64)
+    return crc32(floats.data), floats.nbytes
 
 
 def fingerprint(frame: Frame, design: Collection[str]) -> Fingerprint:
     """Of some rows of a few columns in the `design`, and of all rows of the frame's others."""
-    columns, start = frame.batch.columns, frame.batch.start
+    columns, start, size = frame.batch.columns, frame.batch.start, frame.batch.size
     if not frame.batch.is_numbered:
         return Fingerprint({})
     opening = max(_OPENING_ROWS - start, 0)
     spaced = opening + -(start + opening) % _STRIDE
     probed = islice((name for name in design if _holds_numbers(columns[name])), _PROBED_COLUMNS)
-    checksums = {
-        name: _checksum(columns[name][:opening], columns[name][spaced::_STRIDE]) for name in probed
-    }
+    # Polars takes these positions directly, but would run a query for a slice with a step.
+    places = np.arange(min(opening, size), dtype=np.uint32)
+    if spaced < size:
+        places = np.append(places, np.arange(spaced, size, _STRIDE, dtype=np.uint32))
+    checksums = {name: _checksum(columns[name][places]) for name in probed}
     for name in frame.used_columns.names:
         if name not in design and _holds_numbers(columns[name]):
             checksums[name] = _checksum(columns[name])
