@@ -75,10 +75,14 @@ def feasible():
     def fereg():
         import fereg
 
-        first = fereg.feols(text, pandas)
-        logs = np.log(first.resid() ** 2)
-        second = fereg.feols(text, pandas.assign(y=logs))
-        return fereg.feols(text, pandas.assign(w=np.exp(second.resid() - logs)), weights="w").coef()
+        # The same floor on the squares, and the same shrinking of the variance model.
+        rows, width = frame.shape
+        squares = np.square(fereg.feols(text, pandas).resid())
+        logs = np.log(np.maximum(squares, 50 * width / rows * squares.sum() / (rows - width)))
+        noise = fereg.feols(text, pandas.assign(y=logs)).resid()
+        fitted = logs - noise
+        kept = max(1 - (width - 1) * noise.var() / (rows * fitted.var()), 0)
+        return fereg.feols(text, pandas.assign(w=np.exp(-kept * fitted)), weights="w").coef()
 
     return Contest(lambda: bh.fwls(text, frame).tidy()["estimate"], {"fereg, three fits": fereg})
 
