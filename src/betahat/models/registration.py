@@ -62,3 +62,8 @@ class Model:
         """The options that are not None, as plain values."""
         known = self.named_options
         return {name: known[name].checked(each) for name, each in given.items() if each is not None}
+
+
+def family_titles(options: Options, family: Family) -> Titles:
+    """For a model that is named after its family."""
+    return family.wording.title, family.wording.short_title

@@ -88,10 +88,7 @@ class BayesEstimate(HasPosterior, HasLeverage):
 
     def saved(self) -> Saved:
         prior = self.prior
-        return {
-            "deviance": self.deviance,
-            "bread": self.bread,
-            "unscaled_variances": self.unscaled_variances,
+        return self.saved_bread() | {
             "variance": self.variance,
             "df_posterior": self.df_posterior,
             "total_ss": self.total_ss,
@@ -117,11 +114,7 @@ class BayesEstimate(HasPosterior, HasLeverage):
                 own["means"], own["sds"], stated, own["centred"], own["sigma"], own["sigma_df"]
             )
         return cls(
-            equation=equation,
-            tally=tally,
-            deviance=saved["deviance"],
-            bread=saved["bread"],
-            unscaled_variances=saved["unscaled_variances"],
+            **cls.restored_bread(equation, tally, saved),
             variance=saved["variance"],
             df_posterior=saved["df_posterior"],
             total_ss=saved["total_ss"],

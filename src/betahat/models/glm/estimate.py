@@ -108,10 +108,7 @@ class GlmEstimate(HasLikelihood, HasLeverage, HasReplicates):
         return family_replicates(self, sample, multiplicities, draws)
 
     def saved(self) -> Saved:
-        return {
-            "deviance": self.deviance,
-            "bread": self.bread,
-            "unscaled_variances": self.unscaled_variances,
+        return self.saved_bread() | {
             "penalised_deviance": self.objective,
             "penalised_null_deviance": self.null_objective,
             "mean_products": self.spread,
@@ -125,11 +122,7 @@ class GlmEstimate(HasLikelihood, HasLeverage, HasReplicates):
     @classmethod
     def restore(cls, equation: Equation, tally: Tally, saved: Saved) -> Self:
         return cls(
-            equation=equation,
-            tally=tally,
-            deviance=saved["deviance"],
-            bread=saved["bread"],
-            unscaled_variances=saved["unscaled_variances"],
+            **cls.restored_bread(equation, tally, saved),
             objective=saved["penalised_deviance"],
             null_objective=saved["penalised_null_deviance"],
             spread=saved["mean_products"],

@@ -36,7 +36,7 @@ from betahat.models.options import (
     Options,
     roles_of,
 )
-from betahat.models.registration import Estimator, Fitted, Model, Titles
+from betahat.models.registration import Estimator, Fitted, Model, Titles, family_titles
 from betahat.sources.source import Source
 
 
@@ -130,10 +130,10 @@ def prepare_glm(family: Family, formula: str, source: Source, options: Options) 
 
 def glm_titles(options: Options, family: Family) -> Titles:
     """The family's own titles, with any penalty."""
-    wording = family.wording
+    title, short_title = family_titles(options, family)
     if options.get("firth"):
-        return f"{wording.title} with Firth's penalty", f"Firth {wording.short_title.lower()}"
-    return wording.title, wording.short_title
+        return f"{title} with Firth's penalty", f"Firth {short_title.lower()}"
+    return title, short_title
 
 
 def family_model(name: str, family: Family, *own_options: Option) -> Model:

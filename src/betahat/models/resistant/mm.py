@@ -21,7 +21,7 @@ from betahat.linalg.elimination import upper_root
 from betahat.linalg.held import HeldRows, typical_size, weighted_quantiles
 from betahat.linalg.least_squares.solver import Solution
 from betahat.models.equation import Equation
-from betahat.models.families.family import Family, Wording
+from betahat.models.families.family import Wording
 from betahat.models.families.gaussian import GAUSSIAN
 from betahat.models.families.links import IDENTITY
 from betahat.models.glm.replicates import family_replicates
@@ -37,7 +37,7 @@ from betahat.models.options import (
     roles_of,
 )
 from betahat.models.protocol import HasLeverage, HasRobustnessWeights, Multiplicities, Scores
-from betahat.models.registration import Estimator, Fitted, Model, Titles
+from betahat.models.registration import Estimator, Fitted, Model, family_titles
 from betahat.models.resistant import bisquare
 from betahat.models.resistant.bisquare import M_TUNING, S_TUNING, nearness
 from betahat.models.resistant.bulk import in_basis, pilot_in_bulk_basis
@@ -332,15 +332,11 @@ def _prepare(formula: str, source: Source, options: Options) -> Estimator:
     return lambda subset: fit_robust(sample.restricted(subset), seed)
 
 
-def _titles(options: Options, family: Family) -> Titles:
-    return family.wording.title, family.wording.short_title
-
-
 ROBUST = Model(
     "robust",
     (WEIGHTS, SAMPLING_WEIGHTS, COUNTS, *ERRORS, SEED, BY),
     _prepare,
-    _titles,
+    family_titles,
     (MmEstimate,),
     (Bisquare,),
 )

@@ -17,7 +17,7 @@ from betahat.linalg.block import times, total
 from betahat.linalg.held import weighted_quantiles
 from betahat.linalg.simplex import Plane
 from betahat.models.equation import Equation
-from betahat.models.families.family import Family, Wording
+from betahat.models.families.family import Wording
 from betahat.models.families.links import IDENTITY
 from betahat.models.linear.least_squares import least_squares
 from betahat.models.options import (
@@ -32,7 +32,7 @@ from betahat.models.options import (
     roles_of,
 )
 from betahat.models.protocol import HasLeverage, HasQuantile, Multiplicities, Scores
-from betahat.models.registration import Estimator, Fitted, Model, Titles
+from betahat.models.registration import Estimator, Fitted, Model, family_titles
 from betahat.models.resistant.estimate import (
     Resistant,
     ResistantEstimate,
@@ -282,10 +282,6 @@ def _prepare(formula: str, source: Source, options: Options) -> Estimator:
     return lambda subset: fit_quantile(sample.restricted(subset), tau)
 
 
-def _titles(options: Options, family: Family) -> Titles:
-    return family.wording.title, family.wording.short_title
-
-
 TAU = Option(
     "tau",
     list[float],
@@ -297,7 +293,7 @@ QUANTILE = Model(
     "quantile",
     (TAU, WEIGHTS, SAMPLING_WEIGHTS, COUNTS, *ERRORS, BY),
     _prepare,
-    _titles,
+    family_titles,
     (QuantileEstimate,),
     (Quantile,),
 )
