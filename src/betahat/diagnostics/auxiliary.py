@@ -50,6 +50,9 @@ class Auxiliary:
     def _root(self, columns: Indices) -> Floats:
         if not len(columns):
             return np.empty((0, 0))
+        if len(columns) == 1:
+            pivot = self.gram[columns[0], columns[0]]
+            return np.array([[pivot**-0.5]]) if pivot > _ALIASED else np.empty((1, 0))
         floors = np.full(len(columns), _ALIASED)
         weights, pivots = eliminate(self.gram[columns[:, None], columns], floors)
         usable = pivots > floors

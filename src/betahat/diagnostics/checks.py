@@ -35,6 +35,8 @@ from betahat.models.protocol import (
 from betahat.sources.threads import blas_for
 
 _SURPRISING = 3.0
+# Up to this many rows, preparing them again would cost more than most passes do.
+_MOST_HELD = 5_000
 _ORDER = (
     *instruments.ASSUMPTIONS,
     treatment_weights.ASSUMPTION,
@@ -132,6 +134,8 @@ def run_checks(result: Result, assumptions: Collection[str] | None = None) -> li
     explained = estimate.model_ss if isinstance(estimate, HasSumsOfSquares) else 0.0
     if estimate.deviance <= 1e-28 * explained:
         return [skipped("residuals", None, "exact"), *findings]
+    if sample.counted.total <= _MOST_HELD:
+        sample = sample.cached()
     with blas_for(result.equation.rank + 32, sample.source.threads):
         reference = reference_of(result, sample)
         if result.family.quantile is not None:

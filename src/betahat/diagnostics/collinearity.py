@@ -21,6 +21,8 @@ def _log_volume(rows: Floats) -> float:
     if not len(rows):
         return 0.0
     with np.errstate(divide="ignore"):
+        if len(rows) == 1:
+            return float(2 * np.log(np.hypot.reduce(rows[0], initial=0.0)))
         return float(2 * np.log(np.abs(np.diagonal(np.linalg.qr(rows.T, mode="r")))).sum())
 
 

@@ -31,6 +31,12 @@ Part = tuple[Term | Addition, tuple[Power | None, ...]]
 """A term or an addition, with the power of each of its variables. It makes some columns."""
 
 
+def _quantiles(ordered: Floats, groups: int) -> Floats:
+    """The edges of equal groups of sorted values: `np.quantile`, without its cost for each call."""
+    places = np.arange(groups + 1) * (len(ordered) - 1) / groups
+    return np.interp(places, np.arange(len(ordered)), ordered)
+
+
 def _natural_spline(values: Floats, knots: Floats) -> Floats:
     """The columns that, with the variable and a constant, span its natural cubic splines."""
     width = knots[-1] - knots[0]
@@ -81,14 +87,14 @@ class Candidates:
     @cached_property
     def bins(self) -> Mapping[Expr, Indices]:
         """For each variable that a spline could replace, its rows cut into equal groups."""
-        edges = np.linspace(0, 1, _BINS + 1)[1:-1]
         own = {each: self.values(each, None, self.rows.points) for each in self.splined}
-        return {each: np.quantile(x, edges).searchsorted(x) for each, x in own.items()}
+        return {
+            each: _quantiles(np.sort(x), _BINS)[1:-1].searchsorted(x) for each, x in own.items()
+        }
 
     def knots(self, variable: Expr, power: Power | None, size: int) -> Floats:
         """Those that `ns` would choose."""
-        values = self.values(variable, power, self.rows.points)
-        return np.quantile(values, np.linspace(0, 1, size + 1))
+        return _quantiles(np.sort(self.values(variable, power, self.rows.points)), size)
 
     def splines(self, variable: Expr, power: Power | None) -> list[Addition]:
         """The splines of a variable for which there are enough rows and distinct values."""
@@ -99,7 +105,7 @@ class Candidates:
             for size in _SPLINE_SIZES
             if distinct > size + 1
             and len(ordered) >= _ROWS_FOR_EACH_KNOT * size
-            and np.diff(np.quantile(ordered, np.linspace(0, 1, size + 1))).all()
+            and np.diff(_quantiles(ordered, size)).all()
         ]
 
     def columns(self, part: Part, points: Points) -> Floats:

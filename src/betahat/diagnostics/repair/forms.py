@@ -30,14 +30,15 @@ class Form:
     def with_power(self, variable: Expr, power: Power | None) -> "Form":
         """The form with a predictor on another scale, or on its own for None."""
         others = {pair for pair in self.powers if pair[0] != variable}
-        return replace(self, powers=frozenset(others | {(variable, power)} if power else others))
+        powers = frozenset(others | {(variable, power)} if power else others)
+        return Form(self.response, powers, self.additions)
 
     def with_addition(self, addition: Addition) -> "Form":
         """The form with one more addition. A spline takes over from its variable's others."""
         kept = self.additions
         if addition.kind == "spline":
             kept = tuple(each for each in kept if addition.variables[0] not in each.variables)
-        return replace(self, additions=(*kept, addition))
+        return Form(self.response, self.powers, (*kept, addition))
 
     @property
     def texts(self) -> Mapping[str, str]:

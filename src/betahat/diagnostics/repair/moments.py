@@ -10,6 +10,8 @@ response: the quadratic approximation to the deviance about some linear predicto
 
 import math
 from collections.abc import Hashable, Iterable, Sequence
+from contextlib import suppress
+from functools import cache
 
 import numpy as np
 
@@ -48,12 +50,16 @@ class Moments:
         if self._fixed.width:
             self._whitening = _whitening(self._fixed.gram(self._weights))
         self._places: dict[Hashable, list[int]] = {}
+        self._chosen_places: dict[Form, Indices] = {}
         self._columns: list[Floats] = []
         """Each weighted, with the fixed columns regressed out, and of length 1 or else 0."""
         self._lengths, self._gram = np.zeros(0), np.zeros((0, 0))
         self._on_fixed = np.zeros((0, self._fixed.width))
         self._chunks: list[Floats] = []
         self._misfits: dict[Form, tuple[float, int]] = {}
+        self._parts = cache(candidates.parts)
+        columns = rows.design.layout.term_columns
+        self._term_width = sum(len(columns[term]) for term in candidates.terms)
         powers = [None, *candidates.responses]
         self._append(powers, [self._response_on(power)[None] for power in powers])
         self._jacobians = {power: self._log_jacobian(power) for power in powers}
@@ -113,16 +119,18 @@ class Moments:
         """Add the columns that these forms need, all at once."""
         candidates = self.candidates
         unpriced = (form for form in forms if form not in self._misfits)
-        parts = dict.fromkeys(part for form in unpriced for part in candidates.parts(form))
+        parts = dict.fromkeys(part for form in unpriced for part in self._parts(form))
         if new := [part for part in parts if part not in self._places]:
             self._append(new, [candidates.columns(part, candidates.rows.points) for part in new])
 
     def _chosen(self, form: Form) -> Indices:
         """The places of a form's columns, then of its response."""
-        parts = self.candidates.parts(form)
-        if not all(part in self._places for part in parts):
-            self.include([form])
-        return np.array([at for key in (*parts, form.response) for at in self._places[key]])
+        if form not in self._chosen_places:
+            keys = *self._parts(form), form.response
+            if not all(key in self._places for key in keys):
+                self.include([form])
+            self._chosen_places[form] = np.array([at for key in keys for at in self._places[key]])
+        return self._chosen_places[form]
 
     def width(self, form: Form) -> int:
         """How many coefficients a form adds."""
@@ -135,19 +143,14 @@ class Moments:
     def _priced(self, form: Form) -> tuple[float, int]:
         if form not in self._misfits:
             chosen = self._chosen(form)
-            added = len(chosen) - 1 - sum(map(len, self._term_columns))
-            floors = np.full(len(chosen), _ALIASED)
-            pivots = eliminate(self._gram[chosen[:, None], chosen], floors)[1]
+            added = len(chosen) - 1 - self._term_width
+            pivots = _pivots(self._gram[chosen[:, None], chosen])
             misfit = max(pivots[-1], _ALIASED) * self._lengths[chosen[-1]] ** 2
             if self.family.is_linear:
                 misfit = self.nobs * math.log(misfit) - 2 * self._jacobians[form.response]
             is_aliased = (pivots[len(chosen) - 1 - added : -1] <= _ALIASED).any()
             self._misfits[form] = math.inf if is_aliased else float(misfit), added
         return self._misfits[form]
-
-    @property
-    def _term_columns(self) -> list[range]:
-        return [self.candidates.rows.design.layout.term_columns[t] for t in self.candidates.terms]
 
     def _solved(self, form: Form) -> tuple[Indices, Floats, Floats]:
         """The places, the columns made orthonormal, and the weights that give the residual."""
@@ -187,10 +190,19 @@ class Moments:
         chosen, _, combination = self._solved(form)
         combination = combination * self._lengths[chosen[-1]] / self._lengths[chosen]
         values = candidates.fixed_columns(points).times(combination @ self._on_fixed[chosen])
-        if parts := candidates.parts(form):
+        if parts := self._parts(form):
             columns = np.vstack([candidates.columns(part, points) for part in parts])
             values -= combination[:-1] @ columns
         return values
+
+
+def _pivots(gram: Floats) -> Floats:
+    """What each column leaves after those before it. Without aliasing, Cholesky alone gives it."""
+    with suppress(np.linalg.LinAlgError):
+        pivots: Floats = np.square(np.linalg.cholesky(gram).diagonal())
+        if pivots.min() > _ALIASED:
+            return pivots
+    return eliminate(gram, np.full(len(gram), _ALIASED))[1]
 
 
 def _whitening(gram: Floats) -> Floats:

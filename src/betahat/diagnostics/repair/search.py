@@ -79,6 +79,8 @@ class _Search:
         self.noise, self.spare = design_effect, spare
         self.least_share = _LEAST_SHARE if is_thrifty else 0.0
         self.plausible = cache(Plausibility(moments).holds)
+        self.splines = cache(self.candidates.splines)
+        self._costs: dict[Form, float] = {}
 
     def charge(self, form: Form) -> float:
         nobs, information = self.moments.nobs, self.moments.information
@@ -105,10 +107,12 @@ class _Search:
         return charge + self.noise * luck * len(form.additions)
 
     def cost(self, form: Form) -> float:
-        return self.moments.misfit(form) + self.charge(form)
+        if (known := self._costs.get(form)) is None:
+            known = self._costs[form] = self.moments.misfit(form) + self.charge(form)
+        return known
 
     def ranked(self, forms: Sequence[Form]) -> list[Form]:
-        self.moments.include(forms)
+        self.moments.include(form for form in forms if form not in self._costs)
         return sorted(forms, key=self.cost)
 
     def other_powers(self, form: Form, variable: Expr) -> list[Form]:
@@ -165,7 +169,7 @@ class _Search:
         for variable in self.most_bent(form):
             own = power_of(variable)
             for power in dict.fromkeys([None, own if own and own.text.startswith("log") else None]):
-                for spline in self.candidates.splines(variable, power):
+                for spline in self.splines(variable, power):
                     yield form.with_power(variable, power).with_addition(spline)
 
     def extended(self, form: Form) -> Form | None:
@@ -259,7 +263,8 @@ def contenders(result: Result, is_curved: bool) -> list[Contender]:
     for _ in range(1 if result.family.is_linear else _ROUNDS):
         moments, before = Moments(candidates, result.family, linear), found
         found = _Search(moments, noise, spare, is_thrifty=True).contenders()
-        if is_curved and not found:
+        was_thrifty = _LEAST_SHARE * moments.information > noise * math.log(nobs)
+        if is_curved and was_thrifty and not found:
             found = _Search(moments, noise, spare, is_thrifty=False).contenders()
         found = found or before
         if result.family.is_linear or not found or (before and before[0].form == found[0].form):
