@@ -96,7 +96,8 @@ def test_names_stay_text_in_html_and_markdown():
             texts.append,
         )
         parser.feed(document.to_html())
-        assert tags <= {"h2", "h3", "p", "br", "pre", "table", "thead", "tbody", "tr", "th", "td"}
+        prose = {"h2", "h3", "p", "b", "span", "br", "ul", "li", "pre"}
+        assert tags <= prose | {"table", "thead", "tbody", "tr", "th", "td"}
         assert NASTY[0] in "".join(texts)
     from markdown_it import MarkdownIt
 

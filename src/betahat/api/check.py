@@ -5,6 +5,7 @@ from typing import Any
 import polars as pl
 
 from betahat.api.printable import Printable
+from betahat.api.result_frame import shown
 from betahat.diagnostics.checks import run_checks
 from betahat.diagnostics.collinearity import vif_table
 from betahat.errors import OptionError
@@ -25,10 +26,12 @@ class Check(Printable):
     def _document(self) -> Document:
         return check_document(self._findings, self._advice)
 
+    @shown
     def tidy(self) -> pl.DataFrame:
         """One row a test. The verdict is 'pass', 'warning', 'fail', 'untestable' or 'skipped'."""
         return check_frame(self._findings, self._advice)
 
+    @shown
     def vif(self) -> pl.DataFrame:
         """Each term's generalised variance inflation factor."""
         return vif_table(self._advice.result)
@@ -52,9 +55,11 @@ class _Unpickled(Check):
     def _document(self) -> Document:
         return self._text
 
+    @shown
     def tidy(self) -> pl.DataFrame:
         return self._tests
 
+    @shown
     def vif(self) -> pl.DataFrame:
         if isinstance(self._vif, OptionError):
             raise self._vif

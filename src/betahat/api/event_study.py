@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import polars as pl
 
 from betahat.api.printable import Printable
+from betahat.api.result_frame import shown
 from betahat.api.saving import inputs_of
 from betahat.errors import OptionError
 from betahat.inference.event_study import period_table, periods_of
@@ -31,10 +32,12 @@ class EventStudy(Printable):
     def _document(self) -> Document:
         return event_study_document(self._result, self._periods, self._level)
 
+    @shown
     def tidy(self) -> pl.DataFrame:
         """One row a period, in order. The reference has an estimate of 0 and no error."""
         return self._table.clone()
 
+    @shown
     def leads(self) -> pl.DataFrame:
         """The joint test that all periods before treatment equal the reference, as one row."""
         test = lead_test(self._result, self._periods)

@@ -11,7 +11,8 @@ import polars as pl
 from betahat.api import saving
 from betahat.api.options import strict, warn
 from betahat.api.predicting import Predictor, deliver
-from betahat.api.term_values import TermValues
+from betahat.api.result_frame import shown
+from betahat.api.term_values import FirstStages, TermValues
 from betahat.diagnostics import influence
 from betahat.inference import posterior, summaries
 from betahat.inference.hypotheses import anova
@@ -29,7 +30,7 @@ from betahat.inference.resampling import bootstrap
 from betahat.inference.result import Result
 from betahat.inference.tables import one_row
 from betahat.linalg.arrays import Floats
-from betahat.present.document.document import Document
+from betahat.present.document.document import Document, Showable
 from betahat.present.prose.instruments import odd_set_warnings
 from betahat.present.tables.summary import summary
 from betahat.sources.opening import open_source
@@ -46,7 +47,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit(Predictor):
+class Fit(Showable, Predictor):
     """A fitted model, which never changes. Print it for the summary."""
 
     _result: Result
@@ -104,6 +105,7 @@ class Fit(Predictor):
         """What printing the fit shows, in a form that also renders as Markdown, HTML or LaTeX."""
         return summary(self._result, level, interval)
 
+    @shown
     @strict
     def tidy(
         self, level: float = 0.95, *, interval: str = "wald", exponentiate: bool = False
@@ -119,6 +121,7 @@ class Fit(Predictor):
             warn(odd_set_warnings(self._result, level))
         return table
 
+    @shown
     def glance(self) -> pl.DataFrame:
         """One row of measures of the whole model."""
         return one_row(summaries.glance(self._result))
@@ -138,6 +141,7 @@ class Fit(Predictor):
     def _predictions(self, source: Source, request: prediction.Request) -> Iterator[pl.DataFrame]:
         return prediction.predict(self._result, source, request)
 
+    @shown
     @strict
     def score(
         self,
@@ -161,6 +165,7 @@ class Fit(Predictor):
         warn(warnings)
         return one_row(measures)
 
+    @shown
     @strict
     def confusion(
         self,
@@ -179,11 +184,13 @@ class Fit(Predictor):
         warn(warnings)
         return table
 
+    @shown
     @strict
     def anova(self, type: int = 2) -> pl.DataFrame:
         """Test each term in order (1), after those that do not contain it (2), or last (3)."""
         return anova.anova(self._result, type)
 
+    @shown
     def test(self, *restrictions: str, level: float = 0.95) -> pl.DataFrame:
         """Test restrictions such as "x = 0" and "a = 2*b" jointly, with the fit's covariance.
 
@@ -192,6 +199,7 @@ class Fit(Predictor):
         """
         return one_row(hypotheses.test(self._result, restrictions, level))
 
+    @shown
     @strict
     def effects(self, level: float = 0.95, *, by: Names = None, at: At = None) -> pl.DataFrame:
         """The average marginal effect of each variable, through every term that uses it.
@@ -200,6 +208,7 @@ class Fit(Predictor):
         """
         return effects.effects(self._result, level, by, at)
 
+    @shown
     @strict
     def means(
         self,
@@ -218,6 +227,7 @@ class Fit(Predictor):
         found = adjusted_means(self._result, variable, by, at, average)
         return means_table(self._result, found, level)
 
+    @shown
     @strict
     def contrasts(
         self,
@@ -237,16 +247,19 @@ class Fit(Predictor):
         found = adjusted_means(self._result, variable, by, at, average)
         return contrasts_table(self._result, found, adjust, against, level)
 
+    @shown
     @strict
     def turning_points(self, level: float = 0.95) -> pl.DataFrame:
         """Where each quadratic variable reaches its maximum or minimum."""
         return turning_points(self._result, level)
 
+    @shown
     @strict
     def standardized(self, level: float = 0.95) -> pl.DataFrame:
         """The coefficients of the same model on standardised variables."""
         return standardized(self._result, level)
 
+    @shown
     @strict
     def bootstrap(
         self, draws: int = 2000, level: float = 0.95, seed: int = 0, *, kind: str | None = None
@@ -277,10 +290,12 @@ class Fit(Predictor):
         """Independent draws from a Bayesian fit's posterior: each term, then sigma."""
         return posterior.draws(self._result, count, seed)
 
+    @shown
     def path(self) -> pl.DataFrame:
         """A penalised fit's estimates at each penalty, or a search's best subset of each size."""
         return path_table(self._result)
 
+    @shown
     def absorbed(self) -> pl.DataFrame:
         """The absorbed effects: one row for each factor and level."""
         from betahat.inference.stages import absorbed_table
@@ -291,8 +306,9 @@ class Fit(Predictor):
         """For each endogenous column, its regression on the instruments and the other terms."""
         from betahat.inference.stages import first_stages
 
-        return {name: Fit(result) for name, result in first_stages(self._result).items()}
+        return FirstStages({name: Fit(own) for name, own in first_stages(self._result).items()})
 
+    @shown
     def cross_validation(self) -> pl.DataFrame:
         """The held-out error of each penalty or degree that was tried."""
         return summaries.cross_validation(self._result)
@@ -421,8 +437,5 @@ class Fit(Predictor):
     def __deepcopy__(self, _: object) -> "Fit":
         return self
 
-    def __repr__(self) -> str:
-        return repr(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary().to_html()
+    def _document(self) -> Document:
+        return self.summary()

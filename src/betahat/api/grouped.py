@@ -13,12 +13,13 @@ from betahat.api import saving
 from betahat.api.fit import Fit
 from betahat.api.options import strict, warn
 from betahat.api.predicting import Predictor
+from betahat.api.result_frame import shown
 from betahat.design.variables.levels import settled
 from betahat.errors import OptionError, counted, suggestion
 from betahat.inference.groupwise import prediction, tables
 from betahat.inference.groupwise.result import GroupedResult
 from betahat.inference.prediction.new_rows import Request
-from betahat.present.document.document import Document
+from betahat.present.document.document import Document, Showable
 from betahat.present.tables.grouped import grouped_summary
 from betahat.sources.source import Source
 from betahat.storage.files import PathLike
@@ -36,7 +37,7 @@ class _NoSuchFitError(OptionError, KeyError):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class GroupedFit(Predictor, Mapping[Any, Fit]):
+class GroupedFit(Showable, Predictor, Mapping[Any, Fit]):
     """One fit for each group: a mapping from the groups that could be fitted to their `Fit`.
 
     Its tables lead with the group column, and have every group.
@@ -89,6 +90,7 @@ class GroupedFit(Predictor, Mapping[Any, Fit]):
         """The number of observations used, over all groups."""
         return self._result.tally.nobs
 
+    @shown
     @strict
     def tidy(
         self, level: float = 0.95, *, interval: str = "wald", exponentiate: bool = False
@@ -96,6 +98,7 @@ class GroupedFit(Predictor, Mapping[Any, Fit]):
         """One row for each term of each group. `reason` says why any value is null."""
         return tables.tidy(self._result, level, interval, exponentiate)
 
+    @shown
     def glance(self) -> pl.DataFrame:
         """One row of measures for each group."""
         return tables.glance(self._result)
@@ -151,8 +154,5 @@ class GroupedFit(Predictor, Mapping[Any, Fit]):
             f"Each group's own fit has it, as in fits[{key!r}].{name}."
         )
 
-    def __repr__(self) -> str:
-        return repr(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary().to_html()
+    def _document(self) -> Document:
+        return self.summary()

@@ -11,15 +11,17 @@ import polars as pl
 from betahat.api.output import write_csv
 from betahat.errors import require_choice
 from betahat.present.document.document import FORMATS, Document, Renderable
+from betahat.present.document.style import styled
 from betahat.storage.files import PathLike, format_of, replacing
 
 OFFICE_FORMATS = ("docx", "xlsx")
 
 
 def as_file(lines: Iterable[str], format: str) -> Iterator[str]:
-    """The lines of a file of its own. A browser must be told the encoding of HTML."""
+    """The lines of a file of its own. A browser must be told the encoding of HTML, and its look."""
     if format == "html":
         yield '<meta charset="utf-8">'
+        lines = styled(lines)
     yield from lines
 
 

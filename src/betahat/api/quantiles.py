@@ -11,10 +11,11 @@ from betahat.api import saving
 from betahat.api.fit import Fit
 from betahat.api.options import strict
 from betahat.api.predicting import Predictor
+from betahat.api.result_frame import shown
 from betahat.errors import OptionError, listing
 from betahat.inference.prediction.new_rows import Request
 from betahat.inference.result import Result
-from betahat.present.document.document import Document
+from betahat.present.document.document import Document, Showable
 from betahat.sources.source import Source
 from betahat.storage.files import PathLike
 
@@ -31,7 +32,7 @@ class _NotOfSeveralError(OptionError, AttributeError, KeyError):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class QuantileFits(Predictor, Mapping[float, Fit]):
+class QuantileFits(Showable, Predictor, Mapping[float, Fit]):
     """A mapping from each `tau` to its `Fit`. A whole number picks a fit by its position."""
 
     _fits: Mapping[float, Fit]
@@ -71,6 +72,7 @@ class QuantileFits(Predictor, Mapping[float, Fit]):
         """The number of observations used."""
         return self[0].nobs
 
+    @shown
     def _stacked(self, method: str, *arguments: Any, **options: Any) -> pl.DataFrame:
         tables: list[pl.DataFrame] = [
             getattr(fit, method)(*arguments, **options).select(
@@ -162,8 +164,5 @@ class QuantileFits(Predictor, Mapping[float, Fit]):
             f"a fit, as in fits[{next(iter(self))}].{name}."
         )
 
-    def __repr__(self) -> str:
-        return repr(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary().to_html()
+    def _document(self) -> Document:
+        return self.summary()

@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from betahat.api.printable import Printable
+from betahat.api.result_frame import shown
 from betahat.api.saving import inputs_of
 from betahat.diagnostics.sensitivity.analysis import analysis
 from betahat.errors import OptionError
@@ -27,6 +28,7 @@ class Sensitivity(Printable):
     def _document(self) -> Document:
         return sensitivity_document(self._found)
 
+    @shown
     def tidy(self) -> pl.DataFrame:
         """One row. A count is null if no set was found, and a share if it does not apply."""
         values = self._found.confounding
@@ -41,6 +43,7 @@ class Sensitivity(Printable):
         ]
         return one_row(shares).hstack(counts)
 
+    @shown
     def controls(self) -> pl.DataFrame:
         """Each control's partial R-squareds, and the estimate after an omitted variable like it."""
         numbers = ("r_squared_with_term", "r_squared_with_response", "adjusted_estimate")
@@ -48,6 +51,7 @@ class Sensitivity(Printable):
         rows = [astuple(each) for each in self._found.confounding.controls]
         return pl.DataFrame(rows, schema, orient="row").fill_nan(None)
 
+    @shown
     def rows(self) -> pl.DataFrame:
         """For each goal: the rows to remove, by `index` in the data from 0, and their `count`."""
         schema = {"goal": pl.String(), "index": pl.Int64(), "count": pl.Int64()}

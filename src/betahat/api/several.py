@@ -13,6 +13,7 @@ from betahat.api.office import write_docx, write_xlsx
 from betahat.api.options import strict, warn
 from betahat.api.printable import OFFICE_FORMATS, Printable
 from betahat.api.quantiles import QuantileFits
+from betahat.api.result_frame import shown
 from betahat.api.saving import inputs_of
 from betahat.errors import OptionError, listing
 from betahat.inference import posterior
@@ -113,6 +114,7 @@ class ModelTable(Printable):
         else:
             super()._write(file, format)
 
+    @shown
     def tidy(self) -> pl.DataFrame:
         """A row for each term and measure, and numeric columns for each fit."""
         return self._table.frame()
@@ -128,6 +130,7 @@ class Comparison(Printable):
     def _document(self) -> Document:
         return comparison_document(self._comparison)
 
+    @shown
     def tidy(self) -> pl.DataFrame:
         """A row for each fit, best first, with its paired difference from the best."""
         return self._comparison.table
@@ -182,13 +185,13 @@ def table(
     return ModelTable(_named(fits, results, [f"({at + 1})" for at in range(len(results))]), style)
 
 
-@strict
 def _kind(result: Result) -> str:
     """The function that fitted it; or its family or link, where the function has several."""
     has_choice = "link" in result.model.named_options
     return naming.estimator(result, short=True).lower() if has_choice else result.model.name
 
 
+@strict
 def compare(fits: Fits, *, folds: int | str = 10, seed: int = 0) -> Comparison:
     """Rank fits of one response by cross-validation on shared `folds`, a count or a column.
 
@@ -199,6 +202,7 @@ def compare(fits: Fits, *, folds: int | str = 10, seed: int = 0) -> Comparison:
     return Comparison(_named(fits, results, names), folds, seed)
 
 
+@shown
 def anova(*fits: Fit) -> pl.DataFrame:
     """Test nested fits against each other, with one row for each step up in size.
 
@@ -209,6 +213,7 @@ def anova(*fits: Fit) -> pl.DataFrame:
     return nested_anova(_results(listed, 2, "anova"))
 
 
+@shown
 def bayes_factor(first: Fit, second: Fit) -> pl.DataFrame:
     """One row: how many times better the first Bayesian fit predicted the data than the second."""
     return one_row(posterior.bayes_factor(*_results([first, second], 2, "bayes_factor")))

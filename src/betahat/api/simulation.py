@@ -6,6 +6,7 @@ import polars as pl
 
 from betahat.api.options import strict
 from betahat.api.printable import Printable
+from betahat.api.result_frame import shown
 from betahat.diagnostics import simulation
 from betahat.present.document.document import Document
 from betahat.present.prose.simulation import simulation_document
@@ -28,6 +29,7 @@ class Simulation(Printable):
     def _document(self) -> Document:
         return simulation_document(self.tidy(), self._n, self._draws)
 
+    @shown
     def tidy(self) -> pl.DataFrame:
         """One row for each scenario and estimator: bias, variance and interval coverage."""
         return simulation.performance(self._samples, self._n)

@@ -5,7 +5,7 @@ import math
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -18,6 +18,7 @@ from betahat.cli.streams import require_standard_output
 from betahat.errors import OptionError, printable, require_choice
 from betahat.present.document.document import FORMATS, Document
 from betahat.present.document.tables import TABLE_LINES
+from betahat.present.document.terminal import coloured, coloured_table, takes_colour
 from betahat.present.tables.frames import frame_table
 from betahat.storage.files import format_of, naming_failure, replacing, require_writable
 
@@ -83,6 +84,10 @@ class Destination:
         with self._opened() as file:
             file.writelines(f"{line}\n".encode(encoding, "backslashreplace") for line in lines)
 
+    @property
+    def _is_coloured(self) -> bool:
+        return self.format == "text" and self.path is None and takes_colour(sys.stdout)
+
     def json(self, value: Any) -> None:
         """Numbers at full precision. A date or time, as a group may be, is text."""
         self._write([json.dumps(value, indent=2, allow_nan=False, default=str)])
@@ -91,6 +96,8 @@ class Destination:
         """Prose, which has no table behind it."""
         if self.format == "json":
             self.json({"text": document.render(), "markdown": document.to_markdown()})
+        elif self._is_coloured:
+            self._write([coloured(document.parts)])
         else:
             self._write([document.render(self.format)])
 
@@ -105,7 +112,8 @@ class Destination:
         parts = map(frame_table, in_slices(tables))
         first = next(parts)
         rows = chain(first.rows, chain.from_iterable(part.rows for part in parts))
-        self._write(TABLE_LINES[self.format](first, rows))
+        lines = TABLE_LINES[self.format](replace(first, rows=()), rows)
+        self._write(coloured_table(lines) if self._is_coloured else lines)
 
     def table(self, table: pl.DataFrame) -> None:
         """A table of results."""
@@ -114,7 +122,7 @@ class Destination:
     def printable(self, result: Printable) -> None:
         """Prose for people, or its table for programs."""
         if self.format in FORMATS:
-            self._write([result.render(self.format)])
+            self.document(result._document())
         elif self.format in OFFICE_FORMATS:
             with self._opened() as file:
                 result._write(file, self.format)

@@ -7,7 +7,7 @@ from betahat.cli.commands.arguments import Shared, resolved, start
 from betahat.cli.emitting import Destination, records
 from betahat.cli.options import Data, Format, Formula, Level, Output
 from betahat.errors import OptionError
-from betahat.present.document.document import FORMATS, Document
+from betahat.present.document.document import FORMATS
 from betahat.storage.files import require_writable
 
 
@@ -105,7 +105,7 @@ def first_stage(
     given, to = start(data, shared, format, output)
     fits = given.fit(formula).first_stage()
     if to.format in FORMATS:
-        to.document(Document([part for each in fits.values() for part in each.summary().parts]))
+        to.document(fits._document())
         return
     import polars as pl
 

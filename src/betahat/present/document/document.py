@@ -1,5 +1,6 @@
 """A document as plain blocks of text, written once and rendered in any format."""
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,12 +8,32 @@ from dataclasses import dataclass
 from betahat.errors import require_choice
 from betahat.present.document.parts import Part
 from betahat.present.document.rendering import RENDERERS
+from betahat.present.document.style import styled
+from betahat.present.document.terminal import coloured, takes_colour
 
 FORMATS = ("text", "markdown", "html", "latex")
 
 
-class Renderable(ABC):
-    """Something that prints as text, shows as HTML in a notebook, and has other formats."""
+class Showable:
+    """Something that prints as text, and has a look of its own in a notebook and at a prompt."""
+
+    def _document(self) -> "Document":
+        raise NotImplementedError
+
+    def __str__(self) -> str:
+        # Always plain, since nothing says whether this text is bound for a terminal or a file.
+        return self._document().render()
+
+    def __repr__(self) -> str:
+        is_prompt = hasattr(sys, "ps1") and takes_colour(sys.stdout)
+        return coloured(self._document().parts) if is_prompt else str(self)
+
+    def _repr_html_(self) -> str:
+        return "\n".join(styled([self._document().to_html()]))
+
+
+class Renderable(Showable, ABC):
+    """Something that also has other formats."""
 
     @abstractmethod
     def render(self, format: str = "text") -> str:
@@ -30,18 +51,15 @@ class Renderable(ABC):
         """A LaTeX fragment, which needs the booktabs and amsmath packages."""
         return self.render("latex")
 
-    def __repr__(self) -> str:
-        return self.render()
-
-    def _repr_html_(self) -> str:
-        return self.to_html()
-
 
 @dataclass(frozen=True, repr=False)
 class Document(Renderable):
     """Printable text that also renders as Markdown, HTML and LaTeX."""
 
     parts: Sequence[Part]
+
+    def _document(self) -> "Document":
+        return self
 
     def render(self, format: str = "text") -> str:
         """The document as 'text', 'markdown', 'html' or 'latex'."""

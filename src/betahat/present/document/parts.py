@@ -21,10 +21,34 @@ class Paragraph:
 
 
 @dataclass(frozen=True)
+class Verdict:
+    """How one assumption stands. `style` is 'fail', 'warning', 'allowed' or 'pass'."""
+
+    subject: str
+    word: str
+    style: str
+    evidence: str = ""
+    text: str = ""
+
+    @property
+    def lead(self) -> str:
+        """The words that catch the eye."""
+        return f"{self.subject}: {self.word}"
+
+    @property
+    def sentence(self) -> str:
+        """All of it, as prose."""
+        evidence = f" ({self.evidence})" if self.evidence else ""
+        return f"{self.lead}{evidence}. {self.text}".rstrip()
+
+
+@dataclass(frozen=True)
 class Lines:
     """Short statements, one to a line."""
 
     items: Sequence[str]
+    variables: Sequence[str] = ()
+    """The variable that each is about, if they are findings."""
 
 
 @dataclass(frozen=True)
@@ -54,4 +78,4 @@ class Table:
     notes: Sequence[str] = ()
 
 
-Part = Heading | Paragraph | Lines | Code | Math | Table
+Part = Heading | Paragraph | Verdict | Lines | Code | Math | Table

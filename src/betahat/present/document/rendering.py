@@ -5,7 +5,16 @@ from collections.abc import Callable, Mapping, Sequence
 
 from betahat.errors import printable, printable_lines
 from betahat.present.document import escaping
-from betahat.present.document.parts import Code, Heading, Lines, Math, Paragraph, Part, Table
+from betahat.present.document.parts import (
+    Code,
+    Heading,
+    Lines,
+    Math,
+    Paragraph,
+    Part,
+    Table,
+    Verdict,
+)
 from betahat.present.document.tables import TABLE_LINES
 from betahat.present.document.widths import TEXT_WIDTH, width, wrap
 
@@ -14,13 +23,16 @@ def _table(table: Table, format: str) -> str:
     return "\n".join(TABLE_LINES[format](table, table.rows))
 
 
-def _text(part: Part) -> str:
+def as_text(part: Part) -> str:
+    """One part, as lines of plain text."""
     match part:
         case Heading(text, level):
             underline = "=" if level == 1 else "-"
             return f"{wrap(text)}\n{underline * min(width(text), TEXT_WIDTH)}"
         case Paragraph(text):
             return wrap(text)
+        case Verdict():
+            return wrap(part.sentence)
         case Lines(items):
             return "\n".join(wrap(item, "  ") for item in items)
         case Code(text) | Math(text):
@@ -35,6 +47,8 @@ def _markdown(part: Part) -> str:
             return f"{'#' * (level + 1)} {escaping.markdown(text)}"
         case Paragraph(text):
             return escaping.markdown(text)
+        case Verdict():
+            return escaping.markdown(part.sentence)
         case Lines(items):
             return "\n".join(f"- {escaping.markdown(item)}" for item in items)
         case Code(text):
@@ -46,17 +60,38 @@ def _markdown(part: Part) -> str:
             return _table(part, "markdown")
 
 
+def _html_verdict(verdict: Verdict) -> str:
+    subject, word, evidence, text = map(
+        escaping.html, (verdict.subject, verdict.word, verdict.evidence, verdict.text)
+    )
+    head = f'<b>{subject}</b> <span class="badge">{word}</span>'
+    if evidence:
+        head += f' <span class="evidence">{evidence}</span>'
+    body = f"<br>{text}" if text else ""
+    return f'<p class="verdict {verdict.style}">{head}{body}</p>'
+
+
+def _html_code_line(line: str) -> str:
+    text = escaping.html(line)
+    return f'<span class="comment">{text}</span>' if line.startswith("#") else text
+
+
 def _html(part: Part) -> str:
     match part:
         case Heading(text, level):
             return f"<h{level + 1}>{escaping.html(text)}</h{level + 1}>"
         case Paragraph(text, style):
             return (f'<p class="{style}">' if style else "<p>") + escaping.html(text) + "</p>"
+        case Verdict():
+            return _html_verdict(part)
         case Lines(items):
-            return f'<p class="lines">{"<br>".join(map(escaping.html, items))}</p>'
-        case Code(text) | Math(text):
+            return f"<ul>{''.join(f'<li>{escaping.html(item)}</li>' for item in items)}</ul>"
+        case Code(text):
+            lines = "\n".join(map(_html_code_line, text.split("\n")))
+            return f'<pre class="code">{lines}</pre>'
+        case Math(text):
             lines = "\n".join(map(escaping.html, text.split("\n")))
-            return f'<pre class="{type(part).__name__.lower()}">{lines}</pre>'
+            return f'<pre class="math">{lines}</pre>'
         case Table():
             return _table(part, "html")
 
@@ -67,6 +102,8 @@ def _latex(part: Part) -> str:
             return f"\\{'sub' * level}section*{{{escaping.latex(text)}}}"
         case Paragraph(text):
             return escaping.latex(text)
+        case Verdict():
+            return escaping.latex(part.sentence)
         case Lines(items):
             return "\\noindent " + " \\\\\n".join(map(escaping.latex, items))
         case Code(text):
@@ -83,7 +120,7 @@ def _joined(render: Callable[[Part], str], gap: str) -> Callable[[Sequence[Part]
 
 
 RENDERERS: Mapping[str, Callable[[Sequence[Part]], str]] = {
-    "text": _joined(_text, "\n\n"),
+    "text": _joined(as_text, "\n\n"),
     "markdown": _joined(_markdown, "\n\n"),
     "html": _joined(_html, "\n"),
     "latex": _joined(_latex, "\n\n"),

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import chain
+from itertools import chain, repeat
 
 from betahat.errors import printable
 from betahat.present.document import escaping
@@ -68,18 +68,24 @@ def _markdown(table: Table, rows: Cells) -> Iterator[str]:
         yield "\n" + escaping.markdown(note)
 
 
-def _html_row(tag: str, cells: Sequence[str], align: str, ruled: bool = False) -> str:
-    inner = "".join(
-        f'<{tag} style="text-align:{_SIDES[side]}">{escaping.html(cell)}</{tag}>'
-        for cell, side in zip(cells, align, strict=True)
-    )
-    return ('<tr style="border-top:1px solid">' if ruled else "<tr>") + inner + "</tr>"
+def _html_cell(tag: str, cell: str, side: str, longest_tail: int) -> str:
+    # HTML cannot align on the point, so a short number is padded by the digits that it lacks.
+    # Rows that only stream past cannot be measured first, and get no padding.
+    lacking = longest_tail - _after_point(cell, side)
+    padding = f";--lacking:{lacking}ch" if lacking > 0 and cell else ""
+    return f'<{tag} style="text-align:{_SIDES[side]}{padding}">{escaping.html(cell)}</{tag}>'
 
 
 def _html(table: Table, rows: Cells) -> Iterator[str]:
-    yield f"<table>\n<thead>{_html_row('th', table.header, table.align)}</thead>\n<tbody>"
+    tails = [
+        max((_after_point(row[at], side) for row in table.rows), default=0)
+        for at, side in enumerate(table.align)
+    ]
+    header = "".join(map(_html_cell, repeat("th"), table.header, table.align, repeat(0)))
+    yield f"<table>\n<thead><tr>{header}</tr></thead>\n<tbody>"
     for index, row in enumerate(rows):
-        yield _html_row("td", row, table.align, index in table.rules)
+        opening = '<tr style="border-top:1px solid">' if index in table.rules else "<tr>"
+        yield opening + "".join(map(_html_cell, repeat("td"), row, table.align, tails)) + "</tr>"
     yield "</tbody>\n</table>"
     for note in table.notes:
         yield f'<p class="note">{escaping.html(note)}</p>'

@@ -11,7 +11,7 @@ from betahat.errors import listing
 from betahat.inference.tables import frame_of
 from betahat.present.document.document import Document
 from betahat.present.document.numbers import p_phrase, plain
-from betahat.present.document.parts import Code, Heading, Paragraph, Part
+from betahat.present.document.parts import Code, Heading, Paragraph, Part, Verdict
 from betahat.present.prose import naming
 from betahat.present.prose.findings import (
     EXOGENEITY,
@@ -64,19 +64,18 @@ def _urgency(concerns: Sequence[Finding]) -> int:
     return 2 if concerns[0].allowed_for else 1
 
 
+def _evidence(findings: Sequence[Finding]) -> str:
+    tested = [each for each in findings if not math.isnan(each.p_value)]
+    return ", ".join(f"{_test_name(each)} {p_phrase(each.p_value)}" for each in tested)
+
+
 def _problem(concerns: Sequence[Finding], advice: Advice) -> Iterator[Part]:
     first, urgency = concerns[0], _urgency(concerns)
-    tests = [
-        f"{_test_name(each)} {p_phrase(each.p_value)}"
-        for each in concerns
-        # The wording of a test of instruments holds its own evidence.
-        if not math.isnan(each.p_value) and "test" not in each.details
-    ]
-    evidence = f" ({', '.join(tests)})" if tests else ""
-    verdict = ("FAIL", "warning", "allowed for")[urgency]
+    # The wording of a test of instruments holds its own evidence.
+    evidence = _evidence([each for each in concerns if "test" not in each.details])
+    word, style = (("FAIL", "fail"), ("warning", "warning"), ("allowed for", "allowed"))[urgency]
     text = PROBLEMS[first.assumption](advice.result, concerns)
-    style = "warning" if urgency else "fail"
-    yield Paragraph(f"{first.assumption.capitalize()}: {verdict}{evidence}. {text}", style)
+    yield Verdict(first.assumption.capitalize(), word, style, evidence, text)
     if found := advice.remedies(concerns) or advice.plots(concerns):
         yield Code("\n".join(f"# {lead}:\n{call}" for lead, call in found))
 
@@ -132,6 +131,15 @@ def check_document(findings: Sequence[Finding], advice: Advice) -> Document:
     closing = [f"Not tested: {listing(untested)}."] if untested else []
     parts.append(Paragraph(" ".join([*closing, EXOGENEITY, *_notes(findings)]), "untestable"))
     return Document(parts)
+
+
+def passes(findings: Sequence[Finding]) -> Iterator[Verdict]:
+    """Each assumption that passes, with its tests, where there is room for more than a line."""
+    for own in _by_assumption(findings):
+        verdicts, name = {each.verdict for each in own}, own[0].assumption
+        if "pass" in verdicts and verdicts <= {"pass", "skipped"}:
+            reason = _passed(own).removeprefix(name).strip()
+            yield Verdict(name.capitalize(), "pass", "pass", _evidence(own), reason)
 
 
 def _text(values: Sequence[str | None]) -> pl.Series:

@@ -151,10 +151,11 @@ def _findings(result: Result, found: Sequence[Association], level: float) -> Ite
         found, key=lambda e: (not is_clear(e, level), len(e.plan.values) > _MANY_LEVELS, -e.size)
     )
     texts, clear = _told(result, ranked, level), sum(is_clear(each, level) for each in ranked)
+    names = [each.plan.variable.name for each in ranked[: len(texts)]]
     if clear:
         if compared := _compared(result):
             yield Paragraph(f"Comparing rows {compared}:")
-        yield Lines(texts[:clear])
+        yield Lines(texts[:clear], names[:clear])
     if sentences := list(interaction_sentences(ranked[: min(clear, len(texts))], level)):
         yield Paragraph(" ".join(sentences))
     if len(texts) < clear:
@@ -164,7 +165,7 @@ def _findings(result: Result, found: Sequence[Association], level: float) -> Ite
     caveat = "which does not show there is no relationship"
     if len(texts) == len(ranked) or not clear:
         yield Paragraph(f"There is too little evidence for the following, {caveat}:")
-        yield Lines(texts[clear:])
+        yield Lines(texts[clear:], names[clear:])
         if len(texts) < len(ranked):
             yield Paragraph(f"The same holds for {_names(ranked[len(texts) :])}.")
     else:

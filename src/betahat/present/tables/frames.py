@@ -5,10 +5,13 @@ from typing import Any
 
 import polars as pl
 
+from betahat.errors import counted
 from betahat.inference.resampling.comparison import Ranking
 from betahat.present.document.document import Document
 from betahat.present.document.numbers import number, p_value
 from betahat.present.document.parts import Heading, Table
+
+_MOST_ROWS, _MOST_COLUMNS, _MOST_ACROSS = 500, 60, 8
 
 
 def _cell(name: str, value: Any) -> str:
@@ -24,6 +27,21 @@ def frame_table(frame: pl.DataFrame, notes: Sequence[str] = ()) -> Table:
     rows = [[*map(_cell, frame.columns, row)] for row in frame.iter_rows()]
     align = "".join("d" if dtype.is_numeric() else "l" for dtype in frame.dtypes)
     return Table(frame.columns, rows, align, notes=notes)
+
+
+def frame_document(frame: pl.DataFrame) -> Document:
+    """A table to read. One long row is turned on its side, and a huge table says what it omits."""
+    part, notes = frame[:_MOST_ROWS, :_MOST_COLUMNS], []
+    if part.shape != frame.shape:
+        notes.append(
+            f"This is the start of {counted(frame.height, 'row')} and "
+            f"{counted(frame.width, 'column')}. Filter or slice the table to see the rest."
+        )
+    table = frame_table(part, notes)
+    if part.height == 1 and part.width > _MOST_ACROSS:
+        pairs = [*zip(table.header, table.rows[0], strict=True)]
+        table = Table(["column", "value"], pairs, "ld", notes=notes)
+    return Document([table])
 
 
 def comparison_document(comparison: Ranking) -> Document:

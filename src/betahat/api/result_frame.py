@@ -1,0 +1,36 @@
+"""Tables of results, which show every row and column where Polars would leave out the middle."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, ParamSpec
+
+import polars as pl
+
+from betahat.present.document.document import Document, Showable
+from betahat.present.tables.frames import frame_document
+
+P = ParamSpec("P")
+
+
+class ResultFrame(Showable, pl.DataFrame):
+    """A Polars frame in all but how it shows."""
+
+    def _document(self) -> Document:
+        return frame_document(self)
+
+    def _repr_html_(self, **_: Any) -> str:
+        return super()._repr_html_()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # So that reading the pickle takes only Polars.
+        return pl.DataFrame, (), self.__getstate__()
+
+
+def shown(function: Callable[P, pl.DataFrame]) -> Callable[P, pl.DataFrame]:
+    """For a function whose table is meant to be read, unlike one with a row for each data row."""
+
+    @wraps(function)
+    def showing(*args: P.args, **kwargs: P.kwargs) -> pl.DataFrame:
+        return ResultFrame(function(*args, **kwargs))
+
+    return showing
