@@ -6,13 +6,12 @@ import sys
 import tempfile
 from pathlib import Path
 
-import betahat as bh
 from benchmarks.data import for_files
 from benchmarks.harness import Contest, workload
 
 STATSMODELS = """
 import sys, pandas, statsmodels.formula.api as smf
-fit = smf.ols("mpg ~ wt", pandas.read_csv(sys.argv[1])).fit()
+fit = smf.ols(sys.argv[2], pandas.read_csv(sys.argv[1])).fit()
 print(fit.summary(), file=sys.stderr)
 print(fit.params.to_json(orient="values"))
 """
@@ -39,12 +38,9 @@ def process_contest(frame, text, peer, script):
         terms = run("-m", "betahat", "fit", text, "data.csv", "--format", "json")["terms"]
         return [term["estimate"] for term in terms]
 
-    return Contest(ours, {peer: lambda: run("-c", script, "data.csv")})
+    return Contest(ours, {peer: lambda: run("-c", script, "data.csv", text)})
 
 
-workload("command line: mtcars.csv", 3)(
-    lambda: process_contest(bh.dataset("mtcars"), "mpg ~ wt", "statsmodels script", STATSMODELS)
-)
 workload("command line: 2M x 10 CSV")(
     lambda: process_contest(for_files(2_000_000), "y ~ .", "polars-ds script", POLARS_DS)
 )

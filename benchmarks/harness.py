@@ -9,52 +9,96 @@ from dataclasses import dataclass
 from importlib import import_module
 
 import numpy as np
-import psutil
+
+from benchmarks.data import Draw
 
 
 @dataclass(frozen=True)
 class Contest:
-    """Calls that do the same job. Each returns numbers that must agree, or None."""
+    """Calls that do the same job. Each returns numbers that must agree, or None.
+
+    A peer too slow to wait for does only `peer_share` of the job, and its time is scaled up.
+    """
 
     ours: Callable
     peers: dict[str, Callable]
     rtol: float = 1e-6
+    peer_share: float = 1.0
 
 
-WORKLOADS: dict[str, tuple[Callable[[], Contest], float]] = {}
+@dataclass(frozen=True)
+class Workload:
+    """A way to build a contest from a `Draw`, and the ratios that it must reach and aims for."""
+
+    build: Callable[[Draw], Contest]
+    target: float
+    aim: float | None = None
+    is_headline: bool = False
+    one_seed: bool = True
+
+
+WORKLOADS: dict[str, Workload] = {}
 
 
 def workload(name, target=1.0):
-    """Register a function that builds a contest, with the ratio that it must reach."""
+    """Register a contest on fixed data, which is run once whatever the seeds."""
 
     def register(build):
-        WORKLOADS[name] = (build, target)
+        WORKLOADS[name] = Workload(lambda draw: build(), target)
         return build
 
     return register
+
+
+def headline(name, target, aim=None, one_seed=False):
+    """Register a contest that draws its data from a seed, and is published in the manual."""
+
+    def register(build):
+        WORKLOADS[name] = Workload(build, target, aim, True, one_seed)
+        return build
+
+    return register
+
+
+def time_only(call):
+    """A peer that does another job, so that it has no numbers to compare."""
+
+    def discard():
+        call()
+
+    return discard
+
+
+def timed(call):
+    start = time.perf_counter()
+    result = call()
+    return time.perf_counter() - start, result
 
 
 def once(call):
     # BLAS threads spin for a while after a call, and would slow the next contender.
     gc.collect()
     time.sleep(0.15)
-    start = time.perf_counter()
-    result = call()
-    return time.perf_counter() - start, result
+    return timed(call)
 
 
-def best(call, first, budget=1.0):
-    """The least time of 3 to 300 runs; or the first, if that took many seconds."""
-    times = [first]
-    for _ in range(0 if first > 4 else min(300, max(2, int(budget / first)))):
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    return min(times)
+def least_time(call, first, was_warm):
+    """The least of the first call and up to 300 more, which stop after 0.4 s.
+
+    A slow call is not repeated, unless it may have spent much of its time in loading code.
+    """
+    if first > (2 if was_warm else 15):
+        return first
+    times = [timed(call)[0]]
+    while len(times) < 300 and sum(times) < 0.4:
+        times.append(timed(call)[0])
+    return min(first, *times)
 
 
 def with_peak_memory(call):
     """A timed call, and the most resident memory that it adds, in MB."""
+    import psutil
+
     process, done = psutil.Process(), threading.Event()
 
     def resident():
@@ -80,21 +124,37 @@ def with_peak_memory(call):
     return seconds, result, (max(*sizes, resident()) - sizes[0]) / 1e6
 
 
-def measure(name):
-    """Run one workload in this process, which should be fresh."""
-    build, target = WORKLOADS[name]
-    # Importing is timed by the command-line workloads.
-    import_module("betahat.api.models")
-    contest = build()
-    first, expected, memory = with_peak_memory(contest.ours)
-    ours = best(contest.ours, min(first, once(contest.ours)[0]))
+def require_agreement(ours, theirs, rtol, peer):
+    ours, theirs = (np.ravel(np.asarray(each, dtype=float)) for each in (ours, theirs))
+    np.testing.assert_allclose(ours, theirs, rtol, rtol * np.nanmedian(np.abs(ours)), err_msg=peer)
+
+
+def run(contest, is_fresh):
+    """Seconds for each side. Only in a fresh process do the first call and its memory count."""
+    if is_fresh:
+        first, expected, memory = with_peak_memory(contest.ours)
+        # The first call of an installation compiles, so it never stands for the warm time.
+        ours = least_time(contest.ours, once(contest.ours)[0], was_warm=True)
+        figures = {"first": first, "memory": memory, "ours": ours}
+    else:
+        first, expected = once(contest.ours)
+        figures = {"ours": least_time(contest.ours, first, was_warm=True)}
     peers = {}
     for peer, call in contest.peers.items():
-        seconds, found = once(call)
+        first, found = once(call)
         if found is not None:
-            wanted = np.ravel(np.asarray(expected, dtype=float))
-            floor = contest.rtol * np.nanmedian(np.abs(wanted))
-            found = np.ravel(np.asarray(found, dtype=float))
-            np.testing.assert_allclose(wanted, found, contest.rtol, floor, err_msg=peer)
-        peers[peer] = best(call, seconds if seconds > 4 else min(seconds, once(call)[0]))
-    return {"first": first, "ours": ours, "memory": memory, "peers": peers, "target": target}
+            require_agreement(expected, found, contest.rtol, peer)
+        peers[peer] = least_time(call, first, was_warm=not is_fresh) / contest.peer_share
+    return figures | {"peers": peers}
+
+
+def measure(name, seeds, scale):
+    """Run one workload for each seed in this process, which should be fresh."""
+    chosen, runs = WORKLOADS[name], []
+    # Importing is timed by the command-line workloads.
+    import_module("betahat.api.models")
+    for seed in seeds[:1] if chosen.one_seed else seeds:
+        draw = Draw(seed, name, scale)
+        figures = run(chosen.build(draw), is_fresh=not runs)
+        runs.append(figures | {"seed": seed, "drawn": ", ".join(draw.notes)})
+    return runs

@@ -6,7 +6,7 @@ import polars as pl
 import betahat as bh
 from benchmarks.data import MESSY, MESSY_FOR_PEERS, formula, labels, messy, numeric, predictors
 from benchmarks.harness import Contest, workload
-from benchmarks.least_squares import fixest_style, ours, polars_ds
+from benchmarks.least_squares import fixest_style, ours, polars_ds, polars_ds_report
 
 
 def statsmodels_fit(text, frame, **options):
@@ -15,31 +15,32 @@ def statsmodels_fit(text, frame, **options):
     return smf.ols(text, frame if hasattr(frame, "iloc") else frame.to_pandas()).fit(**options)
 
 
+def covariance_contest(frame, options, theirs):
+    text, pandas = formula(frame), frame.to_pandas()
+    peers = {"fereg": fixest_style("fereg", text, pandas, **theirs)}
+    if options == {"vcov": "HC3"}:
+        import fereg
+
+        # Without this, fereg scales HC3 by n / (n - k).
+        peers["fereg"] = fixest_style("fereg", text, pandas, ssc=fereg.ssc(k_adj=False), **theirs)
+        # Its HC3 forms a matrix of rows squared.
+        peers |= {"polars-ds": polars_ds(frame, "hc3")} if frame.height < 30_000 else {}
+    # fereg applies the smaller count of clusters to all three parts of a two-way variance.
+    two_way = isinstance(options.get("cluster"), list)
+    return Contest(ours(text, frame, **options), peers, 1e-3 if two_way else 1e-6)
+
+
 def covariance(name, target, rows, options, theirs):
     @workload(name, target)
     def build():
-        frame, rng = numeric(rows, 10), np.random.default_rng(1)
-        text, plain = formula(frame), frame
-        frame = frame.with_columns(
+        rng = np.random.default_rng(1)
+        frame = numeric(rows, 10).with_columns(
             c=rng.integers(0, 1000, rows), d=labels(rows, 60, 2), w=rng.uniform(0.5, 2, rows)
         )
-        peers = {"fereg": fixest_style("fereg", text, frame.to_pandas(), **theirs)}
-        if options == {"vcov": "HC3"}:
-            import fereg
-
-            # Without this, fereg scales HC3 by n / (n - k).
-            unscaled = fereg.ssc(k_adj=False)
-            peers["fereg"] = fixest_style("fereg", text, frame.to_pandas(), ssc=unscaled, **theirs)
-            # Its HC3 forms a matrix of rows squared.
-            peers |= {"polars-ds": polars_ds(plain, "hc3")} if rows < 30_000 else {}
-        # fereg applies the smaller count of clusters to all three parts of a two-way variance.
-        two_way = isinstance(options.get("cluster"), list)
-        return Contest(ours(text, frame, **options), peers, 1e-3 if two_way else 1e-6)
+        return covariance_contest(frame, options, theirs)
 
 
-covariance("tall with HC3", 5, 5_000_000, {"vcov": "HC3"}, {"vcov": "HC3"})
 covariance("tall with HC1", 1, 5_000_000, {"vcov": "HC1"}, {"vcov": "HC1"})
-covariance("tall with 1,000 clusters", 5, 5_000_000, {"cluster": "c"}, {"vcov": {"CRV1": "c"}})
 covariance("tall with weights", 1, 5_000_000, {"weights": "w"}, {"weights": "w"})
 covariance("HC3: 2k x 10", 1, 2_000, {"vcov": "HC3"}, {"vcov": "HC3"})
 covariance(
@@ -87,18 +88,13 @@ def feasible():
     return Contest(lambda: bh.fwls(text, frame).tidy()["estimate"], {"fereg, three fits": fereg})
 
 
-@workload("groups: 10,000 fits over 1M x 3", 7)
-def groups():
-    frame = numeric(1_000_000, 3).with_columns(
-        g=np.random.default_rng(1).integers(0, 10_000, 1_000_000)
-    )
+def groups_contest(frame):
+    width = len(predictors(frame)) + 1
 
     def peer():
-        import polars_ds as pds
-
-        report = pds.lin_reg_report(*predictors(frame), target="y", add_bias=True)
+        report = polars_ds_report(frame)
         table = frame.group_by("g").agg(report.alias("r")).sort("g").explode("r").unnest("r")
-        return [np.roll(table[:, at].to_numpy().reshape(-1, 4), 1, 1).ravel() for at in (2, 3)]
+        return [np.roll(table[:, at].to_numpy().reshape(-1, width), 1, 1).ravel() for at in (2, 3)]
 
     return Contest(ours(formula(frame), frame, by="g"), {"polars-ds": peer})
 

@@ -4,7 +4,16 @@ import numpy as np
 import polars as pl
 
 import betahat as bh
-from benchmarks.data import MESSY, MESSY_FOR_PEERS, formula, labels, messy, numeric, predictors
+from benchmarks.data import (
+    MESSY,
+    MESSY_FOR_PEERS,
+    formula,
+    labels,
+    messy,
+    numeric,
+    predictors,
+    with_gaps,
+)
 from benchmarks.harness import Contest, workload
 
 
@@ -27,11 +36,17 @@ def fixest_style(package, text, data, **options):
     return call
 
 
+def polars_ds_report(frame, errors="se"):
+    import polars_ds as pds
+
+    nulls = "skip" if any(frame.null_count().row(0)) else "raise"
+    options = {"target": "y", "add_bias": True, "std_err": errors, "null_policy": nulls}
+    return pds.lin_reg_report(*predictors(frame), **options)
+
+
 def polars_ds(frame, errors="se"):
     def call():
-        import polars_ds as pds
-
-        report = pds.lin_reg_report(*predictors(frame), target="y", add_bias=True, std_err=errors)
+        report = polars_ds_report(frame, errors)
         table = frame.select(report.alias("r")).unnest("r")
         return np.roll(table["beta"], 1), np.roll(table[:, 2], 1)
 
@@ -46,20 +61,15 @@ def numeric_contest(frame):
     return Contest(ours(text, frame), peers)
 
 
-@workload("small: mtcars", 2)
-def small():
-    cars = bh.dataset("mtcars")
-    peer = fixest_style("fereg", "mpg ~ wt", cars.to_pandas())
-    return Contest(ours("mpg ~ wt", cars), {"fereg": peer})
+workload("wide beside packages: 200k x 300", 3)(lambda: numeric_contest(numeric(200_000, 300)))
 
 
-workload("tall: 5M x 10", 6)(lambda: numeric_contest(numeric(5_000_000, 10)))
-workload("wide: 200k x 300", 3)(lambda: numeric_contest(numeric(200_000, 300)))
+def two_factors(rows, many, few):
+    return numeric(rows, 5).with_columns(g=labels(rows, many, 1), h=labels(rows, few, 2))
 
 
-def factor_contest(rows, many, few):
-    frame = numeric(rows, 5).with_columns(g=labels(rows, many, 1), h=labels(rows, few, 2))
-    pandas = frame.to_pandas()
+def factor_contest(frame):
+    pandas = frame.drop_nulls().cast({pl.Float32: pl.Float64}).to_pandas()
 
     def glum():
         from glum import GeneralizedLinearRegressor
@@ -72,7 +82,7 @@ def factor_contest(rows, many, few):
     return Contest(lambda: bh.ols("y ~ .", frame).tidy()["estimate"], {"glum": glum}, 1e-4)
 
 
-workload("factors: 500k, 300 + 50 levels", 4)(lambda: factor_contest(500_000, 300, 50))
+workload("factors: 500k, 300 + 50 levels", 4)(lambda: factor_contest(two_factors(500_000, 300, 50)))
 
 
 def variant(name, change, text=None, limit=2):
@@ -84,13 +94,6 @@ def variant(name, change, text=None, limit=2):
         baseline = ours(formula(clean), clean)
         awkward = ours(text or formula(clean), change(clean))
         return Contest(awkward, {"clean case": lambda: baseline() and None})
-
-
-def with_gaps(frame, columns):
-    rng = np.random.default_rng(3)
-    return frame.with_columns(
-        pl.when(pl.Series(rng.random(frame.height) > 0.01)).then(name) for name in columns
-    )
 
 
 YEAR = (2005 + 8 * pl.col("x0")).round()
@@ -148,4 +151,6 @@ def very_tall():
 workload("10x columns: 20k x 3,000")(
     lambda: Contest(ours("y ~ .", frame := numeric(20_000, 3_000)), {"polars-ds": polars_ds(frame)})
 )
-workload("10x levels: 500k, 3,000 + 500 levels")(lambda: factor_contest(500_000, 3_000, 500))
+workload("10x levels: 500k, 3,000 + 500 levels")(
+    lambda: factor_contest(two_factors(500_000, 3_000, 500))
+)

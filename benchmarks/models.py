@@ -4,19 +4,21 @@ import numpy as np
 import polars as pl
 
 import betahat as bh
-from benchmarks.data import MESSY, MESSY_FOR_PEERS, binary, correlated, formula, messy, numeric
+from benchmarks.data import MESSY, MESSY_FOR_PEERS, binary, formula, messy, numeric
 from benchmarks.harness import Contest, workload
 
 
 def arrays(frame):
-    return frame.drop("y").to_numpy(order="c"), frame["y"].to_numpy()
+    """The complete rows as floats, for peers that take nothing else. They are not timed on this."""
+    complete = frame.drop_nulls()
+    return complete.drop("y").cast(pl.Float64).to_numpy(order="c"), complete["y"].to_numpy()
 
 
 def flat(model):
     return np.append(model.intercept_, model.coef_)
 
 
-def logit_contest(frame):
+def logit_contest(frame, names=("glum", "fereg", "scikit-learn")):
     (x, y), pandas = arrays(frame), frame.to_pandas()
 
     def glum():
@@ -35,19 +37,18 @@ def logit_contest(frame):
         return flat(LogisticRegression(C=np.inf, solver="newton-cholesky").fit(x, y))
 
     peers = {"glum": glum, "fereg": fereg, "scikit-learn": sklearn}
+    peers = {name: peers[name] for name in names}
     return Contest(lambda: bh.logit("y ~ .", frame).tidy()["estimate"], peers, 1e-2)
 
 
 workload("logit: 1M x 20", 4)(lambda: logit_contest(binary(numeric(1_000_000, 20))))
-workload("logit: 1M x 24, correlated", 4)(lambda: logit_contest(binary(correlated(1_000_000, 24))))
 workload("logit: 600 x 6")(lambda: logit_contest(binary(numeric(600, 6))))
 
 
-def log_link_contest(family, draw):
+def log_link_contest(family, frame, outcomes):
     """scikit-learn gives no standard errors, and its default solver stops at about four digits."""
-    frame = numeric(1_000_000, 20)
     means = np.exp(0.5 + 0.25 * (frame["y"] - frame["y"].mean()).to_numpy())
-    frame = frame.with_columns(y=draw(np.random.default_rng(2), means))
+    frame = frame.with_columns(y=outcomes(means))
     x, y = arrays(frame)
 
     def glum():
@@ -67,8 +68,10 @@ def log_link_contest(family, draw):
     )
 
 
-workload("poisson: 1M x 20", 4)(lambda: log_link_contest("poisson", lambda rng, m: rng.poisson(m)))
-workload("gamma: 1M x 20")(lambda: log_link_contest("gamma", lambda rng, m: rng.gamma(2, m / 2)))
+@workload("gamma: 1M x 20")
+def gamma():
+    rng = np.random.default_rng(2)
+    return log_link_contest("gamma", numeric(1_000_000, 20), lambda means: rng.gamma(2, means / 2))
 
 
 @workload("logit, messy formula: 300k rows")
@@ -88,38 +91,36 @@ def messy_logit():
     return Contest(lambda: bh.logit(MESSY, frame).tidy()["estimate"].sort(), {"fereg": fereg}, 1e-4)
 
 
-def path_contest(rows, columns, ratio, folds=10):
+def path_contest(frame, ratio, folds=10):
     """Cross-validate the same penalties on the same folds, and compare the final fits."""
     from sklearn import linear_model
     from sklearn.model_selection import PredefinedSplit
 
-    frame = numeric(rows, columns)
+    rows, columns = frame.height, frame.width - 1
     if columns > rows:
         frame = frame.with_columns(y=pl.col("y") + 2 * pl.sum_horizontal(frame.columns[1:6]))
     x, y = arrays(frame)
     fold = np.arange(rows) % folds
-    data, options = (
-        frame.with_columns(fold=fold),
-        {"l1_ratio": ratio, "folds": "fold", "standardize": False},
-    )
+    data = frame.with_columns(fold=fold)
+    complete = data.drop_nulls()
+    options = {"l1_ratio": ratio, "folds": "fold", "standardize": False}
 
     def sklearn():
         smallest = 1e-4 if rows > columns else 1e-2
         model = linear_model.ElasticNetCV(
-            l1_ratio=ratio, alphas=100, eps=smallest, cv=PredefinedSplit(fold)
+            l1_ratio=ratio, alphas=100, eps=smallest, cv=PredefinedSplit(complete["fold"])
         )
         return model.fit(x, y).predict(x[:50])
 
     def ours():
-        return bh.elastic_net("y ~ .", data, **options).predict(data[:50])["prediction"]
+        return bh.elastic_net("y ~ .", data, **options).predict(complete[:50])["prediction"]
 
     return Contest(ours, {"scikit-learn": sklearn}, 3e-2)
 
 
-workload("lasso: 10 folds x 100 penalties, 200k x 100", 25)(lambda: path_contest(200_000, 100, 1.0))
-workload("lasso: cross-validated, 400 x 12")(lambda: path_contest(400, 12, 1.0))
-workload("lasso: cross-validated, 200 x 20,000")(lambda: path_contest(200, 20_000, 1.0))
-workload("elastic net: cross-validated, 30k x 60")(lambda: path_contest(30_000, 60, 0.5))
+workload("lasso: cross-validated, 400 x 12")(lambda: path_contest(numeric(400, 12), 1.0))
+workload("lasso: cross-validated, 200 x 20,000")(lambda: path_contest(numeric(200, 20_000), 1.0))
+workload("elastic net: cross-validated, 30k x 60")(lambda: path_contest(numeric(30_000, 60), 0.5))
 
 
 @workload("lasso: one penalty, 200 x 20,000")
@@ -195,14 +196,14 @@ workload("binomial lasso: cross-validated, 500 x 10")(lambda: binomial_contest(5
 workload("binomial lasso: cross-validated, 50k x 30")(lambda: binomial_contest(50_000, 30))
 
 
-@workload("Bayesian linear: 200k x 100", 12)
-def bayes():
+def bayes_contest(frame):
     from sklearn.linear_model import BayesianRidge
 
-    frame = numeric(200_000, 100)
     x, y = arrays(frame)
     peers = {"scikit-learn": lambda: flat(BayesianRidge().fit(x, y))}
-    return Contest(lambda: bh.bayes("y ~ .", frame).tidy()["estimate"], peers, 1e-2)
+    # The priors differ, and their pull goes as columns over rows.
+    rtol = 20 * frame.width / frame.height
+    return Contest(lambda: bh.bayes("y ~ .", frame).tidy()["estimate"], peers, rtol)
 
 
 @workload("polynomial: cross-validated degree, 200k rows")

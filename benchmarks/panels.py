@@ -1,12 +1,10 @@
 """Absorbed effects and instruments, beside fereg."""
 
-from functools import partial
-
 import numpy as np
 import polars as pl
 
 import betahat as bh
-from benchmarks.harness import Contest, workload
+from benchmarks.harness import Contest
 
 GRAPHS = ("simple", "ring", "band", "skewed", "flat")
 YEARS = 10
@@ -38,9 +36,9 @@ def levels(graph, rows, rng):
     return {"worker": worker, "firm": firm, "year": year}
 
 
-def panel(graph="simple", rows=1_000_000, width=2, seed=1):
+def panel(draw, graph="simple", rows=1_000_000, width=2):
     """`x1` loads on the effects, `e` is endogenous with instrument `z`, and `count` is Poisson."""
-    rng = np.random.default_rng(seed)
+    rng, rows = draw.rng, draw.rows(rows)
     codes = levels(graph, rows, rng)
     ability, premium, _ = (rng.normal(size=own.max() + 1)[own] for own in codes.values())
     x, (z, error, other) = rng.normal(size=(width, rows)), rng.normal(size=(3, rows))
@@ -50,7 +48,9 @@ def panel(graph="simple", rows=1_000_000, width=2, seed=1):
     outcomes = {"y": signal + error, "v": signal + e + error}
     outcomes["count"] = rng.poisson(np.exp(0.5 + 0.2 * signal))
     columns = {f"x{at + 1}": own for at, own in enumerate(x)}
-    return pl.DataFrame({**outcomes, **columns, "e": e, "z": z, **codes})
+    codes["worker"] = draw.identifiers(codes["worker"])
+    codes["year"] = 1960 + codes["year"]
+    return draw.roughen(pl.DataFrame({**outcomes, **columns, "e": e, "z": z, **codes}))
 
 
 def contest(model, text, frame, terms, rtol=1e-6, **options):
@@ -68,32 +68,3 @@ def contest(model, text, frame, terms, rtol=1e-6, **options):
         return [(coef[term], se[term]) for term in terms]
 
     return Contest(ours, {"fereg": fereg}, rtol)
-
-
-def three_effects(graph):
-    # fereg takes every graph to be connected, so its errors use too few degrees of freedom.
-    rtol = 1e-2 if graph in ("skewed", "flat") else 1e-5
-    return contest(bh.ols, "y ~ x1 + x2 | worker + firm + year", panel(graph), ["x1", "x2"], rtol)
-
-
-for each in GRAPHS:
-    workload(f"absorbed: 1M, {each} graph")(partial(three_effects, each))
-
-
-@workload("absorbed: 5M x 5, clustered", 2)
-def clustered():
-    terms = [f"x{at}" for at in range(1, 6)]
-    text, frame = f"y ~ {' + '.join(terms)} | worker + year", panel(rows=5_000_000, width=5)
-    return contest(bh.ols, text, frame, terms, 1e-5, cluster="worker")
-
-
-@workload("absorbed: 1M, instruments, clustered", 1.5)
-def instruments():
-    text = "v ~ x1 + x2 | worker + year | e ~ z"
-    return contest(bh.ols, text, panel(), ["x1", "x2", "e"], 1e-5, cluster="worker")
-
-
-@workload("absorbed: 1M, Poisson", 1.5)
-def poisson():
-    text = "count ~ x1 + x2 | worker + firm + year"
-    return contest(bh.poisson, text, panel(), ["x1", "x2"], 1e-4, cluster="worker")

@@ -5,37 +5,37 @@ import polars as pl
 
 import betahat as bh
 from benchmarks.harness import Contest, workload
+from benchmarks.models import arrays
 from benchmarks.r_peers import in_r
 
 
-def ten_predictors(random, rows, errors):
-    x = random.normal(size=(10, rows))
-    return pl.DataFrame(
-        {f"x{at}": each for at, each in enumerate(x)} | {"y": 1 + x.sum(axis=0) + errors}
-    )
+def heavy_tailed(rows, columns, seed=0):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(0, 2, size=(columns, rows))
+    y = 1 + x.sum(axis=0) + rng.standard_t(2, rows)
+    return pl.DataFrame({"y": y} | {f"x{at}": each for at, each in enumerate(x)})
 
 
-@workload("median: 1M x 10, heavy tails", 3)
-def median():
-    random = np.random.default_rng(0)
-    frame = ten_predictors(random, 1_000_000, random.standard_t(2, 1_000_000))
-    x, y = np.column_stack([np.ones(frame.height), frame.drop("y")]), frame["y"].to_numpy()
-
-    def statsmodels():
+def median_contest(frame, peer):
+    if peer == "statsmodels":
         from statsmodels.regression.quantile_regression import QuantReg
 
-        return QuantReg(y, x).fit(0.5).params
+        x, y = arrays(frame)
+        x = np.column_stack([np.ones(len(y)), x])
 
-    # quantreg is timed without standard errors, which would take it two more fits.
-    pfn = in_r("quantreg", frame, "rq.fit.pfn(cbind(1, x), y)$coefficients")
-    peers = {"quantreg pfn": pfn, "statsmodels": statsmodels}
-    return Contest(lambda: bh.quantile("y ~ .", frame).tidy()["estimate"], peers, 1e-4)
+        def theirs():
+            return QuantReg(y, x).fit(0.5).params
+    else:
+        # quantreg is timed without standard errors, which would take it two more fits.
+        theirs = in_r("quantreg", frame, "rq.fit.pfn(x, y)$coefficients", "x <- cbind(1, x)")
+    return Contest(lambda: bh.quantile("y ~ .", frame).tidy()["estimate"], {peer: theirs}, 1e-4)
 
 
-@workload("MM: 200k x 10, a tenth contaminated", 4)
-def mm():
-    random, bad = np.random.default_rng(0), np.arange(200_000) % 10 == 0
-    frame = ten_predictors(random, len(bad), random.normal(size=len(bad)) + 30 * bad)
-    frame = frame.with_columns(pl.col("x0") + 5 * bad)
-    peers = {"lmrob": in_r("robustbase", frame, "coef(lmrob(y ~ ., d))")}
+workload("median beside statsmodels: 1M x 10", 13)(
+    lambda: median_contest(heavy_tailed(1_000_000, 10), "statsmodels")
+)
+
+
+def mm_contest(frame):
+    peers = {"lmrob": in_r("robustbase", frame, "coef(lmrob(y ~ ., d))", "d <- data.frame(x, y)")}
     return Contest(lambda: bh.robust("y ~ .", frame).tidy()["estimate"], peers)
