@@ -63,7 +63,7 @@ _OPTIONS = _by_word(
         "absorb fe fixef fixed_effects": "Put them after a bar, as in y ~ x | id + year.",
         "noconstant no_constant nocons intercept no_intercept fit_intercept": "That is set by the "
         "formula: y ~ 0 + x has no intercept.",
-        "na_action na_rm dropna missing": "Rows with a missing value are always dropped.",
+        "na_action na_rm dropna missing": "Incomplete rows are dropped, unless impute=True.",
         "contrasts": 'Choose a coding in the formula, as in factor(g, coding="sum").',
         "alpha": "The size of the penalty is {penalty}, and glmnet's alpha is {l1_ratio}."
         "|Write {level=0.95} for an alpha of 0.05.",

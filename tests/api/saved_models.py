@@ -41,6 +41,12 @@ FITS = {
     "ridge": lambda: bh.ridge("y ~ x + g", SURVEY, penalty=0.1),
     "lasso": lambda: bh.lasso("b ~ x + g", SURVEY, family="binomial", penalty=[0.1, 0.01]),
     "elastic_net": lambda: bh.elastic_net("y ~ x + g", SURVEY, penalty=[0.5, 0.05], folds="fold"),
+    "filled": lambda: bh.ols(
+        "y ~ x + g",
+        SURVEY.with_columns(pl.when(pl.col("t") % 5 > 0).then(pl.col("x"))),
+        impute=True,
+        rare=2,
+    ),
     "bayes": lambda: bh.bayes("y ~ x + g", SURVEY, prior={"x": (0, 1)}),
 }
 
@@ -73,7 +79,7 @@ if __name__ == "__main__":
     folder = Path(__file__).parent / "saved" / f"v{VERSION}"
     folder.mkdir(parents=True, exist_ok=True)
     for kind, make in FITS.items():
-        if not (folder / f"{kind}.model.json").exists():
+        if not any(folder.parent.glob(f"v*/{kind}.model.json")):
             fit = make()
             fit.save(folder / f"{kind}.model.json")
             (folder / f"{kind}.outputs.json").write_text(json.dumps(outputs(fit)) + "\n")

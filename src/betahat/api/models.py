@@ -14,7 +14,7 @@ from betahat.api.grouped import GroupedFit
 from betahat.api.options import warn
 from betahat.api.quantiles import QuantileFits
 from betahat.api.signatures import ModelFunction, model_function, quantile_function
-from betahat.design.preparation import Roles
+from betahat.design.preparation import COLUMN_OPTIONS
 from betahat.design.variables.by_row import as_formula
 from betahat.design.variables.specification import columns_named
 from betahat.errors import OptionError
@@ -41,7 +41,7 @@ def _columns_wanted(formula: Any, options: Options) -> list[object]:
             wanted += columns_named(value if "~" in value else f"~{value}")
         elif option == "where":
             wanted += columns_named(as_formula(value))
-        elif option in Roles.__slots__:
+        elif option in (*COLUMN_OPTIONS, "cluster"):
             wanted += value if isinstance(value, list | tuple) else [value]
     return wanted
 
@@ -78,6 +78,8 @@ def ols(
     cluster: Columns | None = None,
     lags: int | None = None,
     where: str | None = None,
+    impute: bool | None = None,
+    rare: int | None = None,
     order: str | None = None,
     panel: str | None = None,
     by: str | None = None,
@@ -96,6 +98,9 @@ def ols(
       clusters and CR1 otherwise.
     - lags: makes HAC or DK errors Newey-West's, with this many lags.
     - where: keep only the rows that meet a condition, such as "foreign == 1 & price < 9000".
+    - impute: keep rows that lack a predictor. A number gets its median and an indicator, and a
+      factor a level `(missing)`.
+    - rare: pool a factor's levels with fewer rows than this as `(other)`, which takes new ones too.
     - order: the time of each row, for `lag`, HAC errors and the checks of independence.
     - panel: the unit of each row, where the data holds a series for each unit.
     - by: fit each group of this column separately, giving a `GroupedFit`.
@@ -114,6 +119,8 @@ def fwls(
     cluster: Columns | None = None,
     lags: int | None = None,
     where: str | None = None,
+    impute: bool | None = None,
+    rare: int | None = None,
     order: str | None = None,
     panel: str | None = None,
     by: str | None = None,
@@ -138,6 +145,8 @@ def gls(
     cluster: Columns | None = None,
     lags: int | None = None,
     where: str | None = None,
+    impute: bool | None = None,
+    rare: int | None = None,
     order: str | None = None,
     panel: str | None = None,
     by: str | None = None,
@@ -167,6 +176,8 @@ def polynomial(
     cluster: Columns | None = None,
     lags: int | None = None,
     where: str | None = None,
+    impute: bool | None = None,
+    rare: int | None = None,
     order: str | None = None,
     panel: str | None = None,
     by: str | None = None,
@@ -199,6 +210,8 @@ def select(
     cluster: Columns | None = None,
     lags: int | None = None,
     where: str | None = None,
+    impute: bool | None = None,
+    rare: int | None = None,
     order: str | None = None,
     panel: str | None = None,
     by: str | None = None,
@@ -229,6 +242,8 @@ def logit(
     firth: bool | None = None,
     event: str | float | bool | None = None,
     where: str | None = None,
+    impute: bool | None = None,
+    rare: int | None = None,
     order: str | None = None,
     panel: str | None = None,
     by: str | None = None,
@@ -262,6 +277,8 @@ def probit(
     lags: int | None = None,
     event: str | float | bool | None = None,
     where: str | None = None,
+    impute: bool | None = None,
+    rare: int | None = None,
     order: str | None = None,
     panel: str | None = None,
     by: str | None = None,
@@ -288,6 +305,8 @@ def poisson(
     cluster: Columns | None = None,
     lags: int | None = None,
     where: str | None = None,
+    impute: bool | None = None,
+    rare: int | None = None,
     order: str | None = None,
     panel: str | None = None,
     by: str | None = None,
@@ -318,6 +337,8 @@ def glm(
     firth: bool | None = None,
     event: str | float | bool | None = None,
     where: str | None = None,
+    impute: bool | None = None,
+    rare: int | None = None,
     order: str | None = None,
     panel: str | None = None,
     by: str | None = None,
@@ -361,6 +382,8 @@ def quantile(
     cluster: Columns | None = None,
     lags: int | None = None,
     where: str | None = None,
+    impute: bool | None = None,
+    rare: int | None = None,
     order: str | None = None,
     panel: str | None = None,
     by: str | None = None,
@@ -393,6 +416,8 @@ def robust(
     cluster: Columns | None = None,
     lags: int | None = None,
     where: str | None = None,
+    impute: bool | None = None,
+    rare: int | None = None,
     order: str | None = None,
     panel: str | None = None,
     seed: int | None = None,
@@ -428,6 +453,8 @@ def _penalised(name: str, summary: str) -> ModelFunction[...]:
         cluster: Columns | None = None,
         event: str | float | bool | None = None,
         where: str | None = None,
+        impute: bool | None = None,
+        rare: int | None = None,
         order: str | None = None,
         panel: str | None = None,
         by: str | None = None,
@@ -468,6 +495,8 @@ def bayes(
     weights: str | None = None,
     counts: str | None = None,
     where: str | None = None,
+    impute: bool | None = None,
+    rare: int | None = None,
     order: str | None = None,
     panel: str | None = None,
     by: str | None = None,

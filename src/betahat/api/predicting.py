@@ -11,19 +11,21 @@ from betahat.api.options import strict, warn
 from betahat.api.output import write_tables
 from betahat.errors import counted
 from betahat.inference.prediction.new_rows import Request
+from betahat.inference.prediction.nulls import Nulls
 from betahat.sources.opening import open_source
 from betahat.sources.source import Source
 from betahat.storage.files import PathLike
 
 
-def _warning_of_extrapolation(batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-    """Pass predictions through, and warn at the end if any were extrapolated."""
-    seen, count, first = 0, 0, 0
-    for batch in batches:
+def _with_warnings(batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """Pass predictions through, and warn at the end if any were null or extrapolated."""
+    seen, count, first, nulls = 0, 0, 0, Nulls()
+    for batch in map(nulls.take, batches):
         if outside := int(batch["extrapolated"].sum()):
             first = first or seen + int(batch["extrapolated"].arg_true()[0]) + 1
         seen, count = seen + batch.height, count + outside
         yield batch
+    warn(nulls.warnings)
     if count:
         warn(
             [
@@ -45,7 +47,7 @@ def deliver(
 ) -> pl.DataFrame:
     """All batches as one table; or, with `output`, written there and an empty table."""
     if output is None:
-        return pl.concat(batches)
+        return pl.concat([*batches])
     write_tables(batches, output, inputs)
     return pl.DataFrame()
 
@@ -75,6 +77,8 @@ class Predictor(ABC):
         scheduler: Any = None,
     ) -> pl.DataFrame:
         """One row for each row of `data`, whose columns are matched by name.
+
+        A warning counts the rows that get no prediction, and says why.
 
         - interval: 'confidence' for the mean response, or 'prediction' for a single new one.
         - scale: 'original' undoes a monotone response, such as a log or a root: `prediction` is
@@ -106,6 +110,4 @@ class Predictor(ABC):
     ) -> Iterator[pl.DataFrame]:
         """`predict`, as tables of consecutive rows that need not all be in memory at once."""
         request = Request(interval, level, scale, unseen, _kept_columns(keep))
-        return _warning_of_extrapolation(
-            self._predictions(open_source(data, threads, scheduler), request)
-        )
+        return _with_warnings(self._predictions(open_source(data, threads, scheduler), request))

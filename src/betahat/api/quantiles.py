@@ -14,6 +14,7 @@ from betahat.api.predicting import Predictor
 from betahat.api.result_frame import shown
 from betahat.errors import OptionError, listing
 from betahat.inference.prediction.new_rows import Request
+from betahat.inference.prediction.nulls import CAUSES
 from betahat.inference.result import Result
 from betahat.present.document.document import Document, Showable
 from betahat.sources.source import Source
@@ -132,11 +133,11 @@ class QuantileFits(Showable, Predictor, Mapping[float, Fit]):
         streams = [fit._predictions(source, request) for fit in self._fits.values()]
         for tables in zip(*streams, strict=True):
             own = [
-                table.select(pl.exclude(shared).name.suffix(f"_{tau:.10g}"))
+                table.select((~pl.selectors.by_name(shared) - CAUSES).name.suffix(f"_{tau:.10g}"))
                 for tau, table in zip(self, tables, strict=True)
             ]
             columns = [column for table in own for column in table]
-            yield tables[0].select(*request.keep, *columns, "extrapolated")
+            yield tables[0].select(*request.keep, *columns, "extrapolated", CAUSES)
 
     def _completed(self) -> tuple[Result, ...]:
         return tuple(fit._completed() for fit in self._fits.values())

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from betahat.design.filling import Filling, filled, with_indicators
 from betahat.errors import DataError
 from betahat.linalg.arrays import Floats, Indices, Mask
 from betahat.linalg.block import times
@@ -89,6 +90,9 @@ class RequiredColumns:
     where: Condition | None = None
     panel: str | None = None
     """The column of units, each of which is a series in time."""
+    indicators: Mapping[str, str] = field(default_factory=dict)
+    """The columns such as `is.na(x)`, each with the one that it is made from."""
+    filling: Filling | None = None
 
     def __or__(self, other: "RequiredColumns") -> "RequiredColumns":
         labels = tuple(dict.fromkeys(self.labels + other.labels))
@@ -100,15 +104,20 @@ class RequiredColumns:
         sampling = self.sampling_weights or other.sampling_weights
         uncounted, trials = self.uncounted or other.uncounted, self.trials or other.trials
         where, panel = self.where or other.where, self.panel or other.panel
+        filling = self.filling or other.filling
+        if self.filling is not None and other.filling is not None:
+            filling = self.filling | other.filling
+        roles = (weights, counts, keep, sampling, uncounted, trials, where, panel)
         return RequiredColumns(
-            numbers, labels, weights, counts, keep, sampling, uncounted, trials, where, panel
+            numbers, labels, *roles, {**self.indicators, **other.indicators}, filling
         )
 
     @cached_property
     def names(self) -> Sequence[str]:
         """Every column, once."""
         tested = () if self.where is None else self.where.names
-        return list(dict.fromkeys([*self.numbers, *self.labels, *tested]))
+        names = [*self.numbers, *self.labels, *tested]
+        return list(dict.fromkeys(map(self.indicators.get, names, names)))
 
 
 def _kept_by_both(
@@ -293,11 +302,11 @@ def _as_mask(truths: pl.Series) -> Mask:
     return (truths.fill_null(False) if truths.has_nulls() else truths).to_numpy()
 
 
-def _nulls(columns: Mapping[str, Column]) -> dict[str, pl.Series]:
+def _nulls(columns: Mapping[str, Column], optional: Collection[str]) -> dict[str, pl.Series]:
     return {
         name: values
         for name, values in columns.items()
-        if isinstance(values, pl.Series) and values.has_nulls()
+        if isinstance(values, pl.Series) and values.has_nulls() and name not in optional
     }
 
 
@@ -369,6 +378,8 @@ def read_frame(
 
     Once a pass has found which columns are `incomplete`, later passes need only search those.
     """
+    if used_columns.indicators:
+        batch = with_indicators(batch, used_columns.indicators)
     numbers = dict(
         zip(used_columns.numbers, map(batch.columns.__getitem__, used_columns.numbers), strict=True)
     )
@@ -380,9 +391,15 @@ def read_frame(
         whole = Frame(batch, used_columns, None, size, numbers, labels, {}, 0, {})
         part = whole.where(used_columns.where.holds(batch))
         keep, size, numbers, labels = part.keep, part.size, {**part.numbers}, {**part.labels}
+    optional: Collection[str] = ()
+    if (filling := used_columns.filling) is not None:
+        optional = filling.columns
+        for name in numbers.keys() & filling.medians.keys():
+            values = as_numbers(numbers[name], used_columns.numbers[name])
+            numbers[name] = filled(values, filling.medians[name])
     nulls: dict[str, pl.Series] = {}
     if labels or set(map(type, numbers.values())) != {np.ndarray}:
-        nulls = _nulls(numbers | labels)
+        nulls = _nulls(numbers | labels, optional)
         if not nulls:
             numbers = {
                 name: as_numbers(numbers[name], kind) for name, kind in used_columns.numbers.items()
@@ -397,7 +414,8 @@ def read_frame(
     frame = Frame(
         batch, used_columns, keep, size, numbers, labels, {}, 0, ranges, batch.size - size
     )
-    frame = _drop_missing(frame, nulls, [name for name in search if name not in nulls])
+    search = [name for name in search if name not in nulls and name not in optional]
+    frame = _drop_missing(frame, nulls, search)
     if nulls:
         converted = {
             name: as_numbers(frame.numbers[name], used_columns.numbers[name]) for name in numbers

@@ -1,11 +1,13 @@
 """From a formula and a source to a sample that a model can reduce."""
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
+from betahat.design.filling import Filling
 from betahat.design.frame import Frame, RequiredColumns, SamplingWeights, naming_rows, read_frame
 from betahat.design.lags import STEP, LaggedSource, with_lags
 from betahat.design.matrix.design import Design
@@ -17,11 +19,13 @@ from betahat.design.sizes import require_sizes
 from betahat.design.trials import GROUPED, with_trials
 from betahat.design.variables.by_row import as_formula, condition_of
 from betahat.design.variables.factors import Factor, Level, too_many_levels
+from betahat.design.variables.imputation import fillable, median_notes, pooled_factors, with_medians
 from betahat.design.variables.learning import Learnt, learn
 from betahat.design.variables.specification import (
     ResponseCoding,
     Specification,
     TextAsNumberError,
+    indicating,
     require_column,
     specify,
 )
@@ -33,7 +37,21 @@ from betahat.sources.source import HEAD_ROWS, Source
 
 # A fit holds about ten matrices of this size squared.
 MAX_COLUMNS, _MOST_LEVELS = 4_500, 10_000
+_MOST_POOLED = 1_000_000
 _FEWEST_ROWS_FOR_IDENTIFIER = 100
+
+
+COLUMN_OPTIONS = ("weights", "counts", "order", "by", "folds", "sampling_weights", "panel")
+"""The options that name one column."""
+
+
+@dataclass(frozen=True, slots=True)
+class FillingOptions:
+    """The options `impute` and `rare`, and in cross-validation the rows to learn from."""
+
+    impute: bool
+    rare: int
+    learnt_on: RequiredColumns | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +68,7 @@ class Roles:
     panel: str | None = None
     where: str | None = None
     """A condition rather than a column."""
+    filling: "FillingOptions | None" = None
 
     def for_events(self) -> "Roles":
         """A 0/1 outcome's variance follows from its mean, so its weights are sampling weights."""
@@ -64,8 +83,7 @@ class Roles:
 
     def named(self, source: Source) -> list[str]:
         """The columns, checked against the data."""
-        options = (option for option in self.__slots__ if option not in ("cluster", "where"))
-        pairs = [(option, getattr(self, option)) for option in options]
+        pairs = [(option, getattr(self, option)) for option in COLUMN_OPTIONS]
         pairs += [("cluster", name) for name in self.cluster]
         return [require_column(source, option, name) for option, name in pairs if name is not None]
 
@@ -124,7 +142,7 @@ class _RowLabelsError(DataError):
     """The dot took in columns, the only argument, that name rows rather than describe them."""
 
 
-def _row_labels(specification: Specification, learnt: Learnt) -> list[str]:
+def _row_labels(specification: Specification, learnt: Learnt, pools: bool) -> list[str]:
     """The text columns under `.` that name each row. Elsewhere such a factor is refused."""
     labels = []
     for variable in specification.factors:
@@ -137,7 +155,7 @@ def _row_labels(specification: Specification, learnt: Learnt) -> list[str]:
         )
         if from_dot and levels.dtype == pl.String and variable.label in specification.dot:
             labels.append(variable.label)
-        elif len(levels) >= _FEWEST_ROWS_FOR_IDENTIFIER:
+        elif not pools and len(levels) >= _FEWEST_ROWS_FOR_IDENTIFIER:
             raise too_many_levels(variable, f"a level for each of the {len(levels):,} rows")
     return labels
 
@@ -196,16 +214,17 @@ def learn_sample(
     outcomes = [response] if specification.coding == "event" and response else []
     for variable in specification.factors:
         vet_numbers(source, variable)
+    pools = used_columns.filling is not None and used_columns.filling.rare > 1
     learnt = learn(
         source,
         specification,
         used_columns,
         grouped,
         outcomes,
-        min(max_columns, _MOST_LEVELS),
+        _MOST_POOLED if pools else min(max_columns, _MOST_LEVELS),
         are_folds,
     )
-    if labels := _row_labels(specification, learnt):
+    if labels := _row_labels(specification, learnt, pools):
         raise _RowLabelsError(labels)
     factors = tuple(learnt.factors[variable] for variable in specification.factors)
     warnings = [
@@ -214,6 +233,7 @@ def learn_sample(
         if factor.variable not in learnt.declared and factor.levels.dtype == pl.String
         for warning in vet_levels(source, factor)
     ]
+    factors, notes = pooled_factors(source, used_columns, factors, learnt.constants)
     layout = lay_out(specification, factors, max_columns)
     if isinstance(source, LaggedSource):
         learnt.constants[STEP] = source.step.as_constants()
@@ -229,6 +249,7 @@ def learn_sample(
         _event(learnt.factors[outcomes[0]], event, outcomes[0] in learnt.declared)
         if outcomes
         else None,
+        used_columns.filling,
     )
     with naming_rows(source):
         used_columns = with_unit_mean_weights(source, used_columns)
@@ -240,9 +261,40 @@ def learn_sample(
         design.centred_at(centres),
         used_columns,
         {variable.name: learnt.factors[variable] for variable in grouped},
+        notes=tuple(notes),
         warnings=(*specification.terms.warnings, *warnings),
         tally=learnt.tally,
     )
+
+
+def relearnt(sample: Sample, training: RequiredColumns) -> Sample:
+    """The same rows and terms, with the medians and pools of the rows that `training` keeps."""
+    design, source = sample.design, copy(sample.source)
+    assert design.filling is not None
+    source.shared_constants = design.constants
+    filling = replace(design.filling, learnt_on=training)
+    used_columns = with_medians(source, sample.used_columns, filling)[0]
+    # A pool that only this fold has may add a few columns.
+    most = max(MAX_COLUMNS, 2 * len(design.names))
+    again = learn_sample(source, design.specification, used_columns, max_columns=most)
+    return replace(
+        again, design=replace(again.design, event=design.event), groupings=sample.groupings
+    )
+
+
+def _with_filling(
+    source: Source, specification: Specification, used_columns: RequiredColumns, roles: Roles
+) -> tuple[Specification, RequiredColumns, list[str]]:
+    """With the medians and the indicators that the options ask for, and notes on them."""
+    # A model that chooses among terms has its filling, and its indicators, from the first call.
+    if (asked := roles.filling) is None or used_columns.filling is not None:
+        return specification, used_columns, []
+    columns = fillable(specification, used_columns) - {*roles.named(source)} if asked.impute else ()
+    filling = Filling(frozenset(columns), {}, asked.rare, asked.learnt_on)
+    used_columns, gaps = with_medians(source, used_columns, filling)
+    own = specification.predictors.numbers
+    specification = indicating(specification, [name for name in gaps if name in own])
+    return specification, used_columns | specification.used_columns, median_notes(gaps)
 
 
 def prepare(
@@ -279,6 +331,9 @@ def prepare(
         )
         used_columns = with_trials(specification, used_columns)
         used_columns = used_columns if also is None else used_columns | also
+        specification, used_columns, notes = _with_filling(
+            source, specification, used_columns, roles
+        )
         try:
             sample = learn_sample(
                 source,
@@ -292,5 +347,5 @@ def prepare(
         except _RowLabelsError as found:
             skipped += found.args[0]
             continue
-        notes = tuple(f"The dot leaves out {name!r}, which labels the rows." for name in skipped)
-        return replace(sample, notes=notes) if notes else sample
+        notes += [f"The dot leaves out {name!r}, which labels the rows." for name in skipped]
+        return replace(sample, notes=(*notes, *sample.notes)) if notes else sample

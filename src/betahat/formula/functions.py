@@ -11,11 +11,14 @@ from betahat.formula.syntax import (
     Chain,
     Constant,
     Expr,
+    IsMissing,
     Lagged,
     Lags,
     Name,
     Option,
     as_is,
+    is_na,
+    is_read,
     number,
     unwrap,
 )
@@ -119,6 +122,8 @@ def _lagged(call: Call, arguments: Arguments) -> Expr:
         problem = f"{name}() takes a variable and how many periods, as in {name}(x, 2)."
         raise ArgumentError(call.position, problem)
     of = call.operands[0]
+    if any(isinstance(each, IsMissing) for each in of.walk()):
+        raise ArgumentError(call.position, f"Put {name}() inside, as in is.na({name}(x)).")
 
     def node(text: str, periods: int) -> Expr:
         back = -periods if name == "lead" else periods
@@ -147,6 +152,11 @@ def bind(name: str, position: int, arguments: Arguments) -> Expr:
     function = _ALIASES.get(name, name)
     if function in _LAGS:
         return _lagged(Call(text, position, operands, depth, function), arguments)
+    if function == "is.na":
+        match arguments:
+            case [(None, only)] if is_read(only):
+                return is_na(only, position)
+        raise ArgumentError(position, "is.na() takes one column, as in is.na(x).")
     if function in _OF_SEVERAL:
         fewest, most, example = _OF_SEVERAL[function]
         if not fewest <= len(operands) <= most or any(key for key, _ in arguments):
@@ -154,7 +164,7 @@ def bind(name: str, position: int, arguments: Arguments) -> Expr:
     if function == "c" or function in _OF_SEVERAL:
         return Call(text, position, operands, depth, function)
     if function not in _OPTIONS:
-        hint = function_hint(name, [*_OPTIONS, *_OF_SEVERAL, *_LAGS])
+        hint = function_hint(name, [*_OPTIONS, *_OF_SEVERAL, *_LAGS, "is.na"])
         raise ArgumentError(position, f"{name}() is not a function that formulas know. {hint}")
     if not arguments or arguments[0][0] is not None:
         raise ArgumentError(position, f"{name}() needs a variable first, as in {name}(x).")

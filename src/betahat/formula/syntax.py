@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import TypeGuard
 
 from betahat.errors import FormulaError
 
@@ -74,9 +75,30 @@ class Lagged(Name):
         return stored_columns(self.of)
 
 
+@dataclass(frozen=True, eq=False)
+class IsMissing(Name):
+    """`is.na(x)`: a column that is 1 where another is missing, and 0 elsewhere."""
+
+    of: Name
+
+    def walk(self) -> Iterator[Expr]:
+        yield self.of
+        yield self
+
+
+def is_na(of: Name, position: int = 0) -> IsMissing:
+    """The node for `is.na(of)`."""
+    return IsMissing(f"is.na({of.text})", position, (), 1, f"is.na({of.name})", of)
+
+
+def is_read(node: Expr) -> TypeGuard[Name]:
+    """Whether a node names a column that a source must supply."""
+    return isinstance(node, Name) and not isinstance(node, IsMissing)
+
+
 def stored_columns(expr: Expr) -> tuple[str, ...]:
     """The columns that the data must have for an expression."""
-    names = (node for node in expr.walk() if isinstance(node, Name))
+    names = filter(is_read, expr.walk())
     each = (node.originals if isinstance(node, Lagged) else (node.name,) for node in names)
     return tuple(dict.fromkeys(name for own in each for name in own))
 

@@ -7,7 +7,7 @@ from betahat.inference.covariance.options import CovarianceOptions, covariance_o
 from betahat.inference.covariance.sandwich import covariance_of, implied_covariance
 from betahat.inference.dynamics import dynamic_panel_warnings
 from betahat.inference.result import Refit, Result
-from betahat.models.options import Options
+from betahat.models.options import LEARNT_ON, Options, fills
 from betahat.models.protocol import HasBread, HasScores
 from betahat.models.registration import Fitted, Model
 from betahat.sources.source import Source
@@ -59,4 +59,11 @@ def fit_model(model: Model, formula: str, source: Source, options: Options) -> R
     def refit(subset: RequiredColumns, errors: CovarianceOptions | None) -> Result:
         return result_of(model, options, estimator(subset), errors)
 
-    return result_of(model, options, estimator(None), errors, Refit(formula, source, refit))
+    def in_fold(training: RequiredColumns) -> Result:
+        if not fills(options):
+            return refit(training, None)
+        own = model.estimator(formula, source, {**options, LEARNT_ON: training})
+        return result_of(model, options, own(training), None)
+
+    again = Refit(formula, source, refit, in_fold)
+    return result_of(model, options, estimator(None), errors, again)

@@ -28,6 +28,8 @@ class Refit:
     formula: str
     source: Source
     on_rows: Callable[[RequiredColumns, CovarianceOptions | None], "Result"]
+    in_fold: Callable[[RequiredColumns], "Result"]
+    """As a call, but imputation and pooling too see only the rows that are kept."""
 
     def __call__(
         self, subset: RequiredColumns, errors: CovarianceOptions | None = None

@@ -4,6 +4,8 @@ The solver drops the last column of each dependence. When that is one dummy of a
 dummy is not the cause: some earlier term does not vary within the factor's levels.
 """
 
+from collections import Counter
+
 import numpy as np
 
 from betahat.design.matrix.design import Design
@@ -34,10 +36,23 @@ def alias_warnings(design: Design, kept: Indices, aliases: Floats) -> list[str]:
     names, reasons = design.names, list[str]()
     term_of = [term for term, columns in design.layout.term_columns.items() for _ in columns]
     swallowed: dict[Term, tuple[dict[Term, None], list[str]]] = {}
-    for column, weights in zip(np.delete(np.arange(len(names)), kept), aliases, strict=True):
-        partners = kept[weights.nonzero()[0]]
-        terms = list(dict.fromkeys(term_of[each] for each in partners))
-        if traits := _traits(design, term_of[column], terms):
+    dependences = [
+        (
+            column,
+            partners := kept[weights.nonzero()[0]],
+            [*dict.fromkeys(term_of[at] for at in partners)],
+        )
+        for column, weights in zip(np.delete(np.arange(len(names)), kept), aliases, strict=True)
+    ]
+    shared = Counter((term_of[column], term) for column, _, terms in dependences for term in terms)
+    for column, partners, terms in dependences:
+        # Two factors may share a level, such as "no garage", and differ in all others.
+        traits = [
+            term
+            for term in _traits(design, term_of[column], terms)
+            if shared[term_of[column], term] >= len(design.layout.term_columns[term])
+        ]
+        if traits:
             known, dropped = swallowed.setdefault(term_of[column], ({}, []))
             known |= dict.fromkeys(traits)
             dropped.append(names[column])

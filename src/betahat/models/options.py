@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from betahat.design.preparation import Roles
+from betahat.design.preparation import FillingOptions, Roles
 from betahat.errors import OptionError
 
 Options = Mapping[str, Any]
@@ -65,8 +65,12 @@ ROWS = (
     Option("where", str, 'Keep only the rows that meet a condition, such as "x > 0".', _ROWS),
     Option("order", str, "The column that puts rows in time order.", _ROWS),
     Option("panel", str, "The column of units, each a series in time.", _ROWS),
+    Option("impute", bool, "Fill missing predictors, instead of dropping their rows.", _ROWS),
+    Option("rare", int, "Pool the levels with fewer rows than this, and new ones.", _ROWS),
 )
 """Every model takes these."""
+LEARNT_ON = "(learnt on)"
+"""No user gives this: in cross-validation, the rows for `impute` and `rare` to learn on."""
 
 _ERRORS = "Standard errors"
 ERRORS = (
@@ -104,6 +108,22 @@ def cluster_names(cluster: Any) -> tuple[str, ...]:
     return tuple(cluster) if isinstance(cluster, list | tuple) else (cluster,)
 
 
+def fills(options: Options) -> bool:
+    """Whether the options ask for missing values to be filled, or levels to be pooled."""
+    return bool(options.get("impute")) or "rare" in options
+
+
+def _filling_of(options: Options) -> FillingOptions | None:
+    rare = options.get("rare", 1)
+    if not isinstance(rare, int) or rare < 1:
+        raise OptionError(f"rare={rare!r} must be a number of rows, 1 or more, as in rare=10.")
+    if not fills(options):
+        return None
+    return FillingOptions(
+        options.get("impute", False), options.get("rare", 0), options.get(LEARNT_ON)
+    )
+
+
 def roles_of(options: Options) -> Roles:
     """The columns that the options name."""
     get = options.get
@@ -123,4 +143,5 @@ def roles_of(options: Options) -> Roles:
         get("sampling_weights"),
         get("panel"),
         get("where"),
+        _filling_of(options),
     )

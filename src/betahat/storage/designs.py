@@ -7,11 +7,12 @@ file predicts. The columns are rebuilt from the formula, and must have the store
 from dataclasses import replace
 from typing import Any
 
+from betahat.design.filling import Filling
 from betahat.design.matrix.design import Design
 from betahat.design.matrix.layout import Layout, lay_out
 from betahat.design.matrix.shifting import pieces_of, shifting_of
-from betahat.design.variables.factors import Factor
-from betahat.design.variables.specification import Specification, restore
+from betahat.design.variables.factors import Factor, Pooling
+from betahat.design.variables.specification import Specification, indicating, restore
 from betahat.formula.syntax import Expr
 from betahat.models.penalised.elastic_net import MAX_WIDE_COLUMNS
 from betahat.models.protocol import Saved
@@ -22,6 +23,27 @@ def variable_names(layout: Layout) -> list[list[Any]]:
     return [[expr.text, index] for expr, index in layout.atoms]
 
 
+def _kept(factor: Factor) -> Factor:
+    return factor if factor.pooling is None else factor.pooling.kept
+
+
+def _saved_filling(design: Design) -> dict[str, Any]:
+    if design.filling is None:
+        return {}
+    pools = {
+        each.variable.text: {"kept": own.kept.values, "missing": own.missing, "unseen": own.unseen}
+        for each in design.factors
+        if (own := each.pooling)
+    }
+    filling = {
+        "columns": sorted(design.filling.columns),
+        "medians": design.filling.medians,
+        "indicated": design.specification.indicated,
+        "pools": pools,
+    }
+    return {"filling": filling}
+
+
 def saved_design(design: Design) -> Saved:
     """`shifted` lists, for each column and then the response, the variables centred in it."""
     specification, shifting = design.specification, design.shifting
@@ -30,26 +52,39 @@ def saved_design(design: Design) -> Saved:
         for column in piece.columns:
             shifted[column] = [atom for atom, _, is_shifted in factorisation if is_shifted]
     codes = {
-        each.variable.text: [each.value_codes[str(level)] for level in each.values]
+        each.variable.text: [each.value_codes[str(level)] for level in _kept(each).values]
         for each in design.factors
         if each.value_codes
     }
-    return {
-        "formula": specification.formula.text,
-        "dot": specification.dot,
-        "kinds": specification.kinds,
-        "response_coding": specification.coding,
-        "constants": design.constants,
-        "levels": [factor.values for factor in design.factors],
-        "event": None if design.event is None else design.event.values,
-        "columns": design.names,
-        "variables": variable_names(design.layout),
-        "centres": design.centres,
-        "shifted": shifted,
-    } | ({"value_codes": codes} if codes else {})
+    return (
+        {
+            "formula": specification.formula.text,
+            "dot": specification.dot,
+            "kinds": specification.kinds,
+            "response_coding": specification.coding,
+            "constants": design.constants,
+            "levels": [factor.values for factor in design.factors],
+            "event": None if design.event is None else design.event.values,
+            "columns": design.names,
+            "variables": variable_names(design.layout),
+            "centres": design.centres,
+            "shifted": shifted,
+        }
+        | ({"value_codes": codes} if codes else {})
+        | _saved_filling(design)
+    )
 
 
 def _factor(variable: Expr, levels: list[Any], saved: Saved) -> Factor:
+    pool = saved.get("filling", {}).get("pools", {}).get(variable.text)
+    if pool is None:
+        return _plain_factor(variable, levels, saved)
+    kept = _plain_factor(variable, pool["kept"], saved)
+    pooling = Pooling(kept, pool["missing"], pool["unseen"])
+    return replace(Factor.of(variable, levels), value_codes=kept.value_codes, pooling=pooling)
+
+
+def _plain_factor(variable: Expr, levels: list[Any], saved: Saved) -> Factor:
     factor, codes = Factor.of(variable, levels), saved.get("value_codes", {}).get(variable.text)
     if codes is None:
         return factor
@@ -61,6 +96,7 @@ def laid_out(saved: Saved) -> tuple[Specification, tuple[Factor, ...], Layout]:
     specification = restore(
         saved["formula"], tuple(saved["dot"]), saved["kinds"], saved["response_coding"]
     )
+    specification = indicating(specification, saved.get("filling", {}).get("indicated", ()))
     pairs = zip(specification.factors, saved["levels"], strict=True)
     factors = tuple(_factor(variable, levels, saved) for variable, levels in pairs)
     return specification, factors, lay_out(specification, factors, MAX_WIDE_COLUMNS)
@@ -73,6 +109,7 @@ def restored_design(saved: Saved) -> Design:
         raise ValueError("its formula does not give the columns that it names")
     shifted = [set(saved["shifted"][piece.columns[0]]) for piece in pieces_of(layout)]
     response, event = specification.terms.response, saved["event"]
+    filling = saved.get("filling")
     return Design(
         specification,
         {call: tuple(values) for call, values in saved["constants"].items()},
@@ -81,4 +118,5 @@ def restored_design(saved: Saved) -> Design:
         shifting_of(layout, shifted),
         saved["centres"].reshape(len(layout.atoms) + 1),
         None if event is None or response is None else Factor.of(response, event),
+        filling and Filling(frozenset(filling["columns"]), filling["medians"]),
     )

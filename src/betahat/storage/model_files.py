@@ -19,7 +19,9 @@ from betahat.storage.schema import restored_result, saved_result
 from betahat.storage.values import decoded, encoded
 
 FORMAT = "betahat model"
-VERSION = 2
+VERSION = 3
+# A reader of version 2 would pass over these keys, and so give other answers.
+_KEYS_OF_VERSION_3 = frozenset(["filling"])
 _REMEDY = "Save the model again from its data."
 _SIGNS_OF_DAMAGE = (
     ArithmeticError,
@@ -57,10 +59,19 @@ def _restored(saved: Saved) -> Contents:
     return restored_groups(saved) if "groups" in saved else restored_result(saved)
 
 
+def _version_of(saved: Any) -> int:
+    """The earliest version that can hold a model, so that more releases open it."""
+    if isinstance(saved, dict):
+        return 3 if _KEYS_OF_VERSION_3 & saved.keys() else _version_of([*saved.values()])
+    nested = (each for each in saved if isinstance(each, dict | list | tuple))
+    return max(map(_version_of, nested), default=2)
+
+
 def to_json(result: Contents) -> bytes:
     """The contents of a model file."""
-    model = encoded(_saved(result))
-    document = {"format": FORMAT, "version": VERSION, "sha256": checksum(model), "model": model}
+    saved = _saved(result)
+    model, version = encoded(saved), _version_of(saved)
+    document = {"format": FORMAT, "version": version, "sha256": checksum(model), "model": model}
     return json.dumps(document, allow_nan=False).encode() + b"\n"
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from betahat.design.filling import Filling
 from betahat.design.frame import STACKED_ROWS, Frame
 from betahat.design.matrix.layout import Crossing, Layout, Piece
 from betahat.design.matrix.shifting import FLOAT32_EPSILON, Factorisation, Shifting
@@ -42,6 +43,7 @@ class Design:
     """The shift of each atom, then of the response: a typical value, not an exact mean."""
     event: Factor | None = None
     """For a binary response: its two levels, the event second."""
+    filling: Filling | None = None
 
     @property
     def names(self) -> tuple[str, ...]:

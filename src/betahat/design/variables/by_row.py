@@ -50,7 +50,7 @@ class RowExpression:
             return wanted if frame.marks is None else wanted[frame.marks]
 
         columns = self.columns if wanted is None else replace(self.columns, keep=among)
-        frame = read_frame(batch, columns, columns.names)
+        frame = read_frame(batch, columns, [*columns.numbers, *columns.labels])
         if not is_arithmetic(self.expr):
             return frame.scatter(evaluate(self.expr, frame, self.constants))
         values = evaluate_at(self.expr, frame.numbers, self.constants)
@@ -108,4 +108,5 @@ def condition_of(where: str, source: Source) -> Condition:
             problem = "where= needs a condition that is true or false, as in x > 0."
             raise error_at(formula.text, test.position, problem)
     bound = {test: RowExpression.of(test, source) for test in tests}
-    return Condition(formula.right.columns, _Logic(formula.right, bound))
+    names = dict.fromkeys(name for each in bound.values() for name in each.columns.names)
+    return Condition(tuple(names), _Logic(formula.right, bound))

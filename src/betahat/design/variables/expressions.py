@@ -209,4 +209,8 @@ def _compare_with_text(
         ordered = isinstance(values.dtype, pl.Enum) and text in values.dtype.categories
         values = values if ordered else values.cast(pl.String)
     pair = (values, constant) if column_first else (constant, values)
-    return np.asarray(_OPERATORS[symbol](*pair), dtype=np.float64)
+    truths = _OPERATORS[symbol](*pair)
+    if isinstance(truths, pl.Series) and truths.has_nulls():
+        # With impute=True a missing value is a level of its own, unlike any other.
+        truths = truths.fill_null(symbol == "!=")
+    return np.asarray(truths, dtype=np.float64)

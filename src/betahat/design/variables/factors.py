@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from betahat.design.filling import is_missing
 from betahat.design.frame import FEW_ROWS, Frame
 from betahat.design.variables.expressions import Constants, evaluate_levels
 from betahat.design.variables.levels import (
@@ -20,12 +21,13 @@ from betahat.design.variables.queries import Learner, Query
 from betahat.design.variables.specification import factor_operand
 from betahat.errors import DataError, FormulaError, listing, suggestion
 from betahat.formula.syntax import Call, Expr, Name, quote
-from betahat.linalg.arrays import Floats, Indices
+from betahat.linalg.arrays import Floats, Indices, Mask
 from betahat.linalg.kernels.loops import NUMPY_LOOPS, Loops
 from betahat.sources.batch import LONG_INTEGERS, Column, ValueCodes, as_series, codes_behind
 from betahat.sources.forking import require_polars_threads
 
 Level = str | float | bool
+MISSING = -2
 _LONGEST_TABLE = 1 << 22
 
 
@@ -48,6 +50,16 @@ def factor_values(variable: Expr, frame: Frame, constants: Constants) -> Column:
 
 
 @dataclass(frozen=True, eq=False)
+class Pooling:
+    """The levels that stand for themselves, which come first, and the codes of all other values."""
+
+    kept: "Factor"
+    missing: int
+    unseen: int
+    """For a level that is rare or new; -1 if there is none."""
+
+
+@dataclass(frozen=True, eq=False)
 class Factor:
     """A variable with its levels in order."""
 
@@ -55,6 +67,7 @@ class Factor:
     levels: pl.Series
     value_codes: ValueCodes = field(default_factory=dict)
     """For a labelled column, by which a number can name a level."""
+    pooling: Pooling | None = None
 
     @staticmethod
     def of(variable: Expr, levels: Iterable[Level]) -> "Factor":
@@ -148,6 +161,32 @@ class Factor:
     def find(self, frame: Frame, constants: Constants, loops: Loops = NUMPY_LOOPS) -> Indices:
         """Each row's code, or -1 where its level is not known."""
         column = factor_values(self.variable, frame, constants)
+        if self.pooling is None:
+            return self._places(column, frame, loops)
+        codes = self.pooling.kept.find_present(frame, constants)
+        return np.select(
+            [codes == MISSING, codes < 0], [self.pooling.missing, self.pooling.unseen], codes
+        )
+
+    def find_present(self, frame: Frame, constants: Constants) -> Indices:
+        """`find` for a column that may have gaps, whose code is `MISSING`."""
+        column = factor_values(self.variable, frame, constants)
+        present = ~is_missing(column)
+        codes = np.where(present, -1, MISSING)
+        if present.any() and len(self.levels):
+            known = column if present.all() else as_series(column).filter(present)
+            codes[present] = self._places(known, frame, NUMPY_LOOPS)
+        return codes
+
+    def is_guessed(self, frame: Frame, constants: Constants) -> Mask:
+        """The rows that are given the commonest level, for want of a pool."""
+        if self.pooling is None:
+            return np.zeros(frame.size, dtype=bool)
+        kept = self.pooling.kept
+        has_no_own = kept.find_present(frame, constants) < 0
+        return has_no_own & (self.find(frame, constants) < len(kept.levels))
+
+    def _places(self, column: Column, frame: Frame, loops: Loops) -> Indices:
         operand = factor_operand(self.variable)
         if self.levels.dtype == pl.String:
             return self._find_text(as_series(column))
@@ -203,7 +242,8 @@ class Factor:
                 codes < 0,
                 f"{self.variable.label} is {level_label(column[int(codes.argmin())])!r}",
                 f", a level that the fit never saw. It knows {listing(map(repr, self.labels))}. "
-                'Correct the value, or pass unseen="null" to leave such predictions empty.',
+                'Correct the value, or pass unseen="null" to leave such predictions empty. A fit '
+                "with rare= predicts new levels too.",
             )
         return codes
 
@@ -279,6 +319,7 @@ def learn_levels(variable: Expr, most: int | None) -> Learner[tuple[Factor, bool
         return [pooled(runs)] if sum(map(len, runs)) > 4 * len(runs[0]) else runs
 
     found = pooled((yield Query(lambda values, _: [_distinct(variable, most, values)], merge)))
+    found = found.filter(~is_missing(found))
     if isinstance(found.dtype, pl.Enum):
         return _releveled(Factor(variable, found.sort().cast(pl.String))), True
     if isinstance(found.dtype, pl.Categorical):

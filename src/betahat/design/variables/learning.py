@@ -67,6 +67,11 @@ def require_rows(tally: Tally) -> None:
     )
 
 
+def rows_at_once(names: Sequence[str]) -> int:
+    """How many rows of these columns to summarise at a time."""
+    return min(_BATCH_ROWS, max(2048, 16 * _BATCH_ROWS // len(names)))
+
+
 def _learn_call(call: Call) -> Learner[tuple[float, ...]]:
     options: Any = call.options
     if call.function == "poly":
@@ -117,7 +122,7 @@ def _answer(
         pairs = zip(queries, first[1:], second[1:], strict=True)
         return first[0] + second[0], *(query.merge(a, b) for (_, _, query), a, b in pairs)
 
-    rows = min(_BATCH_ROWS, max(2048, 16 * _BATCH_ROWS // len(used_columns.names)))
+    rows = rows_at_once(used_columns.names)
     with naming_rows(source):
         tally, *answers = source.reduce(used_columns.names, summarise, rows, merge)
     require_rows(tally)
@@ -131,7 +136,7 @@ def learn(
     used_columns: RequiredColumns,
     groupings: Sequence[Expr],
     outcomes: Sequence[Expr],
-    most_levels: int,
+    most_levels: int | None,
     are_folds: bool = False,
 ) -> Learnt:
     """Learn what the formula needs, and the levels of binary `outcomes` and of `groupings`.

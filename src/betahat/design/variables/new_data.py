@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import reduce
 
 from betahat.design.frame import RequiredColumns
@@ -48,4 +49,5 @@ def match_columns(source: Source, designs: Sequence[Design]) -> RequiredColumns:
                     "Give the codes, as numbers."
                 )
             require_new_column(source, name, "number" if by_code else kind)
-    return reduce(operator.or_, (design.specification.predictors for design in designs))
+    each = (replace(own.specification.predictors, filling=own.filling) for own in designs)
+    return reduce(operator.or_, each)

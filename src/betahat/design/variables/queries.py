@@ -1,7 +1,7 @@
 """Summaries of one variable, asked for pass by pass so that several can share each pass."""
 
 import math
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
@@ -13,11 +13,14 @@ from betahat.linalg.arrays import Floats
 from betahat.linalg.block import sums_by
 from betahat.sources.source import add
 
+K = TypeVar("K")
 T = TypeVar("T")
 
 # Quantiles come from the values themselves once at most this many are in question.
 MOST_HELD = 1 << 20
 _BINS = 1 << 16
+# Variables that are summarised together share the memory of this many.
+_SHARES, _FEWEST_BINS = 4, 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +33,29 @@ class Query:
 
 Learner = Generator[Query, Any, T]
 """Yields a query for each pass that it needs, is sent the answer, and returns what it learnt."""
+
+
+def learn_together(
+    learners: Mapping[K, Learner[T]], answer: Callable[[Mapping[K, Query]], Sequence[Any]]
+) -> dict[K, T]:
+    """Run learners side by side. `answer` takes one pass for a query from each."""
+    learnt: dict[K, T] = {}
+    answers: dict[K, Any] = dict.fromkeys(learners)
+    while True:
+        queries = {}
+        for key, last in answers.items():
+            try:
+                queries[key] = learners[key].send(last)
+            except StopIteration as finished:
+                learnt[key] = finished.value
+        if not queries:
+            return {key: learnt[key] for key in learners}
+        answers = dict(zip(queries, answer(queries), strict=True))
+
+
+def merged(queries: Sequence[Query], first: Sequence[Any], second: Sequence[Any]) -> list[Any]:
+    """The answers to some queries over two runs of rows."""
+    return [query.merge(a, b) for query, a, b in zip(queries, first, second, strict=True)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,7 +109,7 @@ def _float_of(key: int) -> float:
 
 
 def _look_between(
-    windows: Sequence[tuple[int, int, bool]], values: Floats, counts: Floats | None
+    windows: Sequence[tuple[int, int, bool]], size: int, values: Floats, counts: Floats | None
 ) -> tuple[Any, ...]:
     """For each window of keys: its distinct values with their counts, or else a histogram."""
     keys, found = _keys(values), list[Any]()
@@ -94,33 +120,38 @@ def _look_between(
             distinct, codes = np.unique(chosen, return_inverse=True)
             found.append([(distinct, sums_by(codes, weights, len(distinct)))])
         else:
-            bins = (chosen - np.uint64(low)) // np.uint64((high - low) // _BINS + 1)
-            found.append(sums_by(bins.astype(np.intp), weights, _BINS))
+            bins = (chosen - np.uint64(low)) // np.uint64((high - low) // size + 1)
+            found.append(sums_by(bins.astype(np.intp), weights, size))
     return tuple(found)
 
 
-def quantiles(spread: Spread, shares: Sequence[float]) -> Learner[list[float]]:
-    """Exact quantiles (R's type 7) in bounded memory, by narrowing a window on each rank."""
+def quantiles(spread: Spread, shares: Sequence[float], among: int = 1) -> Learner[list[float]]:
+    """Exact quantiles (R's type 7) in bounded memory, by narrowing a window on each rank.
+
+    The variable is one `among` so many that are summarised in the same passes.
+    """
+    parts = max(among // _SHARES, 1)
+    held, bins = MOST_HELD // parts, max(_BINS // parts, min(_BINS, _FEWEST_BINS))
     places = [share * (spread.count - 1) for share in shares]
     low, high = map(int, _keys(np.array([spread.low, spread.high])))
-    whole = (low, high, spread.count <= MOST_HELD)
+    whole = (low, high, spread.count <= held)
     # For each rank: its window, and how many values lie below that.
     state = {end(place): (whole, 0.0) for place in places for end in (math.floor, math.ceil)}
     while windows := sorted({window for window, _ in state.values() if window[0] < window[1]}):
-        answers = yield Query(partial(_look_between, windows))
+        answers = yield Query(partial(_look_between, windows, bins))
         for window, answer in zip(windows, answers, strict=True):
             low, high, few = window
             if few:
                 keys, counts = map(np.concatenate, zip(*answer, strict=True))
                 order = keys.argsort()
                 keys, answer = keys[order], counts[order]
-            running, width = answer.cumsum(), (high - low) // _BINS + 1
+            running, width = answer.cumsum(), (high - low) // bins + 1
             for rank, (own, below) in state.items():
                 if own == window:
                     at = int(np.searchsorted(running, rank - below, side="right"))
                     start = int(keys[at]) if few else low + at * width
                     end = start if few else min(start + width - 1, high)
-                    narrower = (start, end, bool(answer[at] * len(state) <= MOST_HELD))
+                    narrower = (start, end, bool(answer[at] * len(state) <= held))
                     state[rank] = (narrower, below + running[at] - answer[at])
     value = {rank: _float_of(window[0]) for rank, (window, _) in state.items()}
     return [

@@ -1,7 +1,7 @@
 """A formula bound to the names and kinds of the data's columns."""
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import filterfalse
 from typing import Literal
@@ -18,10 +18,13 @@ from betahat.formula.syntax import (
     Constant,
     Dot,
     Expr,
+    IsMissing,
     Name,
     Unary,
     column,
     error_at,
+    is_na,
+    is_read,
     quote,
     stored_columns,
     unwrap,
@@ -53,6 +56,8 @@ class Specification:
     """The calls whose constants come from the data, inner ones first."""
     predictors: RequiredColumns
     used_columns: RequiredColumns
+    indicated: tuple[str, ...] = ()
+    """The columns for which imputation added a term `is.na(x)` to those of the formula."""
 
 
 def is_logical(expr: Expr) -> bool:
@@ -116,7 +121,7 @@ def text_comparison(expr: Expr) -> tuple[Name, str, bool] | None:
 
 
 def _used_columns(
-    formula: Formula, kinds: Mapping[str, Kind], numeric: Iterable[Expr], factors: Iterable[Expr]
+    formula: Formula, kinds: Mapping[str, Kind], numeric: list[Expr], factors: list[Expr]
 ) -> RequiredColumns:
     numbers: dict[str, Kind] = {}
     labels: dict[str, None] = {}
@@ -159,7 +164,12 @@ def _used_columns(
             visit_conditions(expr)
         else:
             visit(expr)
-    return RequiredColumns(numbers, tuple(labels))
+    return RequiredColumns(numbers, tuple(labels), indicators=_indicators([*numeric, *factors]))
+
+
+def _indicators(exprs: Iterable[Expr]) -> dict[str, str]:
+    nodes = (node for expr in exprs if type(expr) is not Name for node in expr.walk())
+    return {node.name: node.of.name for node in nodes if isinstance(node, IsMissing)}
 
 
 class TextAsNumberError(DataError):
@@ -176,7 +186,7 @@ def _mentioned(formula: Formula) -> tuple[tuple[Name, ...], tuple[str, ...], boo
         if isinstance(node, Chain) and node.operators[0] in ("^", "*", "/", ":", "%in%")
         for name in node.columns
     ]
-    names = dict.fromkeys(node for node in nodes if isinstance(node, Name))
+    names = dict.fromkeys(filter(is_read, nodes))
     return tuple(names), tuple(dict.fromkeys(crossed)), any(isinstance(node, Dot) for node in nodes)
 
 
@@ -194,7 +204,8 @@ def _expand(
     terms = expand(formula, dot, is_number)
     used = [*filter(None, [terms.response]), *terms.variables, *terms.offsets]
     used += [column(name) for names in terms.absorbed for name in names]
-    return terms, tuple(dict.fromkeys(name for expr in used for name in expr.columns))
+    names = [*(name for expr in used for name in expr.columns), *_indicators(used).values()]
+    return terms, tuple(dict.fromkeys(names))
 
 
 @lru_cache(maxsize=64)
@@ -242,6 +253,26 @@ def _specification(
     )
 
 
+def indicating(specification: Specification, names: Iterable[str]) -> Specification:
+    """With a term `is.na(x)` for each of these columns, unless it has that term already."""
+    terms = specification.terms
+    stated = {node.name: node for each in terms.variables for node in each.walk() if is_read(node)}
+    added = [each for name in names if (each := is_na(stated[name]),) not in terms.terms]
+    if not added:
+        return specification
+    longer = sorted([*terms.terms, *((each,) for each in added)], key=len)
+    kinds: dict[str, Kind] = {**specification.kinds, **{each.name: "number" for each in added}}
+    extended = _specification(
+        specification.formula,
+        specification.dot,
+        replace(terms, terms=tuple(longer)),
+        tuple(kinds),
+        tuple(kinds.values()),
+        specification.coding,
+    )
+    return replace(extended, indicated=tuple(each.of.name for each in added))
+
+
 def columns_named(text: str) -> list[str]:
     """The columns that a formula names."""
     return [name for node in _mentioned(parse(text))[0] for name in stored_columns(node)]
@@ -281,10 +312,16 @@ def specify(
         taken = {*reserved, *(name for part in others for name in stored_columns(part))}
         taken.update(source.stored_index)
         dot = tuple(filterfalse(taken.__contains__, source.names))
-    terms, used = _expand(formula, dot, tuple((name, source.kind(name)) for name in crossed))
+    indicators = _indicators(formula.parts) if "is.na" in text else {}
+
+    def kind(name: str) -> Kind:
+        return "number" if name in indicators else source.kind(name)
+
+    terms, used = _expand(formula, dot, tuple((name, kind(name)) for name in crossed))
     if terms.lost_arithmetic:
         raise error_at(text, *terms.lost_arithmetic)
-    return _specification(formula, dot, terms, used, source.kinds(used), coding)
+    kinds = tuple(map(kind, used)) if indicators else source.kinds(used)
+    return _specification(formula, dot, terms, used, kinds, coding)
 
 
 def instrument_side(specification: Specification) -> str:

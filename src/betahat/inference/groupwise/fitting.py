@@ -89,6 +89,8 @@ class _OneByOne:
 
 def _lacking_levels(own: Factor, shared: Factor) -> list[str]:
     name, known = own.variable.label, set(own.labels)
+    if own.pooling is not None and own.pooling.unseen >= 0:
+        return []
     if not (lacking := [f"{name}[{label}]" for label in shared.labels if label not in known]):
         return []
     if own.sum_coded:

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 import polars as pl
 
+from betahat.design.filling import is_missing
 from betahat.design.frame import RequiredColumns, naming_rows, read_frame
 from betahat.design.lags import with_lags_of
 from betahat.design.matrix.design import Design
@@ -19,6 +20,7 @@ from betahat.inference.groupwise.fitting import group_codes
 from betahat.inference.groupwise.result import GroupedResult
 from betahat.inference.prediction import new_rows
 from betahat.inference.prediction.new_rows import Request
+from betahat.inference.prediction.nulls import missing_causes, unseen_causes
 from betahat.linalg.arrays import Indices
 from betahat.sources.batch import Batch
 from betahat.sources.letter_case import matching_case
@@ -55,6 +57,10 @@ def _known_levels(designs: Sequence[Design]) -> list[Factor]:
     """Each factor, with the levels that any group has."""
     found: dict[str, tuple[Factor, dict[object, None]]] = {}
     for factor in (factor for design in designs for factor in design.factors):
+        if factor.pooling is not None:
+            if factor.pooling.unseen >= 0:
+                continue
+            factor = factor.pooling.kept
         levels = found.setdefault(factor.variable.text, (factor, {}))[1]
         levels.update(dict.fromkeys(factor.values))
     return [replace(factor, levels=pl.Series([*levels])) for factor, levels in found.values()]
@@ -78,6 +84,15 @@ def _from_stack(result: GroupedResult, source: Source, request: Request) -> Iter
     return stacks.predict(result.stack, source, request, result.options.get("weights"))
 
 
+def _why_no_group(result: GroupedResult, part: pl.DataFrame) -> pl.DataFrame:
+    """For rows without a fit of their own: whether their group is missing, or unseen."""
+    batch, by = Batch.of(part, 0), result.options["by"]
+    frame = read_frame(batch, RequiredColumns({}, (by,)))
+    unseen = part[GROUP].to_numpy()[~is_missing(part[by])] < 0
+    causes = unseen_causes(result.groups, frame, {}, unseen)
+    return pl.DataFrame({**missing_causes(batch.columns, [by]), **causes})
+
+
 def _for_run(
     result: GroupedResult, source: Source, request: Request, run: list[pl.DataFrame]
 ) -> pl.DataFrame:
@@ -90,10 +105,9 @@ def _for_run(
         elif group >= 0 and result.is_fitted[group]:
             predict = partial(new_rows.predict, result.of(group))
         else:
-            return part.select(ROW)
-        return pl.concat(predict(PartSource(source, lambda names: [part]), plain)).hstack(
-            [part[ROW]]
-        )
+            return part.select(ROW).hstack(_why_no_group(result, part))
+        batches = predict(PartSource(source, lambda names: [part]), plain)
+        return pl.concat(batches, how="diagonal").hstack([part[ROW]])
 
     # No rows at all still give the columns, and any error in the request.
     tables = [predicted(int(result.is_fitted.argmax()), rows.clear())]
@@ -112,7 +126,8 @@ def _by_runs(
     result: GroupedResult, source: Source, request: Request, names: Sequence[str]
 ) -> Iterator[pl.DataFrame]:
     designs, groups = result.designs, result.groups
-    used_columns = match_columns(source, designs[:1])
+    # Levels are checked here only in complete rows. Each group's own fit fills the others.
+    used_columns = replace(match_columns(source, designs[:1]), filling=None)
     used_columns |= RequiredColumns({}, (groups.variable.label,))
     for name in request.keep:
         require_column(source, "keep", name)

@@ -35,7 +35,13 @@ if TYPE_CHECKING:
 
 def _formula_columns(results: Sequence[Result]) -> list[RequiredColumns]:
     equations = [own for each in results for own in (each.equation, each.variance_model) if own]
-    return [equation.design.specification.used_columns for equation in equations]
+    designs = [equation.design for equation in equations]
+    columns = [replace(each.specification.used_columns, filling=each.filling) for each in designs]
+    # In a fold, a search may choose terms that it left out of the whole.
+    offered = [each.sample.used_columns for each in results if each.selection and each.sample]
+    return columns + [
+        RequiredColumns(own.numbers, own.labels, indicators=own.indicators) for own in offered
+    ]
 
 
 def shared_sample(results: Sequence[Result], base: Result, purpose: str) -> Sample:

@@ -168,6 +168,11 @@ def shown_values(design: Design, variable: Variable, values: Any) -> pl.Series:
 def with_columns(design: Design, frame: Frame, setting: Setting) -> Frame:
     """The rows with their columns set, but for factors that need only their codes."""
     numbers, labels = dict(frame.numbers), dict(frame.labels)
+    # A value that is set is no longer missing.
+    set_names = {variable.name for variable in setting}
+    for indicator, name in design.specification.predictors.indicators.items():
+        if name in set_names:
+            numbers[indicator] = np.zeros(frame.size)
     for variable, value in setting.items():
         name, is_number = variable.name, variable.name in design.specification.predictors.numbers
         if variable.factor is None and is_number:

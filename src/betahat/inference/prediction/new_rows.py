@@ -19,6 +19,7 @@ from betahat.errors import DataError, OptionError, require_choice
 from betahat.formula.syntax import Name
 from betahat.inference.distributions import require_level, t_critical
 from betahat.inference.prediction.noise import precision_of
+from betahat.inference.prediction.nulls import missing_causes, unseen_causes
 from betahat.inference.prediction.outcomes import Outcomes, outcome_names
 from betahat.inference.prediction.smearing import Smearing, smearing_of
 from betahat.inference.prediction.transformation import response_transformation
@@ -60,11 +61,13 @@ def bounded_columns(design: Design) -> list[str]:
 
 
 def outside(frame: Frame, design: Design, ranges: Mapping[str, tuple[float, float]]) -> Mask:
-    """The rows with a predictor beyond the range that the fit saw."""
+    """The rows with a predictor beyond the range that the fit saw, or with a guessed level."""
     beyond = np.zeros(frame.size, dtype=bool)
     for name in bounded_columns(design):
         low, high = ranges[name]
         beyond |= (frame.numbers[name] < low) | (frame.numbers[name] > high)
+    for factor in design.factors if design.filling else ():
+        beyond |= factor.is_guessed(frame, design.constants)
     return beyond
 
 
@@ -91,8 +94,14 @@ def predicted_tables(
 
     def work(batch: Batch) -> pl.DataFrame:
         frame = read_frame(batch, used_columns)
-        for factor, constants in factors if request.unseen == "null" else ():
-            frame = frame.where(factor.find(frame, constants) >= 0)
+        causes: dict[str, Any] = missing_causes(batch.columns, frame.missing)
+        if request.unseen == "null":
+            known = np.ones(frame.size, dtype=bool)
+            for factor, constants in factors:
+                unseen = factor.find(frame, constants) < 0
+                causes |= unseen_causes(factor, frame, constants, unseen)
+                known &= ~unseen
+            frame = frame.where(known)
         columns, flags = compute(frame)
         table = {name: frame.scatter(values) for name, values in columns.items()}
         if outcomes is not None:
@@ -104,7 +113,7 @@ def predicted_tables(
             )
         table["extrapolated"] = marks
         kept = {f"{name}_" if name in table else name: batch.columns[name] for name in request.keep}
-        return frame_of(kept | table)
+        return frame_of(kept | table | causes)
 
     with naming_rows(source):
         yield from source.stream(

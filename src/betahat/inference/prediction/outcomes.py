@@ -39,7 +39,8 @@ class Outcomes:
         design, specification = result.design, result.design.specification
         own, whole = design.response.columns, specification.used_columns
         numbers = {name: kind for name, kind in whole.numbers.items() if name in own}
-        for name in own:
+        indicators = {name: of for name, of in whole.indicators.items() if name in own}
+        for name in map(indicators.get, own, own):
             require_new_column(source, name, specification.kinds[name])
         trials = result.precision_column if result.has_trials else None
         counts, sampling = (
@@ -50,7 +51,7 @@ class Outcomes:
             require_new_column(source, name, "number")
             numbers[name] = source.kind(name)
         labels = tuple(name for name in whole.labels if name in own)
-        used_columns = RequiredColumns(numbers, labels, trials, counts)
+        used_columns = RequiredColumns(numbers, labels, trials, counts, indicators=indicators)
         if sampling is not None:
             used_columns = replace(used_columns, sampling_weights=SamplingWeights(sampling))
         undone = scale == "original"

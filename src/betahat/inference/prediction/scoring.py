@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import polars as pl
 
 from betahat.errors import DataError, OptionError, counted, require_choice
 from betahat.inference.prediction.new_rows import Request, predict
+from betahat.inference.prediction.nulls import Nulls
 from betahat.inference.prediction.ranking import EXACT_UP_TO, area
 from betahat.inference.result import Result
 from betahat.linalg.arrays import Floats
@@ -28,10 +29,11 @@ class _Scored:
     unseen: str
     nobs: int = 0
     left_out: int = 0
+    nulls: Nulls = field(default_factory=Nulls)
 
     def __iter__(self) -> Iterator[tuple[Floats, Floats, Floats]]:
         request = Request(scale=self.scale, unseen=self.unseen, with_outcomes=True)
-        for table in predict(self.result, self.source, request):
+        for table in map(self.nulls.take, predict(self.result, self.source, request)):
             # Squared error judges a mean, which is not what undoing a log gives.
             best = pl.coalesce("mean", "prediction") if "mean" in table.columns else "prediction"
             usable = table.select(best, "observed", "weight", "count").drop_nulls()
@@ -41,13 +43,15 @@ class _Scored:
                 self.nobs += round(counts.sum())
                 yield predicted, observed, weights
         if not self.nobs:
-            raise DataError("No row of the new data has both a prediction and a response.")
+            problem = "No row of the new data has both a prediction and a response."
+            raise DataError(" ".join([problem, *self.nulls.warnings]))
 
     @property
     def warnings(self) -> list[str]:
         if not self.left_out:
             return []
-        return [f"Left out {counted(self.left_out, 'row')} without a prediction or a response."]
+        left_out = f"Left out {counted(self.left_out, 'row')} without a prediction or a response."
+        return [" ".join([left_out, *self.nulls.warnings])]
 
 
 def _errors(rows: _Scored) -> dict[str, float]:

@@ -12,6 +12,7 @@ from betahat.design.preparation import Roles, learn_sample
 from betahat.design.sample import Rows, Sample
 from betahat.design.variables.expressions import evaluate
 from betahat.design.variables.factors import Factor
+from betahat.design.variables.imputation import refilled
 from betahat.design.variables.specification import require_column
 from betahat.errors import BetahatError, FitError, OptionError, listing
 from betahat.formula.syntax import unwrap
@@ -23,7 +24,7 @@ from betahat.inference.resampling.new_levels import Predictor
 from betahat.inference.resampling.paired import paired_errors
 from betahat.inference.result import Result
 from betahat.inference.tables import frame_of
-from betahat.linalg.arrays import Floats, Mask
+from betahat.linalg.arrays import Floats
 from betahat.linalg.block import sums_by, times, total
 from betahat.models.equation import Equation
 from betahat.models.protocol import HasSerialErrors
@@ -174,11 +175,6 @@ def _losses_by_fold(sample: Sample, folds: Folds, equation: Equation) -> Floats:
     return over_frames(sample, work)
 
 
-def _is_trained_on(folds: Folds, fold: int, frame: Frame) -> Mask:
-    picked: Mask = folds.codes(frame) != fold
-    return picked
-
-
 def _training_subsets(result: Result, folds: Folds, sample: Sample) -> list[RequiredColumns]:
     """What keeps a fit's own rows outside each fold, once they prove to be the shared rows."""
     own_folds, columns = _folds_for(result, folds, sample)
@@ -190,10 +186,7 @@ def _training_subsets(result: Result, folds: Folds, sample: Sample) -> list[Requ
     there = _losses_by_fold(sample, folds, result.equation)
     if not np.allclose(here, there, rtol=1e-6, atol=0):
         raise different_data()
-    return [
-        replace(columns, keep=partial(_is_trained_on, own_folds, fold))
-        for fold in range(folds.count)
-    ]
+    return [replace(columns, keep=partial(own_folds.trains, fold)) for fold in range(folds.count)]
 
 
 def _criteria(result: Result, undone: Transformation | None) -> tuple[float, float]:
@@ -224,7 +217,7 @@ def _refit(
 ) -> tuple[Predictor, _WayBack | None]:
     assert result.refit is not None
     try:
-        again = result.refit(training)
+        again = result.refit.in_fold(training)
     except BetahatError as error:
         raise FitError(f"{name} cannot be fitted without fold {fold + 1}. {error}") from error
     way_back = None
@@ -262,10 +255,9 @@ def compare(named: Mapping[str, Result], folds: int | str, seed: int) -> Ranking
         for fold in np.unique(codes).tolist():
             inside = codes == fold
             part = frame.where(inside)
-            losses[:, inside] = [
-                _losses(predictor.equation, predictor(part), way_back, part, tau)
-                for predictor, way_back in refits[fold]
-            ]
+            for at, (predictor, way_back) in enumerate(refits[fold]):
+                own = refilled(part, predictor.equation.design.filling)
+                losses[at, inside] = _losses(predictor.equation, predictor(own), way_back, own, tau)
         return losses
 
     errors = paired_errors(sample, held_out, count, dependence.given(sample))

@@ -22,6 +22,9 @@ def _prepare(formula: str, source: Source, options: Options) -> Estimator:
         stated = specification_for(formula, source, roles.named(source), "shifted")
         instruments = specification_for(f"~ {instrument_side(stated)}", source, (), "shifted")
         sample = prepare(formula, source, roles, also=instruments.used_columns, takes_bars=True)
+        # Imputation may have added exogenous terms.
+        side = instrument_side(sample.design.specification)
+        instruments = specification_for(f"~ {side}", source, (), "shifted")
         design = learn_sample(sample.source, instruments, sample.used_columns).design
         return lambda subset: Fitted(*fit_two_stage(sample.restricted(subset), design))
     return least_squares_estimator(prepare(formula, source, roles, takes_bars=True))

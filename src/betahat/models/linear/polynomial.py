@@ -83,16 +83,16 @@ def choose_degree(
         sample = sample_for(_with_terms(specification, [f"poly({base.text}, {highest})"]))
     moments = FoldMoments.of(sample, Folds.of(sample, folds, seed, dependence))
     sample, totals, size = moments.sample, moments.totals, len(moments.gram)
-    # The first orthogonal polynomial repeats the predictor itself, which is column 1.
-    order = np.r_[:2, highest + 2 : size - 1, 3 : highest + 2, size - 1]
-    whole = moments.gram[order[:, None], order]
-    others = len(order) - highest
+    most, others = highest, size - 1 - highest
     smallest_training = sample.counted.used * (1 - totals.max() / totals.sum())
     highest = int(np.clip(smallest_training - others - 1, 1, highest))
 
     losses = np.zeros((len(totals), highest))
-    for fold, (gram, _, _) in enumerate(moments.by_fold()):
-        held_out = gram[order[:, None], order]
+    for fold, (_, whole, gram) in enumerate(moments.splits()):
+        # The first orthogonal polynomial repeats the predictor itself, which is column 1.
+        order = np.r_[:2, most + 2 : len(gram) - 1, 3 : most + 2, len(gram) - 1]
+        whole, held_out = whole[order[:, None], order], gram[order[:, None], order]
+        others = len(order) - most
         # The subtraction leaves rounding errors in proportion to the whole.
         training, floors = whole - held_out, 1e-11 * whole.diagonal()
         weights, pivots = eliminate(training, floors)

@@ -110,13 +110,13 @@ def _search(method: str, criterion: str, sample: Sample, training_share: float) 
 
 
 def _cross_validated(
-    moments: FoldMoments, whole: Floats, search: Search, sizes: list[int], rule: str
+    moments: FoldMoments, search: Search, sizes: list[int], rule: str
 ) -> CrossValidation:
     """Each fold searches afresh, and is judged at each size by its largest subset within that."""
-    design, losses = moments.sample.design, []
-    for gram, _, _ in moments.by_fold():
+    losses = []
+    for design, whole, gram in moments.splits():
         held_out = _on_users_columns(design, gram)
-        training = _Scaled.of(design, whole - held_out)
+        training = _Scaled.of(design, _on_users_columns(design, whole) - held_out)
         path = _path(training.candidates, search)
         errors = np.array([training.squared_errors(own[2], held_out) for own in path.values()])
         losses.append(errors[np.searchsorted([*path], sizes, side="right") - 1])
@@ -143,7 +143,7 @@ def _select(sample: Sample, options: Options) -> tuple[Selection, CrossValidatio
     path = _path(scaled.candidates, search)
     sizes, left = np.array([*path]), np.array([own[1] for own in path.values()])
     if criterion == "cv":
-        curve = _cross_validated(moments, whole, search, [*path], options.get("rule", "min"))
+        curve = _cross_validated(moments, search, [*path], options.get("rule", "min"))
         chosen = curve.chosen
     else:
         # Below the floor, fits are exact but for rounding, and the smallest of them wins.

@@ -40,7 +40,7 @@ from betahat.models.options import (
     lone_or_list,
     roles_of,
 )
-from betahat.models.penalised.penalties import NullFit, Settings, read_penalties
+from betahat.models.penalised.penalties import NullFit, Settings, Solved, read_penalties
 from betahat.models.protocol import (
     HasBread,
     HasPath,
@@ -48,7 +48,7 @@ from betahat.models.protocol import (
     Saved,
 )
 from betahat.models.registration import Estimator, Fitted, Model, Titles
-from betahat.models.tuning.folds import CrossValidation, Dependence, Folds
+from betahat.models.tuning.folds import CrossValidation, Dependence, Folds, relearnt_folds
 from betahat.sources.source import Source
 from betahat.sources.threads import blas_for
 
@@ -151,6 +151,23 @@ def _null_fit(sample: Sample, family: Family) -> NullFit:
     return NullFit(float(intercept), float(family.variance(mean)[0]))
 
 
+def _solved_fold_by_fold(
+    solve: Callable[[Sample, Settings, Folds], Solved],
+    sample: Sample,
+    settings: Settings,
+    folds: Folds,
+) -> Solved:
+    """Where gaps are filled or levels pooled, each fold has columns of its own."""
+    solved = solve(sample, settings, Folds(1))
+    fixed = replace(settings, penalties=tuple(solved.penalties.tolist()))
+    held_out, totals = [], []
+    for rows, fold in relearnt_folds(sample, folds):
+        own = solve(rows, fixed, fold)
+        held_out.append(own.held_out[0, -len(solved.penalties) :])
+        totals.append(own.totals[0])
+    return replace(solved, held_out=np.array(held_out), totals=np.array(totals))
+
+
 def fit_penalised(
     sample: Sample, settings: Settings
 ) -> tuple[PenalisedEstimate, Sample, CrossValidation | None]:
@@ -176,7 +193,11 @@ def fit_penalised(
         )
     # A path is many small solves, which BLAS threads only slow down.
     with blas_for(min(width, 1_000), sample.source.threads):
-        solved = (solve_wide if is_wide else solve_tall)(sample, settings, folds)
+        solve = solve_wide if is_wide else solve_tall
+        if design.filling is not None and folds.count > 1:
+            solved = _solved_fold_by_fold(solve, sample, settings, folds)
+        else:
+            solved = solve(sample, settings, folds)
     if not np.isfinite(solved.coefs).all():
         raise FitError("The penalised fit has no finite solution. Raise the penalty.")
 

@@ -43,8 +43,8 @@ class _Fits:
 
 def _groups(moments: FoldMoments, plain: Standardised, together: int) -> Iterator[_Fits]:
     nothing = (np.zeros(moments.gram.shape), np.zeros(moments.sums.shape), 0.0)
-    each, slopes = chain([nothing], moments.by_fold()), slice(int(plain.intercept), None)
-    left_out = moments.folds.left_out(moments.filled)
+    left_out, slopes = moments.folds.left_out(moments.filled), slice(int(plain.intercept), None)
+    each = islice(chain([nothing], moments.by_fold()), len(left_out))
     for start in range(0, len(left_out), together):
         grams, sums, totals = map(np.array, zip(*islice(each, together), strict=True))
         training, weights = moments.gram - grams, moments.totals.sum() - totals

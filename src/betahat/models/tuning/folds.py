@@ -4,20 +4,21 @@ A held-out row must be independent of the rows that predict it. So folds keep a 
 and are blocks of consecutive times for a series.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 
-from betahat.design.frame import Frame, naming_rows, read_frame
+from betahat.design.frame import Frame, RequiredColumns, naming_rows, read_frame
+from betahat.design.preparation import relearnt
 from betahat.design.sample import Sample, batch_rows
 from betahat.design.variables.factors import Factor
 from betahat.design.variables.keys import keys_of
 from betahat.design.variables.queries import Spread, quantiles
 from betahat.errors import DataError, OptionError, require_choice
-from betahat.linalg.arrays import Floats, Indices
+from betahat.linalg.arrays import Floats, Indices, Mask
 from betahat.linalg.block import sums_by
 from betahat.linalg.grouped import Keys, scramble
 from betahat.models.options import Options, cluster_names
@@ -160,6 +161,11 @@ class Folds:
         at = keys.searchsorted(units).clip(max=len(keys) - 1)
         return np.where(keys[at] == units, folds[at], codes)
 
+    def trains(self, fold: int, frame: Frame) -> Mask:
+        """The rows outside a fold."""
+        picked: Mask = self.codes(frame) != fold
+        return picked
+
     def dealing(self, *hands: Keys) -> "Folds":
         """With these units shuffled and dealt to the folds in turn, one array after another."""
         keys = np.concatenate([own[scramble(own, self.seed).argsort()] for own in hands])
@@ -176,6 +182,28 @@ class Folds:
     def left_out(self, filled: Indices) -> Indices:
         """The fold that each fit leaves out: -1 for the full fit, which comes first."""
         return np.append(-1, filled if self.count > 1 else filled[:0])
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _OneFold(Folds):
+    """One fold of several as the first of two, and the only one that is left out."""
+
+    whole: Folds
+    fold: int
+
+    def codes(self, frame: Frame) -> Indices:
+        return self.whole.trains(self.fold, frame).astype(np.intp)
+
+    def left_out(self, filled: Indices) -> Indices:
+        return np.array([-1, 0])
+
+
+def relearnt_folds(sample: Sample, folds: Folds) -> Iterator[tuple[Sample, Folds]]:
+    """For each fold: all rows, filled and pooled as the other folds teach, and that fold alone."""
+    sizes = over_frames(sample, lambda frame: sums_by(folds.codes(frame), None, folds.count))
+    for fold in folds.filled(sizes).tolist():
+        training = RequiredColumns({}, keep=partial(folds.trains, fold))
+        yield relearnt(sample, training), _OneFold(2, whole=folds, fold=fold)
 
 
 def _union(first: tuple[Keys, ...], second: tuple[Keys, ...]) -> tuple[Keys, ...]:

@@ -6,10 +6,11 @@ from functools import partial
 
 import numpy as np
 
+from betahat.design.matrix.design import Design
 from betahat.design.sample import Rows, Sample
 from betahat.linalg.arrays import Floats, Indices
 from betahat.linalg.block import sums_by, times
-from betahat.models.tuning.folds import Folds
+from betahat.models.tuning.folds import Folds, relearnt_folds
 
 # A pass gathers as many folds as have this many numbers in their Gram matrices.
 ENTRIES_AT_ONCE = 12_000_000
@@ -81,3 +82,12 @@ class FoldMoments:
             yield from zip(
                 *(self.known or self.sample.reduce(work)), self.totals[some], strict=True
             )
+
+    def splits(self) -> Iterator[tuple[Design, Floats, Floats]]:
+        """For each filled fold: a design, and its Gram matrices of all rows and of the fold."""
+        if self.sample.design.filling is None:
+            yield from ((self.sample.design, self.gram, own) for own, _, _ in self.by_fold())
+            return
+        for sample, fold in relearnt_folds(self.sample, self.folds):
+            moments = FoldMoments.of(sample, fold)
+            yield sample.design, moments.gram, next(moments.by_fold())[0]
