@@ -1,10 +1,24 @@
 """The errors and warnings that users see, and the phrases that they share."""
 
+import re
 from collections.abc import Collection, Iterable
 
 from betahat.dialects import value_hint
 
 _MOST_LISTED = 10
+ADDRESS = re.compile(r"([a-zA-Z][a-zA-Z0-9+]{1,15}://)(?:[^/?#]*@)?([^?#]*)")
+"""The start of a URL: its scheme, and its host and path."""
+
+
+def without_credentials(location: str) -> str:
+    """An address without its user, password and query, where signatures go. A path is unchanged."""
+    found = ADDRESS.match(location)
+    return found[1] + found[2] if found else location
+
+
+def _without_addresses_credentials(message: str) -> str:
+    """For an address given in the wrong place, such as that of the formula."""
+    return re.sub(r"\w{2,16}://[^\s'\"]+", lambda found: without_credentials(found[0]), message)
 
 
 def printable(text: str) -> str:
@@ -26,7 +40,7 @@ class BetahatError(Exception):
     """Bad input. The message names the culprit, what was expected and the remedy."""
 
     def __str__(self) -> str:
-        return printable_lines(super().__str__())
+        return printable_lines(_without_addresses_credentials(super().__str__()))
 
 
 class FormulaError(BetahatError):

@@ -1,7 +1,8 @@
 """Files with explicit reader options."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from betahat.api.options import strict
 from betahat.sources.source import Source
@@ -21,8 +22,9 @@ def read(
     last_row: int | None = None,
     dates: str | None = None,
     text: str | Sequence[str] | None = None,
+    storage_options: Mapping[str, Any] | None = None,
 ) -> Source:
-    """Open a file, a glob, a folder or a list of files as data for any model.
+    """Open a file, a glob, a folder, an address or a list of them as data for any model.
 
     Whatever is not given is found from the file. `read(path).to_polars()` shows the result.
 
@@ -37,9 +39,12 @@ def read(
     - last_row: the line or sheet row, counted from 1, on which the table ends.
     - dates: the order of dates like 01/02/2024: "dmy", "mdy" or "ymd".
     - text: columns to keep as text, such as codes that look like numbers.
+    - storage_options: for an address such as s3://bucket/key, the options of its fsspec file
+      system, such as {"anon": True}.
     """
-    given = {name: value for name, value in locals().items() if name != "path"}
+    given = dict(locals())
+    del given["path"], given["storage_options"]
     from betahat.sources.files.options import ReadOptions
     from betahat.sources.files.source import open_files
 
-    return open_files(path, ReadOptions.checked(**given))
+    return open_files(path, ReadOptions.checked(**given), storage_options)

@@ -8,14 +8,15 @@ from typing import Annotated, Any
 
 import betahat as bh
 from betahat.cli.parsing import Panels
-from betahat.errors import OptionError, require_choice
+from betahat.cli.values import storage_options
+from betahat.errors import OptionError, require_choice, without_credentials
 from betahat.models.registry import MODELS
 from betahat.present.prose.calls import flags
 
 Formula = Annotated[str, 'For example "y ~ x + g".']
 Data = Annotated[
     str,
-    "A file, a glob, - for standard input, or example:mtcars.",
+    "A file, a glob, an address, - for standard input, or example:mtcars.",
 ]
 Level = Annotated[float, "The coverage of intervals."]
 Format = Annotated[str | None, "text, json, csv, markdown, latex or html; else by --output."]
@@ -32,6 +33,7 @@ _READING: Mapping[str, tuple[Any, str]] = {
     "last_row": (int, "The line on which the table ends."),
     "dates": (str, "The order in dates like 01/02/2024: dmy, mdy or ymd."),
     "text": (list[str], "A column to keep as text. Repeatable."),
+    "storage_option": (list[str], "For an address, as in anon=true. Repeatable."),
 }
 _MODEL_OPTIONS = {
     name: option for model in MODELS.values() for name, option in model.named_options.items()
@@ -72,12 +74,15 @@ class Given:
                     f"--{next(iter(reading)).replace('_', '-')} is for files, not examples."
                 )
             return bh.dataset(self.location.removeprefix("example:"))
-        return bh.read(self.location, **reading)
+        storage = storage_options(reading.pop("storage_option", ()))
+        return bh.read(self.location, **reading, storage_options=storage)
 
     @property
     def shell(self) -> tuple[str, ...]:
-        """The words that name the same data in another command."""
-        return (self.location, *flags({k: v for k, v in self.values.items() if k in _READING}))
+        """The words that name the same data in another command, but for any credentials."""
+        shown = self.values.keys() & _READING.keys() - {"storage_option"}
+        reading = {name: value for name, value in self.values.items() if name in shown}
+        return (without_credentials(self.location), *flags(reading))
 
     @property
     def models(self) -> list[str]:

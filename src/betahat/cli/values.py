@@ -2,6 +2,8 @@
 
 import csv
 from collections.abc import Sequence
+from functools import reduce
+from typing import Any
 
 from betahat.errors import OptionError
 
@@ -33,3 +35,16 @@ def numbers(flag: str, text: str) -> list[float]:
         return [float(each) for each in text.split(",")]
     except ValueError:
         raise OptionError(f"{flag} {text} must be numbers with commas between them.") from None
+
+
+def storage_options(texts: Sequence[str]) -> dict[str, Any]:
+    """Options of a file system from NAME=VALUE. A message never quotes one: it may be a secret."""
+    options: dict[str, Any] = {}
+    for text in texts:
+        name, equals, value = text.partition("=")
+        if not equals:
+            raise OptionError("Write --storage-option as NAME=VALUE, such as anon=true.")
+        *outer, last = name.split(".")
+        within = reduce(lambda inner, key: inner.setdefault(key, {}), outer, options)
+        within[last] = {"true": True, "false": False}.get(value.lower(), value)
+    return options

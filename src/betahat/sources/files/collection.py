@@ -9,10 +9,10 @@ import polars as pl
 
 from betahat.errors import DataError, OptionError, listing, suggestion
 from betahat.sources.batch import ValueCodes, kind_of
-from betahat.sources.files.finding import DataFile
+from betahat.sources.files.data_file import SMALL_BYTES, DataFile
 from betahat.sources.files.formats.registry import open_table
 from betahat.sources.files.options import ReadOptions
-from betahat.sources.files.table import SMALL_BYTES, Chunk, FileTable, Plain, Span, reading
+from betahat.sources.files.table import Chunk, FileTable, Plain, Span, reading
 from betahat.sources.files.values.inference import (
     AmbiguityError,
     ColumnContext,

@@ -1,69 +1,19 @@
-"""From paths, globs, folders and standard input to a list of files in a fixed order."""
+"""From paths, globs, folders, addresses and standard input to a list of files in a fixed order."""
 
 import atexit
 import glob
 import os
-import re
 import sys
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from fnmatch import fnmatch
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from itertools import filterfalse
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import IO, Any
 
-from betahat.errors import DataError, suggestion
-
-# Hidden files, lock files, backups, writers' marks such as _SUCCESS, and what describes the data.
-_NOT_DATA = re.compile(
-    r"\..*|~\$.*|.*~|_[^.]*|.*_\$folder\$|.*\.(?:md|crc|bak|tmp|sas7bcat)|thumbs\.db|desktop\.ini|"
-    r"(?:readme|licen[cs]e)(?:\.(?:txt|rst))?",
-    re.IGNORECASE,
-)
-# These keep the files of earlier versions, and only a log says which are current.
-_TABLE_FORMATS = {
-    "_delta_log": ("a Delta Lake table", "pl.scan_delta"),
-    "metadata/*.metadata.json": ("an Iceberg table", "pl.scan_iceberg"),
-    "_spark_metadata": ("the output of a Spark stream", "Spark"),
-    ".hoodie": ("a Hudi table", "its own reader"),
-}
-_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
-
-
-@dataclass(frozen=True)
-class DataFile:
-    """A file, with the name that its user knows it by and its state when it was found."""
-
-    path: Path
-    title: str
-    size: int
-    modified: int
-    is_copy: bool = False
-    """Whether this is our own copy of a pipe."""
-    partition: dict[str, str | None] = field(default_factory=dict)
-    """The values that folders such as year=2024 give to all its rows."""
-
-    @staticmethod
-    def at(path: str, title: str | None = None) -> "DataFile":
-        """The file as it is now."""
-        status = os.stat(path)
-        return DataFile(Path(path).absolute(), title or path, status.st_size, status.st_mtime_ns)
-
-    def require_unchanged(self) -> None:
-        """Refuse a file that is no longer what earlier passes read."""
-        try:
-            status = self.path.stat()
-        except OSError as error:
-            raise DataError(
-                f"{self.title} has gone since it was opened ({error.strerror}). It must stay in "
-                "place while it is in use, at the same path on every machine of a cluster."
-            ) from error
-        if (status.st_size, status.st_mtime_ns) != (self.size, self.modified):
-            raise DataError(
-                f"{self.title} has changed since it was opened, so results would mix two versions. "
-                "Fit the model again once the file is complete."
-            )
+from betahat.errors import ADDRESS, DataError, OptionError, suggestion
+from betahat.sources.files import folders
+from betahat.sources.files.data_file import DataFile
 
 
 def _copy_of(pipe: IO[bytes], title: str) -> DataFile:
@@ -85,84 +35,31 @@ def _standard_input(stream: Any) -> DataFile:
     return _copy_of(stream.buffer, "standard input")
 
 
-def _natural(path: str) -> tuple[list[str | int], str]:
-    """Sort part-2 before part-10, as their writers mean."""
-    pieces = re.split("([0-9]+)", path)
-    return [int(piece) if index % 2 else piece for index, piece in enumerate(pieces)], path
-
-
-def _is_working_folder(name: str) -> bool:
-    """Hadoop's convention for what is no part of a table, such as Spark's _temporary."""
-    return name.startswith(("_", ".")) and "=" not in name and name != ".."
-
-
 def _under(folder: str) -> list[str]:
     def fail(error: OSError) -> None:
         raise error
 
     paths = []
-    for parent, folders, names in os.walk(folder, onerror=fail, followlinks=True):
-        folders[:] = filterfalse(_is_working_folder, folders)
-        paths += [os.path.join(parent, name) for name in filterfalse(_NOT_DATA.fullmatch, names)]
-    data = [path for path in paths if not os.path.basename(path).startswith("_")]
-    suffixes = {Path(path).suffix for path in data}
-    for path in sorted(set(paths).difference(data)):
-        if (suffix := Path(path).suffix) in suffixes:
-            raise DataError(
-                f"{path} looks like data, but Spark and Arrow pass over names that start with _. "
-                f"Give a glob: *{suffix} includes it, and [!_]*{suffix} leaves it out."
-            )
-    return data
+    for parent, inner, names in os.walk(folder, onerror=fail, followlinks=True):
+        inner[:] = filterfalse(folders.is_working_folder, inner)
+        paths += [os.path.join(parent, name) for name in names]
+    return folders.data_among(paths)
 
 
 def _matching(pattern: str, root: str) -> list[str]:
-    """A glob's files. Its wildcards do not enter working folders, though it may name one."""
-    named = [part for part in Path(pattern).parts if _is_working_folder(part)]
     paths = []
     for match in glob.glob(pattern, recursive=True):
-        is_folder, within = os.path.isdir(match), Path(os.path.relpath(match, root))
-        working = filter(_is_working_folder, (within if is_folder else within.parent).parts)
-        if not all(any(fnmatch(folder, part) for part in named) for folder in working):
-            continue
-        if is_folder:
-            paths += _under(match)
-        elif not _NOT_DATA.fullmatch(within.name) or _NOT_DATA.fullmatch(Path(pattern).name):
-            paths.append(match)
+        is_folder = os.path.isdir(match)
+        if folders.is_wanted(Path(os.path.relpath(match, root)), is_folder, pattern):
+            paths += _under(match) if is_folder else [match]
     return paths
 
 
-def _refuse_table_formats(paths: Sequence[str]) -> None:
-    parents = {Path(path).absolute().parent for path in paths if path.endswith(".parquet")}
-    for folder in sorted({each for parent in parents for each in (parent, *parent.parents)}):
-        for log, (table, reader) in _TABLE_FORMATS.items():
-            if glob.glob(log, root_dir=folder):
-                raise DataError(
-                    f"{folder} is {table}, whose files may hold rows that were since replaced or "
-                    f"deleted. Open it with {reader} and pass that, or export it as plain Parquet."
-                )
-
-
-def _partition(path: str, root: str) -> dict[str, str | None]:
-    from urllib.parse import unquote
-
-    pairs = (part.partition("=") for part in Path(os.path.relpath(path, root)).parent.parts)
-    return {
-        unquote(key): None if value == _NULL_PARTITION else unquote(value)
-        for key, equals, value in pairs
-        if key and equals
-    }
-
-
-def _is_empty_partition(file: DataFile) -> bool:
-    """Spark writes an empty text file for a partition without rows. _SUCCESS vouches for it."""
-    if file.size or file.path.suffix == ".parquet":
-        return False
-    return any((folder / "_SUCCESS").exists() for folder in file.path.parents)
+def _holds(folder: PurePath, pattern: str) -> bool:
+    return bool(glob.glob(pattern, root_dir=folder))
 
 
 def _absent(given: str) -> DataError:
-    if re.match(r"[a-zA-Z][a-zA-Z0-9+]+://", given):
-        return DataError(f"{given!r} is an address. Download the file, and give its path.")
     folder, name = os.path.split(given)
     near = os.listdir(folder or ".") if os.path.isdir(folder or ".") else []
     hint = suggestion(name, near, "files")
@@ -181,35 +78,59 @@ def _expand(given: str) -> list[DataFile]:
     elif os.path.exists(given):
         with open(given, "rb") as pipe:
             return [_copy_of(pipe, given)]
-    elif wild := re.search(r"[*?[]", given):
+    elif wild := folders.WILDCARD.search(given):
         root = os.path.dirname(given[: wild.start()]) or "."
         paths = _matching(given, root)
     else:
         raise _absent(given)
     if not paths:
         raise DataError(f"There is no data file in {given!r}. Check the path.")
-    _refuse_table_formats(paths)
+    folders.refuse_table_formats([Path(path).absolute() for path in paths], _holds)
     files = [
-        replace(DataFile.at(path), partition=_partition(path, root))
-        for path in sorted(set(map(os.path.normpath, paths)), key=_natural)
+        replace(
+            DataFile.at(path),
+            partition=folders.partition_values(Path(os.path.relpath(path, root))),
+        )
+        for path in sorted(set(map(os.path.normpath, paths)), key=folders.natural)
     ]
-    return list(filterfalse(_is_empty_partition, files)) or files
+    filled = [
+        file for file in files if not folders.is_empty_partition(file.path, file.size, _holds)
+    ]
+    return filled or files
 
 
-def find_files(paths: Any) -> list[DataFile]:
+def _identified(given: str, storage_options: Mapping[str, Any]) -> list[tuple[str, DataFile]]:
+    """The files at a path or an address, each after a name that is its alone."""
+    if given.startswith("file://"):
+        from urllib.request import url2pathname
+
+        given = url2pathname(given.removeprefix("file://"))
+    if ADDRESS.match(given):
+        from betahat.sources.files.remote.listing import remote_files
+
+        return [(file.address.url, file) for file in remote_files(given, storage_options)]
+    try:
+        return [(os.path.realpath(file.path), file) for file in _expand(given)]
+    except (OSError, ValueError) as error:
+        raise DataError(f"Cannot read {given!r:.200}: {error}") from error
+
+
+def find_files(paths: Any, storage_options: Mapping[str, Any] | None = None) -> list[DataFile]:
     """Every file that one path or several stand for."""
     given = [paths] if isinstance(paths, str | os.PathLike) else paths
     if not isinstance(given, Sequence) or not given:
         raise DataError(f"Expected a path or a list of paths, not {paths!r:.60}.")
-    files: dict[str, DataFile] = {}
     for each in given:
         if not isinstance(each, str | os.PathLike):
-            raise DataError(f"Expected a path or a list of paths, not {each!r:.60}.")
-        try:
-            expanded = _expand(os.fsdecode(each))
-        except (OSError, ValueError) as error:
-            raise DataError(f"Cannot read {os.fsdecode(each)!r:.200}: {error}") from error
-        for file in expanded:
-            if files.setdefault(os.path.realpath(file.path), file) is not file:
+            raise DataError(f"Expected a path or a list of paths, not a {type(each).__name__}.")
+    if not isinstance(storage_options, Mapping | None):
+        raise OptionError('storage_options must be a dictionary, such as {"anon": True}.')
+    names = [*map(os.fsdecode, given)]
+    if storage_options and not any(map(ADDRESS.match, names)):
+        raise OptionError("storage_options is for addresses such as s3://bucket/key. Leave it out.")
+    files: dict[str, DataFile] = {}
+    for name in names:
+        for identity, file in _identified(name, storage_options or {}):
+            if files.setdefault(identity, file) is not file:
                 raise DataError(f"{file.title} is given twice, so its rows would count double.")
     return list(files.values())

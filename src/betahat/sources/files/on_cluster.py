@@ -33,9 +33,13 @@ def _batches(counted: Counted, spellings: Mapping[str, Spelling]) -> Iterator[Ba
         yield empty_batch(spellings, start)
 
 
+def _spans_of(table: FileTable) -> list[tuple[Span, int | None]]:
+    return list(table.spans()) if table.file.is_divisible else [(None, None)]
+
+
 def _spans(table: FileTable) -> list[list[tuple[Span, int | None]]]:
     table.file.require_unchanged()
-    return [list(table.spans())]
+    return [_spans_of(table)]
 
 
 def _count(pair: tuple[FileTable, Span]) -> list[int]:
@@ -60,7 +64,7 @@ class ClusterFiles(ClusterSource, StreamedFiles):
         if any(table.place == "line" for table in tables):
             spans = reduce_tree(self.client, _spans, tables, add)
         else:
-            spans = [list(table.spans()) for table in tables]
+            spans = [_spans_of(table) for table in tables]
         found = [
             (table, span, size)
             for table, own in zip(tables, spans, strict=True)

@@ -250,8 +250,10 @@ class StreamedFiles(FileSource):
         return super().locate(row)
 
 
-def open_files(paths: Any, options: ReadOptions) -> FileSource:
-    """The source for a path, a glob, a folder or a list of them."""
+def open_files(
+    paths: Any, options: ReadOptions, storage_options: Mapping[str, Any] | None = None
+) -> FileSource:
+    """The source for a path, a glob, a folder, an address or a list of them."""
     require_polars_threads()
-    files = Collection(find_files(paths), options)
+    files = Collection(find_files(paths, storage_options), options)
     return HeldFiles(files) if files.is_small else StreamedFiles(files)

@@ -11,10 +11,8 @@ import polars as pl
 
 from betahat.errors import DataError
 from betahat.sources.batch import ValueCodes
-from betahat.sources.files.finding import DataFile
+from betahat.sources.files.data_file import DataFile
 
-# Files that take less memory than this are read once and kept.
-SMALL_BYTES = 1 << 24
 Span = Any
 """A stretch of a file that can be read on its own, in the format's terms. None is all of it."""
 Plain = Mapping[str, tuple[str, str | None]]

@@ -6,8 +6,8 @@ from typing import Any
 
 import pyarrow
 
-from betahat.sources.files.finding import DataFile
-from betahat.sources.files.formats.columnar import ColumnarTable
+from betahat.sources.files.data_file import DataFile
+from betahat.sources.files.formats.columnar import ColumnarTable, native_file
 
 
 def _regrouped(batches: Iterable[Any], size: int) -> Iterator[Any]:
@@ -26,7 +26,7 @@ def _regrouped(batches: Iterable[Any], size: int) -> Iterator[Any]:
 @contextmanager
 def _open_arrow(file: DataFile, columns: Sequence[int], serial: bool = True) -> Iterator[Any]:
     options = pyarrow.ipc.IpcReadOptions(included_fields=list(columns), use_threads=not serial)
-    with pyarrow.OSFile(str(file.path)) as handle:
+    with native_file(file) as handle:
         yield pyarrow.ipc.open_file(handle, options=options)
 
 
@@ -67,7 +67,7 @@ class ArrowStreamTable(ColumnarTable):
 
     @staticmethod
     def _load(file: DataFile) -> Any:
-        with pyarrow.OSFile(str(file.path)) as handle:
+        with native_file(file) as handle:
             return pyarrow.ipc.open_stream(handle).read_all()
 
     @property

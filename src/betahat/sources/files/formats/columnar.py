@@ -14,7 +14,7 @@ import polars as pl
 import pyarrow
 
 from betahat.errors import DataError
-from betahat.sources.files.finding import DataFile
+from betahat.sources.files.data_file import DataFile
 from betahat.sources.files.table import Chunk, FileTable, LoadedTable, Plain, Span, reading
 from betahat.sources.source import with_row_names
 from betahat.sources.tables.arrow import declares_levels, readable_type, stored_index
@@ -23,6 +23,13 @@ CHUNK_CELLS = 1 << 20
 SPAN_ROWS = 1 << 21
 _MOST_CHUNK_ROWS = 1 << 16
 _MOST_LEVELS = 10_000
+
+
+def native_file(file: DataFile) -> Any:
+    """A file opened for PyArrow."""
+    if file.is_streamed:
+        return pyarrow.PythonFile(file.open(), "r")
+    return pyarrow.OSFile(str(file.local()))
 
 
 def _as_frame(table: Any) -> pl.DataFrame:
@@ -145,7 +152,7 @@ class PolarsTable(LoadedTable):
 
     def load(self) -> Mapping[str, pl.Series]:
         readers: Mapping[str, Any] = {"parquet": pl.read_parquet, "arrow": pl.read_ipc}
-        frame = readers.get(self._kind, pl.read_ipc_stream)(self.file.path.read_bytes())
+        frame = readers.get(self._kind, pl.read_ipc_stream)(self.file.local().read_bytes())
         columns = dict(zip(with_row_names(frame.columns), frame.get_columns(), strict=True))
         self.dtypes = {name: values.dtype for name, values in columns.items()}
         return columns

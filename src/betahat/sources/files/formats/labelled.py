@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from betahat.errors import DataError
-from betahat.sources.files.finding import DataFile
+from betahat.sources.files.data_file import DataFile
 from betahat.sources.files.formats.display_formats import as_times, scale_of, without_width
 from betahat.sources.files.formats.value_labels import apply_labels
 from betahat.sources.files.options import ReadOptions
@@ -38,7 +38,7 @@ def _stata_numbers(file: DataFile, metadata: Any, names: Sequence[str]) -> dict[
     with (
         reading(file.title, ValueError),
         pandas.read_stata(
-            file.path,
+            file.local(),
             columns=list(dtypes),
             chunksize=max(_PANDAS_CELLS // len(metadata.column_names), 1),
             convert_dates=False,
@@ -97,7 +97,7 @@ class LabelledTable(FileTable):
         errors = (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, ValueError, OverflowError)
         with reading(file.title, *errors):
             frame, metadata = getattr(pyreadstat, f"read_{kind}")(
-                str(file.path), output_format="polars", encoding=self._encoding, **options
+                str(file.local()), output_format="polars", encoding=self._encoding, **options
             )
         return frame, metadata
 

@@ -1,21 +1,26 @@
 """Parquet files, decoded a page at a time."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from pyarrow.parquet import ParquetFile
 
-from betahat.sources.files.finding import DataFile
-from betahat.sources.files.formats.columnar import ColumnarTable
+from betahat.sources.files.data_file import DataFile
+from betahat.sources.files.formats.columnar import ColumnarTable, native_file
 
 _BUFFER_BYTES = 1 << 16
+_STREAMED_BUFFER_BYTES = 1 << 21
 
 
-def _open(file: DataFile) -> Any:
-    # In nanoseconds, the 96-bit times of Spark and Impala would overflow after the year 2262.
-    return ParquetFile(
-        file.path, pre_buffer=False, buffer_size=_BUFFER_BYTES, coerce_int96_timestamp_unit="us"
-    )
+@contextmanager
+def _open(file: DataFile) -> Iterator[Any]:
+    size = _STREAMED_BUFFER_BYTES if file.is_streamed else _BUFFER_BYTES
+    with native_file(file) as handle:
+        # In nanoseconds, the 96-bit times of Spark and Impala would overflow after the year 2262.
+        yield ParquetFile(
+            handle, pre_buffer=False, buffer_size=size, coerce_int96_timestamp_unit="us"
+        )
 
 
 def _lists_all_values(dictionary: Any, column: Any) -> bool:

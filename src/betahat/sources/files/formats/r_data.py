@@ -11,7 +11,7 @@ import polars as pl
 
 from betahat.errors import DataError, OptionError, listing, suggestion
 from betahat.sources.batch import as_series
-from betahat.sources.files.finding import DataFile
+from betahat.sources.files.data_file import DataFile
 from betahat.sources.files.formats.labelled import stats_reader
 from betahat.sources.files.formats.value_labels import apply_labels
 from betahat.sources.files.options import ReadOptions, setting
@@ -73,7 +73,7 @@ class RTable(LoadedTable):
         rdata = stats_reader("rdata", self.file)
         # The library has no error class of its own, and warns of each R class that it passes over.
         with reading(self.file.title, Exception), warnings.catch_warnings(action="ignore"):
-            parsed = rdata.parser.parse_file(self.file.path)
+            parsed = rdata.parser.parse_file(self.file.local())
             convert = partial(
                 rdata.conversion.convert,
                 constructor_dict={kind: partial(_Classed, kind) for kind in _CLASSES},

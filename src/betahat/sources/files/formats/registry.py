@@ -4,7 +4,7 @@ import re
 from codecs import BOM_UTF8
 
 from betahat.errors import DataError
-from betahat.sources.files.finding import DataFile
+from betahat.sources.files.data_file import DataFile
 from betahat.sources.files.options import ReadOptions
 from betahat.sources.files.table import FileTable, reading
 from betahat.sources.files.text.blocks import MAGIC_BYTES, TextFile, compression_of, open_bytes
@@ -15,6 +15,8 @@ _SIGNATURES = {
     b"\xff\xff\xff\xff": "arrow stream",
     b"\xd0\xcf\x11\xe0": "workbook",
     b"<stata_dta>": "dta",
+    # Before Stata 13: the release of the format, the byte order, and a 1.
+    **{bytes([release, order, 1]): "dta" for release in range(104, 116) for order in (1, 2)},
     b"$FL2": "sav",
     b"$FL3": "sav",
     b"\0" * 12 + b"\xc2\xea\x81\x60": "sas7bdat",
@@ -49,10 +51,9 @@ _UNREAD = {
 def _is_workbook(file: DataFile) -> bool:
     import zipfile
 
-    if not zipfile.is_zipfile(file.path):
-        return False
-    with zipfile.ZipFile(file.path) as archive:
-        return any(name.startswith(("xl/", "content.xml")) for name in archive.namelist())
+    with file.open() as content:
+        names = zipfile.ZipFile(content).namelist() if zipfile.is_zipfile(content) else []
+    return any(name.startswith(("xl/", "content.xml")) for name in names)
 
 
 def _kind_of(file: DataFile) -> tuple[str, str | None]:

@@ -14,7 +14,7 @@ from python_calamine import (
 )
 
 from betahat.errors import DataError, OptionError, listing, suggestion
-from betahat.sources.files.finding import DataFile
+from betahat.sources.files.data_file import DataFile
 from betahat.sources.files.options import LAYOUT_OPTIONS, ReadOptions, setting
 from betahat.sources.files.table import LoadedTable, reading
 from betahat.sources.files.text import footer
@@ -92,7 +92,7 @@ class SheetTable(LoadedTable):
         """1 if an Excel table ends in its total row, whose formulas XlsxWriter stores as zeros."""
         if not bottom or set(filter(is_number, bottom[-1])) != {"0"}:
             return 0
-        with suppress(CalamineError), self.file.path.open("rb") as content:
+        with suppress(CalamineError), self.file.local().open("rb") as content:
             book = CalamineWorkbook.from_filelike(content, load_tables=True)
             tables = map(book.get_table_by_name, book.table_names or ())
             # A table's range leaves out its total row.
@@ -103,7 +103,7 @@ class SheetTable(LoadedTable):
     def load(self) -> Mapping[str, pl.Series]:
         options = self._options
         # From the open file, so that the content decides the format and the file's name does not.
-        with reading(self.file.title, CalamineError), self.file.path.open("rb") as content:
+        with reading(self.file.title, CalamineError), self.file.local().open("rb") as content:
             self._sheet, grid, merges = self._choose(CalamineWorkbook.from_filelike(content))
         # Ranges are filled sideways only in the data: a wide title would pass for a row of names.
         _repeat_merged(grid, [(first, (last[0], first[1])) for first, last in merges])

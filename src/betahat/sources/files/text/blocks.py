@@ -15,9 +15,9 @@ import numpy as np
 from zlib_ng import zlib_ng
 
 from betahat.errors import DataError
-from betahat.sources.files.finding import DataFile
+from betahat.sources.files.data_file import SMALL_BYTES, DataFile
 from betahat.sources.files.options import ReadOptions, setting
-from betahat.sources.files.table import SMALL_BYTES, reading
+from betahat.sources.files.table import reading
 
 BLOCK_BYTES = 1 << 22
 SPAN_BLOCKS = 32
@@ -56,7 +56,7 @@ def open_bytes(file: DataFile, compression: str | None) -> Iterator[tuple[IO[byt
     """The file's content, and the file itself."""
     with ExitStack() as stack:
         stack.enter_context(reading(file.title))
-        content = raw = stack.enter_context(file.path.open("rb"))
+        content = raw = stack.enter_context(file.open())
         if compression is None:
             yield raw, raw
             return
@@ -151,7 +151,8 @@ class TextFile:
         self.file, self._compression = file, compression
         self.weight = file.size * (_EXPANSION if compression else 1)
         # All of a file that will be held in memory, and the start of a longer one.
-        self.opening_bytes = SMALL_BYTES if self.weight <= SMALL_BYTES else SMALL_BYTES // 8
+        is_held = self.weight <= SMALL_BYTES and not file.is_streamed
+        self.opening_bytes = SMALL_BYTES if is_held else SMALL_BYTES // 8
         with open_bytes(file, compression) as (content, _):
             start = content.read(self.opening_bytes)
         self.encoding = codecs.lookup(options.encoding or _detect_encoding(start)).name

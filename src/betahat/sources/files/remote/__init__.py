@@ -1,0 +1,1 @@
+"""Files on web servers and in object stores, through fsspec."""
