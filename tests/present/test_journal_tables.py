@@ -1,5 +1,8 @@
+import pickle
+
 import docx
 import numpy as np
+import pyreadstat
 import pytest
 from python_calamine import CalamineWorkbook
 
@@ -104,3 +107,64 @@ def test_the_command_writes_the_same_table(tmp_path, monkeypatch):
     (grid,) = docx.Document("t.docx").tables
     found = [[cell.text for cell in row.cells] for row in grid.rows]
     assert (found[1], found[5]) == (["Cyl: 4", "6.92"], ["Controls", "No"])
+
+
+TIMES = "\N{MULTIPLICATION SIGN}"
+WORDS = {"mpg": "Mileage", "wt": "Weight", "cyl": "Cylinders", "gear": "Gears", "qsec": "Unused"}
+
+
+@pytest.fixture(params=["dta", "sav"])
+def labelled_file(request, tmp_path):
+    path = tmp_path / f"cars.{request.param}"
+    words = WORDS | {"hp": "Power", "disp": "Power", "am": "Gearbox"}
+    getattr(pyreadstat, f"write_{request.param}")(
+        CARS.select(*words).to_pandas(),
+        path,
+        column_labels=words,
+        variable_value_labels={"am": {0: "Automatic", 1: "Manual"}},
+    )
+    return path
+
+
+def test_variable_labels_name_terms_of_every_form(labelled_file):
+    fit = bh.ols("mpg ~ WT + WT^2 + log(gear) * am + factor(cyl) + hp + disp", labelled_file)
+    assert labels(bh.table(fit, rename={"gear": "Speeds"})) == [
+        *("Weight", "Weight²", "log(Speeds)", "Gearbox: Manual", "Cylinders: 6", "Cylinders: 8"),
+        *("hp", "disp", f"log(Speeds) {TIMES} Gearbox: Manual", "Constant"),
+    ]
+    assert labels(bh.table(fit, labels=False))[:2] == ["WT", "I(WT^2)"]
+    assert set(fit.coef) < set(bh.table(fit).tidy()["term"])
+
+
+def test_variable_labels_survive_saving_and_name_the_rest_of_the_table(labelled_file, tmp_path):
+    fit = bh.ols("mpg ~ wt | gear", labelled_file, cluster="cyl", vcov="CR1")
+    fit.save(tmp_path / "fit.json")
+    assert "Unused" not in (tmp_path / "fit.json").read_text()
+    for same in (fit, bh.load(tmp_path / "fit.json"), pickle.loads(pickle.dumps(fit))):
+        text = " ".join(str(bh.table(same)).split())
+        for words in ("Weight", "Gears effects", "Response: Mileage.", "Clustered by Cylinders."):
+            assert words in text
+    bh.ols("mpg ~ wt", labelled_file, by="am").save(tmp_path / "groups.json")
+    assert "Weight" in labels(bh.table(bh.load(tmp_path / "groups.json")))
+
+
+def test_different_responses_head_their_columns_and_measures_can_go():
+    options = {"drop": ["AIC", "Adjusted R²"], "rename": {"Observations": "N"}, "decimals": 2}
+    found = cells(bh.table([SHORT, bh.ols("hp ~ wt", CARS)], **options))
+    assert found[0] == ["Response", "mpg", "hp"]
+    assert found[-2:] == [["N", "32", "32"], ["R²", "0.75", "0.43"]]
+
+
+def test_small_numbers_have_no_exponent():
+    assert cells(bh.table(bh.ols("mpg ~ I(wt * 1e4)", CARS)))[0][1] == "-0.000534***"
+
+
+def test_a_wide_word_table_fits_its_page_with_raised_stars(tmp_path):
+    bh.table([LONG] * 8, title="Table 1", note="Mine.").save(tmp_path / "t.docx")
+    document = docx.Document(tmp_path / "t.docx")
+    (page,), (grid,) = document.sections, document.tables
+    room = page.page_width - page.left_margin - page.right_margin
+    assert page.page_height < page.page_width
+    assert sum(column.width for column in grid.columns) <= room + 1000
+    assert [run.font.superscript for run in grid.cell(1, 1).paragraphs[0].runs] == [None, True]
+    assert [each.text[:7] for each in document.paragraphs] == ["Table 1", "Mine. R"]

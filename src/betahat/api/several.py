@@ -22,6 +22,7 @@ from betahat.inference.resampling import comparison
 from betahat.inference.result import Result
 from betahat.inference.tables import one_row
 from betahat.present.document.document import Document
+from betahat.present.document.parts import Paragraph
 from betahat.present.prose import naming
 from betahat.present.tables.frames import comparison_document
 from betahat.present.tables.quantiles import by_quantile
@@ -104,13 +105,14 @@ class ModelTable(Printable):
         self._table, self._inputs = SideBySide(named, style), _inputs([*named.values()])
 
     def _document(self) -> Document:
-        return Document([self._table.table()])
+        title = [Paragraph(self._table.style.title)] if self._table.style.title else []
+        return Document([*title, self._table.table()])
 
     def _write(self, file: BinaryIO, format: str) -> None:
         if format == "docx":
-            write_docx(self._table.table(), file)
+            write_docx(self._table.table(), self._table.style.title, file)
         elif format == "xlsx":
-            write_xlsx(self._table.table(), self.tidy(), file)
+            write_xlsx(self._table.table(), self._table.style.title, self.tidy(), file)
         else:
             super()._write(file, format)
 
@@ -151,6 +153,9 @@ def table(
     stars: bool | Sequence[float] = True,
     digits: int = 3,
     decimals: int | None = None,
+    labels: bool = True,
+    title: str | None = None,
+    note: str | None = None,
 ) -> ModelTable:
     """Fits side by side: a list, or a mapping from column titles to fits.
 
@@ -158,12 +163,15 @@ def table(
 
     - keep, drop, order: coefficients, or whole terms such as a factor. `order` puts them first.
     - rename: new names for coefficients, or for variables wherever they appear.
+      `drop` and `rename` also take a row below the estimates, such as 'AIC'.
     - rows: your own rows, as in {"Controls": [False, True]}.
     - show: 'std_error', 'interval', 'statistic' or 'p_value' under each estimate; or 'effects',
       for average marginal effects in place of coefficients.
     - exponentiate: odds ratios, rate ratios and the like.
     - stars: False for none, or the p-values that earn them.
     - digits, decimals: significant digits, or a fixed number of decimals.
+    - labels: False for the columns' names, where a Stata or SPSS file has variable labels.
+    - title, note: your own words above and below the table.
 
     Print it, or use `to_markdown()`, `to_html()`, `to_latex()`, `to_csv()` or `save(path)`.
     """
@@ -181,6 +189,9 @@ def table(
         order=order or (),
         rename=rename or {},
         rows=rows or {},
+        labels=labels,
+        title=title,
+        note=note,
     )
     return ModelTable(_named(fits, results, [f"({at + 1})" for at in range(len(results))]), style)
 

@@ -32,6 +32,9 @@ class RenamedSource(WrappedSource):
         self._stored = stored
         self._written = {own: name for name, own in stored.items()}
         self.stored_index = [self._written.get(name, name) for name in source.stored_index]
+        self.variable_labels = {
+            self._written.get(name, name): label for name, label in source.variable_labels.items()
+        }
 
     def _own(self, names: Iterable[str]) -> dict[str, str]:
         return {name: self._stored.get(name, name) for name in names}

@@ -53,6 +53,7 @@ class PartSource(Source):
     ) -> None:
         self._whole, self._frames, self._label = whole, frames, label
         self.threads, self.stored_index = whole.threads, whole.stored_index
+        self.variable_labels = whole.variable_labels
 
     @property
     def names(self) -> Sequence[str]:

@@ -72,6 +72,8 @@ class Source(ABC):
     threads: int | None = None
     stored_index: Sequence[str] = ()
     """Columns that were a pandas index. A formula can name them, but its dot leaves them out."""
+    variable_labels: Mapping[str, str] = {}
+    """What some columns are called in words, as Stata and SPSS files record."""
     has_range_index = False
     """Whether the rows' own labels are 0, 1, 2 and so on, as pandas' are by default."""
     is_distributed = False

@@ -20,6 +20,7 @@ class WrappedSource(Source):
         self.is_distributed = source.is_distributed
         self.is_in_memory = source.is_in_memory
         self.shared_constants = source.shared_constants
+        self.variable_labels = source.variable_labels
         self.has_range_index = source.has_range_index
 
     @abstractmethod

@@ -56,6 +56,7 @@ def saved_design(design: Design) -> Saved:
         for each in design.factors
         if each.value_codes
     }
+    optional = {"value_codes": codes, "variable_labels": specification.variable_labels}
     return (
         {
             "formula": specification.formula.text,
@@ -70,7 +71,7 @@ def saved_design(design: Design) -> Saved:
             "centres": design.centres,
             "shifted": shifted,
         }
-        | ({"value_codes": codes} if codes else {})
+        | {key: value for key, value in optional.items() if value}
         | _saved_filling(design)
     )
 
@@ -97,6 +98,8 @@ def laid_out(saved: Saved) -> tuple[Specification, tuple[Factor, ...], Layout]:
         saved["formula"], tuple(saved["dot"]), saved["kinds"], saved["response_coding"]
     )
     specification = indicating(specification, saved.get("filling", {}).get("indicated", ()))
+    labels = {name: str(label) for name, label in saved.get("variable_labels", {}).items()}
+    specification = replace(specification, variable_labels=labels)
     pairs = zip(specification.factors, saved["levels"], strict=True)
     factors = tuple(_factor(variable, levels, saved) for variable, levels in pairs)
     return specification, factors, lay_out(specification, factors, MAX_WIDE_COLUMNS)

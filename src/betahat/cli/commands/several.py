@@ -27,6 +27,16 @@ def _fit_each(given: Given, formulas: Sequence[str], own: Sequence[str] = ()) ->
     )
 
 
+def _headed(fits: list[Any], headings: list[str] | None) -> Any:
+    if headings is None:
+        return fits
+    if len(headings) != len(fits):
+        raise OptionError(f"Give --column once for each of the {len(fits)} models, or not at all.")
+    if len(set(headings)) < len(headings):
+        headings = [f"({place}) {heading}" for place, heading in enumerate(headings, 1)]
+    return dict(zip(headings, fits, strict=True))
+
+
 def table(
     arguments: Several,
     keep: Annotated[list[str] | None, "Show only this term. Repeatable."] = None,
@@ -40,6 +50,10 @@ def table(
     stars: Annotated[str, "The p-values that earn stars, or none."] = "0.05,0.01,0.001",
     digits: Annotated[int, "Significant digits."] = 3,
     decimals: Annotated[int | None, "A fixed number of decimals instead."] = None,
+    labels: Annotated[bool, "Use a Stata or SPSS file's variable labels."] = True,
+    column: Annotated[list[str] | None, "A column's heading. One for each model."] = None,
+    title: Annotated[str | None, "Words above the table."] = None,
+    note: Annotated[str | None, "Words below the table."] = None,
     format: Format = None,
     output: Output = None,
     *,
@@ -63,16 +77,19 @@ def table(
         "stars": [] if stars == "none" else numbers("--stars", stars),
         "digits": digits,
         "decimals": decimals,
+        "labels": labels,
+        "title": title,
+        "note": note,
     }
     formats = (*TABLE_FORMATS, *OFFICE_FORMATS)
     if any("~" in argument for argument in arguments[:-1]):
         given, to = start(arguments[-1], shared, format, output, formats=formats)
-        to.printable(bh.table(_fit_each(given, arguments[:-1]), **style))
+        to.printable(bh.table(_headed(_fit_each(given, arguments[:-1]), column), **style))
         return
     if shared:
         raise OptionError("Saved models are shown as they were fitted, so they take no options.")
     to = Destination.of(format, output, [*map(resolved, arguments)], formats=formats)
-    to.printable(bh.table([bh.load(path) for path in arguments], **style))
+    to.printable(bh.table(_headed([*map(bh.load, arguments)], column), **style))
 
 
 def compare(

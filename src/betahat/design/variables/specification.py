@@ -1,7 +1,7 @@
 """A formula bound to the names and kinds of the data's columns."""
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import filterfalse
 from typing import Literal
@@ -58,6 +58,8 @@ class Specification:
     used_columns: RequiredColumns
     indicated: tuple[str, ...] = ()
     """The columns for which imputation added a term `is.na(x)` to those of the formula."""
+    variable_labels: Mapping[str, str] = field(default_factory=dict)
+    """What the data calls, in words, the columns that the formula and the options name."""
 
 
 def is_logical(expr: Expr) -> bool:
@@ -270,7 +272,8 @@ def indicating(specification: Specification, names: Iterable[str]) -> Specificat
         tuple(kinds.values()),
         specification.coding,
     )
-    return replace(extended, indicated=tuple(each.of.name for each in added))
+    indicated = tuple(each.of.name for each in added)
+    return replace(extended, indicated=indicated, variable_labels=specification.variable_labels)
 
 
 def columns_named(text: str) -> list[str]:
@@ -321,7 +324,12 @@ def specify(
     if terms.lost_arithmetic:
         raise error_at(text, *terms.lost_arithmetic)
     kinds = tuple(map(kind, used)) if indicators else source.kinds(used)
-    return _specification(formula, dot, terms, used, kinds, coding)
+    specification = _specification(formula, dot, terms, used, kinds, coding)
+    if not (stored := source.variable_labels):
+        return specification
+    named = (*used, *columns_named(text), *reserved)
+    labels = {name: stored[name] for name in named if name in stored}
+    return replace(specification, variable_labels=labels)
 
 
 def instrument_side(specification: Specification) -> str:

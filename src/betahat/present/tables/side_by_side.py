@@ -6,6 +6,7 @@ from typing import Any
 
 import polars as pl
 
+from betahat.design.matrix.layout import INTERCEPT
 from betahat.errors import listing
 from betahat.inference.margins.effects import effects
 from betahat.inference.result import Result
@@ -16,7 +17,8 @@ from betahat.present.document.numbers import UNDEFINED, number, share, star_rule
 from betahat.present.document.parts import Table
 from betahat.present.prose import naming
 from betahat.present.tables.table_style import TableStyle
-from betahat.present.tables.term_rows import labelled, term_rows
+from betahat.present.tables.term_rows import chosen, new_names, term_rows
+from betahat.present.tables.variable_names import bare, in_words, stored_labels
 
 _MEASURES: Mapping[str, tuple[str, Callable[[Any], str]]] = {
     "nobs": ("Observations", "{:,}".format),
@@ -31,34 +33,63 @@ _MEASURES: Mapping[str, tuple[str, Callable[[Any], str]]] = {
 }
 
 
-def _clustering(result: Result) -> str:
-    return listing(cluster_names(result.options.get("cluster")))
+_DESCRIPTIONS = ("Response", "Estimator", "Standard errors", "Instrumented", "Instruments")
+_FOOTER = (*_DESCRIPTIONS, *(label for label, _ in _MEASURES.values()))
+"""The rows below the estimates that `drop` and `rename` can name."""
+Names = Mapping[str, str]
 
 
-def _descriptions(result: Result) -> dict[str, str]:
+def _clustering(result: Result, names: Names) -> str:
+    return listing(names.get(name, name) for name in cluster_names(result.options.get("cluster")))
+
+
+def _response(result: Result, names: Names) -> str:
+    response, outcome = result.design.response, naming.outcome(result)
+    if not names or not outcome.startswith(response.label):
+        return bare(outcome)
+    return in_words(response, names) + outcome.removeprefix(response.label)
+
+
+def _columns(result: Result) -> list[str]:
+    """All that a fit names, whether or not it has a coefficient."""
+    specification = result.design.specification
+    labels = (each.label for each in (result.design.response, *specification.terms.variables))
+    return [*specification.kinds, *labels, *cluster_names(result.options.get("cluster"))]
+
+
+def _descriptions(result: Result, names: Names) -> dict[str, str]:
     return {
-        "Response": naming.outcome(result),
+        "Response": _response(result, names),
         "Estimator": naming.estimator(result, short=True),
         "Standard errors": result.covariance.kind if result.covariance else "none",
     }
 
 
-def _absorbed(results: Sequence[Result]) -> dict[str, list[bool]]:
+def _absorbed(results: Sequence[Result], names: Names) -> dict[str, list[bool]]:
     """For each factor, which of the fits absorb it."""
-    names = [[*map(":".join, each.design.specification.terms.absorbed)] for each in results]
-    return {f"{name} effects": [name in own for own in names] for each in names for name in each}
+    absorbed = [each.design.specification.terms.absorbed for each in results]
+    joiner = " × " if names else ":"  # noqa: RUF001
+    labels = {
+        factor: joiner.join(names.get(name, name) for name in factor) for factor in chain(*absorbed)
+    }
+    return {
+        f"{label} effects": [factor in own for own in absorbed] for factor, label in labels.items()
+    }
 
 
-def _instrument_rows(results: Sequence[Result]) -> list[list[str]]:
+def _instrument_rows(results: Sequence[Result], names: Names) -> list[list[str]]:
     estimates = [each.estimate for each in results]
     stages = [each.first_stage if isinstance(each, HasInstruments) else None for each in estimates]
     if not any(stages):
         return []
-    rows = [
-        ["Instrumented", *(listing(own.endogenous) if own else "" for own in stages)],
-        ["Instruments", *(listing(own.instruments) if own else "" for own in stages)],
+
+    def listed(columns: Sequence[str]) -> str:
+        return listing(names.get(bare(name), bare(name)) for name in columns)
+
+    return [
+        ["Instrumented", *(listed(own.endogenous) if own else "" for own in stages)],
+        ["Instruments", *(listed(own.instruments) if own else "" for own in stages)],
     ]
-    return [[cell.replace("`", "") for cell in row] for row in rows]
 
 
 def _estimates(result: Result, style: TableStyle) -> dict[str, dict[str, Any]]:
@@ -74,16 +105,32 @@ class SideBySide:
 
     def __init__(self, named: Mapping[str, Result], style: TableStyle) -> None:
         self.style, self.names = style, list(named)
-        results = named.values()
+        self.results = results = [*named.values()]
         self.own_rows = style.own_rows(len(named))
         self.rows = [_estimates(each, style) for each in results]
         self.measures = [glance(each) for each in results]
-        self.descriptions = [*map(_descriptions, results)]
-        self.absorbed, self.instruments = _absorbed([*results]), _instrument_rows([*results])
-        self.clusters = [*map(_clustering, results)]
         self.tested = any(row["p_value"] is not None for own in self.rows for row in own.values())
-        terms = term_rows(chain(*self.rows), (each.design for each in results))
-        self.labels = labelled(terms, style.keep, style.drop, style.order, style.rename)
+        designs = [each.design for each in results]
+        terms = term_rows(chain(*self.rows), designs)
+        drop = [style.drop] if isinstance(style.drop, str) else style.drop
+        self.dropped = {name for name in drop if name in _FOOTER} - {row.name for row in terms}
+        drop = [name for name in drop if name not in self.dropped]
+        shown = chosen(terms, style.keep, drop, style.order)
+        self.renamed = new_names(style.rename, terms, chain(_FOOTER, *map(_columns, results)))
+        stored = stored_labels(designs) if style.labels else {}
+        names = ({INTERCEPT: "Constant"} | stored if stored else {}) | self.renamed
+        # Programs read the frame, so its rows keep the names in `coef` unless the user gave others.
+        self.terms = {
+            row.name: row.label(self.renamed) if row.names & self.renamed.keys() else row.name
+            for row in shown
+        }
+        self.labels = {
+            row.name: row.label(names) if stored else bare(self.terms[row.name]) for row in shown
+        }
+        self.descriptions = [_descriptions(each, names) for each in results]
+        self.absorbed = _absorbed(results, names)
+        self.instruments = _instrument_rows(results, names)
+        self.clusters = [_clustering(each, names) for each in results]
         self.keys = [key for key in _MEASURES if any(key in own for own in self.measures)]
 
     def _stars(self, row: Mapping[str, Any]) -> str:
@@ -96,16 +143,19 @@ class SideBySide:
         return self.style.estimate(row) + self._stars(row), beneath
 
     def _notes(self, responses: set[str], undefined: bool) -> str:
-        notes = [f"Response: {next(iter(responses))}."] if len(responses) == 1 else []
+        notes = []
+        if len(responses) == 1 and "Response" not in self.dropped:
+            notes.append(f"{self.renamed.get('Response', 'Response')}: {next(iter(responses))}.")
         notes.append(self.style.legend + ("; NA where undefined." if undefined else "."))
         for cluster in filter(None, dict.fromkeys(self.clusters)):
             names = [
                 name for name, own in zip(self.names, self.clusters, strict=True) if own == cluster
             ]
-            notes.append(f"Clustered by {cluster} in {listing(names)}.")
+            where = f" in {listing(names)}" if len(names) < len(self.names) else ""
+            notes.append(f"Clustered by {cluster}{where}.")
         if self.tested and self.style.stars:
             notes.append(f"{star_rule(self.style.stars)}.")
-        return " ".join(notes).replace("`", "")
+        return " ".join(filter(None, [self.style.note, *notes]))
 
     def table(self) -> Table:
         """Estimates over their standard errors, then what each column is."""
@@ -121,37 +171,53 @@ class SideBySide:
             [label, *("Yes" if each else "No" for each in own)]
             for label, own in self.absorbed.items()
         ]
-        footer += self.instruments + [
-            [key, *(own[key].replace("`", "") for own in self.descriptions)]
+        about = self.instruments + [
+            [key, *(own[key] for own in self.descriptions)]
             for key in self.descriptions[0]
-            if key != "Response" or len(responses) > 1
+            if key != "Response"
         ]
         for key in self.keys:
             label, write = _MEASURES[key]
-            footer.append(
-                [label, *(write(own[key]) if key in own else "" for own in self.measures)]
+            if key.endswith("r_squared") and self.style.decimals is not None:
+                write = f"{{:.{max(self.style.decimals, 2)}f}}".format
+            about.append(
+                [
+                    label,
+                    *(
+                        "" if key not in own else UNDEFINED if own[key] is None else write(own[key])
+                        for own in self.measures
+                    ),
+                ]
             )
+        footer += [
+            [self.renamed.get(label, label), *cells]
+            for label, *cells in about
+            if label not in self.dropped
+        ]
+        # A reader must know what each column explains before its numbers.
+        head = []
+        if len(responses) > 1 and "Response" not in self.dropped:
+            label = self.renamed.get("Response", "Response")
+            head.append([label, *(own["Response"] for own in self.descriptions)])
+        rules = [1, 1 + len(body)] if head else [len(body)]
         blanks = {f"({UNDEFINED})", f"[{UNDEFINED}, {UNDEFINED}]"}
         note = self._notes(responses, not blanks.isdisjoint(chain(*body)))
         align = "l" + "c" * len(self.names)
-        return Table(["", *self.names], body + footer, align, [len(body)], [note])
-
-    def _exact(self, term: str) -> str:
-        """The user's label, or else the name as `coef` has it."""
-        label = self.labels[term]
-        return term if label == term.replace("`", "") else label
+        return Table(["", *self.names], head + body + footer, align, rules, [note])
 
     def frame(self) -> pl.DataFrame:
         """For a spreadsheet: plain numbers at full precision, as (0.5) would be read as -0.5."""
-        labels = [*self.absorbed, *(_MEASURES[key][0] for key in self.keys)]
-        columns: dict[str, Any] = {"term": [*(self._exact(term) for term in self.labels), *labels]}
+        absorbed = _absorbed(self.results, {})
+        descriptions = [_descriptions(each, {}) for each in self.results]
+        labels = [*absorbed, *(_MEASURES[key][0] for key in self.keys)]
+        columns: dict[str, Any] = {"term": [*self.terms.values(), *labels]}
         blank = [None] * len(labels)
         for at, (name, rows, measures, about) in enumerate(
-            zip(self.names, self.rows, self.measures, self.descriptions, strict=True)
+            zip(self.names, self.rows, self.measures, descriptions, strict=True)
         ):
             found = [rows.get(term, {}) for term in self.labels]
             values = [row.get("estimate") for row in found]
-            values += [float(own[at]) for own in self.absorbed.values()]
+            values += [float(own[at]) for own in absorbed.values()]
             values += map(measures.get, self.keys)
             numbers = {
                 f"{about['Estimator']} estimate, {about['Response']}": values,

@@ -3,12 +3,14 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from decimal import Decimal
 from numbers import Real
 from typing import Any
 
 from betahat.errors import OptionError, require_choice
 from betahat.present.document.numbers import STAR_BOUNDS, digits_for, number, p_value, percent
 
+_LEAST_PLAIN = 1e-6
 _BENEATH = {
     "std_error": "Standard errors in parentheses",
     "interval": "{level} intervals in brackets",
@@ -50,6 +52,9 @@ class TableStyle:
     order: str | Sequence[str] = ()
     rename: Mapping[str, str] = field(default_factory=dict)
     rows: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    labels: bool = False
+    title: str | None = None
+    note: str | None = None
 
     def __post_init__(self) -> None:
         _require_whole("digits", self.digits, 1)
@@ -61,12 +66,17 @@ class TableStyle:
         for name, example in (("rename", '{"wt": "Weight"}'), ("rows", '{"Sample": ["All"]}')):
             if not isinstance(getattr(self, name), Mapping):
                 raise OptionError(f"{name} must be a dictionary, as in {name}={example}.")
+        for name in ("title", "note"):
+            if not isinstance(getattr(self, name), str | None):
+                raise OptionError(f"{name} must be text.")
 
     def written(self, value: float | None, digits: int | None = None) -> str:
         """To the fixed decimals if there are any, and otherwise to significant digits."""
-        if self.decimals is None or value is None or not math.isfinite(value):
-            return number(value, digits or self.digits)
-        return f"{value:.{self.decimals}f}"
+        if self.decimals is not None and value is not None and math.isfinite(value):
+            return f"{value:.{self.decimals}f}"
+        text = number(value, digits or self.digits)
+        # Journals write 0.000504, not 5.04e-04.
+        return f"{Decimal(text):f}" if value and _LEAST_PLAIN <= abs(value) < 1 else text
 
     def estimate(self, row: Mapping[str, Any], column: str = "estimate") -> str:
         """With enough digits to be told from values a standard error away."""

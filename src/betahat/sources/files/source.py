@@ -80,6 +80,11 @@ class FileSource(Source):
         self.files = files
         self._names = [*(name for name in files.columns if name != ROW_NAMES), *files.repeated]
         self.stored_index = [name for table in files.tables for name in table.stored_index]
+        self.variable_labels = {
+            name: label
+            for table in reversed(files.tables)
+            for name, label in table.variable_labels.items()
+        }
         self._used: tuple[str, ...] = ()
 
     def __repr__(self) -> str:

@@ -66,6 +66,7 @@ class FileTable(ABC):
         self.notes: list[str] = []
         self.column_notes: dict[str, str] = {}
         self.value_codes: dict[str, ValueCodes] = {}
+        self.variable_labels: dict[str, str] = {}
         self.stored_index: Sequence[str] = ()
         """Columns that the file declares to name its rows."""
 
@@ -96,6 +97,11 @@ class FileTable(ABC):
         names = [name for name, dtype in self.dtypes.items() if dtype is None]
         first = next(self.chunks(names, {}, serial=True), None) if names else None
         return {} if first is None else first.columns
+
+    def label(self, name: str, label: str | None) -> None:
+        """Record what the file calls a column in words, if it says."""
+        if words := " ".join((label or "").split()):
+            self.variable_labels[name] = words
 
     def note(self, text: str) -> None:
         """Record an assumption once."""

@@ -84,6 +84,8 @@ class LabelledTable(FileTable):
             self._labels = self._labels_in(DataFile.at(str(catalog)))
         self._cells: int = (metadata.number_rows or 0) * len(metadata.column_names)
         self.dtypes = dict.fromkeys(metadata.column_names, pl.Null())
+        for name, label in metadata.column_names_to_labels.items():
+            self.label(name, label)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_columns": {}}
