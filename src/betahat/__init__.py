@@ -15,6 +15,7 @@ from betahat.errors import (
 if TYPE_CHECKING:
     from betahat.api.check import Check
     from betahat.api.datasets import dataset
+    from betahat.api.description import Description, describe
     from betahat.api.event_study import EventStudy
     from betahat.api.fit import Fit
     from betahat.api.grouped import GroupedFit
@@ -50,6 +51,7 @@ __all__ = [
     "Check",
     "Comparison",
     "DataError",
+    "Description",
     "Document",
     "EventStudy",
     "Fit",
@@ -66,6 +68,7 @@ __all__ = [
     "bayes_factor",
     "compare",
     "dataset",
+    "describe",
     "elastic_net",
     "fwls",
     "glm",
@@ -92,6 +95,7 @@ _HOMES = {
     "api.event_study": "EventStudy",
     "api.sensitivity": "Sensitivity",
     "api.datasets": "dataset",
+    "api.description": "Description describe",
     "api.fit": "Fit",
     "api.grouped": "GroupedFit",
     "api.loading": "load",

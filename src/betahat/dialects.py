@@ -122,6 +122,7 @@ _VALUES = {
 _COMMANDS = _by_word(
     {
         "regress reg lm ols summary": "Write fit.",
+        "summarize sum codebook skim": "Write describe.",
         "logit logistic": "Write fit, with --model logit.",
         "margins": "Write effects.",
         "esttab estout etable stargazer": "Write table.",

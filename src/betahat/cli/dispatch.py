@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import betahat as bh
 from betahat.cli import parsing
+from betahat.cli.commands.describing import describe
 from betahat.cli.commands.explaining import (
     augment,
     check,
@@ -27,7 +28,7 @@ COMMANDS: Mapping[str, Callable[..., None]] = {
     command.__name__.replace("_", "-"): command
     for command in (
         *(fit, check, repair, explain, sensitivity, steps, plot, report, predict, score, confusion),
-        *(absorbed, first_stage, event_study),
+        *(describe, absorbed, first_stage, event_study),
         *(test, anova, effects, means, contrasts, bootstrap, augment, table, compare, simulate),
     )
 }
@@ -55,6 +56,8 @@ def dispatch(words: Sequence[str]) -> None:
     elif name not in COMMANDS:
         raise OptionError(f"There is no command {name!r}. {command_hint(name, COMMANDS)}")
     else:
-        of_saved = dict.fromkeys(("predict", "score", "confusion"), ("Reading", "Running"))
-        headings = {**of_saved, "simulate": ()}.get(name, PANELS)
+        fitless = dict.fromkeys(
+            ("predict", "score", "confusion", "describe"), ("Reading", "Running")
+        )
+        headings = {**fitless, "simulate": ()}.get(name, PANELS)
         parsing.run(COMMANDS[name], {heading: PANELS[heading] for heading in headings}, rest)
