@@ -169,7 +169,9 @@ def test_tables_add_up_however_they_are_held_and_pooled(shape, is_sorted, monkey
     sums, pairs = [], []
     for part in np.split(np.arange(rows), [0, *range(1, rows, 1_500)]):
         codes = Codes.of(first[part], shape[0]), Codes.of(second[part], shape[1])
-        sums.append(LevelSums.of(loops, codes[0], columns[:, part], weights[part]))
+        sums.append(
+            LevelSums.of(loops, codes[0], loops.as_columns(columns[:, part]), weights[part])
+        )
         pairs.append(PairWeights.of_codes(loops, *codes, weights[part]))
     members = sparse.csr_array((weights, (np.arange(rows), first)), (rows, shape[0]))
     close(sum(sums[1:], sums[0]).total(), np.vstack([np.ones(rows), columns]) @ members)
@@ -186,12 +188,12 @@ def test_a_compiled_product_can_outgrow_its_buffer(monkeypatch):
     close(dense(loops_for(10**9).off_diagonal(first, scales, second)), expected)
 
 
-def test_a_job_under_a_million_cells_never_imports_numba():
+def test_a_job_under_a_million_cells_never_loads_compiled_loops():
     program = (
         "import sys, numpy as np, betahat as bh\n"
         "row = np.arange(249_000)\n"
         "data = {'y': row**2 % 11, 'x': row**3 % 13, 'a': row // 9, 'b': row % 500}\n"
         "bh.ols('y ~ x | a + b', data, cluster='a')\n"
-        "assert 'numba' not in sys.modules"
+        "assert 'llvmlite' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", program], check=True)

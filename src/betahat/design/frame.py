@@ -15,8 +15,10 @@ from betahat.design.filling import Filling, filled, with_indicators
 from betahat.errors import DataError
 from betahat.linalg.arrays import Floats, Indices, Mask
 from betahat.linalg.block import times
+from betahat.linalg.kernels.loops import NUMPY_LOOPS, Loops, loops_for
 from betahat.sources.batch import Batch, Column, Kind, UnnumberedRowsError, as_series, codes_behind
 from betahat.sources.source import Source, add
+from betahat.sources.threads import available_threads, run_ahead
 
 TIME_UNITS: Mapping[str, str] = {
     "date": "days since 1970-01-01",
@@ -28,8 +30,6 @@ _TICKS_PER_SECOND = {"ms": 1e3, "us": 1e6, "ns": 1e9}
 _SECONDS_PER_DAY = 86_400
 FEW_ROWS = 2_000
 UNWANTED = "not meeting where="
-# Up to this length, a call for each column costs more than copying them all into one matrix.
-STACKED_ROWS = 20_000
 _FEW_WITH_NULLS = 3
 _COMPLETE = pl.all_horizontal(pl.all().is_not_null())
 
@@ -175,6 +175,8 @@ class Frame:
     ranges: Mapping[str, tuple[float, float]]
     unwanted: int = 0
     """How many rows do not meet the option `where`."""
+    loops: Loops = NUMPY_LOOPS
+    """Those that suit the size of the whole job."""
 
     @property
     def marks(self) -> Mask | None:
@@ -337,19 +339,15 @@ def _drop_missing(frame: Frame, nulls: Mapping[str, pl.Series], search: Iterable
     return replace(frame.where(reduce(operator.and_, present)), missing=add(frame.missing, missing))
 
 
-def _span(values: Any) -> tuple[float, float]:
-    """The least and greatest value; NaN if any is."""
-    if not len(values):
-        return math.inf, -math.inf
-    return float(np.minimum.reduce(values)), float(np.maximum.reduce(values))
+def _spans(numbers: Mapping[str, Any], size: int, loops: Loops) -> dict[str, tuple[float, float]]:
+    return dict(zip(numbers, loops.spans([*numbers.values()], size), strict=True))
 
 
-def _spans(numbers: Mapping[str, Any], size: int) -> dict[str, tuple[float, float]]:
-    if not 0 < size <= STACKED_ROWS or len(numbers) < 4:
-        return {name: _span(values) for name, values in numbers.items()}
-    stacked = np.concatenate([*numbers.values()], dtype=np.float64).reshape(-1, size)
-    ends = zip(stacked.min(axis=1).tolist(), stacked.max(axis=1).tolist(), strict=True)
-    return dict(zip(numbers, ends, strict=True))
+def loops_over(source: Source, used_columns: RequiredColumns, tally: Tally | None = None) -> Loops:
+    """The inner loops for a job of this size, which for a file is not known before a pass."""
+    rows = source.size(used_columns.names) if tally is None else tally.total
+    threads = source.threads or available_threads()
+    return loops_for((rows or 0) * len(used_columns.names), partial(run_ahead, threads=threads))
 
 
 def _require_weights(frame: Frame, option: str, name: str) -> Mask:
@@ -372,7 +370,10 @@ def _without_zero_weights(frame: Frame, positive: Mask) -> Frame:
 
 
 def read_frame(
-    batch: Batch, used_columns: RequiredColumns, incomplete: Collection[str] | None = None
+    batch: Batch,
+    used_columns: RequiredColumns,
+    incomplete: Collection[str] | None = None,
+    loops: Loops = NUMPY_LOOPS,
 ) -> Frame:
     """Drop rows with a missing value or zero weight, and refuse infinite values.
 
@@ -408,11 +409,11 @@ def read_frame(
     search = [*(numbers | labels)] if incomplete is None else incomplete
     if incomplete is None and not nulls:
         # The range is needed anyway, and shows any NaN.
-        ranges = _spans(numbers, size)
+        ranges = _spans(numbers, size, loops)
         search = [name for name, (low, _) in ranges.items() if low != low] + [*labels]
 
     frame = Frame(
-        batch, used_columns, keep, size, numbers, labels, {}, 0, ranges, batch.size - size
+        batch, used_columns, keep, size, numbers, labels, {}, 0, ranges, batch.size - size, loops
     )
     search = [name for name in search if name not in nulls and name not in optional]
     frame = _drop_missing(frame, nulls, search)
@@ -438,7 +439,7 @@ def read_frame(
         frame = replace(frame, numbers={**frame.numbers, counts: fewer})
     if incomplete is None:
         if frame.keep is not None:
-            ranges.update(_spans(frame.numbers, frame.size))
+            ranges.update(_spans(frame.numbers, frame.size, loops))
         for name, (low, high) in ranges.items():
             if low == -inf or high == inf:
                 raise frame.refuse(

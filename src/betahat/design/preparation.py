@@ -8,7 +8,14 @@ import numpy as np
 import polars as pl
 
 from betahat.design.filling import Filling
-from betahat.design.frame import Frame, RequiredColumns, SamplingWeights, naming_rows, read_frame
+from betahat.design.frame import (
+    Frame,
+    RequiredColumns,
+    SamplingWeights,
+    loops_over,
+    naming_rows,
+    read_frame,
+)
 from betahat.design.lags import STEP, LaggedSource, with_lags
 from betahat.design.matrix.design import Design
 from betahat.design.matrix.layout import lay_out
@@ -264,6 +271,7 @@ def learn_sample(
         notes=tuple(notes),
         warnings=(*specification.terms.warnings, *warnings),
         tally=learnt.tally,
+        loops=loops_over(source, used_columns, learnt.tally),
     )
 
 

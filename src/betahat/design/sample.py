@@ -10,7 +10,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from betahat.design.fingerprint import Fingerprint, fingerprint
-from betahat.design.frame import Frame, RequiredColumns, Tally, naming_rows, read_frame
+from betahat.design.frame import Frame, RequiredColumns, Tally, loops_over, naming_rows, read_frame
 from betahat.design.matrix.design import Design
 from betahat.design.missing_codes import code_warnings
 from betahat.design.row_counters import counter_warnings
@@ -22,14 +22,12 @@ from betahat.errors import DataError
 from betahat.linalg.arrays import Floats, Indices, Mask
 from betahat.linalg.basis import Basis
 from betahat.linalg.block import Block, times
-from betahat.linalg.kernels.loops import NUMPY_LOOPS, Loops, loops_for
+from betahat.linalg.kernels.loops import NUMPY_LOOPS, WIDEST_IN_PLACE, Loops
 from betahat.sources.batch import Batch
 from betahat.sources.source import Source, add
 from betahat.sources.threads import (
-    available_threads,
     blas_for,
     map_in_order,
-    run_ahead,
     serial_blas,
 )
 
@@ -39,6 +37,8 @@ T = TypeVar("T")
 # A block of this many numbers stays in cache, yet makes Python's overhead negligible.
 BLOCK_ENTRIES = 600_000
 _MOST_ROWS = 1 << 16
+# Compiled loops write no block, and are so fast that Python's share of a shorter batch would show.
+_IN_PLACE_ENTRIES, _MOST_ROWS_IN_PLACE = 2_400_000, 200_000
 # A wide block outgrows the cache anyway, and has fixed costs for each column to spread.
 _WIDE_ROWS, _WIDE_ENTRIES, _FEWEST_ROWS = 8_192, 2_500_000, 1_024
 # What the cache may hold. Rows of a file are worth more, since each pass would parse them again.
@@ -68,8 +68,7 @@ class Rows:
     @property
     def y(self) -> Floats:
         """The shifted response."""
-        response: Floats = self.xy.dense[-1]
-        return response
+        return self.xy.last
 
     @property
     def inverse_variances(self) -> Floats | None:
@@ -90,8 +89,9 @@ class Rows:
 
     def with_response(self, values: Floats) -> "Rows":
         """The rows of a one-sided formula, with this as their response."""
-        dense = np.vstack([self.xy.dense[:-1], values])
-        return replace(self, xy=replace(self.xy, dense=dense))
+        columns = self.xy.columns.without_last()
+        written = columns.picked(np.arange(columns.shape[0] + 1), [values])
+        return replace(self, xy=replace(self.xy, written=written))
 
 
 Stage = Callable[[Rows], Rows]
@@ -113,7 +113,7 @@ class _Signature:
         return _LIFT * math.sqrt(self.squares[-1] / self.squares[0]) if self.intercept else 0.0
 
     def measure(self, block: Block, weights: Floats | None) -> Floats:
-        return block.cross(times(block.dense[-1] + self.lift, weights))
+        return block.cross(times(block.last + self.lift, weights))
 
     def matches(self, products: Floats) -> bool:
         differences = np.abs(products - self.last - self.lift * self.first)
@@ -121,11 +121,13 @@ class _Signature:
         return bool((differences <= 1e-11 * norms[-1] * norms).all())
 
 
-def batch_rows(design: Design, extra_width: int = 0) -> int:
+def batch_rows(design: Design, extra_width: int = 0, loops: Loops = NUMPY_LOOPS) -> int:
     """How many rows to take at a time, given that a kernel holds `extra_width` more columns."""
     dense = design.dense_width + extra_width
     wide = min(_WIDE_ROWS, max(_WIDE_ENTRIES // dense, _FEWEST_ROWS))
     rows = min(max(BLOCK_ENTRIES // dense, wide), _MOST_ROWS)
+    if loops.is_compiled and design.dense_width <= WIDEST_IN_PLACE:
+        rows = max(rows, min(_IN_PLACE_ENTRIES // dense, _MOST_ROWS_IN_PLACE))
     # Each batch yields a whole Gram matrix, which must not cost more than its rows do.
     return max(rows, min(4 * len(design.names) ** 2 // dense, 16 * BLOCK_ENTRIES // dense))
 
@@ -148,6 +150,7 @@ class Sample:
     stages: tuple[Stage, ...] = ()
     cache: tuple[Rows, ...] | None = None
     """Every batch, ready for a kernel. See `cached`."""
+    loops: Loops = NUMPY_LOOPS
 
     @property
     def counted(self) -> Tally:
@@ -159,16 +162,6 @@ class Sample:
     def weighted(self) -> bool:
         """Whether rows have precision weights."""
         return self.on_head(lambda rows: rows.precision is not None)
-
-    @property
-    def loops(self) -> Loops:
-        """The inner loops for a job of this size. Only absorbing repays loading compiled ones."""
-        # A refit on some of the rows has yet to count them.
-        if not self.design.specification.terms.absorbed or self.tally is None:
-            return NUMPY_LOOPS
-        threads = self.source.threads or available_threads()
-        cells = self.tally.total * len(self.used_columns.names)
-        return loops_for(cells, partial(run_ahead, threads=threads))
 
     def between_passes(self) -> AbstractContextManager[None]:
         """Keep algebra from waking BLAS threads, whose spinning would slow the next pass."""
@@ -209,10 +202,25 @@ class Sample:
         it holds the memory and no longer notices a change in the data.
         """
         width = self.design.dense_width + len(self.design.layout.crossings)
-        if self.cache is not None or not self._can_hold(width + len(self.used_columns.names)):
+        if self.cache is not None:
             return self
+        if not self._can_hold(width + len(self.used_columns.names)):
+            copies = self._copies_in_place()
+            if copies is None or not self._can_hold(copies):
+                return self
         batches = self.reduce(lambda rows: [rows], extra_width=self.design.dense_width)
         return replace(self, cache=tuple(batches))
+
+    def _copies_in_place(self) -> int | None:
+        """If compiled loops read the rows where they lie: how many more columns a batch holds."""
+        if not (self.loops.is_compiled and self.source.is_in_memory) or self.stages:
+            return None
+        head = self.source.head(self.used_columns.names)
+        data = [each for each in head.columns.values() if isinstance(each, np.ndarray)]
+        if self.counted.used < self.counted.total:
+            return None
+        xy = self._in_basis(self.rows_of(head)).xy
+        return xy.columns.copies(data) + 2 * len(xy.cells) + 2 * (len(head.columns) - len(data)) + 1
 
     def _can_hold(self, width: int) -> bool:
         most = _FILE_CACHE_BYTES if self.source.paths else _CACHE_BYTES
@@ -232,7 +240,7 @@ class Sample:
     def rows_of(self, batch: Batch, precise: bool = False) -> Rows:
         """The usable rows of a batch, before any change of basis."""
         incomplete = None if self.tally is None else self.tally.missing
-        frame = read_frame(batch, self.used_columns, incomplete)
+        frame = read_frame(batch, self.used_columns, incomplete, self.loops)
         block = self.design.block(frame, precise=precise)
         precision = times(frame.precision, frame.sampling_weights)
         rows = Rows(block, precision, times(precision, frame.counts), frame)
@@ -242,7 +250,7 @@ class Sample:
 
     def on_head(self, kernel: Callable[[Rows], T]) -> T:
         """`kernel` of the first few rows, before any change of basis."""
-        sample = self._detached()
+        sample = replace(self._detached(), loops=NUMPY_LOOPS)
         return self.source.on_head(
             self.used_columns.names, lambda batch: kernel(sample.rows_of(batch))
         )
@@ -261,7 +269,7 @@ class Sample:
         """The sum of `kernel` over the rows, and the sample that has counted them."""
         work, size = (
             partial(self._detached()._tallied, kernel),
-            batch_rows(self.design, extra_width),
+            batch_rows(self.design, extra_width, self.loops),
         )
         with naming_rows(self.source):
             result, tally, order = self.source.reduce(self.used_columns.names, work, size)
@@ -276,7 +284,8 @@ class Sample:
             warnings += tuple(code_warnings(self.source, tally.ranges))
             warnings += tuple(counter_warnings(self.source, self.design.specification, tally))
             warnings += tuple(total_warnings(self.source, tally))
-        return result, replace(self, tally=tally, fingerprint=order, warnings=warnings)
+        loops = loops_over(self.source, self.used_columns, tally)
+        return result, replace(self, tally=tally, fingerprint=order, warnings=warnings, loops=loops)
 
     def measured(self) -> tuple[Floats, "Sample"]:
         """The Gram matrix of the columns and the response, and the sample that remembers it."""
@@ -342,7 +351,7 @@ class Sample:
         precise: bool = False,
     ) -> T:
         """Merge `kernel` over all rows, in row order. A batch may have no usable rows."""
-        size = batch_rows(self.design, extra_width)
+        size = batch_rows(self.design, extra_width, self.loops)
         with naming_rows(self.source):
             if self.cache is not None and not precise:
                 return self._reduce_cache(kernel, merge)

@@ -14,9 +14,7 @@ _ALIASED = 1e-10
 
 def extended(x: Block, *extras: Floats) -> Block:
     """A block with further dense columns after its own."""
-    if not x.cells and x.order is None:
-        return Block(np.vstack([x.dense, *extras]))
-    extra = np.vstack(extras)
+    extra = [column for each in extras for column in np.atleast_2d(each)]
     return x.rearranged(extra, np.arange(x.width + len(extra)))
 
 

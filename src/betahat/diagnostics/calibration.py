@@ -13,7 +13,7 @@ from betahat.diagnostics.review import Review
 from betahat.inference.distributions import chi_squared_upper_tail
 from betahat.inference.prediction.ranking import outcomes_by_score
 from betahat.linalg.arrays import Floats, Indices
-from betahat.linalg.block import sums_by
+from betahat.linalg.columns import sums_by
 from betahat.models.families.links import Link
 from betahat.models.protocol import HasPath
 

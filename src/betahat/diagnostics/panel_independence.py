@@ -19,7 +19,8 @@ from betahat.diagnostics.findings import Finding, judge, skipped
 from betahat.diagnostics.reference import Reference
 from betahat.diagnostics.review import Review
 from betahat.linalg.arrays import Floats
-from betahat.linalg.block import sums_by, times
+from betahat.linalg.block import times
+from betahat.linalg.columns import sums_by
 from betahat.models.options import cluster_names
 from betahat.models.protocol import HasSerialErrors
 

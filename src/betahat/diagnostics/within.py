@@ -40,7 +40,8 @@ def within(reference: Reference, sample: Sample, values: Values, count: int) -> 
 
     def work(rows: Rows) -> EffectMoments:
         weights = times(reference.working(rows)[1], rows.weights)
-        return EffectMoments.of(absorbed.factors, absorbed.codes(rows.frame), values(rows), weights)
+        columns = rows.frame.loops.as_columns(values(rows))
+        return EffectMoments.of(absorbed.factors, absorbed.codes(rows.frame), columns, weights)
 
     moments = sample.reduce(work, extra_width=3 * count)
     if not np.isfinite(moments.squares).all():

@@ -1,20 +1,16 @@
-"""A block of design rows, with its storage hidden behind a few products.
+"""A block of design rows, with its storage hidden behind a few products."""
 
-Products use `np.dot`, not `@`: matmul keeps the GIL when its result is small, which would
-make the threads of a reduction take turns.
-"""
-
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, overload
 
 import numpy as np
 
 from betahat.linalg.arrays import Floats, Indices
+from betahat.linalg.columns import Columns, sums_by
 from betahat.linalg.extended import Extended, product
 
-_SPARSE_FROM = 400_000
-_FREES_GIL_FROM = 23
+SumsBy = Callable[[Indices, Floats | None, int], Floats]
 
 
 @overload
@@ -31,23 +27,6 @@ def times(first: Floats | None, second: Floats | None) -> Floats | None:
 def total(values: Floats, weights: Floats | None) -> Any:
     """The weighted sum along the last axis."""
     return values.sum(axis=-1) if weights is None else np.dot(values, weights)
-
-
-def _square(matrix: Floats) -> Floats:
-    """A A'. Only matmul takes a slice of the columns as it is, and computes half of the result."""
-    if len(matrix) >= _FREES_GIL_FROM:
-        return matrix @ matrix.T
-    matrix = np.ascontiguousarray(matrix)
-    product: Floats = np.dot(matrix, matrix.T)
-    return product
-
-
-def sums_by(codes: Indices, values: Floats | None, size: int) -> Floats:
-    """Sum each row of `values` (or count, for None) within each code."""
-    if values is None or values.ndim == 1:
-        return np.bincount(codes, values, size).astype(np.float64, copy=False)
-    sums = [np.bincount(codes, row, size) for row in values]
-    return np.array(sums, dtype=np.float64).reshape(len(values), size)
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -79,34 +58,57 @@ class Cells:
             return by_column @ self.contrast.T
         return np.concatenate([by_column, np.zeros((*by_column.shape[:-1], 1))], axis=-1)
 
-    def sums(self, values: Floats | None) -> Floats:
+    def sums(self, values: Floats | None, sums_by: SumsBy = sums_by) -> Floats:
         """The products of these columns with each row of `values`."""
         return self.collect(sums_by(self.codes, times(values, self.values), self.size))
 
-    def sums_within(self, groups: Indices, count: int, values: Floats | None) -> Floats:
+    def sums_within(
+        self, groups: Indices, count: int, values: Floats | None, sums_by: SumsBy = sums_by
+    ) -> Floats:
         """The products of these columns with `values` within each group: count x width."""
         pairs = groups * self.size + self.codes
         table = sums_by(pairs, times(values, self.values), count * self.size)
         return self.collect(table.reshape(count, self.size))
 
 
+def _joined_cells(parts: Sequence[Cells]) -> Cells:
+    values = [part.values for part in parts if part.values is not None]
+    codes = np.concatenate([part.codes for part in parts])
+    return replace(parts[0], codes=codes, values=np.concatenate(values) if values else None)
+
+
 @dataclass(frozen=True, eq=False, slots=True)
 class Block:
-    """Rows of a matrix X. `dense` holds one column of X in each of its rows.
+    """Rows of a matrix X. As an array, `written` holds one column of X in each of its rows.
 
     Columns are stored factor terms first, then dense; `order` picks X's columns from those.
     `low` holds the rounding errors of `dense`, in a block built for extended precision.
     """
 
-    dense: Floats
+    written: Floats | Columns
     cells: tuple[Cells, ...] = ()
     order: Indices | None = None
     low: Floats | None = None
 
     @property
+    def columns(self) -> Columns:
+        """The dense columns."""
+        return self.written if isinstance(self.written, Columns) else Columns(self.written)
+
+    @property
+    def dense(self) -> Floats:
+        """The dense columns as an array, which a large job's products do without."""
+        return self.written.array if isinstance(self.written, Columns) else self.written
+
+    @property
+    def last(self) -> Floats:
+        """The last column, which must be dense."""
+        return self.columns.last
+
+    @property
     def rows(self) -> int:
         """The number of rows of X."""
-        return int(self.dense.shape[1])
+        return int(self.written.shape[1])
 
     @property
     def width(self) -> int:
@@ -119,7 +121,7 @@ class Block:
 
     @property
     def _stored(self) -> int:
-        return self._dense_start + len(self.dense)
+        return self._dense_start + int(self.written.shape[0])
 
     def _parts(self) -> Iterator[tuple[Cells, slice]]:
         start = 0
@@ -139,7 +141,8 @@ class Block:
 
     def without_last(self) -> "Block":
         """Drop the last column, which must be the last dense one."""
-        return Block(self.dense[:-1], self.cells, None if self.order is None else self.order[:-1])
+        order = None if self.order is None else self.order[:-1]
+        return Block(self.columns.without_last(), self.cells, order)
 
     def take(self, rows: slice | Indices) -> "Block":
         """The block of some of the rows."""
@@ -151,29 +154,33 @@ class Block:
             )
             for part in self.cells
         )
-        dense = self.dense[:, rows] if isinstance(rows, slice) else self.dense.take(rows, axis=1)
-        return Block(dense, cells, self.order)
+        return Block(self.columns.take(rows), cells, self.order)
+
+    @staticmethod
+    def joined(blocks: Sequence["Block"]) -> "Block":
+        """Blocks of one design, end to end."""
+        cells = tuple(map(_joined_cells, zip(*(block.cells for block in blocks), strict=True)))
+        return Block(np.hstack([block.dense for block in blocks]), cells, blocks[0].order)
 
     def scaled(self, factors: Floats) -> "Block":
         """Each row times its factor."""
         cells = tuple(replace(part, values=times(factors, part.values)) for part in self.cells)
         return Block(self.dense * factors, cells, self.order)
 
-    def rearranged(self, extra: Floats, columns: Indices) -> "Block":
+    def rearranged(self, extra: Sequence[Floats] | Floats, columns: Indices) -> "Block":
         """Pick `columns` from X followed by the dense columns `extra`."""
         order = np.arange(self._stored) if self.order is None else self.order
         order = np.concatenate([order, self._stored + np.arange(len(extra))])[columns]
         start = self._dense_start
         is_dense = order >= start
-        available = [*self.dense, *extra]
-        dense = np.array([available[index] for index in order[is_dense] - start])
-        order[is_dense] = start + np.arange(len(dense))
-        return Block(dense.reshape(len(dense), self.rows), self.cells, order if start else None)
+        dense = self.columns.picked(order[is_dense] - start, extra)
+        order[is_dense] = start + np.arange(dense.shape[0])
+        return Block(dense, self.cells, order if start else None)
 
     def times(self, coefficients: Floats) -> Floats:
         """X b for a vector b; for a matrix, X b for each of its rows b."""
         stored = self._as_stored(coefficients)
-        result: Floats = np.dot(stored[..., self._dense_start :], self.dense)
+        result = self.columns.times(stored[..., self._dense_start :])
         for part, columns in self._parts():
             values = part.spread(stored[..., columns]).take(part.codes, axis=-1)
             result += values if part.values is None else values * part.values
@@ -204,10 +211,10 @@ class Block:
 
     def cross(self, values: Floats) -> Floats:
         """X'v for a vector v; for a matrix, X'v for each of its rows v."""
-        dense: Floats = np.dot(values, self.dense.T)
+        dense = self.columns.cross(values)
         if not self.cells:
             return self._ordered(dense)
-        sums = [part.sums(values) for part in self.cells]
+        sums = [part.sums(values, self.columns.sums_by) for part in self.cells]
         return self._ordered(np.concatenate([*sums, dense], axis=-1))
 
     def cross_extended(self, values: Extended) -> Extended:
@@ -220,26 +227,26 @@ class Block:
 
     def gram(self, weights: Floats | None = None) -> Floats:
         """X'WX for non-negative weights."""
-        scaled = self.dense if weights is None else self.dense * np.sqrt(weights)
-        dense = _square(scaled)
+        own = self.columns
+        dense = own.gram(weights)
         if not self.cells:
             return dense if self.order is None else self._ordered(self._ordered(dense).T)
         start = self._dense_start
         gram = np.zeros((self._stored, self._stored))
         gram[start:, start:] = dense
-        weighted = self.dense if weights is None else self.dense * weights
         parts = list(self._parts())
         for index, (part, columns) in enumerate(parts):
-            gram[start:, columns] = part.sums(weighted)
-            gram[columns, start:] = gram[start:, columns].T
             own_weights = times(weights, part.values)
-            diagonal = sums_by(part.codes, times(own_weights, part.values), part.size)
+            by_cell = own.sums_within(part.codes, range(part.size), own_weights)
+            gram[start:, columns] = part.collect(by_cell)
+            gram[columns, start:] = gram[start:, columns].T
+            diagonal = own.sums_by(part.codes, times(own_weights, part.values), part.size)
             if part.contrast is None:
                 np.fill_diagonal(gram[columns, columns], diagonal[:-1])
             else:
                 gram[columns, columns] = part.collect(part.contrast.T * diagonal)
             for other, other_columns in parts[:index]:
-                table = other.sums_within(part.codes, part.size, own_weights)
+                table = other.sums_within(part.codes, part.size, own_weights, own.sums_by)
                 gram[other_columns, columns] = part.collect(table.T)
                 gram[columns, other_columns] = gram[other_columns, columns].T
         return gram if self.order is None else gram.take(self.order, 0).take(self.order, 1)
@@ -248,32 +255,33 @@ class Block:
         """x'Ax for each row x, where A is symmetric."""
         stored = self._as_stored(self._as_stored(matrix).T)
         start = self._dense_start
-        partners = np.dot(stored[start:, start:], self.dense)
-        result = np.zeros(self.rows)
+        result = self.columns.quadratic(stored[start:, start:])
         parts = list(self._parts())
         for index, (part, columns) in enumerate(parts):
             values = 1.0 if part.values is None else part.values
             by_cell = part.spread(stored[:, columns])
-            partners += (2 * by_cell[start:]).take(part.codes, axis=1) * values
+            partners = (2 * by_cell[start:]).take(part.codes, axis=1)
+            result += np.einsum("ij,ij->j", partners, self.dense) * values
             for other, other_columns in parts[: index + 1]:
                 table = other.spread(by_cell[other_columns].T) * (1 if other is part else 2)
                 entries = table.take(part.codes * other.size + other.codes) * values
                 result += entries if other.values is None else entries * other.values
-        result += np.einsum("ij,ij->j", partners, self.dense)
         return result
 
     def sums_within(self, groups: Indices, count: int, values: Floats) -> Floats:
         """X'v within each group: count x width."""
-        if self.dense.size < _SPARSE_FROM:
-            dense = sums_by(groups, self.dense * values, count).T
-        else:
-            from scipy.sparse import csc_array
-
-            # Unlike `bincount`, this leaves the GIL free for the whole sum.
-            members = csc_array((values, groups, np.arange(self.rows + 1)), (count, self.rows))
-            dense = np.array([members @ column for column in self.dense]).T
-        sums = [part.sums_within(groups, count, values) for part in self.cells]
+        own = self.columns
+        dense = own.sums_within(groups, range(count), values).T
+        if not self.cells:
+            return self._ordered(dense)
+        sums = [part.sums_within(groups, count, values, own.sums_by) for part in self.cells]
         return self._ordered(np.concatenate([*sums, dense], axis=1))
+
+    def all_columns(self) -> Columns:
+        """Every column, with factor terms written out."""
+        if not self.cells:
+            return self.columns if self.order is None else self.columns.picked(self.order)
+        return Columns(self.transposed())
 
     def transposed(self) -> Floats:
         """X' as a dense array, for callers that know it is small."""

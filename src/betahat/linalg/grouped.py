@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from betahat.linalg.arrays import Floats, Indices
-from betahat.linalg.block import sums_by, times
+from betahat.linalg.block import times
+from betahat.linalg.columns import sums_by
 
 Keys = NDArray[np.int64]
 # One Python step costs about as much as this many additions in `bincount`.

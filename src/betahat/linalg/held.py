@@ -6,14 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from betahat.linalg.arrays import Floats, Indices
-from betahat.linalg.block import Block, Cells
+from betahat.linalg.block import Block
 from betahat.linalg.grouped import scramble
-
-
-def _joined_cells(parts: Sequence[Cells]) -> Cells:
-    values = [part.values for part in parts if part.values is not None]
-    codes = np.concatenate([part.codes for part in parts])
-    return replace(parts[0], codes=codes, values=np.concatenate(values) if values else None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,10 +36,8 @@ class HeldRows:
         """Batches of one design, end to end."""
         if len(parts) == 1:
             return parts[0]
-        blocks = [part.x for part in parts]
-        cells = tuple(map(_joined_cells, zip(*(block.cells for block in blocks), strict=True)))
         return HeldRows(
-            Block(np.hstack([block.dense for block in blocks]), cells, blocks[0].order),
+            Block.joined([part.x for part in parts]),
             np.concatenate([part.y for part in parts]),
             np.concatenate([part.weights for part in parts]),
             np.concatenate([part.index for part in parts]),

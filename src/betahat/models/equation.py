@@ -131,6 +131,8 @@ class Equation:
 
     def scores(self, rows: Rows) -> tuple[Floats, Floats | None]:
         """Each row's score multiplier and working weight: its residual and None, if linear."""
+        if rows.frame.loops.is_compiled and self.family.arithmetic is not None:
+            return self.family.assess_in(rows.frame.loops, rows.y, self.linear(rows))[1:]
         return self.family.scores(rows.y, self.linear(rows))
 
     def working_weights(self, rows: Rows) -> Floats | None:
@@ -150,7 +152,7 @@ class Equation:
         A row that breaks one has no unique prediction.
         """
         dependences = self.dependences(raw.width)
-        sizes = np.abs(replace(raw, dense=np.abs(raw.dense)).times(np.abs(dependences)))
+        sizes = np.abs(replace(raw, written=np.abs(raw.dense)).times(np.abs(dependences)))
         return raw.times(dependences), 1e-6 * sizes
 
     def alias_warnings(self) -> list[str]:

@@ -104,6 +104,10 @@ class Source(ABC):
     def head(self, names: Sequence[str]) -> Batch:
         """The first `HEAD_ROWS` rows of some columns."""
 
+    def size(self, names: Sequence[str]) -> int | None:
+        """The number of rows in these columns, if it is known without reading them."""
+        return None
+
     def on_head(self, names: Sequence[str], work: Callable[[Batch], T]) -> T:
         """`work` of the head, computed where the rows are."""
         return work(self.head(names))

@@ -51,6 +51,9 @@ class WrappedSource(Source):
     def require_row_order(self) -> None:
         self._source.require_row_order()
 
+    def size(self, names: Sequence[str]) -> int | None:
+        return self._source.size(self._task(names, lambda batch: batch)[0])
+
     def head(self, names: Sequence[str]) -> Batch:
         own, change = self._task(names, lambda batch: batch)
         return change(self._source.head(own))

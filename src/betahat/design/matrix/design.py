@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from betahat.design.filling import Filling
-from betahat.design.frame import STACKED_ROWS, Frame
+from betahat.design.frame import Frame
 from betahat.design.matrix.layout import Crossing, Layout, Piece
 from betahat.design.matrix.shifting import FLOAT32_EPSILON, Factorisation, Shifting
 from betahat.design.variables.expressions import Constants, evaluate, evaluate_columns
@@ -19,7 +19,9 @@ from betahat.formula.syntax import Expr, Name
 from betahat.linalg.arrays import EPSILON, Floats, Indices, Mask
 from betahat.linalg.basis import Shifts
 from betahat.linalg.block import Block, Cells
+from betahat.linalg.columns import ones
 from betahat.linalg.extended import exact_sum
+from betahat.linalg.kernels.loops import NUMPY_LOOPS, Loops
 
 Lift = Callable[[int, Floats, float], Any]
 """Makes a shifted atom into a number of two parts, `high` and `low`, that can multiply."""
@@ -149,20 +151,26 @@ class Design:
     def block(self, frame: Frame, with_response: bool = True, precise: bool = False) -> Block:
         """The shifted columns, then the shifted response. `precise` keeps rounding errors."""
         lift = _exactly if precise else None
-        return self.assemble(self.atoms(frame, with_response), self.codes(frame), lift)
+        return self.assemble(self.atoms(frame, with_response), self.codes(frame), lift, frame.loops)
 
-    def assemble(self, atoms: Sequence[Any], codes: Sequence[Indices], lift: Lift | None) -> Block:
+    def assemble(
+        self,
+        atoms: Sequence[Any],
+        codes: Sequence[Indices],
+        lift: Lift | None,
+        loops: Loops = NUMPY_LOOPS,
+    ) -> Block:
         """The block for given values of the atoms and codes of the factors."""
-        shifting = self.shifting
+        shifting, size = self.shifting, len(atoms[-1])
         width, order = _storage(shifting, self.layout)
-        dense = np.empty((width, len(atoms[-1])))
-        low = None if lift is None else np.zeros(dense.shape)
-        monomials = _Monomials(atoms, self.centres, lift)
-        parts, row = [], 0
+        sources: list[Any] = []
+        shifts, low = np.zeros(width), None if lift is None else np.zeros((width, size))
+        monomials, parts = _Monomials(atoms, self.centres, lift), []
         for step in _steps(shifting, lift is None):
+            row = len(sources)
             if isinstance(step, _Run):
-                step.write(atoms, self.centres, dense[row : row + len(step.atoms)])
-                row += len(step.atoms)
+                shifts[row : row + len(step.atoms)] = self.centres[step.atoms] * step.shifted
+                sources += map(atoms.__getitem__, step.atoms.tolist())
                 continue
             piece, factorisation = step
             values, errors = monomials.product(factorisation)
@@ -171,21 +179,21 @@ class Design:
                 crossing = self.layout.crossings[piece.codings]
                 cells = _cells(crossing, codes)
                 if crossing.lookup is not None:
-                    cells = crossing.lookup.take(cells)
+                    cells = loops.look_up(crossing.lookup, 0, cells)
                     parts.append(Cells(cells, crossing.width + 1, values, None, errors))
                     continue
                 assert crossing.contrast is not None
                 if not crossing.dense:
-                    size = len(crossing.contrast)
-                    parts.append(Cells(cells, size, values, crossing.contrast, errors))
+                    count = len(crossing.contrast)
+                    parts.append(Cells(cells, count, values, crossing.contrast, errors))
                     continue
                 contrasts = crossing.contrast.T.take(cells, axis=1)
-            rows = slice(row, row + len(piece.columns))
-            dense[rows] = contrasts if values is None else contrasts * values
+                sources += [*(contrasts if values is None else contrasts * values)]
+            else:
+                sources.append(ones(size) if values is None else values)
             if low is not None and errors is not None:
-                low[rows] = contrasts * errors
-            row = rows.stop
-        return Block(dense, tuple(parts), order, low)
+                low[row : len(sources)] = contrasts * errors
+        return Block(loops.columns(sources, shifts, size), tuple(parts), order, low)
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -194,18 +202,6 @@ class _Run:
 
     atoms: Indices
     shifted: Mask
-
-    def write(self, atoms: Sequence[Any], centres: Floats, out: Floats) -> None:
-        own, shifts = (
-            map(atoms.__getitem__, self.atoms.tolist()),
-            centres[self.atoms] * self.shifted,
-        )
-        if out.shape[1] <= STACKED_ROWS:
-            np.concatenate([*own], out=out.reshape(-1))
-            out -= shifts[:, None]
-            return
-        for values, shift, row in zip(own, shifts.tolist(), out, strict=True):
-            np.subtract(values, shift, out=row, dtype=np.float64)
 
 
 @lru_cache(maxsize=16)

@@ -158,11 +158,11 @@ class Factor:
     def _sorted_places(self) -> Indices:
         return self.levels.to_numpy().argsort()
 
-    def find(self, frame: Frame, constants: Constants, loops: Loops = NUMPY_LOOPS) -> Indices:
+    def find(self, frame: Frame, constants: Constants) -> Indices:
         """Each row's code, or -1 where its level is not known."""
         column = factor_values(self.variable, frame, constants)
         if self.pooling is None:
-            return self._places(column, frame, loops)
+            return self._places(column, frame)
         codes = self.pooling.kept.find_present(frame, constants)
         return np.select(
             [codes == MISSING, codes < 0], [self.pooling.missing, self.pooling.unseen], codes
@@ -175,7 +175,7 @@ class Factor:
         codes = np.where(present, -1, MISSING)
         if present.any() and len(self.levels):
             known = column if present.all() else as_series(column).filter(present)
-            codes[present] = self._places(known, frame, NUMPY_LOOPS)
+            codes[present] = self._places(known, frame)
         return codes
 
     def is_guessed(self, frame: Frame, constants: Constants) -> Mask:
@@ -186,7 +186,7 @@ class Factor:
         has_no_own = kept.find_present(frame, constants) < 0
         return has_no_own & (self.find(frame, constants) < len(kept.levels))
 
-    def _places(self, column: Column, frame: Frame, loops: Loops) -> Indices:
+    def _places(self, column: Column, frame: Frame) -> Indices:
         operand = factor_operand(self.variable)
         if self.levels.dtype == pl.String:
             return self._find_text(as_series(column))
@@ -195,7 +195,7 @@ class Factor:
         if isinstance(column, pl.Series) and column.dtype in LONG_INTEGERS:
             column = column.cast(pl.Int64, strict=False)
         values = column.to_numpy() if isinstance(column, pl.Series) else column
-        return self._find_numbers(values, loops)
+        return self._find_numbers(values, frame.loops)
 
     def _find_text(self, series: pl.Series) -> Indices:
         if series.dtype.is_temporal():

@@ -7,7 +7,14 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from betahat.design.frame import UNWANTED, RequiredColumns, Tally, naming_rows, read_frame
+from betahat.design.frame import (
+    UNWANTED,
+    RequiredColumns,
+    Tally,
+    loops_over,
+    naming_rows,
+    read_frame,
+)
 from betahat.design.variables.expressions import evaluate
 from betahat.design.variables.factors import Factor, factor_values, learn_levels
 from betahat.design.variables.intervals import learn_breaks
@@ -104,9 +111,10 @@ def _answer(
     """One pass, for queries on variables that are factors or else calls on a number."""
     constants = dict(learnt.constants)
     incomplete = None if learnt.tally is None else learnt.tally.missing
+    loops = loops_over(source, used_columns, learnt.tally)
 
     def summarise(batch: Batch) -> tuple[Any, ...]:
-        frame = read_frame(batch, used_columns, incomplete)
+        frame = read_frame(batch, used_columns, incomplete, loops)
         answers = [
             query.summarise(
                 factor_values(expr, frame, constants)

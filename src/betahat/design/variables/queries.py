@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from betahat.linalg.arrays import Floats
-from betahat.linalg.block import sums_by
+from betahat.linalg.columns import sums_by
 from betahat.sources.source import add
 
 K = TypeVar("K")

@@ -16,7 +16,8 @@ from betahat.diagnostics.influence import largest
 from betahat.inference.covariance.sandwich import FULL_LEVERAGE
 from betahat.inference.result import Result
 from betahat.linalg.arrays import Floats, Indices
-from betahat.linalg.block import Block, sums_by, times, total
+from betahat.linalg.block import Block, times, total
+from betahat.linalg.columns import sums_by
 from betahat.linalg.grouped import GroupSums
 from betahat.models.options import cluster_names
 from betahat.models.protocol import HasLeverage, HasScores

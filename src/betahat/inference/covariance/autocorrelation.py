@@ -13,7 +13,7 @@ from betahat.inference.covariance.options import OVER_TIME, CovarianceOptions
 from betahat.inference.covariance.scores import Meat, RowScores
 from betahat.inference.covariance.serial import in_time_order, sums_over_spans
 from betahat.linalg.arrays import Floats, Indices
-from betahat.linalg.block import sums_by
+from betahat.linalg.columns import sums_by
 from betahat.linalg.grouped import GroupSums
 
 # A long series is first summed over spans of time, each far shorter than the fastest cosine.

@@ -19,7 +19,8 @@ from betahat.inference.covariance.matrix import Covariance
 from betahat.inference.covariance.satterthwaite import ClusterMoments, adjustment, stretches
 from betahat.inference.covariance.scores import Meat, sandwiched
 from betahat.linalg.arrays import Floats, Indices
-from betahat.linalg.block import Block, sums_by, times
+from betahat.linalg.block import Block, times
+from betahat.linalg.columns import sums_by
 from betahat.linalg.elimination import upper_root
 from betahat.linalg.grouped import GroupSums, Keys, grams_within, number_keys
 from betahat.models.protocol import HasProjection, HasRobustnessWeights, HasScores

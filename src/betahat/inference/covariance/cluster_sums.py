@@ -8,7 +8,6 @@ import numpy as np
 from betahat.linalg.arrays import Floats, Indices
 from betahat.linalg.block import Block, times
 from betahat.linalg.grouped import GroupSums, Keys
-from betahat.linalg.kernels.loops import NUMPY_LOOPS, Loops
 
 _DENSE_AT_ONCE = 4_000_000
 # From this share of entries that are not zero, BLAS beats a sparse product.
@@ -22,11 +21,9 @@ class DenseSums:
     sums: GroupSums
 
     @staticmethod
-    def of(
-        block: Block, multipliers: Floats, keys: Keys, codes: Indices, loops: Loops = NUMPY_LOOPS
-    ) -> "DenseSums":
+    def of(block: Block, multipliers: Floats, keys: Keys, codes: Indices) -> "DenseSums":
         """The sums of one batch."""
-        sums = loops.sums_within(block, codes, len(keys), multipliers)
+        sums = block.sums_within(codes, len(keys), multipliers)
         return DenseSums(GroupSums.of(keys, codes, sums))
 
     def __add__(self, other: "DenseSums") -> "DenseSums":
@@ -77,7 +74,7 @@ class SparseSums:
             for part in block.cells
         ]
         present = np.bincount(codes, minlength=len(keys)).nonzero()[0]
-        dense = DenseSums.of(Block(block.dense), multipliers, keys, codes).sums
+        dense = DenseSums.of(Block(block.written), multipliers, keys, codes).sums
         layout = block.take(np.empty(0, dtype=np.intp))
         return SparseSums(((keys[present], hstack(tables, format="csr")[present]),), dense, layout)
 

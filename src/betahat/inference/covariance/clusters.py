@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -59,7 +58,6 @@ def _summed(
     scores: RowScores, sample: Sample, names: Sequence[str], reliance: Reliance | None = None
 ) -> _Summed:
     of, is_large = scores.of, sample.counted.used * scores.width > _MOST_DENSE_ENTRIES
-    loops = sample.loops
 
     def work(rows: Rows) -> tuple[tuple[Any, ...], tuple[GroupSums, ...], tuple[_Labels, ...]]:
         own = of(rows)
@@ -73,7 +71,7 @@ def _summed(
         if len(groupings) == 2:
             groupings.append(paired(*groupings))
         is_sparse = is_large and own.block.cells
-        sums_of: Any = SparseSums.of if is_sparse else partial(DenseSums.of, loops=loops)
+        sums_of: Any = SparseSums.of if is_sparse else DenseSums.of
         sums = tuple(sums_of(own.block, multipliers, keys, codes) for keys, codes in groupings)
         if reliance is None:
             return sums, (), labels

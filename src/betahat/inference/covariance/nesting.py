@@ -14,6 +14,7 @@ from betahat.design.variables.keys import groups_of
 from betahat.linalg.absorbing.tables import Codes, LevelSums
 from betahat.linalg.arrays import Floats
 from betahat.linalg.block import Block, Cells
+from betahat.linalg.columns import Columns
 from betahat.linalg.grouped import scramble
 from betahat.models.absorbed.effects import Projection
 from betahat.models.absorbed.factors import AbsorbedFactor
@@ -42,7 +43,7 @@ def _is_nested(sample: Sample, factor: AbsorbedFactor, name: str) -> bool:
         # Random marks of the clusters, which vary within a level unless it has only one.
         marks = ((scramble(keys) >> np.uint64(11)) * 2.0**-53)[codes]
         levels = Codes.of(factor.find(rows.frame), factor.size)
-        return LevelSums.of(factor.loops, levels, np.array([marks, marks * marks]), None)
+        return LevelSums.of(factor.loops, levels, Columns(np.array([marks, marks * marks])), None)
 
     counts, sums, squares = sample.reduce(work).total()
     return bool((counts * squares - sums * sums <= 1e-11 * counts * counts).all())
@@ -67,7 +68,7 @@ def clustered_df_residual(estimate: Estimate, sample: Sample, names: Sequence[st
     elif len(nested) == 1:
         rank = absorbed.level_counts[absorbed.factors.index(nested[0])]
     else:
-        moments = sample.reduce(moments_kernel(nested, lambda rows: rows.y[None]))
+        moments = sample.reduce(moments_kernel(nested, lambda rows: Columns(rows.y[None])))
         rank = moments.equations(moments.totals()[0]).structure.rank
     return estimate.df_residual + rank - 1
 
@@ -110,7 +111,7 @@ def effect_columns(
     width, projection = sum(each.size for each in explicit), None
     weighted = partial(_with_working_weights, estimate.equation)
     if nested:
-        kernel = moments_kernel(nested, partial(_dummies, explicit))
+        kernel = moments_kernel(nested, lambda rows: Columns(_dummies(explicit, rows)))
         moments = sample.reduce(lambda rows: kernel(weighted(rows)), extra_width=2 * width)
         sizes, sums = moments.totals()
         effects = moments.equations(sizes).solve(sums, np.sqrt(moments.squares))

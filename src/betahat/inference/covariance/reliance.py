@@ -14,7 +14,8 @@ from betahat.design.variables.keys import groups_of
 from betahat.errors import listing
 from betahat.inference.covariance.matrix import Covariance
 from betahat.linalg.arrays import Floats, Indices, Mask
-from betahat.linalg.block import Block, sums_by, times
+from betahat.linalg.block import Block, times
+from betahat.linalg.columns import sums_by
 from betahat.linalg.grouped import GroupSums
 from betahat.models.equation import Equation
 from betahat.models.protocol import HasScores

@@ -27,8 +27,10 @@ FULL_LEVERAGE = 1 - 1e-10
 
 def hc_factor(kind: str, leverages: Floats) -> Floats:
     """What HC2 or HC3 multiplies a squared residual by; zero for a row fitted exactly."""
-    spare = np.where(leverages < FULL_LEVERAGE, 1 - leverages, np.inf)
-    return 1 / spare if kind == "HC2" else 1 / (spare * spare)
+    spare = 1 - leverages
+    if not leverages.max(initial=0.0) < FULL_LEVERAGE:
+        spare[~(leverages < FULL_LEVERAGE)] = np.inf
+    return np.reciprocal(spare if kind == "HC2" else np.square(spare, out=spare), out=spare)
 
 
 def _exact_rows(estimate: HasLeverage, rows: Rows) -> list[int]:

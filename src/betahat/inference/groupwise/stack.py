@@ -25,7 +25,8 @@ from betahat.inference.prediction.new_rows import (
 from betahat.inference.summaries import classical_f, in_glance_order
 from betahat.inference.tables import frame_of, t_columns
 from betahat.linalg.arrays import Floats, Indices, Mask
-from betahat.linalg.block import sums_by, times
+from betahat.linalg.block import times
+from betahat.linalg.columns import sums_by
 from betahat.linalg.grouped import eliminate_within, grams_within
 from betahat.models.linear.grouped import GroupedEstimate, mixed
 from betahat.models.linear.least_squares import linear_measures

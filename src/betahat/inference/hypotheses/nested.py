@@ -110,7 +110,9 @@ def _embed(small: Result, large: Result, sample: Sample) -> tuple[Floats, Floats
             from betahat.models.absorbed.moments import EffectMoments
 
             codes = absorbed.codes(rows.frame)
-            by_level = EffectMoments.of(absorbed.factors, codes, columns, weights)
+            by_level = EffectMoments.of(
+                absorbed.factors, codes, rows.frame.loops.as_columns(columns), weights
+            )
         return rows.x.cross(weighted), squares, total(deviances, rows.weights), by_level
 
     cross, squares, deviance, by_level = sample.reduce(work, extra_width=2 * inner.rank)

@@ -13,7 +13,8 @@ import numpy as np
 from betahat.design.matrix.design import Design
 from betahat.design.matrix.layout import Crossing
 from betahat.linalg.arrays import Floats, Indices
-from betahat.linalg.block import sums_by, times
+from betahat.linalg.block import times
+from betahat.linalg.columns import sums_by
 
 
 @dataclass(frozen=True, eq=False, slots=True)

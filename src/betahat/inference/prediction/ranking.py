@@ -8,7 +8,7 @@ from betahat.design.sample import Rows, Sample
 from betahat.errors import DataError
 from betahat.inference.result import Result
 from betahat.linalg.arrays import Floats
-from betahat.linalg.block import sums_by
+from betahat.linalg.columns import sums_by
 from betahat.linalg.grouped import GroupSums, number_keys
 
 EXACT_UP_TO = 100_000

@@ -25,7 +25,8 @@ from betahat.inference.resampling.paired import paired_errors
 from betahat.inference.result import Result
 from betahat.inference.tables import frame_of
 from betahat.linalg.arrays import Floats
-from betahat.linalg.block import sums_by, times, total
+from betahat.linalg.block import times, total
+from betahat.linalg.columns import sums_by
 from betahat.models.equation import Equation
 from betahat.models.protocol import HasSerialErrors
 from betahat.models.tuning.folds import Dependence, Folds, over_frames, require_seed

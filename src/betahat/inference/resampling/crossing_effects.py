@@ -13,6 +13,7 @@ import numpy as np
 from betahat.design.sample import Rows, Sample
 from betahat.linalg.arrays import Floats, Indices
 from betahat.linalg.block import times
+from betahat.linalg.columns import Columns
 from betahat.models.protocol import Estimate
 
 if TYPE_CHECKING:
@@ -59,7 +60,9 @@ class CrossingEffects:
             )
 
         sums = sample.reduce(work, extra_width=3 * estimate.equation.rank)
-        moments = sample.reduce(moments_kernel(absorbed.factors, lambda rows: rows.y[None]))
+        moments = sample.reduce(
+            moments_kernel(absorbed.factors, lambda rows: Columns(rows.y[None]))
+        )
         tables = [[each.matrix() for each in own] for own in sums]
         return CrossingEffects(
             moments.equations(moments.totals()[0]), dict(zip(crossing, tables, strict=True))

@@ -16,7 +16,7 @@ from betahat.inference.margins.quantities import on_block
 from betahat.inference.margins.settings import Variable, factor_variables
 from betahat.inference.result import Result
 from betahat.linalg.arrays import Floats, Mask
-from betahat.linalg.block import sums_by
+from betahat.linalg.columns import sums_by
 from betahat.models.absorbed.effects import level_sum
 from betahat.models.absorbed.reporting import folded
 from betahat.models.equation import Equation

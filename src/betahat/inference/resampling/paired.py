@@ -13,7 +13,8 @@ from betahat.design.sample import Sample
 from betahat.design.variables.keys import keys_of
 from betahat.inference.distributions import t_critical
 from betahat.linalg.arrays import Floats, Mask
-from betahat.linalg.block import sums_by, times, total
+from betahat.linalg.block import times, total
+from betahat.linalg.columns import sums_by
 from betahat.linalg.grouped import GroupSums, Keys, number_keys
 from betahat.models.tuning.folds import Dependence, Folds, in_blocks, over_frames
 

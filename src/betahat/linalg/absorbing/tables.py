@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from betahat.linalg.arrays import Floats, Indices
+from betahat.linalg.columns import Columns, ones
 from betahat.linalg.kernels.loops import NUMPY_LOOPS, Loops, Pairs, Table
 
 # A dense table may have this many cells for each row or entry that goes into it.
@@ -44,6 +45,13 @@ def _is_dense(cells: int, entries: int) -> bool:
     return cells <= max(_CELLS_PER_ENTRY * entries, _SMALL_TABLE)
 
 
+def _level_sums(codes: Indices, columns: Columns, weights: Floats | None, levels: range) -> Floats:
+    """For levels that include every code: their weights, then each column's weighted sums."""
+    count = columns.shape[0]
+    with_ones = columns.picked(np.arange(-1, count) % (count + 1), [ones(len(codes))])
+    return with_ones.sums_within(codes, levels, weights)
+
+
 @dataclass(frozen=True, eq=False)
 class LevelSums:
     """The weight of each level, and the weighted sums of some columns within it."""
@@ -56,14 +64,14 @@ class LevelSums:
     """The codes, columns and weights of rows that are not summed yet."""
 
     @staticmethod
-    def of(loops: Loops, codes: Codes, columns: Floats, weights: Floats | None) -> "LevelSums":
+    def of(loops: Loops, codes: Codes, columns: Columns, weights: Floats | None) -> "LevelSums":
         """From one batch."""
-        shape, rows = (len(columns) + 1, codes.levels), len(codes.values)
+        shape, rows = (columns.shape[0] + 1, codes.levels), len(codes.values)
         if _is_dense(len(codes.span), rows):
-            sums = loops.level_sums(codes.values, columns, weights, codes.span)
+            sums = _level_sums(codes.values, columns, weights, codes.span)
             return LevelSums(loops, shape, ((codes.span.start, sums),))
         weights = np.ones(rows) if weights is None else weights
-        return LevelSums(loops, shape, (), ((codes.values, columns, weights),))
+        return LevelSums(loops, shape, (), ((codes.values, columns.array, weights),))
 
     def __add__(self, other: "LevelSums") -> "LevelSums":
         joined = replace(self, spans=self.spans + other.spans, waiting=self.waiting + other.waiting)
@@ -77,7 +85,9 @@ class LevelSums:
         """A row for the weights and one for each column, with an entry for each level."""
         if self.waiting:
             codes, columns, weights = (np.hstack(each) for each in zip(*self.waiting, strict=True))
-            total = self.loops.level_sums(codes, columns, weights, range(self.shape[1]))
+            total = _level_sums(
+                codes, self.loops.as_columns(columns), weights, range(self.shape[1])
+            )
         else:
             total = _cleared(self.shape)
         for start, sums in self.spans:

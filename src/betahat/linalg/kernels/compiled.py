@@ -1,5 +1,6 @@
 """The loops of a large job: these methods lay out the arrays, and compiled loops fill them."""
 
+import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
@@ -7,12 +8,15 @@ from itertools import pairwise
 from typing import Any, TypeVar
 
 import numpy as np
-from scipy import sparse
 
 from betahat.linalg.arrays import Floats, Indices
-from betahat.linalg.block import Block, times
-from betahat.linalg.kernels import over_rows, over_tables
-from betahat.linalg.kernels.loops import Loops, Map, Pairs, Table, scaled_rows
+from betahat.linalg.columns import Columns
+from betahat.linalg.elementary import Arithmetic
+from betahat.linalg.kernels import over_columns, over_rows, over_tables
+from betahat.linalg.kernels.compiling import Bits
+from betahat.linalg.kernels.each_row import fused
+from betahat.linalg.kernels.in_place import ColumnsInPlace, as_floats, as_indices
+from betahat.linalg.kernels.loops import WIDEST_IN_PLACE, Loops, Map, Pairs, Table, scaled_rows
 from betahat.linalg.kernels.over_tables import Sparse
 
 S = TypeVar("S")
@@ -22,17 +26,10 @@ T = TypeVar("T")
 # that the order of additions does not depend on the number of threads.
 _PART_ENTRIES, _MOST_PARTS = 200_000, 8
 _BUFFER_ENTRIES = 1 << 20
-# Up to this width, BLAS makes a Gram matrix up to four times faster one column at a time.
-_FEW_COLUMNS = 6
 
 
 def _packed(values: Any) -> Any:
-    """Contiguous and read-only, since each kind of array would be compiled for separately."""
-    if values is None:
-        return None
-    view = np.ascontiguousarray(values).view()
-    view.flags.writeable = False
-    return view
+    return None if values is None else np.ascontiguousarray(values)
 
 
 def _unsigned(places: Any) -> Any:
@@ -78,6 +75,8 @@ def _scattered(table: Sparse, columns: Floats, width: int) -> Floats:
 class CompiledLoops(Loops):
     """Products with a large table are shared out by `in_parallel`."""
 
+    is_compiled = True
+
     def __init__(self, in_parallel: Map) -> None:
         self._in_parallel = in_parallel
 
@@ -96,56 +95,43 @@ class CompiledLoops(Loops):
         summed: Floats = reduce(operator.iadd, self._by_parts(work, table, size))
         return summed
 
+    def each_row(
+        self, arithmetic: Arithmetic, first: Floats, second: Floats
+    ) -> tuple[Floats, Floats, Floats]:
+        assert first.shape == second.shape == (len(first),)
+        out = np.empty((3, len(first)))
+        fused(arithmetic)(as_floats(first), as_floats(second), out)
+        return out[0], out[1], out[2]
+
     def look_up(self, table: Indices, origin: int, values: Indices) -> Indices:
         codes = np.empty(len(values), dtype=np.intp)
         over_rows.look_up(table, origin, _packed(values), codes)
         return codes
 
-    def level_sums(
-        self, codes: Indices, columns: Floats, weights: Floats | None, levels: range
-    ) -> Floats:
-        if not len(columns):
-            return super().level_sums(codes, columns, weights, levels)
-        count, columns, weights = len(columns), _packed(columns), _packed(weights)
-        sums = np.zeros((count + 1 + -count % 3, len(levels)))
-        # Each group of three sums the weights too, in the row before its own. So groups go from
-        # last to first, and each clears what the one before it left.
-        for at in reversed(range(0, count, 3)):
-            three = tuple(columns[min(each, count - 1)] for each in range(at, at + 3))
-            sums[at + 3] = 0
-            over_rows.add_by_level(codes, levels.start, three, weights, sums[at : at + 4])
-        return sums[: count + 1]
+    def columns(self, sources: Sequence[Any], shifts: Floats, rows: int) -> Columns:
+        if len(sources) > WIDEST_IN_PLACE:
+            return super().columns(sources, shifts, rows)
+        return ColumnsInPlace(sources, shifts, rows)
 
-    def gram(self, columns: Floats, weights: Floats | None) -> Floats:
-        if len(columns) > _FEW_COLUMNS:
-            return super().gram(columns, weights)
-        gram = np.empty((len(columns), len(columns)))
-        for at, column in enumerate(columns):
-            gram[at, : at + 1] = gram[: at + 1, at] = np.dot(
-                columns[: at + 1], times(column, weights)
-            )
-        return gram
+    def as_columns(self, array: Floats) -> Columns:
+        return Columns(array) if len(array) > WIDEST_IN_PLACE else ColumnsInPlace.of(array)
 
-    def sums_within(self, block: Block, groups: Indices, count: int, values: Floats) -> Floats:
-        if block.cells or not count:
-            return super().sums_within(block, groups, count, values)
-        return self.level_sums(groups, block.transposed(), values, range(count))[1:].T
-
-    def less_effects(
-        self, columns: Floats, effects: Sequence[Floats], codes: Sequence[Indices]
-    ) -> Floats:
-        assert all(len(own) == len(columns) for own in effects)
-        result, factors = np.empty(columns.shape), [*zip(map(_packed, effects), codes, strict=True)]
-        factors.append((None, codes[0]))
-        for one, other in zip(factors[::2], factors[1::2], strict=False):
-            over_rows.subtract_effects(_packed(columns), *one, *other, result)
-            columns = result
-        return result
+    def spans(self, columns: Sequence[Any], rows: int) -> list[tuple[float, float]]:
+        if not rows or len(columns) > WIDEST_IN_PLACE:
+            return super().spans(columns, rows)
+        words = [as_indices(own) if own.dtype.kind == "i" else as_floats(own) for own in columns]
+        are_floats = [own.dtype.kind == "f" for own in words]
+        bits = np.empty((len(words), 2), dtype=np.int64)
+        over_columns.extremes(Bits(words), rows, np.array(are_floats), bits)
+        ends = np.where(np.array(are_floats)[:, None], bits.view(np.float64), bits).tolist()
+        return [(low, high) if low <= high else (math.nan, math.nan) for low, high in ends]
 
     def add_pairs(
         self, table: Floats, corner: tuple[int, int], first: Any, second: Any, weights: Any
     ) -> None:
-        over_rows.add_pairs(table, *corner, first, second, _packed(weights))
+        over_rows.add_pairs(
+            table.reshape(-1), table.shape[1], *corner, first, second, _packed(weights)
+        )
 
     def pair_runs(self, first: Indices, second: Indices, weights: Floats | None) -> Pairs:
         out: Any = [np.empty(len(first), kind) for kind in (np.int32, np.int32, np.float64)]
@@ -156,6 +142,8 @@ class CompiledLoops(Loops):
         return rows, columns, summed
 
     def sparse_table(self, runs: Sequence[Pairs], shape: tuple[int, int]) -> Table:
+        from scipy import sparse
+
         size = sum(len(run[2]) for run in runs)
         # Each row's start is stored one place on, where filling the row makes it the row's end.
         ends = np.zeros(shape[0] + 2, _index_type(size))
@@ -227,6 +215,8 @@ class CompiledLoops(Loops):
         return self._summed(work, first, shape[0] * shape[1] // 4)
 
     def off_diagonal(self, first: Table, scales: Floats, second: Table) -> Table:
+        from scipy import sparse
+
         size = first.shape[0]
         room = size + min(_BUFFER_ENTRIES, 8 * first.nnz)
 

@@ -1,16 +1,18 @@
-"""The inner loops of absorbing, in NumPy and SciPy. Large jobs swap in compiled ones.
+"""The inner loops over rows and tables, in NumPy and SciPy. Large jobs swap in compiled ones.
 
 As in a block, an array of several columns holds one column in each of its rows. A `Table` is a
 matrix: dense, or sparse by rows, in which case an entry may be stored as several that add up.
 """
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
 from betahat.linalg.arrays import Floats, Indices
-from betahat.linalg.block import Block, sums_by, times
+from betahat.linalg.columns import Columns, sums_by
+from betahat.linalg.elementary import Arithmetic
 
 S = TypeVar("S")
 T = TypeVar("T")
@@ -20,8 +22,12 @@ Pairs = tuple[Any, Any, Floats]
 Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 """Like `map`, perhaps on threads."""
 
-# Loading compiled loops takes about half a second, of which a smaller job would win back little.
-COMPILED_FROM_CELLS = 5_000_000
+# Loading compiled loops takes about 0.1 s, of which a smaller job would win back little.
+COMPILED_FROM_CELLS = 1_000_000
+# With more columns, BLAS is faster even with a copy to make.
+WIDEST_IN_PLACE = 96
+# Up to this length, a call for each column costs more than copying them all into one matrix.
+_STACKED_ROWS = 20_000
 
 
 def dense(table: Table) -> Floats:
@@ -55,36 +61,47 @@ def without_diagonal(table: Table) -> Table:
 class Loops:
     """What each loop computes. Compiled ones differ only in the order of their additions."""
 
+    is_compiled = False
+
     def map(self, work: Callable[[S], T], tasks: Iterable[S]) -> list[T]:
         """`work` of each of some tasks that do not depend on each other."""
         return [*map(work, tasks)]
+
+    def each_row(
+        self, arithmetic: Arithmetic, first: Floats, second: Floats
+    ) -> tuple[Floats, Floats, Floats]:
+        """The arithmetic on two columns."""
+        return arithmetic(first, second)
 
     def look_up(self, table: Indices, origin: int, values: Indices) -> Indices:
         """The entries at `values - origin`, or at the nearer end of the table."""
         return table.take(values - origin, mode="clip")
 
-    def level_sums(
-        self, codes: Indices, columns: Floats, weights: Floats | None, levels: range
-    ) -> Floats:
-        """For levels that include every code: their weights, then each column's weighted sums."""
-        places, summed = codes - levels.start, (weights, *times(columns, weights))
-        return np.array([sums_by(places, each, len(levels)) for each in summed])
+    def columns(self, sources: Sequence[Any], shifts: Floats, rows: int) -> Columns:
+        """The columns that are each source less its shift."""
+        array = np.empty((len(sources), rows))
+        if sources and rows <= _STACKED_ROWS:
+            np.concatenate(sources, out=array.reshape(-1))
+            array -= shifts[:, None]
+            return Columns(array)
+        for values, shift, row in zip(sources, shifts.tolist(), array, strict=True):
+            np.subtract(values, shift, out=row, dtype=np.float64)
+        return Columns(array)
 
-    def gram(self, columns: Floats, weights: Floats | None) -> Floats:
-        """X'WX."""
-        return Block(columns).gram(weights)
+    def as_columns(self, array: Floats) -> Columns:
+        """Columns that are written out already."""
+        return Columns(array)
 
-    def sums_within(self, block: Block, groups: Indices, count: int, values: Floats) -> Floats:
-        """X'v within each group: count x width."""
-        return block.sums_within(groups, count, values)
-
-    def less_effects(
-        self, columns: Floats, effects: Sequence[Floats], codes: Sequence[Indices]
-    ) -> Floats:
-        """The columns less, for each factor, the effects of each row's level."""
-        for values, own in zip(effects, codes, strict=True):
-            columns = columns - values.take(own, axis=1)
-        return columns
+    def spans(self, columns: Sequence[Any], rows: int) -> list[tuple[float, float]]:
+        """The least and greatest value of each column. Both are NaN if any value is."""
+        if not rows:
+            return [(math.inf, -math.inf)] * len(columns)
+        if rows > _STACKED_ROWS or len(columns) < 4:
+            return [
+                (float(np.minimum.reduce(own)), float(np.maximum.reduce(own))) for own in columns
+            ]
+        stacked = np.concatenate(columns, dtype=np.float64).reshape(-1, rows)
+        return [*zip(stacked.min(axis=1).tolist(), stacked.max(axis=1).tolist(), strict=True)]
 
     def add_pairs(
         self, table: Floats, corner: tuple[int, int], first: Any, second: Any, weights: Any

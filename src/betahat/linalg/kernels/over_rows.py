@@ -19,50 +19,16 @@ def look_up(table: Indices, origin: int, values: Indices, out: Indices) -> None:
 
 
 @compiled
-def add_by_level(
-    codes: Indices, start: int, three: tuple[Floats, ...], weights: Floats | None, out: Floats
-) -> None:
-    """Add the weights to the first row of `out`, and three weighted columns to the others."""
-    (a, b, c), last = three, np.uintp(out.shape[1] - 1)
-    sizes, of_a, of_b, of_c = out[0], out[1], out[2], out[3]
-    for row in range(len(codes)):
-        place = min(np.uintp(codes[row] - start), last)
-        weight = 1.0 if weights is None else weights[row]
-        sizes[place] += weight
-        of_a[place] += weight * a[row]
-        of_b[place] += weight * b[row]
-        of_c[place] += weight * c[row]
-
-
-@compiled
-def subtract_effects(
-    columns: Floats,
-    effects: Floats,
-    codes: Indices,
-    more_effects: Floats | None,
-    more_codes: Indices,
-    out: Floats,
-) -> None:
-    """Take the effects of one factor or two from the columns, which may be `out` itself."""
-    last = np.uintp(effects.shape[1] - 1)
-    for column in range(len(columns)):
-        values, own, result = columns[column], effects[column], out[column]
-        if more_effects is None:
-            for row in range(len(codes)):
-                result[row] = values[row] - own[min(np.uintp(codes[row]), last)]
-        else:
-            more, more_last = more_effects[column], np.uintp(more_effects.shape[1] - 1)
-            for row in range(len(codes)):
-                less_one = values[row] - own[min(np.uintp(codes[row]), last)]
-                result[row] = less_one - more[min(np.uintp(more_codes[row]), more_last)]
-
-
-@compiled
 def add_pairs(
-    table: Floats, top: int, left: int, first: Indices, second: Indices, weights: Floats | None
+    cells: Floats,
+    width: int,
+    top: int,
+    left: int,
+    first: Indices,
+    second: Indices,
+    weights: Floats | None,
 ) -> None:
-    """Add each row's weight to its cell of a dense table."""
-    cells, width = table.reshape(-1), table.shape[1]
+    """Add each row's weight to its cell of a dense table, which is laid out by rows."""
     last = np.uintp(len(cells) - 1)
     for row in range(len(first)):
         cell = min(np.uintp((first[row] - top) * width + second[row] - left), last)

@@ -46,7 +46,7 @@ class Projection:
     def within(self, block: Block, frame: Frame) -> Block:
         """The block less its effects."""
         codes = [factor.find(frame) for factor in self.factors]
-        dense = self.factors[0].loops.less_effects(block.transposed(), self.effects, codes)
+        dense = block.all_columns().less_effects(self.effects, codes)
         return Block(dense, low=None if block.low is None else np.zeros(dense.shape))
 
     def __call__(self, rows: Rows) -> Rows:

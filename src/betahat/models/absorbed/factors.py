@@ -34,9 +34,9 @@ class AbsorbedFactor:
 
     def cells_of(self, frame: Frame) -> Indices:
         """Each row's combination, or a negative number if some part's level is unknown."""
-        cells = self.parts[0].find(frame, {}, self.loops)
+        cells = self.parts[0].find(frame, {})
         for part in self.parts[1:]:
-            codes = part.find(frame, {}, self.loops)
+            codes = part.find(frame, {})
             cells = np.where(codes < 0, -1, cells * len(part.levels) + codes)
         return cells
 

@@ -20,6 +20,7 @@ from betahat.linalg.absorbing.leverage import EffectLeverage
 from betahat.linalg.absorbing.normal_equations import NormalEquations
 from betahat.linalg.arrays import Floats, Indices, Mask
 from betahat.linalg.block import Block, times, total
+from betahat.linalg.columns import Columns
 from betahat.linalg.elimination import scaled_inverse
 from betahat.models.absorbed.absorbing import Absorption, absorb
 from betahat.models.absorbed.effects import Projection, level_sum
@@ -115,7 +116,7 @@ class _Predictor:
 class _Batch:
     """All that a step needs of some rows."""
 
-    xy: Floats
+    xy: Columns
     codes: list[Indices]
     weights: Floats | None
     offset: Floats | None
@@ -123,7 +124,7 @@ class _Batch:
     @staticmethod
     def of(design: Design, factors: tuple[AbsorbedFactor, ...], rows: Rows) -> "_Batch":
         codes = [each.find(rows.frame) for each in factors]
-        return _Batch(rows.xy.transposed(), codes, rows.weights, design.offset(rows.frame))
+        return _Batch(rows.xy.all_columns(), codes, rows.weights, design.offset(rows.frame))
 
 
 def _point(
@@ -139,19 +140,19 @@ def _point(
     negated = [-own[None] for own in effects]
 
     def work(batch: _Batch) -> tuple[float, EffectMoments]:
-        columns, y = batch.xy.copy(), batch.xy[-1]
-        of_slopes = np.dot(slopes, columns[:-1])[None]
-        (linear,) = factors[0].loops.less_effects(of_slopes, negated, batch.codes)
+        x, y = batch.xy.without_last(), batch.xy.last
+        of_slopes = factors[0].loops.as_columns(x.times(slopes[None]))
+        (linear,) = of_slopes.less_effects(negated, batch.codes).array
         if batch.offset is not None:
             linear += batch.offset
         near = linear if mean is None else family.link.predictor((y + mean) / 2)
         with np.errstate(over="ignore", invalid="ignore"):
-            deviances, scores, weights = family.assess(y, near)
-            assert weights is not None
+            deviances, scores, weights = family.assess_in(factors[0].loops, y, near)
             # The working response takes the place of the response.
-            np.divide(scores, weights, out=columns[-1])
+            working = scores / weights
             if mean is not None:
-                columns[-1] += near - linear
+                working += near - linear
+            columns = x.picked(np.arange(len(slopes) + 1), [working])
             weights = times(weights, batch.weights)
             moments = EffectMoments.of(factors, batch.codes, columns, weights)
             return total(deviances, batch.weights), moments

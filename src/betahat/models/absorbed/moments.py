@@ -11,6 +11,7 @@ from betahat.design.sample import Rows, Sample
 from betahat.linalg.absorbing.normal_equations import NormalEquations, largest_first
 from betahat.linalg.absorbing.tables import Codes, LevelSums, PairWeights
 from betahat.linalg.arrays import Floats, Indices
+from betahat.linalg.columns import Columns
 from betahat.linalg.elimination import least_eigenvalue
 from betahat.models.absorbed.effects import Projection
 from betahat.models.absorbed.factors import AbsorbedFactor
@@ -32,7 +33,7 @@ class EffectMoments:
     def of(
         factors: Sequence[AbsorbedFactor],
         codes: Sequence[Indices],
-        columns: Floats,
+        columns: Columns,
         weights: Floats | None,
         with_pairs: bool = True,
     ) -> "EffectMoments":
@@ -44,7 +45,7 @@ class EffectMoments:
             (one, other): PairWeights.of_codes(loops, coded[one], coded[other], weights)
             for one, other in combinations(largest_first(sizes) if with_pairs else (), 2)
         }
-        return EffectMoments(by_level, pairs, loops.gram(columns, weights))
+        return EffectMoments(by_level, pairs, columns.gram(weights))
 
     @property
     def squares(self) -> Floats:
@@ -75,7 +76,7 @@ class EffectMoments:
 
 def moments_kernel(
     factors: Sequence[AbsorbedFactor],
-    columns_of: Callable[[Rows], Floats] = lambda rows: rows.xy.transposed(),
+    columns_of: Callable[[Rows], Columns] = lambda rows: rows.xy.all_columns(),
     with_pairs: bool = True,
 ) -> Callable[[Rows], EffectMoments]:
     """The kernel that gathers the moments of some columns, by default those of the block."""

@@ -19,7 +19,7 @@ from betahat.models.absorbed.moments import EffectMoments
 def _counted_in_rows(sample: Sample, factors: Sequence[AbsorbedFactor]) -> list[Floats]:
     def work(rows: Rows) -> tuple[LevelSums, ...]:
         codes = [factor.find(rows.frame) for factor in factors]
-        values = np.array(codes, dtype=np.float64)
+        values = rows.frame.loops.as_columns(np.array(codes, dtype=np.float64))
         return tuple(
             LevelSums.of(factor.loops, Codes.of(own, factor.size), values, rows.frame.counts)
             for own, factor in zip(codes, factors, strict=True)

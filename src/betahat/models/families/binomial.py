@@ -8,6 +8,8 @@ import numpy as np
 from scipy.special import betainc, gammaln, xlogy
 
 from betahat.linalg.arrays import Floats, Mask
+from betahat.linalg.elementary import Arithmetic
+from betahat.linalg.kernels.loops import Loops
 from betahat.models.families.family import Family, Wording
 from betahat.models.families.probability_links import (
     CLOGLOG,
@@ -16,6 +18,7 @@ from betahat.models.families.probability_links import (
     PROBIT,
     LogChance,
     ProbabilityLink,
+    log_logistic,
 )
 
 _WORDING = {
@@ -28,6 +31,12 @@ _WORDING = {
 
 def _log_chance_of_own(y: Floats) -> Floats:
     return np.asarray(xlogy(y, y) + xlogy(1 - y, 1 - y))
+
+
+def _assess_logit(y: Any, linear: Any) -> tuple[Any, Any, Any]:
+    signs = 2 * y - 1
+    value, slope, curvature = log_logistic(signs * linear)
+    return -2 * value, signs * slope, curvature
 
 
 @dataclass(frozen=True)
@@ -70,9 +79,9 @@ class Binomial(Family):
     def deviances(self, y: Floats, means: Floats) -> Floats:
         return np.asarray(2 * (_log_chance_of_own(y) - xlogy(y, means) - xlogy(1 - y, 1 - means)))
 
-    def deviance_about(self, mean: float, y: Floats, weights: Floats | None) -> float:
+    def deviance_about(self, mean: float, y: Floats, weights: Floats | None, loops: Loops) -> float:
         if self.grouped:
-            return super().deviance_about(mean, y, weights)
+            return super().deviance_about(mean, y, weights, loops)
         weight = len(y) if weights is None else weights.sum()
         return float(-2 * weight * _log_chance_of_own(np.array(mean)))
 
@@ -108,7 +117,7 @@ class Binomial(Family):
 
     def _log_chances(self, y: Floats, linear: Floats) -> LogChance:
         """Of each row's own outcomes, less the most that any probability could give them."""
-        if not self.grouped and self.link in (LOGIT, PROBIT):
+        if not self.grouped and self.link == PROBIT:
             signs = 2 * y - 1
             value, slope, curvature = self.link.event(signs * linear)
             return LogChance(value, signs * slope, curvature)
@@ -116,7 +125,13 @@ class Binomial(Family):
         value, slope, curvature = (y * event + (1 - y) * other for event, other in pairs)
         return LogChance(value - _log_chance_of_own(y) if self.grouped else value, slope, curvature)
 
+    @property
+    def arithmetic(self) -> Arithmetic | None:
+        return _assess_logit if self.link == LOGIT and not self.grouped else None
+
     def assess_observed(self, y: Floats, linear: Floats) -> tuple[Floats, Floats, Floats]:
+        if self.arithmetic is not None:
+            return self.arithmetic(y, linear)
         value, slope, curvature = self._log_chances(y, linear)
         return -2 * value, slope, curvature
 

@@ -14,6 +14,8 @@ from scipy.special import ndtr
 from betahat.design.variables.specification import ResponseCoding
 from betahat.linalg.arrays import Floats, Mask
 from betahat.linalg.block import total
+from betahat.linalg.elementary import Arithmetic
+from betahat.linalg.kernels.loops import Loops
 from betahat.models.families.links import Link
 
 
@@ -101,6 +103,17 @@ class Family(ABC):
         return True
 
     @property
+    def arithmetic(self) -> Arithmetic | None:
+        """For a canonical link: `assess`, if it is plain enough for a large job to compile."""
+        return None
+
+    def assess_in(self, loops: Loops, y: Floats, linear: Floats) -> tuple[Floats, Floats, Floats]:
+        """`assess_observed` of two columns, by the loops that suit the job."""
+        if self.arithmetic is None:
+            return self.assess_observed(y, linear)
+        return loops.each_row(self.arithmetic, y, linear)
+
+    @property
     def may_be_overdispersed(self) -> bool:
         """Whether the mean fixes the variance, in a way that data can contradict."""
         return False
@@ -122,8 +135,11 @@ class Family(ABC):
         """Which values the response can take."""
         return np.ones(len(y), dtype=bool)
 
-    def deviance_about(self, mean: float, y: Floats, weights: Floats | None) -> float:
+    def deviance_about(self, mean: float, y: Floats, weights: Floats | None, loops: Loops) -> float:
         """The deviance of some rows about their own mean."""
+        if loops.is_compiled and self.arithmetic is not None:
+            linear = np.full(len(y), self.link.predictor(mean))
+            return float(total(self.assess_in(loops, y, linear)[0], weights))
         return float(total(self.deviances(y, np.full(len(y), mean)), weights))
 
     def saturated_log_lik(self, y: Floats, precision: Floats | None = None) -> Floats:

@@ -7,9 +7,15 @@ from typing import Any, ClassVar
 import numpy as np
 
 from betahat.linalg.arrays import Floats
+from betahat.linalg.elementary import exp
 
 # Beyond this, an exponential or its reciprocal leaves float64.
 LARGEST_EXPONENT = 700.0
+
+
+def bounded_exp(linear: Any) -> Any:
+    """The exponential, kept so far within float64 that it has a reciprocal."""
+    return exp(np.minimum(np.maximum(linear, -LARGEST_EXPONENT), LARGEST_EXPONENT))
 
 
 @dataclass(frozen=True)
@@ -63,7 +69,7 @@ class Log(Link):
         return np.log(means)
 
     def mean_and_slope(self, linear: Floats) -> tuple[Floats, Floats]:
-        means = np.exp(np.clip(linear, -LARGEST_EXPONENT, LARGEST_EXPONENT))
+        means = bounded_exp(linear)
         return means, means
 
     def second_derivative(self, linear: Floats) -> Floats:

@@ -10,13 +10,23 @@ import numpy as np
 from scipy.special import gammainc, gammaincc, gammaln
 
 from betahat.linalg.arrays import Floats, Mask
+from betahat.linalg.elementary import Arithmetic, log
 from betahat.models.families.family import Family, Wording
-from betahat.models.families.links import LOG
+from betahat.models.families.links import LOG, bounded_exp
 
 
-def y_log(y: Floats, ratios: Floats) -> Floats:
+def y_log(y: Any, ratios: Any) -> Any:
     """y log(ratio), which is zero where y is."""
-    return np.asarray(y * np.log(ratios + (y == 0)))
+    return y * log(ratios + (y == 0))
+
+
+def _deviances(y: Any, means: Any) -> Any:
+    return 2 * np.maximum(y_log(y, y / means) - (y - means), 0.0)
+
+
+def _assess(y: Any, linear: Any) -> tuple[Any, Any, Any]:
+    means = bounded_exp(linear)
+    return _deviances(y, means), y - means, means
 
 
 def _saturated(y: Floats) -> Floats:
@@ -46,7 +56,7 @@ class Poisson(Family):
         return means
 
     def deviances(self, y: Floats, means: Floats) -> Floats:
-        return 2 * np.maximum(y_log(y, y / means) - (y - means), 0.0)
+        return np.asarray(_deviances(y, means))
 
     def is_possible(self, y: Floats) -> Mask:
         return y >= 0
@@ -70,8 +80,11 @@ class Poisson(Family):
         return y - means, means
 
     def assess(self, y: Floats, linear: Floats) -> tuple[Floats, Floats, Floats]:
-        means = LOG.mean(linear)
-        return self.deviances(y, means), y - means, means
+        return _assess(y, linear)
+
+    @property
+    def arithmetic(self) -> Arithmetic | None:
+        return _assess
 
 
 POISSON = Poisson(LOG)

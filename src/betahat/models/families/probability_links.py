@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import erfcx, log_ndtr, ndtr, ndtri
 
 from betahat.linalg.arrays import Floats
+from betahat.linalg.elementary import exp, log
 from betahat.models.families.links import LARGEST_EXPONENT, LOG, Link, Log
 
 # A restricted fit that presses on the log link's boundary passes it by about the inverse of this.
@@ -38,6 +39,18 @@ class ProbabilityLink(Link):
         return LogChance(value, -slope, curvature)
 
 
+def log_logistic(linear: Any) -> tuple[Any, Any, Any]:
+    """The `LogChance` of the event, at these log-odds."""
+    capped = np.maximum(linear, -LARGEST_EXPONENT)
+    odds_against = exp(-capped)
+    sums = 1 + odds_against
+    means = 1 / sums
+    complements = odds_against * means
+    # This is log1p(odds), in half the time: the second term restores what the sum rounded off.
+    logs = log(sums) + (odds_against - (sums - 1)) * means
+    return linear - capped - logs, complements, complements * means
+
+
 class Logit(ProbabilityLink):
     """The predictor is the log-odds."""
 
@@ -56,14 +69,7 @@ class Logit(ProbabilityLink):
         return slopes * (1 - 2 * means)
 
     def event(self, linear: Floats) -> LogChance:
-        capped = np.maximum(linear, -LARGEST_EXPONENT)
-        odds_against = np.exp(-capped)
-        sums = 1 + odds_against
-        means = 1 / sums
-        complements = odds_against * means
-        # This is log1p(odds), in half the time: the second term restores what the sum rounded off.
-        logs = np.log(sums) + (odds_against - (sums - 1)) * means
-        return LogChance(linear - capped - logs, complements, complements * means)
+        return LogChance(*log_logistic(linear))
 
 
 class Probit(ProbabilityLink):

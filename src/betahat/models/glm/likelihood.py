@@ -9,6 +9,7 @@ from betahat.design.sample import Rows, Sample
 from betahat.errors import FitError
 from betahat.linalg.arrays import Floats
 from betahat.linalg.block import Block, times, total
+from betahat.linalg.kernels.loops import NUMPY_LOOPS, Loops
 from betahat.models.equation import linear_predictor
 from betahat.models.families.family import Family, pearson_squares
 from betahat.models.families.probability_links import LOGIT
@@ -16,14 +17,19 @@ from betahat.models.glm.newton import MAX_STEPS, Maximum, Point, Watch, maximise
 
 
 def likelihood_sums(
-    family: Family, coef: Floats, xy: Block, offset: Floats | None, weights: Floats | None
+    family: Family,
+    coef: Floats,
+    xy: Block,
+    offset: Floats | None,
+    weights: Floats | None,
+    loops: Loops = NUMPY_LOOPS,
 ) -> tuple[float, Floats, Floats]:
     """The deviance, score and observed information of some rows."""
     x = xy.without_last()
     # A step that overflows gives an infinite deviance, and is then halved.
     with np.errstate(over="ignore", invalid="ignore"):
         linear = x.times(coef) if offset is None else x.times(coef) + offset
-        deviances, scores, curvatures = family.assess_observed(xy.dense[-1], linear)
+        deviances, scores, curvatures = family.assess_in(loops, xy.last, linear)
         return (
             float(total(deviances, weights)),
             x.cross(times(scores, weights)),
@@ -46,7 +52,7 @@ class Likelihood:
 
         def work(rows: Rows) -> tuple[float, Floats, Floats]:
             offset = design.remaining_offset(rows.frame)
-            return likelihood_sums(family, coef, rows.xy, offset, rows.weights)
+            return likelihood_sums(family, coef, rows.xy, offset, rows.weights, rows.frame.loops)
 
         deviance, score, information = self.sample.reduce(work, extra_width=design.dense_width)
         point = Point(coef, deviance, deviance, score, information, information)

@@ -7,7 +7,7 @@ Only the start depends on the pilot, never the answer.
 """
 
 from dataclasses import dataclass, replace
-from functools import reduce
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from betahat.linalg.block import Block
 from betahat.linalg.grouped import scramble
 from betahat.models.glm.likelihood import Likelihood, likelihood_sums
 from betahat.models.glm.newton import Point, maximise, newton_step, predictor_length
-from betahat.sources.source import add
+from betahat.sources.threads import serial_blas
 
 # A prime, so that it seldom falls in step with a panel's periods.
 _EVERY = 31
@@ -38,6 +38,10 @@ class _Piece:
     xy: Block
     weights: Floats | None
     offset: Floats | None
+
+
+def _joined(parts: list[Any]) -> Floats | None:
+    return None if parts[0] is None else np.concatenate(parts)
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,17 +79,17 @@ class Pilot:
         rows = sum(piece.xy.rows for piece in self.pieces)
         if rows < max(_FEWEST_ROWS, _ROWS_FOR_EACH_COLUMN * len(guess)):
             return None
-        pieces = [replace(piece, xy=basis.apply(piece.xy)) for piece in self.pieces]
-        own_weight = sum(p.xy.rows if p.weights is None else p.weights.sum() for p in pieces)
+        loops, joined = likelihood.sample.loops, Block.joined([each.xy for each in self.pieces])
+        xy = basis.apply(replace(joined, written=loops.as_columns(joined.dense)))
+        weights = _joined([each.weights for each in self.pieces])
+        offset = _joined([each.offset for each in self.pieces])
+        own_weight = rows if weights is None else weights.sum()
 
         def at(coef: Floats) -> Point:
-            deviance, score, information = reduce(
-                add,
-                (
-                    likelihood_sums(likelihood.family, coef, p.xy, p.offset, p.weights)
-                    for p in pieces
-                ),
-            )
+            with serial_blas:
+                deviance, score, information = likelihood_sums(
+                    likelihood.family, coef, xy, offset, weights, loops
+                )
             return Point(coef, deviance, deviance, score, information, information)
 
         length = predictor_length(likelihood.spread)

@@ -8,6 +8,7 @@ import numpy as np
 from betahat.design.sample import Rows, Sample
 from betahat.errors import DataError
 from betahat.linalg.block import total
+from betahat.linalg.columns import ones
 from betahat.models.families.family import Family
 
 
@@ -35,11 +36,12 @@ class ResponseSums:
         if not len(y):
             return ResponseSums(family)
         # Both sums are taken alike, so that a response of ones has a mean of exactly 1.
-        weight = float(total(np.ones(len(y)), weights))
+        weight = float(total(ones(len(y)), weights))
         mean = float(total(y, weights)) / weight
         saturated = total(family.saturated_log_lik(y, rows.inverse_variances), weights)
-        is_constant = mean in family.link.mean_range
-        deviance = 0.0 if is_constant else family.deviance_about(mean, y, weights)
+        deviance = 0.0
+        if mean not in family.link.mean_range:
+            deviance = family.deviance_about(mean, y, weights, rows.frame.loops)
         return ResponseSums(family, weight, mean, float(saturated), deviance)
 
     def __add__(self, other: "ResponseSums") -> "ResponseSums":

@@ -12,7 +12,8 @@ import numpy as np
 
 from betahat.design.sample import Rows, Sample
 from betahat.linalg.arrays import Floats
-from betahat.linalg.block import sums_by, times, total
+from betahat.linalg.block import times, total
+from betahat.linalg.columns import sums_by
 from betahat.models.equation import linear_predictor
 from betahat.models.families.links import LOG
 from betahat.models.families.negative_binomial import NegativeBinomial, log_ratio

@@ -66,7 +66,11 @@ def _picked(columns: Indices, rows: Rows, extra: Floats | None = None) -> Rows:
 def _with_instruments(design: Design, excluded: Indices, rows: Rows) -> Rows:
     block = design.block(rows.frame, with_response=False)
     is_dense = not block.cells and block.order is None
-    instruments = block.dense[excluded] if is_dense else block.times(np.eye(block.width)[excluded])
+    instruments = (
+        block.columns.picked(excluded).array
+        if is_dense
+        else block.times(np.eye(block.width)[excluded])
+    )
     last = rows.xy.width - 1
     return _picked(np.r_[:last, last + 1 : last + 1 + len(excluded), last], rows, instruments)
 

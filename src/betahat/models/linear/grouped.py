@@ -12,7 +12,8 @@ from betahat.design.variables.factors import Factor
 from betahat.errors import OptionError, counted, listing
 from betahat.formula.editing import has_word
 from betahat.linalg.arrays import EPSILON, Floats, Indices, Mask
-from betahat.linalg.block import sums_by, times
+from betahat.linalg.block import times
+from betahat.linalg.columns import sums_by
 from betahat.linalg.grouped import eliminate_within, grams_within
 from betahat.models.linear.ols import OLS
 from betahat.models.linear.references import main_effects, reference_columns

@@ -6,7 +6,7 @@ import numpy as np
 
 from betahat.design.sample import Rows, Sample
 from betahat.linalg.arrays import Floats
-from betahat.linalg.block import sums_by
+from betahat.linalg.columns import sums_by
 from betahat.models.penalised.losses import HeldLoss
 from betahat.models.penalised.penalties import Settings, Solved
 from betahat.models.penalised.proximal import follow_path

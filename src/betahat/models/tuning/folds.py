@@ -19,7 +19,7 @@ from betahat.design.variables.keys import keys_of
 from betahat.design.variables.queries import Spread, quantiles
 from betahat.errors import DataError, OptionError, require_choice
 from betahat.linalg.arrays import Floats, Indices, Mask
-from betahat.linalg.block import sums_by
+from betahat.linalg.columns import sums_by
 from betahat.linalg.grouped import Keys, scramble
 from betahat.models.options import Options, cluster_names
 from betahat.sources.source import add

@@ -9,7 +9,8 @@ import numpy as np
 from betahat.design.matrix.design import Design
 from betahat.design.sample import Rows, Sample
 from betahat.linalg.arrays import Floats, Indices
-from betahat.linalg.block import sums_by, times
+from betahat.linalg.block import times
+from betahat.linalg.columns import sums_by
 from betahat.models.tuning.folds import Folds, relearnt_folds
 
 # A pass gathers as many folds as have this many numbers in their Gram matrices.

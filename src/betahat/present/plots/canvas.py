@@ -16,7 +16,7 @@ from matplotlib.ticker import MaxNLocator
 from betahat.diagnostics.points import Points
 from betahat.errors import printable
 from betahat.linalg.arrays import Floats
-from betahat.linalg.block import sums_by
+from betahat.linalg.columns import sums_by
 
 # Okabe and Ito's colours, which stay distinct with any common colour blindness.
 BLUE, ORANGE, GREEN, PINK, SKY, AMBER = (

@@ -110,6 +110,9 @@ class MemorySource(Source):
             raise DataError(f"Columns must have the same number of rows, but {lengths}.")
         return Batch(columns, 0, max(sizes, default=0), self.codes)
 
+    def size(self, names: Sequence[str]) -> int | None:
+        return len(self._column(names[0])) if names else None
+
     def head(self, names: Sequence[str]) -> Batch:
         return self.whole(names).slice(0, HEAD_ROWS)
 

@@ -1,0 +1,90 @@
+import math
+import os
+import pickle
+import subprocess
+import sys
+from decimal import Decimal
+
+import numpy as np
+import pytest
+
+from betahat.linalg.elementary import exp, log
+from betahat.linalg.kernels.loops import NUMPY_LOOPS, loops_for
+from tests.support import close
+
+COMPILED = loops_for(10**9)
+EITHER = pytest.mark.parametrize("loops", [NUMPY_LOOPS, COMPILED], ids=["numpy", "compiled"])
+
+
+@EITHER
+@pytest.mark.parametrize(
+    ("width", "rows"), [(0, 5), (3, 0), (1, 1), (2, 255), (4, 257), (14, 4_100)]
+)
+def test_products_of_shifted_columns_are_exact_on_whole_numbers(loops, width, rows):
+    rng = np.random.default_rng(width)
+    x, shifts = rng.integers(-9, 9, (width, rows)), 2**52 - rng.integers(99, 999, width)
+    sources = [own + shift for own, shift in zip(x, shifts, strict=True)]
+    sources[::2] = [np.repeat(own.astype(float), 2)[::2] for own in sources[::2]]
+    columns = pickle.loads(pickle.dumps(loops.columns(sources, shifts * 1.0, rows)))
+    weights, vectors = rng.integers(4, size=rows) ** 2, rng.integers(-9, 9, (2, width))
+    groups, effects = rng.integers(5, size=rows), rng.integers(9, size=(width, 5))
+    matrix, members = vectors.T @ vectors, np.eye(5)[groups]
+    same = np.testing.assert_array_equal
+    same(columns.array, x)
+    same(columns.gram(None), x @ x.T)
+    same(columns.gram(weights * 1.0), x * weights @ x.T)
+    same(columns.times(vectors * 1.0), vectors @ x)
+    same(columns.cross(weights * 1.0), x @ weights)
+    same(columns.quadratic(matrix * 1.0), np.square(vectors @ x).sum(axis=0))
+    same(columns.sums_within(groups + 3, range(3, 8), weights * 1.0), x * weights @ members)
+    same(columns.take(slice(1, None, 2)), x[:, 1::2])
+    for count in (1, 2, 3):
+        less = columns.less_effects([effects * 1.0] * count, [groups] * count)
+        same(less.array, x - count * effects[:, groups])
+
+
+@EITHER
+def test_spans_order_signs_and_show_any_nan(loops):
+    filler = [0.5] * 40
+    columns = [[-3.0, -1e-310, *filler], [*filler, np.inf, -np.inf], [*filler, np.nan, 1.0]]
+    columns += [[-np.nan, 1.0, *filler], [-(2**40), 7, *[1] * 40], [-2.0, -1.0] * 21]
+    np.testing.assert_array_equal(
+        loops.spans([np.array(own) for own in columns], 42),
+        [(-3, 0.5), (-np.inf, np.inf), (np.nan,) * 2, (np.nan,) * 2, (-(2**40), 7), (-2, -1)],
+    )
+
+
+def elementary(x, z):
+    return exp(x), log(z), x
+
+
+def test_compiled_exp_and_log_are_within_two_units_of_the_last_place():
+    rng = np.random.default_rng(0)
+    x = np.r_[rng.normal(size=1_000), rng.uniform(-745, 709.7, 1_000)]
+    z = np.r_[1 + x[:500] / 1e6, np.exp(x[500:])]
+    results = COMPILED.each_row(elementary, x, z)
+    for found, given, exact in zip(results, (x, z), (Decimal.exp, Decimal.ln), strict=False):
+        errors = [abs(Decimal(a) - exact(Decimal(b))) for a, b in zip(found, given, strict=True)]
+        assert all(e <= 2 * Decimal(math.ulp(a)) for e, a in zip(errors, found, strict=True))
+    edges = np.array([0.0, -1e9, 1e9, np.inf, -np.inf, np.nan])
+    with np.errstate(all="ignore"):
+        close(COMPILED.each_row(elementary, edges, edges)[:2], (np.exp(edges), np.log(edges)))
+
+
+def test_a_later_process_runs_the_loops_without_numba_and_recompiles_damaged_ones(tmp_path):
+    program = (
+        "import sys, numpy as np\n"
+        "from betahat.linalg.kernels.loops import loops_for\n"
+        "print(*loops_for(10**9).look_up(np.arange(3) * 2, 5, np.arange(5, 8)), end=' ')\n"
+        "print('numba' in sys.modules)"
+    )
+    environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path), "HOME": str(tmp_path)}
+
+    def run():
+        return subprocess.check_output([sys.executable, "-c", program], env=environment, text=True)
+
+    assert run() == "0 2 4 True\n"
+    assert run() == "0 2 4 False\n"
+    (stored,) = tmp_path.rglob("look_up-*")
+    stored.write_bytes(stored.read_bytes()[:-9])
+    assert run() == "0 2 4 True\n"
