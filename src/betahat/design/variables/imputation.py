@@ -27,7 +27,7 @@ from betahat.design.variables.queries import (
 from betahat.design.variables.specification import Specification, is_logical
 from betahat.errors import counted, listing
 from betahat.linalg.arrays import Floats
-from betahat.linalg.block import sums_by
+from betahat.linalg.columns import sums_by
 from betahat.sources.batch import Batch
 from betahat.sources.source import Source, add
 

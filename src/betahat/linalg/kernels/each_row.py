@@ -62,7 +62,7 @@ def _log(x: float) -> float:
     near = f - s * (f - s * s * _series(_LOG_SERIES, s * s))
     value = twos * _LOG_2 + (near + twos * _LOG_2_REST)
     unusual = -math.inf if x == 0 else math.nan if x < 0 else x
-    return value if (x > 0) & (x < math.inf) else unusual  # type: ignore[return-value]
+    return value if (x > 0) & (x < math.inf) else unusual
 
 
 @cache

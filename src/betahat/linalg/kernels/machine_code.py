@@ -27,7 +27,12 @@ _NEVER_READ = re.compile(r"^(@Py\w+) = external .*$", re.MULTILINE)
 @cache
 def _allow_calling(function: Function, own: Function) -> None:
     liberties = {"contract", "reassoc"} if hasattr(own, "in_any_order") else {"contract"}
-    options = {"_nrt": False, "error_model": "numpy", "fastmath": liberties, "forceinline": True}
+    options: Any = {
+        "_nrt": False,
+        "error_model": "numpy",
+        "fastmath": liberties,
+        "forceinline": True,
+    }
     overload(function, jit_options=options, strict=False)(lambda *_: own)
 
 

@@ -107,7 +107,7 @@ class Family(ABC):
         """For a canonical link: `assess`, if it is plain enough for a large job to compile."""
         return None
 
-    def assess_in(self, loops: Loops, y: Floats, linear: Floats) -> tuple[Floats, Floats, Floats]:
+    def assess_in(self, loops: Loops, y: Floats, linear: Floats) -> tuple[Floats, Floats, Any]:
         """`assess_observed` of two columns, by the loops that suit the job."""
         if self.arithmetic is None:
             return self.assess_observed(y, linear)
