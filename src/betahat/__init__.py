@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     )
     from betahat.api.quantiles import QuantileFits
     from betahat.api.reading import read
+    from betahat.api.responses import ResponseFits
     from betahat.api.sensitivity import Sensitivity
     from betahat.api.several import Comparison, ModelTable, anova, bayes_factor, compare, table
     from betahat.api.simulation import Simulation, simulate
@@ -61,6 +62,7 @@ __all__ = [
     "ModelTable",
     "OptionError",
     "QuantileFits",
+    "ResponseFits",
     "Sensitivity",
     "Simulation",
     "anova",
@@ -105,6 +107,7 @@ _HOMES = {
     ),
     "api.quantiles": "QuantileFits",
     "api.reading": "read",
+    "api.responses": "ResponseFits",
     "api.several": "Comparison ModelTable anova bayes_factor compare table",
     "api.simulation": "Simulation simulate",
     "present.document.document": "Document",

@@ -47,6 +47,8 @@ FITS = {
         impute=True,
         rare=2,
     ),
+    "responses": lambda: bh.ols("cbind(y, z) ~ x + g", SURVEY),
+    "combined_groups": lambda: bh.ols("y ~ x", SURVEY, by=["g", "h"]),
     "bayes": lambda: bh.bayes("y ~ x + g", SURVEY, prior={"x": (0, 1)}),
 }
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import date, time
 from functools import cached_property
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +37,10 @@ class _NoSuchFitError(OptionError, KeyError):
         return str(OptionError(*self.args))
 
 
+def _as_level(key: Any) -> Any:
+    return settled(pl.Series([key])).item() if isinstance(key, date | time) else key
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class GroupedFit(Showable, Predictor, Mapping[Any, Fit]):
     """One fit for each group: a mapping from the groups that could be fitted to their `Fit`.
@@ -50,11 +55,11 @@ class GroupedFit(Showable, Predictor, Mapping[Any, Fit]):
 
     @cached_property
     def _places(self) -> Mapping[Any, int]:
-        return {level: at for at, level in enumerate(self._result.groups.values)}
+        keys = self._result.groups.values if self._result.keys is None else self._result.keys.rows()
+        return {key: at for at, key in enumerate(keys)}
 
     def _place(self, key: Any) -> int | None:
-        if isinstance(key, date | time):
-            key = settled(pl.Series([key])).item()
+        key = tuple(map(_as_level, key)) if isinstance(key, tuple) else _as_level(key)
         by_code = {code: label for label, code in self._result.groups.value_codes.items()}
         return self._places.get(by_code.get(key, key))
 
@@ -63,8 +68,8 @@ class GroupedFit(Showable, Predictor, Mapping[Any, Fit]):
         by = result.options["by"]
         if group is None:
             hint = suggestion(str(key), result.groups.labels, "groups")
-            if str(key) in result.groups.labels:
-                hint = f"Its groups are values such as {result.groups.values[0]!r}."
+            if str(key) in result.groups.labels or result.keys is not None:
+                hint = f"Its groups are values such as {next(iter(self._places))!r}."
             raise _NoSuchFitError(f"{by} has no group {key!r}. {hint}")
         if not result.is_fitted[group]:
             raise _NoSuchFitError(f"{by} = {key!r} has no fit: {result.reasons[group]}")
@@ -75,7 +80,7 @@ class GroupedFit(Showable, Predictor, Mapping[Any, Fit]):
         return group is not None and bool(self._result.is_fitted[group])
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._result.groups.levels.filter(self._result.is_fitted).to_list())
+        return compress(self._places, self._result.is_fitted)
 
     def __len__(self) -> int:
         return int(self._result.is_fitted.sum())

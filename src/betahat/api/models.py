@@ -6,29 +6,35 @@ the threads used, and `scheduler` is the address of a Dask cluster that can reac
 `by` fits each group of a column separately, and gives a `GroupedFit`.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any, TypeVar
 
 from betahat.api.fit import Fit
 from betahat.api.grouped import GroupedFit
 from betahat.api.options import warn
 from betahat.api.quantiles import QuantileFits
+from betahat.api.responses import ResponseFits
 from betahat.api.signatures import ModelFunction, model_function, quantile_function
 from betahat.design.preparation import COLUMN_OPTIONS
 from betahat.design.variables.by_row import as_formula
 from betahat.design.variables.specification import columns_named
-from betahat.errors import OptionError
+from betahat.errors import FormulaError, OptionError
+from betahat.formula.syntax import quote
 from betahat.inference.fitting import fit_model
 from betahat.inference.groupwise.fitting import fit_groups
+from betahat.inference.responses import fit_responses, responses_of
 from betahat.models.options import Options
 from betahat.models.registration import Model
 from betahat.models.registry import MODELS
 from betahat.models.resistant.quantile import require_tau
-from betahat.present.tables.quantiles import remarks_by_quantile
+from betahat.present.tables.fit_lists import remarks_by_quantile, remarks_by_response
 from betahat.sources.letter_case import matching_case
+from betahat.sources.matrices import OtherKindError, with_matrix, with_parts
 from betahat.sources.opening import open_source
 from betahat.sources.source import Source
 
+T = TypeVar("T")
 Columns = str | Sequence[str]
 _MOST_QUANTILES = 999
 Penalty = float | Sequence[float]
@@ -51,12 +57,34 @@ def _opened_call(name: str, arguments: Mapping[str, Any]) -> tuple[Model, str, S
     model, given = MODELS[name], dict(arguments)
     formula, *where = (given.pop(key) for key in ("formula", "data", "threads", "scheduler"))
     options, source = model.checked(given), open_source(*where)
-    return model, formula, matching_case(source, _columns_wanted(formula, options)), options
+    wanted = _columns_wanted(formula, options)
+    return model, formula, with_parts(matching_case(source, wanted), wanted), options
 
 
-def _fit(name: str, arguments: Mapping[str, Any]) -> Fit | GroupedFit:
-    """Fit a registered model with the arguments of its function."""
-    model, formula, source, options = _opened_call(name, arguments)
+def _with_matrices(source: Source, fit: Callable[[Source], T]) -> T:
+    """`fit`, on the source with the columns of each matrix that it turns out to use.
+
+    Looking for matrices beforehand would convert columns that the formula leaves alone.
+    """
+    try:
+        return fit(source)
+    except OtherKindError as error:
+        wider = with_matrix(source, error.name)
+        if wider is source:
+            raise FormulaError(
+                f"{error.name!r} is a matrix, which can only be a term, or the response of ols(). "
+                f"Elsewhere use its columns, as in {quote(error.name + '[1]')}."
+            ) from None
+        if wider is None:
+            raise
+    return _with_matrices(wider, fit)
+
+
+def _fit_source(model: Model, formula: str, options: Options, source: Source) -> Any:
+    if model.name == "ols" and (responses := responses_of(formula, source)):
+        fits = ResponseFits._of(fit_responses(formula, responses, source, options))
+        warn(remarks_by_response(fits._results))
+        return fits
     if "by" in options:
         groups = fit_groups(model, formula, source, options, _columns_wanted(formula, options))
         warn(groups.warnings)
@@ -64,6 +92,13 @@ def _fit(name: str, arguments: Mapping[str, Any]) -> Fit | GroupedFit:
     result = fit_model(model, formula, source, options)
     warn(result.warnings)
     return Fit(result)
+
+
+def _fit(name: str, arguments: Mapping[str, Any]) -> Fit | GroupedFit:
+    """Fit a registered model with the arguments of its function."""
+    model, formula, source, options = _opened_call(name, arguments)
+    fit: Fit | GroupedFit = _with_matrices(source, partial(_fit_source, model, formula, options))
+    return fit
 
 
 @model_function
@@ -82,11 +117,13 @@ def ols(
     rare: int | None = None,
     order: str | None = None,
     panel: str | None = None,
-    by: str | None = None,
+    by: Columns | None = None,
     threads: int | None = None,
     scheduler: Any = None,
 ) -> Fit | GroupedFit:
     """Fit a linear model by least squares: `ols("mpg ~ wt", dataset("mtcars"))`.
+
+    `cbind(y1, y2) ~ x` gives a fit for each response, as `ResponseFits`.
 
     - weights: precision weights, proportional to 1 / variance. Rows of weight zero are dropped.
     - sampling_weights: survey or inverse-probability weights. Errors are then HC3 by default,
@@ -103,7 +140,7 @@ def ols(
     - rare: pool a factor's levels with fewer rows than this as `(other)`, which takes new ones too.
     - order: the time of each row, for `lag`, HAC errors and the checks of independence.
     - panel: the unit of each row, where the data holds a series for each unit.
-    - by: fit each group of this column separately, giving a `GroupedFit`.
+    - by: fit each group of this column, or of several, separately, giving a `GroupedFit`.
     """
     return _fit("ols", locals())
 
@@ -123,7 +160,7 @@ def fwls(
     rare: int | None = None,
     order: str | None = None,
     panel: str | None = None,
-    by: str | None = None,
+    by: Columns | None = None,
     threads: int | None = None,
     scheduler: Any = None,
 ) -> Fit | GroupedFit:
@@ -149,7 +186,7 @@ def gls(
     rare: int | None = None,
     order: str | None = None,
     panel: str | None = None,
-    by: str | None = None,
+    by: Columns | None = None,
     threads: int | None = None,
     scheduler: Any = None,
 ) -> Fit | GroupedFit:
@@ -180,7 +217,7 @@ def polynomial(
     rare: int | None = None,
     order: str | None = None,
     panel: str | None = None,
-    by: str | None = None,
+    by: Columns | None = None,
     threads: int | None = None,
     scheduler: Any = None,
 ) -> Fit | GroupedFit:
@@ -214,7 +251,7 @@ def select(
     rare: int | None = None,
     order: str | None = None,
     panel: str | None = None,
-    by: str | None = None,
+    by: Columns | None = None,
     threads: int | None = None,
     scheduler: Any = None,
 ) -> Fit | GroupedFit:
@@ -246,7 +283,7 @@ def logit(
     rare: int | None = None,
     order: str | None = None,
     panel: str | None = None,
-    by: str | None = None,
+    by: Columns | None = None,
     threads: int | None = None,
     scheduler: Any = None,
 ) -> Fit | GroupedFit:
@@ -281,7 +318,7 @@ def probit(
     rare: int | None = None,
     order: str | None = None,
     panel: str | None = None,
-    by: str | None = None,
+    by: Columns | None = None,
     threads: int | None = None,
     scheduler: Any = None,
 ) -> Fit | GroupedFit:
@@ -309,7 +346,7 @@ def poisson(
     rare: int | None = None,
     order: str | None = None,
     panel: str | None = None,
-    by: str | None = None,
+    by: Columns | None = None,
     threads: int | None = None,
     scheduler: Any = None,
 ) -> Fit | GroupedFit:
@@ -341,7 +378,7 @@ def glm(
     rare: int | None = None,
     order: str | None = None,
     panel: str | None = None,
-    by: str | None = None,
+    by: Columns | None = None,
     threads: int | None = None,
     scheduler: Any = None,
 ) -> Fit | GroupedFit:
@@ -364,7 +401,10 @@ def _fit_quantiles(arguments: Mapping[str, Any]) -> QuantileFits:
     if arguments["by"] is not None:
         raise OptionError("by= goes with one tau. Call quantile() once for each.")
     model, formula, source, options = _opened_call("quantile", {**arguments, "tau": None})
-    results = {tau: fit_model(model, formula, source, {"tau": tau, **options}) for tau in taus}
+    results = _with_matrices(
+        source,
+        lambda own: {tau: fit_model(model, formula, own, {"tau": tau, **options}) for tau in taus},
+    )
     warn(remarks_by_quantile(results))
     return QuantileFits({tau: Fit(result) for tau, result in results.items()})
 
@@ -386,7 +426,7 @@ def quantile(
     rare: int | None = None,
     order: str | None = None,
     panel: str | None = None,
-    by: str | None = None,
+    by: Columns | None = None,
     threads: int | None = None,
     scheduler: Any = None,
 ) -> Fit | GroupedFit | QuantileFits:
@@ -421,7 +461,7 @@ def robust(
     order: str | None = None,
     panel: str | None = None,
     seed: int | None = None,
-    by: str | None = None,
+    by: Columns | None = None,
     threads: int | None = None,
     scheduler: Any = None,
 ) -> Fit | GroupedFit:
@@ -457,7 +497,7 @@ def _penalised(name: str, summary: str) -> ModelFunction[...]:
         rare: int | None = None,
         order: str | None = None,
         panel: str | None = None,
-        by: str | None = None,
+        by: Columns | None = None,
         threads: int | None = None,
         scheduler: Any = None,
     ) -> Fit | GroupedFit:
@@ -499,7 +539,7 @@ def bayes(
     rare: int | None = None,
     order: str | None = None,
     panel: str | None = None,
-    by: str | None = None,
+    by: Columns | None = None,
     threads: int | None = None,
     scheduler: Any = None,
 ) -> Fit | GroupedFit:

@@ -8,6 +8,7 @@ from typing import Any, BinaryIO
 import polars as pl
 
 from betahat.api.fit import Fit
+from betahat.api.fit_list import FitList
 from betahat.api.grouped import GroupedFit
 from betahat.api.office import write_docx, write_xlsx
 from betahat.api.options import strict, warn
@@ -24,16 +25,16 @@ from betahat.inference.tables import one_row
 from betahat.present.document.document import Document
 from betahat.present.document.parts import Paragraph
 from betahat.present.prose import naming
+from betahat.present.tables.fit_lists import by_quantile
 from betahat.present.tables.frames import comparison_document
-from betahat.present.tables.quantiles import by_quantile
 from betahat.present.tables.side_by_side import SideBySide
 from betahat.present.tables.table_style import TableStyle, star_bounds
 
 Fits = (
     Fit
-    | QuantileFits
+    | FitList[Any]
     | GroupedFit
-    | Sequence[Fit | GroupedFit | QuantileFits]
+    | Sequence[Fit | GroupedFit | FitList[Any]]
     | Mapping[str, Fit | GroupedFit]
 )
 
@@ -46,7 +47,7 @@ def _results(fits: Any, fewest: int, function: str) -> list[Result]:
         items = [
             fit
             for each in items
-            for fit in (each.values() if isinstance(each, QuantileFits) else [each])
+            for fit in (each.values() if isinstance(each, FitList) else [each])
         ]
     if len(items) < fewest or not all(isinstance(item, Fit) for item in items):
         raise OptionError(

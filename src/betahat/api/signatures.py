@@ -16,7 +16,7 @@ class ModelFunction(Protocol[P]):
 
     # The overlap is meant: `P` cannot be written without `by`.
     @overload
-    def __call__(self, *args: Any, by: str, **options: Any) -> GroupedFit: ...  # type: ignore[overload-overlap]
+    def __call__(self, *args: Any, by: Sequence[str], **options: Any) -> GroupedFit: ...  # type: ignore[overload-overlap]
     @overload
     def __call__(self, *args: P.args, **options: P.kwargs) -> Fit: ...
 
@@ -30,7 +30,7 @@ class QuantileFunction(Protocol):
     """What `quantile` gives follows from `tau` and `by`."""
 
     @overload
-    def __call__(self, *args: Any, by: str, **options: Any) -> GroupedFit: ...
+    def __call__(self, *args: Any, by: Sequence[str], **options: Any) -> GroupedFit: ...
     @overload
     def __call__(
         self, formula: str, data: Any, tau: Sequence[float], **options: Any

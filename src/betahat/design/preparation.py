@@ -134,7 +134,7 @@ class Roles:
         )
 
 
-def _centres(design: Design, frame: Frame) -> Floats:
+def centres_of(design: Design, frame: Frame) -> Floats:
     """Shift each atom by its median in the first rows: near the mean, and exact for constants."""
     if not frame.size:
         return design.centres
@@ -261,7 +261,7 @@ def learn_sample(
     with naming_rows(source):
         used_columns = with_unit_mean_weights(source, used_columns)
         centres = source.on_head(
-            used_columns.names, lambda head: _centres(design, read_frame(head, used_columns))
+            used_columns.names, lambda head: centres_of(design, read_frame(head, used_columns))
         )
     return Sample(
         source,

@@ -50,8 +50,10 @@ def with_trials(specification: Specification, used_columns: RequiredColumns) -> 
     if specification.coding != "proportion":
         raise FormulaError(
             "cbind(successes, failures) is the response of a binomial model: use logit, probit or "
-            "family='binomial'. To model several responses, fit each in turn."
+            "family='binomial'. For several responses, use ols, or fit each in turn."
         )
+    if len(response.operands) != 2:
+        raise FormulaError("A binomial response has two counts, as in cbind(successes, failures).")
     if any(map(is_learnt, response.walk())):
         raise FormulaError("cbind() cannot hold a summary of a column. Compute it as a column.")
     return replace(used_columns, trials=partial(_trials, response))

@@ -71,7 +71,7 @@ _OPTIONS: dict[str, dict[str, Callable[[Expr], Option]]] = {
 # Functions of several variables, with no options: the fewest and most operands, and an example.
 _OF_SEVERAL = {
     "ifelse": (3, 3, "ifelse(x > 0, x, 0)"),
-    "cbind": (2, 2, "cbind(successes, failures)"),
+    "cbind": (2, read.MAX_LISTED, "cbind(successes, failures)"),
     "pmin": (2, read.MAX_LISTED, "pmin(x, 10)"),
     "pmax": (2, read.MAX_LISTED, "pmax(x, 0)"),
 }

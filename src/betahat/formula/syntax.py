@@ -150,6 +150,17 @@ class Call(Expr):
     options: Mapping[str, Option] = field(default_factory=dict)
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Matrix(Call):
+    """A column of the data that holds several numbers in each row. They are its operands."""
+
+    name: str
+
+    @property
+    def label(self) -> str:
+        return self.name
+
+
 def quote(name: str) -> str:
     """Write a column name as a formula needs it."""
     if _is_plain(name) and name != "." and name not in BOOLEANS:
@@ -160,6 +171,17 @@ def quote(name: str) -> str:
 def column(name: str, position: int = 0) -> Name:
     """The node for a data column."""
     return Name(quote(name), position, (), 0, name)
+
+
+def matrix_columns(name: str, width: int) -> list[str]:
+    """The names that the columns of a matrix go by."""
+    return [f"{name}[{at + 1}]" for at in range(width)]
+
+
+def matrix(name: Name, width: int) -> Call:
+    """The node for a variable that is a matrix: written as its name, and made of its columns."""
+    parts = tuple(column(each, name.position) for each in matrix_columns(name.name, width))
+    return Matrix(name.text, name.position, parts, 1, "matrix", name=name.name)
 
 
 def as_is(operand: Expr) -> Call:

@@ -1,6 +1,6 @@
 """R's term algebra: a syntax tree to an ordered list of terms."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -21,6 +21,7 @@ from betahat.formula.syntax import (
     as_is,
     column,
     error_at,
+    matrix,
     number,
 )
 
@@ -301,8 +302,16 @@ def _endogenous(expansion: _Expansion, exogenous: _Terms) -> _Terms:
     return found
 
 
-def expand(formula: Formula, dot: Sequence[str], is_number: Callable[[Expr], bool]) -> Terms:
-    """Expand a formula. `.` stands for the columns `dot`; `x^2` squares where `is_number(x)`."""
+def expand(
+    formula: Formula,
+    dot: Sequence[str],
+    is_number: Callable[[Expr], bool],
+    widths: Mapping[str, int] | None = None,
+) -> Terms:
+    """Expand a formula. `.` stands for the columns `dot`; `x^2` squares where `is_number(x)`.
+
+    `widths` are those of the columns that are matrices.
+    """
     expansion = _Expansion(formula, dot, is_number)
     found = expansion.terms(formula.right)
     endogenous = {} if formula.endogenous is None else _endogenous(expansion, found)
@@ -317,6 +326,14 @@ def expand(formula: Formula, dot: Sequence[str], is_number: Callable[[Expr], boo
     for variable in variables:
         if isinstance(variable, Call):
             require_arithmetic(formula, arithmetic_of(variable))
+
+    if widths:
+        variables = [
+            matrix(each, widths[each.name])
+            if isinstance(each, Name) and each.name in widths
+            else each
+            for each in variables
+        ]
 
     terms, offsets, instrumented = [], [], []
     for numbers in sorted(found, key=len):

@@ -1,6 +1,7 @@
 """From a registered model and its options to a result: the one way through every fit."""
 
 from dataclasses import replace
+from functools import cache
 
 from betahat.design.frame import RequiredColumns
 from betahat.inference.covariance.options import CovarianceOptions, covariance_options
@@ -51,13 +52,15 @@ def result_of(
     )
 
 
-def fit_model(model: Model, formula: str, source: Source, options: Options) -> Result:
-    """Fit all rows, and keep the means to fit only some."""
+def fit_model(
+    model: Model, formula: str, source: Source, options: Options, fitted: Fitted | None = None
+) -> Result:
+    """Fit all rows, unless they are `fitted` already, and keep the means to fit only some."""
     errors = covariance_options(options)
-    estimator = model.estimator(formula, source, options)
+    estimator = cache(lambda: model.estimator(formula, source, options))
 
     def refit(subset: RequiredColumns, errors: CovarianceOptions | None) -> Result:
-        return result_of(model, options, estimator(subset), errors)
+        return result_of(model, options, estimator()(subset), errors)
 
     def in_fold(training: RequiredColumns) -> Result:
         if not fills(options):
@@ -66,4 +69,4 @@ def fit_model(model: Model, formula: str, source: Source, options: Options) -> R
         return result_of(model, options, own(training), None)
 
     again = Refit(formula, source, refit, in_fold)
-    return result_of(model, options, estimator(None), errors, again)
+    return result_of(model, options, fitted or estimator()(None), errors, again)

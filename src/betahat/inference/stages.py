@@ -10,7 +10,7 @@ from betahat.design.preparation import prepare
 from betahat.design.variables.specification import factor_operand, instrument_side
 from betahat.errors import OptionError
 from betahat.formula.functions import BASES
-from betahat.formula.syntax import Call, Name
+from betahat.formula.syntax import Call, Matrix, Name
 from betahat.formula.terms import Term, term_label
 from betahat.inference.covariance.options import covariance_options
 from betahat.inference.fitting import result_of
@@ -47,7 +47,8 @@ def _as_responses(design: Design, term: Term) -> Iterator[str]:
             raise OptionError(
                 f"first_stage() cannot write out {variable.text}. Use raw powers, as in e + e^2."
             )
-        options = [variable.text]
+        parts = variable.operands if isinstance(variable, Matrix) else [variable]
+        options = [each.text for each in parts]
         if (factor := factors.get(variable)) is not None:
             operand = factor_operand(variable).text
             levels = [level for at, level in enumerate(factor.values) if at != factor.reference]

@@ -54,7 +54,9 @@ SAMPLING_WEIGHTS = Option(
     "sampling_weights", str, "A column of survey or inverse-probability weights."
 )
 COUNTS = Option("counts", str, "A column that says how often each row occurred.")
-BY = Option("by", str, "Fit each group of this column separately.")
+BY = Option(
+    "by", list[str], "Fit each group of this column separately. Repeatable.", from_flag=lone_or_list
+)
 EVENT = Option("event", str, "The outcome that counts as the event.")
 FAMILY = Option(
     "family", str, "gaussian, binomial, poisson; for glm also negative_binomial and gamma."

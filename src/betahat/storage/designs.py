@@ -56,7 +56,11 @@ def saved_design(design: Design) -> Saved:
         for each in design.factors
         if each.value_codes
     }
-    optional = {"value_codes": codes, "variable_labels": specification.variable_labels}
+    optional = {
+        "value_codes": codes,
+        "matrices": specification.matrices,
+        "variable_labels": specification.variable_labels,
+    }
     return (
         {
             "formula": specification.formula.text,
@@ -95,7 +99,11 @@ def _plain_factor(variable: Expr, levels: list[Any], saved: Saved) -> Factor:
 def laid_out(saved: Saved) -> tuple[Specification, tuple[Factor, ...], Layout]:
     """What follows from a saved formula, kinds of column and levels."""
     specification = restore(
-        saved["formula"], tuple(saved["dot"]), saved["kinds"], saved["response_coding"]
+        saved["formula"],
+        tuple(saved["dot"]),
+        saved["kinds"],
+        saved["response_coding"],
+        saved.get("matrices", {}),
     )
     specification = indicating(specification, saved.get("filling", {}).get("indicated", ()))
     labels = {name: str(label) for name, label in saved.get("variable_labels", {}).items()}

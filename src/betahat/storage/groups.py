@@ -1,8 +1,10 @@
 """The saved form of one fit for each group, less what would give a small group's rows away."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+import polars as pl
 
 from betahat.design.frame import Tally
 from betahat.design.variables.factors import Factor
@@ -98,7 +100,11 @@ def saved_groups(result: GroupedResult) -> Saved:
         ],
         "notes": result.notes,
         "warnings": result.warnings,
-    }
+    } | _saved_keys(result.keys)
+
+
+def _saved_keys(keys: pl.DataFrame | None) -> dict[str, Any]:
+    return {} if keys is None else {"combined": [[each.name, each.to_list()] for each in keys]}
 
 
 def _restored_stack(saved: Saved, groups: Factor, tally: Tally) -> Stack:
@@ -142,6 +148,7 @@ def restored_groups(saved: Saved) -> GroupedResult:
         options=saved["options"],
         formula=saved["formula"],
         groups=groups,
+        keys=pl.DataFrame(dict(saved["combined"])) if "combined" in saved else None,
         tally=tally,
         sizes=saved["sizes"],
         stack=None if saved["stacked"] is None else _restored_stack(saved, groups, tally),

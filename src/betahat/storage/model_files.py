@@ -20,8 +20,8 @@ from betahat.storage.values import decoded, encoded
 
 FORMAT = "betahat model"
 VERSION = 3
-# A reader of version 2 would pass over these keys, and so give other answers.
-_KEYS_OF_VERSION_3 = frozenset(["filling"])
+# A reader of version 2 would pass over these keys, and give other answers or call the file damaged.
+_KEYS_OF_VERSION_3 = frozenset(["filling", "matrices", "responses", "combined"])
 _REMEDY = "Save the model again from its data."
 _SIGNS_OF_DAMAGE = (
     ArithmeticError,
@@ -44,18 +44,19 @@ def checksum(model: Any) -> str:
 
 
 Contents = Result | GroupedResult | tuple[Result, ...]
-"""One fit, one for each group, or one for each of several quantiles."""
+"""One fit, one for each group, or one for each of several quantiles or responses."""
 
 
 def _saved(result: Contents) -> Saved:
     if isinstance(result, tuple):
-        return {"quantiles": [*map(saved_result, result)]}
+        key = "quantiles" if "tau" in result[0].options else "responses"
+        return {key: [*map(saved_result, result)]}
     return saved_result(result) if isinstance(result, Result) else saved_groups(result)
 
 
 def _restored(saved: Saved) -> Contents:
-    if "quantiles" in saved:
-        return tuple(map(restored_result, saved["quantiles"]))
+    if several := saved.get("quantiles") or saved.get("responses"):
+        return tuple(map(restored_result, several))
     return restored_groups(saved) if "groups" in saved else restored_result(saved)
 
 

@@ -21,7 +21,7 @@ from betahat.design.variables.specification import Specification
 from betahat.design.variables.splines import spline_width
 from betahat.errors import FormulaError
 from betahat.formula.functions import BASES
-from betahat.formula.syntax import Call, Chain, Expr, Name, number, unwrap
+from betahat.formula.syntax import Call, Chain, Expr, Matrix, Name, number, unwrap
 from betahat.formula.terms import Term, Terms, term_label
 from betahat.linalg.arrays import Floats, Indices
 
@@ -101,6 +101,8 @@ def _powers(expr: Expr) -> Counter[Atom]:
 def _numeric_columns(variable: Expr) -> Sequence[Mapping[Atom, int]]:
     if isinstance(variable, Name):
         return [{(variable, 0): 1}]
+    if isinstance(variable, Matrix):
+        return [{(each, 0): 1} for each in variable.operands]
     if not isinstance(variable, Call) or variable.function not in BASES:
         return [_powers(variable)]
     degree = variable.options.get("degree", 1.0)
@@ -161,7 +163,7 @@ def _suffixes(variable: Expr, width: int, factor: Factor | None, full: bool) -> 
     if factor is not None:
         reference = factor.reference
         return [f"[{label}]" for at, label in enumerate(factor.labels) if full or at != reference]
-    several = isinstance(variable, Call) and variable.function in BASES
+    several = isinstance(variable, Call) and variable.function in (*BASES, "matrix")
     return [f"[{index + 1}]" for index in range(width)] if several else [""]
 
 

@@ -10,6 +10,7 @@ from betahat.design.matrix.design import Design
 from betahat.design.variables.text_levels import not_numeric
 from betahat.errors import DataError, suggestion
 from betahat.sources.batch import Kind, as_series
+from betahat.sources.matrices import with_matrices, with_parts
 from betahat.sources.source import HEAD_ROWS, Source
 
 _FAMILIES = {"float32": "number", "boolean": "number", "datetime": "date", "time": "duration"}
@@ -35,6 +36,15 @@ def require_new_column(source: Source, name: str, kind: Kind) -> None:
         f"Column {name!r} held {_NOUNS.get(expected, expected)} in the fit, but holds "
         f"{_NOUNS.get(found, found)} in the new data. Convert it."
     )
+
+
+def with_matrices_of(source: Source, designs: Sequence[Design]) -> Source:
+    """New data, with the columns of any matrix that the designs use, whole or in part."""
+    widths = {
+        name: width for each in designs for name, width in each.specification.matrices.items()
+    }
+    source = with_matrices(source, widths)
+    return with_parts(source, (name for each in designs for name in each.specification.kinds))
 
 
 def match_columns(source: Source, designs: Sequence[Design]) -> RequiredColumns:

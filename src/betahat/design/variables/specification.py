@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import filterfalse
 from typing import Literal
 
@@ -19,6 +19,7 @@ from betahat.formula.syntax import (
     Dot,
     Expr,
     IsMissing,
+    Matrix,
     Name,
     Unary,
     column,
@@ -31,6 +32,7 @@ from betahat.formula.syntax import (
 )
 from betahat.formula.terms import Terms, expand
 from betahat.sources.batch import Kind
+from betahat.sources.matrices import OtherKindError, matrix_widths
 from betahat.sources.source import Source
 
 ResponseCoding = Literal["shifted", "number", "event", "proportion"]
@@ -60,6 +62,12 @@ class Specification:
     """The columns for which imputation added a term `is.na(x)` to those of the formula."""
     variable_labels: Mapping[str, str] = field(default_factory=dict)
     """What the data calls, in words, the columns that the formula and the options name."""
+
+    @cached_property
+    def matrices(self) -> dict[str, int]:
+        """The width of each variable that is a matrix."""
+        found = (each for each in self.terms.variables if isinstance(each, Matrix))
+        return {each.name: len(each.operands) for each in found}
 
 
 def is_logical(expr: Expr) -> bool:
@@ -194,7 +202,10 @@ def _mentioned(formula: Formula) -> tuple[tuple[Name, ...], tuple[str, ...], boo
 
 @lru_cache(maxsize=64)
 def _expand(
-    formula: Formula, dot: tuple[str, ...], crossed: tuple[tuple[str, Kind], ...]
+    formula: Formula,
+    dot: tuple[str, ...],
+    crossed: tuple[tuple[str, Kind], ...],
+    widths: tuple[tuple[str, int], ...],
 ) -> tuple[Terms, tuple[str, ...]]:
     # A power of a labelled column is a power of its codes.
     kinds = {name: "number" if kind == "labelled" else kind for name, kind in crossed}
@@ -203,7 +214,7 @@ def _expand(
         several = isinstance(base, Call) and base.function in (*BASES, "offset")
         return not several and not _is_factor(base, kinds)
 
-    terms = expand(formula, dot, is_number)
+    terms = expand(formula, dot, is_number, dict(widths))
     used = [*filter(None, [terms.response]), *terms.variables, *terms.offsets]
     used += [column(name) for names in terms.absorbed for name in names]
     names = [*(name for expr in used for name in expr.columns), *_indicators(used).values()]
@@ -222,9 +233,10 @@ def _specification(
     kinds = dict(zip(used, known, strict=True))
     for name, kind in kinds.items():
         if kind == "other":
-            raise DataError(
+            raise OtherKindError(
                 f"Column {name!r} holds neither numbers, text, booleans nor dates. "
-                f"Convert it, or leave it out with - {quote(name)}."
+                f"Convert it, or leave it out with - {quote(name)}.",
+                name,
             )
     variables = terms.variables
     factors = [variable for variable in variables if _is_factor(variable, kinds)]
@@ -282,12 +294,16 @@ def columns_named(text: str) -> list[str]:
 
 
 def restore(
-    text: str, dot: tuple[str, ...], kinds: Mapping[str, Kind], coding: ResponseCoding
+    text: str,
+    dot: tuple[str, ...],
+    kinds: Mapping[str, Kind],
+    coding: ResponseCoding,
+    widths: Mapping[str, int] | None = None,
 ) -> Specification:
     """The specification of a formula whose columns are already known."""
     formula = parse(text)
     crossed = tuple((name, kinds.get(name, "number")) for name in _mentioned(formula)[1])
-    terms, used = _expand(formula, dot, crossed)
+    terms, used = _expand(formula, dot, crossed, tuple((widths or {}).items()))
     return _specification(formula, dot, terms, used, tuple(kinds[name] for name in used), coding)
 
 
@@ -320,7 +336,8 @@ def specify(
     def kind(name: str) -> Kind:
         return "number" if name in indicators else source.kind(name)
 
-    terms, used = _expand(formula, dot, tuple((name, kind(name)) for name in crossed))
+    widths = tuple(matrix_widths(source).items())
+    terms, used = _expand(formula, dot, tuple((name, kind(name)) for name in crossed), widths)
     if terms.lost_arithmetic:
         raise error_at(text, *terms.lost_arithmetic)
     kinds = tuple(map(kind, used)) if indicators else source.kinds(used)

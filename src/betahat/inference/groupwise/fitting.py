@@ -15,12 +15,14 @@ from betahat.design.frame import RequiredColumns, Tally, read_frame
 from betahat.design.preparation import prepare
 from betahat.design.variables.factors import Factor
 from betahat.design.variables.learning import recording_learnt
+from betahat.design.variables.specification import require_column
 from betahat.design.variables.text_levels import vet_levels
 from betahat.errors import BetahatError, DataError, FitError, counted, listing
 from betahat.formula.syntax import column
 from betahat.inference.covariance.options import covariance_options
 from betahat.inference.fitting import fit_model
 from betahat.inference.groupwise import stack as stacks
+from betahat.inference.groupwise.combinations import with_combinations
 from betahat.inference.groupwise.result import GroupedResult
 from betahat.inference.result import Result
 from betahat.linalg.arrays import Indices, Mask
@@ -261,7 +263,15 @@ def _warnings(result: GroupedResult) -> list[str]:
 def fit_groups(
     model: Model, formula: str, source: Source, options: Options, columns: Sequence[object] = ()
 ) -> GroupedResult:
-    """Fit each group of the column `by`. `columns` are those that the call is known to name."""
+    """Fit each group of the columns `by`. `columns` are those that the call is known to name."""
+    if isinstance(by := options["by"], list | tuple) and by:
+        names = [*dict.fromkeys(require_column(source, "by", name) for name in by)]
+        if len(names) == 1:
+            return fit_groups(model, formula, source, {**options, "by": names[0]}, columns)
+        combined, values = with_combinations(source, names)
+        result = fit_groups(model, formula, combined, {**options, "by": combined.name}, columns)
+        keys = pl.DataFrame([values[each] for each in result.groups.labels], names, orient="row")
+        return replace(result, keys=keys)
     kind = covariance_options(options).kind or "classical"
     if can_stack(model, formula, options) and kind in stacks.KINDS:
         result = _stacked(model, formula, source, options, kind)

@@ -12,10 +12,11 @@ from betahat.design.frame import RequiredColumns, naming_rows, read_frame
 from betahat.design.lags import with_lags_of
 from betahat.design.matrix.design import Design
 from betahat.design.variables.factors import Factor
-from betahat.design.variables.new_data import match_columns, require_new_column
+from betahat.design.variables.new_data import match_columns, require_new_column, with_matrices_of
 from betahat.design.variables.specification import columns_named, require_column
 from betahat.errors import DataError
 from betahat.inference.groupwise import stack as stacks
+from betahat.inference.groupwise.combinations import with_new_combinations
 from betahat.inference.groupwise.fitting import group_codes
 from betahat.inference.groupwise.result import GroupedResult
 from betahat.inference.prediction import new_rows
@@ -157,6 +158,9 @@ def predict(result: GroupedResult, source: Source, request: Request) -> Iterator
     if not (result.is_fitted.any() or (result.stack and request.scale != "original")):
         raise DataError("No group of this model has a fit, so it cannot predict.")
     units = [result.options[option] for option in ("by", "panel") if option in result.options]
+    if result.keys is not None:
+        source = with_new_combinations(matching_case(source, result.keys.columns), result.keys)
+    source = with_matrices_of(source, _designs(result))
     source = with_lags_of(source, _designs(result), result.options.get("order"), units)
     wanted = _columns(result, request)
     source = matching_case(source, wanted)

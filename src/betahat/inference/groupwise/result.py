@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import polars as pl
 
 from betahat.design.frame import Tally
 from betahat.design.matrix.design import Design
@@ -43,6 +44,8 @@ class GroupedResult:
     """Why each group lacks some or all results."""
     notes: tuple[str, ...]
     warnings: tuple[str, ...]
+    keys: pl.DataFrame | None = None
+    """Where the groups combine several columns: each one's values in them."""
     source: Source | None = None
     fit_alone: Callable[[int], Result | None] | None = None
     """Fits a group of the stack on its own rows, unless the data has changed or gone."""

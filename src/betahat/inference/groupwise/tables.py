@@ -16,11 +16,11 @@ from betahat.linalg.arrays import Floats
 
 def _led_by_group(result: GroupedResult, table: pl.DataFrame) -> pl.DataFrame:
     """For a table with equally many rows for each group."""
-    count, name = len(result.reasons), result.groups.variable.label
+    count, groups = len(result.reasons), result.groups
     index = np.arange(count).repeat(table.height // count)
     table = table.hstack([pl.Series("reason", result.reasons, dtype=pl.String).gather(index)])
-    name = f"{name}_group" if name in table.columns else name
-    return table.insert_column(0, result.groups.levels.gather(index).alias(name))
+    keys = groups.levels.to_frame(groups.variable.label) if result.keys is None else result.keys
+    return keys[index].rename(lambda name: f"{name}_group" if name in table else name).hstack(table)
 
 
 def _stacked_columns(result: GroupedResult, level: float, exponentiate: bool) -> dict[str, Floats]:

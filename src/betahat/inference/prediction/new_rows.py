@@ -13,7 +13,7 @@ from betahat.design.matrix.design import Design
 from betahat.design.sample import Rows, batch_rows
 from betahat.design.variables.expressions import Constants
 from betahat.design.variables.factors import Factor
-from betahat.design.variables.new_data import match_columns, require_new_column
+from betahat.design.variables.new_data import match_columns, require_new_column, with_matrices_of
 from betahat.design.variables.specification import require_column
 from betahat.errors import DataError, OptionError, require_choice
 from betahat.formula.syntax import Name
@@ -218,6 +218,7 @@ def predict(result: Result, source: Source, request: Request) -> Iterator[pl.Dat
     designs = [design, *([variance_model.design] if variance_model else [])]
     units = [result.options["panel"]] if "panel" in result.options else []
     observed = outcome_names(result) if request.with_outcomes else []
+    source = with_matrices_of(source, designs)
     source = with_lags_of(source, designs, result.options.get("order"), units, observed)
     wanted = [name for each in designs for name in each.specification.kinds]
     source = matching_case(source, (*wanted, result.precision_column, *observed, *request.keep))

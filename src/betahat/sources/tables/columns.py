@@ -26,6 +26,8 @@ def as_column(name: str, values: Any) -> Column:
         if isinstance(values, pl.Series):
             return _from_series(name, values)
         library = type(values).__module__.partition(".")[0]
+        if library == "pandas" and values.ndim == 2:
+            return _from_array(name, values.to_numpy(dtype=np.float64, na_value=np.nan))
         if library == "pandas":
             return _from_pandas_column(name, values)
         if library == "pyarrow":
@@ -64,6 +66,9 @@ def wrapped(values: Column) -> Column:
 def _from_array(name: str, array: Any) -> Column:
     if array.ndim == 2 and array.shape[1] == 1:
         array = array[:, 0]
+    if array.ndim == 2 and array.dtype.kind in "fiub" and array.shape[1]:
+        floats = array if array.dtype == np.float32 else array.astype(np.float64, copy=False)
+        return pl.Series(np.ma.filled(floats, np.nan))
     if array.ndim != 1:
         raise ValueError(f"it has shape {array.shape}")
     if isinstance(array, np.ma.MaskedArray) or array.dtype.kind in "OT":
