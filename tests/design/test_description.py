@@ -4,6 +4,7 @@ import json
 from datetime import date
 
 import numpy as np
+import pandas as pd
 import polars as pl
 from numpy.testing import assert_allclose
 
@@ -63,3 +64,11 @@ def test_the_command_takes_reading_options(tmp_path, monkeypatch):
     assert run_here("betahat describe d.csv --missing=-999 -o d.json")[0] == 0
     first = json.loads((tmp_path / "d.json").read_text())[0]
     assert (first["missing"], first["mean"]) == (1, 2)
+
+
+def test_variable_labels_are_shown(tmp_path):
+    table = pd.DataFrame({"pay": [1.0, 2.0], "age": [30, 40]})
+    table.to_stata(tmp_path / "d.dta", write_index=False, variable_labels={"pay": "Hourly pay"})
+    found = bh.describe(tmp_path / "d.dta")
+    assert found.tidy()["label"].to_list() == ["Hourly pay", None]
+    assert "Hourly pay" in str(found)

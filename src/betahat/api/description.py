@@ -6,6 +6,7 @@ import polars as pl
 
 from betahat.api.options import strict
 from betahat.api.printable import Printable
+from betahat.api.result_frame import shown
 from betahat.design.description import census
 from betahat.present.document.document import Document
 from betahat.present.tables.description import description_document
@@ -23,6 +24,7 @@ class Description(Printable):
     def _document(self) -> Document:
         return description_document(self._census, self._notes)
 
+    @shown
     def tidy(self) -> pl.DataFrame:
         """A row for each column. Dates count days since 1970, and other times seconds."""
         return self._census.table

@@ -33,6 +33,7 @@ SCHEMA = {
     **dict.fromkeys(("infinite", "levels"), pl.Int64),
     "commonest": pl.String,
     "commonest_count": pl.Int64,
+    "label": pl.String,
 }
 _Summary = dict[str, Any]
 
@@ -136,6 +137,7 @@ def census(source: Source) -> Census:
     shown = {name: "number" if kind == "float32" else kind for name, kind in kinds.items()}
     summaries = [
         {"column": name, "kind": shown.get(name, "unreadable"), **found.get(name, {})}
+        | {"label": source.variable_labels.get(name)}
         for name in source.names
     ]
     rows = next((each["count"] + each["missing"] for each in found.values()), 0)

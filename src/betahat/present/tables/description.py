@@ -93,6 +93,8 @@ def description_document(census: Census, notes: Sequence[str]) -> Document:
                 Heading(title),
                 Table(["Column", "Missing", *header], rows, "lr" + align, notes=more),
             ]
+    if labels := table.select("column", "label").drop_nulls().head(_MOST_ROWS).rows():
+        parts += [Heading("Labels"), Table(["Column", "Label"], labels, "ll")]
     notes = [*notes]
     if infinite := table.filter(pl.col("infinite") > 0).select("column", "infinite").rows():
         where = listing(f"{name} ({counted(count, 'row')})" for name, count in infinite)
