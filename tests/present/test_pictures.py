@@ -25,6 +25,7 @@ FITS = {
     "logit": lambda: bh.logit("b ~ x", SURVEY),
     "lasso": lambda: bh.lasso("y ~ x + k", SURVEY),
     "bayes": lambda: bh.bayes("y ~ g", SURVEY),
+    "gls": lambda: bh.gls("log(drivers) ~ law", bh.dataset("seatbelts"), order="date"),
 }
 
 
@@ -36,6 +37,7 @@ def test_every_kind_draws_without_overlapping_labels(name):
         figure.draw_without_rendering()
         for ax in figure.axes:
             assert ax.has_data()
+            assert all(len(dots.get_offsets()) for dots in ax.collections), kind
             boxes = [
                 Text.get_window_extent(text) for text in ax.texts if isinstance(text, Annotation)
             ]
@@ -76,7 +78,8 @@ const handle = document.querySelector(".handle");
 const {x, y} = handle.getBoundingClientRect();
 const fire = (name, up) =>
   handle.dispatchEvent(new PointerEvent(name, {clientX: x, clientY: y - up, bubbles: true}));
-fire("pointerdown", 0); fire("pointermove", 60); fire("pointerup", 60);
+const rise = document.getElementById("line-plot").clientWidth / 14;
+fire("pointerdown", 0); fire("pointermove", rise); fire("pointerup", rise);
 seen.dragged = sums();
 fire("pointermove", 200);
 seen.released = sums();
@@ -84,6 +87,10 @@ document.getElementById("line-best").click();
 seen.best = sums();
 seen.hacked = "hacked" in window;
 seen.heading = document.querySelector("h1").textContent;
+document.body.style.width = "390px";
+const rightOf = (element) => element.getBoundingClientRect().right;
+seen.hidden = [...document.querySelectorAll("#summary td, .badge, .evidence")]
+  .filter((element) => rightOf(element) > rightOf(document.body)).length;
 seen.broken = [...document.images].filter((image) => !image.src.startsWith("data:")).length;
 addEventListener("load", () => { document.title = encodeURIComponent(JSON.stringify(seen)); });
 </script>"""
@@ -99,8 +106,9 @@ def test_report_in_a_browser(tmp_path):
     assert not re.search(r"""(src|href)=["']?(https?:|//)""", page.read_text())
     page.write_text(page.read_text().replace("</body>", DRAG + "</body>"))
     flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
-    flags += " --disable-component-update --disable-sync --dump-dom"
-    flags += " --no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
+    flags += " --disable-component-update --disable-sync --dump-dom --window-size=390,800"
+    if hasattr(os, "geteuid") and os.geteuid() == 0:
+        flags += " --no-sandbox"
     command = ["chromium", *flags.split(), f"--user-data-dir={tmp_path / 'profile'}", page.as_uri()]
     dom = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
     seen = json.loads(unquote(re.search("<title>(.*?)</title>", dom)[1]))
@@ -111,3 +119,28 @@ def test_report_in_a_browser(tmp_path):
     close(seen["best"], [278.3219375] * 2)
     assert (seen["squares"], seen["hacked"], seen["broken"]) == (32, False, 0)
     assert name in seen["heading"]
+    assert seen["hidden"] == 0
+
+
+def test_report_opens_with_the_picture_and_has_each_verdict_beside_its_plot(tmp_path):
+    fit, path = bh.ols("mpg ~ wt + hp", CARS), tmp_path / "report.html"
+    fit.report(path)
+    page = path.read_text()
+    marks = ["<img", 'scorecard"', 'id="meaning"', 'id="checks"', 'id="repair"', 'id="summary"']
+    assert sorted(marks, key=page.index) == marks
+    assert f"<code>{fit.repair().formula}</code>" in page
+    assert re.search(r"more of wt[^<]*</p>\s*<figure>\s*<img", page)
+    checks = {
+        re.search("<b>(.*?)</b>", each + "<b></b>")[1]: each for each in page.split('id="check-')
+    }
+    assert "A bend is a missing term" in checks["Linearity"]
+    assert "Shapiro-Wilk p = " in checks["Normality"]
+    assert "points follow the line" in checks["Normality"]
+
+
+def test_report_of_a_saved_model_has_what_needs_no_rows(tmp_path):
+    bh.ols("mpg ~ wt + hp", CARS).save(tmp_path / "fit.json")
+    bh.load(tmp_path / "fit.json").report(tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text()
+    assert all(part in page for part in ("-3.87783", "more of wt", "<img", "holds no rows"))
+    assert 'id="checks"' not in page

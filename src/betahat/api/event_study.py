@@ -52,6 +52,6 @@ class EventStudy(Printable):
         from betahat.present.plots.event_study import event_study
 
         if ax is None:
-            (ax,) = new_axes(1, None, managed=True)
+            (ax,) = new_axes(1, None)
         event_study(ax, self._result, self._term, self._level)
         return figure_of(ax)

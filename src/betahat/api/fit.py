@@ -44,6 +44,7 @@ if TYPE_CHECKING:
     from betahat.api.check import Check
     from betahat.api.event_study import EventStudy
     from betahat.api.sensitivity import Sensitivity
+    from betahat.inference.prediction.ranking import Ranked
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -384,26 +385,35 @@ class Fit(Showable, Predictor):
         *,
         variable: str | None = None,
         terms: Names = None,
+        data: Any = None,
+        unseen: str = "error",
         ax: "Axes | None" = None,
     ) -> "Figure":
         """A Matplotlib figure; by default the diagnostic panel.
 
         Kinds: 'fit', 'residuals', 'predictors', 'qq', 'scale_location', 'leverage',
-        'added_variable', 'effects', 'coefficients' and 'diagnostics'; 'roc', 'calibration' and
-        'binned' for a binary response; 'path' and 'cv' when tuned; 'posterior' for Bayes;
-        'event_study' with a factor of time; 'weights' for a robust fit.
+        'added_variable', 'effects', 'coefficients' and 'diagnostics'; 'roc', 'precision_recall',
+        'calibration' and 'binned' for a binary response, on new `data` if that is given (`unseen`
+        is as in `predict`); 'path' and 'cv' when tuned; 'posterior' for Bayes; 'time' with
+        `order`; 'event_study' with a factor of time; 'weights' for a robust fit.
         A kind with a panel for each variable draws only `variable` if that is given, and
         'coefficients' draws only `terms`.
         """
+        from betahat.inference.prediction.scoring import ranked_outcomes
         from betahat.present.plots.catalogue import draw
 
-        return draw(self._result, kind, variable, ax, terms)
+        def new_rows() -> "Ranked":
+            ranked, warnings = ranked_outcomes(self._result, open_source(data), unseen)
+            warn(warnings)
+            return ranked
+
+        return draw(self._result, kind, variable, ax, terms, None if data is None else new_rows)
 
     @strict
     def report(
         self, path: PathLike, *, term: str | None = None, shell: tuple[str, ...] | None = None
     ) -> None:
-        """Write one self-contained HTML file: summary, explanation, checks, plots and steps.
+        """Write one self-contained HTML file: findings, verdicts, plots, repair and estimates.
 
         It shows the sensitivity of `term`, which by default is the first.
         """

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import compress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import polars as pl
 
@@ -29,6 +29,10 @@ from betahat.present.tables.fit_lists import by_quantile
 from betahat.present.tables.frames import comparison_document
 from betahat.present.tables.side_by_side import SideBySide
 from betahat.present.tables.table_style import TableStyle, star_bounds
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 Fits = (
     Fit
@@ -122,12 +126,21 @@ class ModelTable(Printable):
         """A row for each term and measure, and numeric columns for each fit."""
         return self._table.frame()
 
+    @strict
+    def plot(self, ax: "Axes | None" = None) -> "Figure":
+        """The same estimates with their intervals, in a colour for each fit."""
+        from betahat.present.plots.several import draw_fits
+
+        return draw_fits(self._table, ax)
+
 
 class Comparison(Printable):
     """Fits ranked by their error on held-out rows."""
 
-    def __init__(self, named: Mapping[str, Result], folds: int | str, seed: int) -> None:
-        self._comparison = comparison.compare(named, folds, seed)
+    def __init__(
+        self, named: Mapping[str, Result], folds: int | str, seed: int, metric: str | None
+    ) -> None:
+        self._comparison = comparison.compare(named, folds, seed, metric)
         self._inputs = _inputs([*named.values()])
 
     def _document(self) -> Document:
@@ -204,14 +217,18 @@ def _kind(result: Result) -> str:
 
 
 @strict
-def compare(fits: Fits, *, folds: int | str = 10, seed: int = 0) -> Comparison:
+def compare(
+    fits: Fits, *, folds: int | str = 10, seed: int = 0, metric: str | None = None
+) -> Comparison:
     """Rank fits of one response by cross-validation on shared `folds`, a count or a column.
 
-    Each is refitted without each fold, and its penalty or degree is tuned again there.
+    Each is refitted without each fold, and its penalty or degree is tuned again there. The
+    `metric` is 'mse', 'rmse' or 'mae'; or for an event 'auc', 'log_loss', 'brier' or 'accuracy'.
+    By default it is the loss that the fits themselves minimise.
     """
     results = _results(fits, 2, "compare")
     names = [f"{_kind(result)}: {naming.shortened(result.formula, 40)}" for result in results]
-    return Comparison(_named(fits, results, names), folds, seed)
+    return Comparison(_named(fits, results, names), folds, seed, metric)
 
 
 @shown

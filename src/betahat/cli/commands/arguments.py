@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from betahat.cli.emitting import TABLE_FORMATS, Destination
 from betahat.cli.options import Given
 from betahat.cli.streams import tell
+from betahat.errors import OptionError
 from betahat.storage.files import format_of, replacing, require_writable
 
 if TYPE_CHECKING:
@@ -51,3 +52,12 @@ def picture_saver(path: str, inputs: Sequence[Path]) -> Callable[["Figure"], Non
         tell(f"Wrote {path}")
 
     return save
+
+
+def picture_beside(path: str | None, to: Destination) -> Callable[["Figure"], None] | None:
+    """`picture_saver` for a command that writes something else too, if a picture is wanted."""
+    if path is None:
+        return None
+    if to.path is not None and resolved(path) == resolved(to.path):
+        raise OptionError("--plot and --output name the same file. Choose two names.")
+    return picture_saver(path, to.inputs)

@@ -3,7 +3,7 @@
 from typing import Annotated
 
 import betahat as bh
-from betahat.cli.commands.arguments import Shared, inputs_of, picture_saver, start
+from betahat.cli.commands.arguments import Shared, inputs_of, picture_beside, picture_saver, start
 from betahat.cli.emitting import PROSE_FORMATS, Destination
 from betahat.cli.options import Data, Format, Formula, Given, Level, Output
 from betahat.cli.streams import tell
@@ -76,8 +76,8 @@ def plot(
     kind: Annotated[
         str | None,
         "diagnostics (the default), fit, residuals, predictors, qq, scale_location, leverage, "
-        "added_variable, effects, coefficients, roc, calibration, binned, path, cv, "
-        "weights, event_study or posterior.",
+        "added_variable, effects, coefficients, roc, precision_recall, calibration, binned, path, "
+        "cv, time, weights, event_study or posterior.",
     ] = None,
     variable: Annotated[str | None, "Draw only this variable's panel."] = None,
     terms: Annotated[list[str] | None, "Draw only this term's coefficients. Repeatable."] = None,
@@ -104,7 +104,7 @@ def report(
     *,
     shared: Shared,
 ) -> None:
-    """Write one HTML file with the summary, explanation, checks, plots and steps.
+    """Write one HTML file with the findings, verdicts, plots, repair and estimates.
 
     betahat report "mpg ~ wt" example:mtcars --output mpg.html
     """
@@ -143,7 +143,7 @@ def simulate(
     betahat simulate --scenario heteroscedasticity --plot blue.png
     """
     to = Destination.of(format, output)
-    save = None if plot is None else picture_saver(plot, ())
+    save = picture_beside(plot, to)
     simulation = bh.simulate(scenario, n=n, draws=draws, seed=seed)
     to.printable(simulation)
     if save is not None:

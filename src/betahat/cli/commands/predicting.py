@@ -3,10 +3,11 @@
 from typing import Annotated, Any
 
 import betahat as bh
-from betahat.cli.commands.arguments import Shared, inputs_of, resolved
+from betahat.cli.commands.arguments import Shared, inputs_of, picture_beside, resolved
 from betahat.cli.emitting import Destination
 from betahat.cli.options import Data, Format, Given, Level, Output
 from betahat.errors import OptionError
+from betahat.sources.opening import open_source
 
 Saved = Annotated[str, "A file from fit --save."]
 Unseen = Annotated[str, "For a new level: error or null."]
@@ -41,6 +42,8 @@ def score(
     data: Data,
     scale: Annotated[str, "response, or original (undo a log)."] = "response",
     unseen: Unseen = "error",
+    plot: Annotated[str | None, "Also draw a binomial model's curves to this picture file."] = None,
+    kind: Annotated[str | None, "Draw only roc, precision_recall, calibration or binned."] = None,
     format: Format = None,
     output: Output = None,
     *,
@@ -52,7 +55,14 @@ def score(
     """
     given = Given(data, shared)
     to = Destination.of(format, output, [*inputs_of(given), resolved(model)])
-    to.table(_single(model).score(given.data, scale=scale, unseen=unseen, **given.options))
+    if kind is not None and plot is None:
+        raise OptionError("--kind chooses a picture. Name its file with --plot.")
+    save, fit = picture_beside(plot, to), _single(model)
+    source = open_source(given.data, **given.options)
+    scores = fit.score(source, scale=scale, unseen=unseen)
+    if save is not None:
+        save(fit.plot(kind, data=source, unseen=unseen))
+    to.table(scores)
 
 
 def confusion(

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import betahat as bh
 from betahat.api.printable import OFFICE_FORMATS
-from betahat.cli.commands.arguments import Shared, resolved, start
+from betahat.cli.commands.arguments import Shared, picture_beside, resolved, start
 from betahat.cli.emitting import TABLE_FORMATS, Destination
 from betahat.cli.options import Format, Given, Level, Output
 from betahat.cli.values import assignment, listed_values, numbers
@@ -54,6 +54,7 @@ def table(
     column: Annotated[list[str] | None, "A column's heading. One for each model."] = None,
     title: Annotated[str | None, "Words above the table."] = None,
     note: Annotated[str | None, "Words below the table."] = None,
+    plot: Annotated[str | None, "Also draw the estimates to this picture file."] = None,
     format: Format = None,
     output: Output = None,
     *,
@@ -84,16 +85,27 @@ def table(
     formats = (*TABLE_FORMATS, *OFFICE_FORMATS)
     if any("~" in argument for argument in arguments[:-1]):
         given, to = start(arguments[-1], shared, format, output, formats=formats)
-        to.printable(bh.table(_headed(_fit_each(given, arguments[:-1]), column), **style))
-        return
-    if shared:
+        save, fits = picture_beside(plot, to), _fit_each(given, arguments[:-1])
+    elif shared:
         raise OptionError("Saved models are shown as they were fitted, so they take no options.")
-    to = Destination.of(format, output, [*map(resolved, arguments)], formats=formats)
-    to.printable(bh.table(_headed([*map(bh.load, arguments)], column), **style))
+    else:
+        to = Destination.of(format, output, [*map(resolved, arguments)], formats=formats)
+        save, fits = picture_beside(plot, to), [bh.load(path) for path in arguments]
+    found = bh.table(_headed(fits, column), **style)
+    to.printable(found)
+    if save is not None:
+        save(found.plot())
 
 
 def compare(
-    arguments: Several, format: Format = None, output: Output = None, *, shared: Shared
+    arguments: Several,
+    metric: Annotated[
+        str | None, "mse, rmse, mae; for an event also auc, log_loss, brier, accuracy."
+    ] = None,
+    format: Format = None,
+    output: Output = None,
+    *,
+    shared: Shared,
 ) -> None:
     """Rank models by their error on held-out rows.
 
@@ -102,4 +114,4 @@ def compare(
     """
     given, to = start(arguments[-1], shared, format, output)
     own = {name: given.options[name] for name in ("folds", "seed") if name in shared}
-    to.printable(bh.compare(_fit_each(given, arguments[:-1], list(own)), **own))
+    to.printable(bh.compare(_fit_each(given, arguments[:-1], list(own)), metric=metric, **own))

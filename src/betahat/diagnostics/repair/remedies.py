@@ -184,13 +184,14 @@ class Remedies:
     _found: dict[str, list[Remedy]] = field(default_factory=dict)
 
     @cached_property
-    def _reshaped(self) -> Reshaping | None:
-        return reshaping(self.start) if self.start.suffers(*_RESHAPED) else None
+    def reshaped(self) -> Reshaping | None:
+        """The formula that `repair` chooses, if it changes it."""
+        return reshaping(self.start)
 
     def _formula(self, assumption: str) -> Remedy | None:
         """What `repair` would choose; or else the terms that the check itself names."""
         start = self.start
-        if assumption in _RESHAPED and (chosen := self._reshaped):
+        if assumption in _RESHAPED and start.suffers(*_RESHAPED) and (chosen := self.reshaped):
             title = "Change the formula"
             if remedy := _if_it_helps(start, chosen.trial, assumption, title, chosen.update):
                 return _with_harm(start, remedy)

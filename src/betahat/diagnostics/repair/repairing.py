@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from betahat.diagnostics.repair.forms import Form
 from betahat.diagnostics.repair.named_terms import with_named_terms
-from betahat.diagnostics.repair.remedies import CANDIDATES, tried
-from betahat.diagnostics.repair.reshaping import Reshaping, reshaping, update_for
+from betahat.diagnostics.repair.remedies import CANDIDATES, Remedies, tried
+from betahat.diagnostics.repair.reshaping import Reshaping, update_for
 from betahat.diagnostics.repair.trials import SHAPE, Trial
 from betahat.inference.repair_record import RepairRecord, RepairStep, StepKind
 from betahat.inference.result import Result
@@ -67,8 +67,13 @@ def _record(start: Trial, final: Trial, steps: list[RepairStep]) -> RepairRecord
 
 def repair(result: Result) -> Result:
     """The repaired fit, or the same one, with a record of what was done."""
-    start = Trial(result)
-    chosen = reshaping(start)
+    return repair_from(Remedies(Trial(result)))
+
+
+def repair_from(remedies: Remedies) -> Result:
+    """The same, without trying again what was tried for the remedies."""
+    start, chosen = remedies.start, remedies.reshaped
+    result = start.result
     steps = [] if chosen is None else [*_formula_steps(start, chosen)]
     final = reshaped = start if chosen is None else chosen.trial
     if result.family.quantile is not None:

@@ -1,6 +1,7 @@
 """How well a logistic model ranks events above non-events: the ROC curve and its area."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,30 +10,48 @@ from betahat.errors import DataError
 from betahat.inference.result import Result
 from betahat.linalg.arrays import Floats
 from betahat.linalg.columns import sums_by
-from betahat.linalg.grouped import GroupSums, number_keys
+from betahat.linalg.grouped import GroupSums, Keys, number_keys
 
 EXACT_UP_TO = 100_000
 
 
-def outcomes_by_score(result: Result, sample: Sample) -> tuple[Floats, Floats]:
-    """Each distinct log-odds in order, and the weight of non-events and of events there.
+@dataclass(frozen=True, eq=False)
+class Ranked:
+    """Each distinct linear predictor in order, and the weight of non-events and events there."""
 
-    With many rows the log-odds are rounded to a grid, which bounds memory. The grid is about a
-    ten-thousandth of their spread, and the error in the area is of the order of its square.
+    scores: Floats
+    outcomes: Floats
+    trials: float
+
+
+def rounding_step(result: Result, sample: Sample) -> float:
+    """The grid of linear predictors, which is coarse enough to bound memory if rows are many.
+
+    It is then about a ten-thousandth of their spread, and the error in the area is of the order
+    of its square.
     """
+    if sample.counted.used <= EXACT_UP_TO:
+        return 2.0**-40
     equation = result.equation
-    step = 2.0**-40
-    if sample.counted.used > EXACT_UP_TO:
 
-        def spread(head: Rows) -> float:
-            linear = equation.link(equation.x(head.frame), head.frame)
-            return float(linear.std()) if len(linear) else 0.0
+    def spread(head: Rows) -> float:
+        linear = equation.link(equation.x(head.frame), head.frame)
+        return float(linear.std()) if len(linear) else 0.0
 
-        step = min(max(sample.on_head(spread), 1e-2), 1.0) * 2.0**-12
+    return min(max(sample.on_head(spread), 1e-2), 1.0) * 2.0**-12
+
+
+def rounded(linear: Floats, step: float) -> Keys:
+    """Linear predictors as whole numbers of steps."""
+    return np.rint(np.clip(linear / step, -(2.0**61), 2.0**61)).astype(np.int64)
+
+
+def outcomes_by_score(result: Result, sample: Sample) -> tuple[Floats, Floats]:
+    """Each distinct log-odds in order, and the weight of non-events and of events there."""
+    equation, step = result.equation, rounding_step(result, sample)
 
     def work(rows: Rows) -> GroupSums:
-        scaled = np.clip(equation.linear(rows) / step, -(2.0**61), 2.0**61)
-        keys, codes = number_keys(np.rint(scaled).astype(np.int64))
+        keys, codes = number_keys(rounded(equation.linear(rows), step))
         cells = sums_by(2 * codes + rows.y.astype(np.intp), rows.weights, 2 * len(keys))
         return GroupSums.of(keys, codes, cells.reshape(-1, 2))
 

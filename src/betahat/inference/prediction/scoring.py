@@ -10,7 +10,7 @@ import polars as pl
 from betahat.errors import DataError, OptionError, counted, require_choice
 from betahat.inference.prediction.new_rows import Request, predict
 from betahat.inference.prediction.nulls import Nulls
-from betahat.inference.prediction.ranking import EXACT_UP_TO, area
+from betahat.inference.prediction.ranking import EXACT_UP_TO, Ranked, area
 from betahat.inference.result import Result
 from betahat.linalg.arrays import Floats
 from betahat.sources.source import Source
@@ -72,6 +72,20 @@ def _probabilities(result: Result, linear: Floats) -> Floats:
     return np.asarray(np.clip(link.mean(linear), *link.mean_range))
 
 
+def _with_batch(ranked: pl.DataFrame | None, rows: _Scored, *batch: Floats) -> pl.DataFrame:
+    """Add linear predictors, with the weight of non-events and of events at each."""
+    added = pl.DataFrame(dict(zip(("linear", "others", "events"), batch, strict=True)))
+    ranked = added if ranked is None else pl.concat([ranked, added])
+    if rows.nobs > EXACT_UP_TO:
+        return ranked.group_by((pl.col("linear") / _GRID).round() * _GRID).sum()
+    return ranked
+
+
+def _in_order(ranked: pl.DataFrame | None) -> Floats:
+    assert ranked is not None
+    return ranked.group_by("linear").sum().sort("linear").to_numpy()
+
+
 def _classification(rows: _Scored) -> dict[str, float]:
     """A row of several trials counts as that many rows of one."""
     family, sums, ranked = rows.result.family, np.zeros(4), None
@@ -83,12 +97,8 @@ def _classification(rows: _Scored) -> dict[str, float]:
             losses = family.losses(np.full(at.sum(), outcome), linear[at]) / 2
             terms = [np.ones(at.sum()), losses, (outcome - p[at]) ** 2, (p[at] >= 0.5) == outcome]
             sums += np.dot(terms, own[at])
-        batch = pl.DataFrame({"linear": linear, "others": others, "events": events})
-        ranked = batch if ranked is None else pl.concat([ranked, batch])
-        if rows.nobs > EXACT_UP_TO:
-            ranked = ranked.group_by((pl.col("linear") / _GRID).round() * _GRID).sum()
-    assert ranked is not None
-    _, others, events = ranked.group_by("linear").sum().sort("linear").to_numpy().T
+        ranked = _with_batch(ranked, rows, linear, others, events)
+    _, others, events = _in_order(ranked).T
     means = zip(("log_loss", "brier", "accuracy"), sums[1:] / sums[0], strict=True)
     return {"auc": area(others, events), **dict(means)}
 
@@ -106,6 +116,17 @@ def score(
     rows = _Scored(result, source, "link" if is_ranked else scale, unseen)
     measures = _classification(rows) if is_ranked else _errors(rows)
     return {"nobs": rows.nobs, **measures}, rows.warnings
+
+
+def ranked_outcomes(result: Result, source: Source, unseen: str) -> tuple[Ranked, list[str]]:
+    """The outcomes of new rows in order of their predicted risk, and any warnings."""
+    rows, ranked = _Scored(result, source, "link", unseen), None
+    for linear, shares, weights in rows:
+        ranked = _with_batch(ranked, rows, linear, (1 - shares) * weights, shares * weights)
+    table = _in_order(ranked)
+    table = table[table[:, 1:].any(axis=1)]
+    trials = table[:, 1:].sum() if result.has_trials else rows.nobs
+    return Ranked(table[:, 0], table[:, 1:], trials), rows.warnings
 
 
 def confusion(

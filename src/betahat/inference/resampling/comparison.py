@@ -1,6 +1,6 @@
 """Out-of-sample comparison of any fits on shared folds, with tuning repeated inside each fold."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -14,17 +14,20 @@ from betahat.design.variables.expressions import evaluate
 from betahat.design.variables.factors import Factor
 from betahat.design.variables.imputation import refilled
 from betahat.design.variables.specification import require_column
-from betahat.errors import BetahatError, FitError, OptionError, listing
+from betahat.errors import BetahatError, FitError, OptionError, listing, require_choice
 from betahat.formula.syntax import unwrap
 from betahat.inference.hypotheses.nested import different_data, fullest, shared_sample
-from betahat.inference.prediction.noise import Precision, precision_of
-from betahat.inference.prediction.smearing import Smearing, smearing_of
+from betahat.inference.prediction.noise import precision_of
+from betahat.inference.prediction.ranking import rounding_step
+from betahat.inference.prediction.smearing import smearing_of
 from betahat.inference.prediction.transformation import Transformation, response_transformation
+from betahat.inference.resampling.losses import METRICS, OF_EVENTS, HeldOut, WayBack
 from betahat.inference.resampling.new_levels import Predictor
 from betahat.inference.resampling.paired import paired_errors
+from betahat.inference.resampling.placements import Placements, outcomes_at_scores
 from betahat.inference.result import Result
 from betahat.inference.tables import frame_of
-from betahat.linalg.arrays import Floats
+from betahat.linalg.arrays import Floats, Mask
 from betahat.linalg.block import times, total
 from betahat.linalg.columns import sums_by
 from betahat.models.equation import Equation
@@ -34,8 +37,8 @@ from betahat.models.tuning.folds import Dependence, Folds, over_frames, require_
 # Sets the outer folds apart from those that a model tunes itself on with the same seed.
 _OUTER_SEED = 1 << 32
 
-_WayBack = tuple[Smearing | None, Precision]
-"""To the mean of the original response. Only a linear fit needs smearing."""
+_Scored = Iterator[tuple[tuple[int, int], Mask, HeldOut]]
+"""For each fit and fold: their numbers, which of a batch's rows are in the fold, and those rows."""
 
 
 @dataclass(frozen=True)
@@ -84,37 +87,21 @@ def _shared_quantile(
     return taus.pop()
 
 
-def _losses(
-    equation: Equation,
-    link: Floats,
-    way_back: _WayBack | None,
-    frame: Frame,
-    tau: float | None = None,
-) -> Floats:
-    """Each row's squared error, deviance or loss at `tau`; with a way back, in original units."""
-    design = equation.design
-    if tau is not None:
-        response = design.response
-        if way_back is not None and (smearing := way_back[0]) is not None:
-            response, link = smearing.transformation.original, smearing.transformation.undo(link)
-        errors = evaluate(response, frame, design.constants) - link
-        return np.abs(errors) if tau == 0.5 else errors * (tau - (errors < 0))
-    if design.event is not None:
-        outcomes = design.event.codes(frame, design.constants).astype(np.float64)
-        if way_back is not None:
-            return np.square(outcomes - equation.family.link.mean(link))
-        return equation.family.losses(outcomes, link)
-    if way_back is None:
-        return equation.family.losses(evaluate(design.response, frame, design.constants), link)
-    smearing, precision = way_back
-    if smearing is None:
-        observed = evaluate(design.response, frame, design.constants)
-        return np.square(observed - equation.family.link.mean(link))
-    transformation, means = smearing.transformation, smearing.mean(link, precision(frame))
-    if np.isnan(means).any():
-        # Where no mean exists, the median is the prediction.
-        means = np.where(np.isnan(means), transformation.undo(link), means)
-    return np.square(evaluate(transformation.original, frame, design.constants) - means)
+def _require_suitable(metric: str, named: Mapping[str, Result]) -> None:
+    require_choice("metric", metric, METRICS)
+    for name, result in named.items() if metric in OF_EVENTS else ():
+        if result.has_event or result.has_trials:
+            continue
+        if result.estimate.tally.ranges.get(result.design.response.label) != (0, 1):
+            raise OptionError(
+                f"metric={metric!r} needs a response with two values, and {name} has another. "
+                "Use 'mse', 'rmse' or 'mae'."
+            )
+        if metric == "log_loss":
+            raise OptionError(
+                f"metric='log_loss' needs probabilities, and {name} can predict outside 0 to 1. "
+                "Use 'brier' or 'auc'."
+            )
 
 
 def _factors_of(result: Result) -> list[Factor]:
@@ -170,7 +157,7 @@ def _losses_by_fold(sample: Sample, folds: Folds, equation: Equation) -> Floats:
     def work(frame: Frame) -> Floats:
         weights = times(frame.precision, frame.average_weights)
         link = equation.link(equation.x(frame), frame)
-        losses = times(_losses(equation, link, None, frame), weights)
+        losses = times(HeldOut(equation, link, frame).own_losses(), weights)
         return sums_by(folds.codes(frame), losses, folds.count)
 
     return over_frames(sample, work)
@@ -215,7 +202,7 @@ def _criteria(result: Result, undone: Transformation | None) -> tuple[float, flo
 
 def _refit(
     name: str, result: Result, training: RequiredColumns, fold: int, is_undone: bool
-) -> tuple[Predictor, _WayBack | None]:
+) -> tuple[Predictor, WayBack | None]:
     assert result.refit is not None
     try:
         again = result.refit.in_fold(training)
@@ -227,11 +214,56 @@ def _refit(
     return Predictor.of(again), way_back
 
 
-def compare(named: Mapping[str, Result], folds: int | str, seed: int) -> Ranking:
+def _held_out(
+    folds: Folds, refits: Mapping[int, Sequence[tuple[Predictor, WayBack | None]]], frame: Frame
+) -> _Scored:
+    codes = folds.codes(frame)
+    for fold in np.unique(codes).tolist():
+        part = frame.where(inside := codes == fold)
+        for place, (predictor, back) in enumerate(refits[fold]):
+            own = refilled(part, predictor.equation.design.filling)
+            yield (place, fold), inside, HeldOut(predictor.equation, predictor(own), own, back)
+
+
+def _placements(
+    results: Sequence[Result], sample: Sample, scored: Callable[[Frame], _Scored]
+) -> dict[tuple[int, int], Placements]:
+    """A rank depends on all of a fold's rows, so it takes a pass of its own."""
+    steps = [rounding_step(each, each.rows("Cross-validation")) for each in results]
+    sums = over_frames(
+        sample,
+        lambda frame: {
+            key: outcomes_at_scores(rows, steps[key[0]]) for key, _, rows in scored(frame)
+        },
+    )
+    return {key: Placements.of(own, steps[key[0]]) for key, own in sums.items()}
+
+
+def _loss_name(
+    result: Result, undone: Transformation | None, tau: float | None, metric: str | None
+) -> str:
+    if metric in OF_EVENTS:
+        return OF_EVENTS[metric]
+    if metric is not None:
+        measure = METRICS[metric]
+    elif tau is not None:
+        measure = METRICS["mae"] if tau == 0.5 else f"mean check loss at tau {tau:g}"
+    elif result.family.is_linear or undone is not None:
+        measure = METRICS["mse"]
+    else:
+        return "mean deviance"
+    return f"{measure} of {(result.design.response if undone is None else undone.original).label}"
+
+
+def compare(
+    named: Mapping[str, Result], folds: int | str, seed: int, metric: str | None = None
+) -> Ranking:
     """Rank fits by their error on held-out rows, and say where the ranking is within noise."""
     results = list(named.values())
     undone = _to_undo(results)
-    tau = _shared_quantile(results, undone)
+    if metric is not None:
+        _require_suitable(metric, named)
+    tau = None if metric else _shared_quantile(results, undone)
     for result in results:
         result.rows("Cross-validation")
     if len({(r.precision_column, r.sampling_column, r.options.get("counts")) for r in results}) > 1:
@@ -249,21 +281,23 @@ def compare(named: Mapping[str, Result], folds: int | str, seed: int) -> Ranking
         ]
         for fold in shared.filled(sizes).tolist()
     }
-    count = len(results)
+    count, scored = len(results), partial(_held_out, shared, refits)
+    placements = _placements(results, sample, scored) if metric == "auc" else {}
 
-    def held_out(frame: Frame) -> Floats:
-        losses, codes = np.zeros((count, frame.size)), shared.codes(frame)
-        for fold in np.unique(codes).tolist():
-            inside = codes == fold
-            part = frame.where(inside)
-            for at, (predictor, way_back) in enumerate(refits[fold]):
-                own = refilled(part, predictor.equation.design.filling)
-                losses[at, inside] = _losses(predictor.equation, predictor(own), way_back, own, tau)
-        return losses
+    def losses(frame: Frame) -> Floats:
+        found = np.zeros((count, frame.size))
+        for (place, fold), inside, rows in scored(frame):
+            if placements:
+                found[place, inside] = placements[place, fold](rows)
+            else:
+                found[place, inside] = rows.losses(metric) if metric else rows.own_losses(tau)
+        return found
 
-    errors = paired_errors(sample, held_out, count, dependence.given(sample))
+    errors = paired_errors(sample, losses, count, dependence.given(sample))
     verdicts = np.where(errors.is_worse, "worse", "within noise of the best").astype(object)
     verdicts[errors.best] = "best"
+    if metric == "rmse":
+        errors = errors.of_roots()
     aic, bic = np.array([*map(_criteria, results, undone)]).T
     if len({result.family.is_discrete for result in results}) > 1:
         # A probability and a density are in different units.
@@ -280,12 +314,9 @@ def compare(named: Mapping[str, Result], folds: int | str, seed: int) -> Ranking
             "bic": bic,
         }
     )
-    response = results[0].design.response if undone[0] is None else undone[0].original
-    is_squared = results[0].family.is_linear or undone[0] is not None
-    loss = f"mean squared error of {response.label}" if is_squared else "mean deviance"
-    if tau is not None:
-        measure = "absolute error" if tau == 0.5 else f"check loss at tau {tau:g}"
-        loss = f"mean {measure} of {response.label}"
+    if metric in ("auc", "accuracy"):
+        table.insert_column(1, (1 - table["cv_error"]).alias(metric))
+    loss = _loss_name(results[0], undone[0], tau, metric)
     has_instruments = any(each.design.specification.terms.endogenous for each in results)
     table = table.sort("cv_error", maintain_order=True)
     return Ranking(table, loss, len(refits), shared.scheme, has_instruments)

@@ -4,7 +4,7 @@ Each mean is a ratio of two sums over independent units: rows, clusters, or stre
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -39,6 +39,20 @@ class PairedErrors:
         margins = t_critical(0.95, self.df) * self.difference_errors
         worse: Mask = np.isinf(self.differences) | (self.differences > margins)
         return worse
+
+    def of_roots(self) -> "PairedErrors":
+        """For the roots of the means, by the delta method. Each difference keeps its t value."""
+        roots = np.sqrt(self.means)
+        own, paired = (
+            np.where(each > 0, each, 1.0) for each in (2 * roots, roots + roots[self.best])
+        )
+        return replace(
+            self,
+            means=roots,
+            standard_errors=self.standard_errors / own,
+            differences=roots - roots[self.best],
+            difference_errors=self.difference_errors / paired,
+        )
 
 
 def _groupings(sample: Sample, dependence: Dependence) -> list[Callable[[Frame], Keys]]:

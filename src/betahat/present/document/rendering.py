@@ -66,8 +66,10 @@ def _html_verdict(verdict: Verdict) -> str:
     )
     head = f'<b>{subject}</b> <span class="badge">{word}</span>'
     if evidence:
-        head += f' <span class="evidence">{evidence}</span>'
-    body = f"<br>{text}" if text else ""
+        # Each test is kept on one line with its p-value, if there is room.
+        tests = " ".join(f"<span>{each}</span>" for each in re.split("(?<=,) ", evidence))
+        head += f' <span class="evidence">{tests}</span>'
+    body = f' <span class="reason">{text}</span>' if text else ""
     return f'<p class="verdict {verdict.style}">{head}{body}</p>'
 
 

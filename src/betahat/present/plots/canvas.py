@@ -1,22 +1,21 @@
 """Figures, colours and labels that every plot shares."""
 
-import io
 import math
-import sys
 from collections.abc import Mapping
 from itertools import product
 
 import numpy as np
+from matplotlib import rcParams
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.colors import LinearSegmentedColormap, LogNorm
-from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from betahat.diagnostics.points import Points
 from betahat.errors import printable
 from betahat.linalg.arrays import Floats
 from betahat.linalg.columns import sums_by
+from betahat.present.plots.showing import new_figure
 
 # Okabe and Ito's colours, which stay distinct with any common colour blindness.
 BLUE, ORANGE, GREEN, PINK, SKY, AMBER = (
@@ -28,33 +27,26 @@ BLUE, ORANGE, GREEN, PINK, SKY, AMBER = (
     "#E69F00",
 )
 PALETTE = (BLUE, ORANGE, GREEN, PINK, SKY, AMBER)
-GREY, INK = "#8A8A8A", "#222222"
+GREY = "#8A8A8A"
 SMALL = 8
 DENSITY_FROM = 5_000
 _DENSITY = LinearSegmentedColormap.from_list("density", ["#CFE5F3", BLUE, "#00304D"])
 
 
-class Picture(Figure):
-    """A figure that a notebook can show without pyplot."""
-
-    def _repr_png_(self) -> bytes:
-        buffer = io.BytesIO()
-        self.savefig(buffer, format="png")
-        return buffer.getvalue()
-
-
-def new_axes(count: int, size: tuple[float, float] | None, managed: bool) -> list[Axes]:
-    """A grid of axes. If `managed` and the user works with pyplot, `show` will show it."""
+def new_axes(count: int, size: tuple[float, float] | None) -> list[Axes]:
+    """A grid of axes on a new figure."""
     columns = 2 if count == 4 else min(count, 3)
     rows = math.ceil(count / columns)
     width, height = size or (
         (6.6, 4.4) if count == 1 else (4.6, 3.5) if columns == 2 else (3.6, 3.0)
     )
-    pyplot = sys.modules.get("matplotlib.pyplot") if managed else None
-    figure: Figure = (pyplot.figure if pyplot else Picture)(
-        figsize=(width * columns, height * rows), layout="constrained", dpi=110
-    )
+    figure = new_figure(width * columns, height * rows)
     return [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
+
+
+def ink() -> str:
+    """The colour of text in the user's Matplotlib style, which may be a dark one."""
+    return str(rcParams["text.color"])
 
 
 def literal(text: str, most: int = 40) -> str:
@@ -67,7 +59,8 @@ def literal(text: str, most: int = 40) -> str:
 
 def finish(ax: Axes, title: str, x: str, y: str) -> None:
     """Title and label a plot, and quieten its frame."""
-    ax.set_title(literal(title, 60), loc="left", fontsize=10.5, color=INK)
+    # A stated height spares Matplotlib from measuring every tick label to find one.
+    ax.set_title(literal(title, 60), loc="left", fontsize=10.5, y=1.0)
     ax.set_xlabel(literal(x, 50), fontsize=9)
     ax.set_ylabel(literal(y), fontsize=9)
     ax.tick_params(labelsize=SMALL, color=GREY)
@@ -172,7 +165,8 @@ def name_points(ax: Axes, x: Floats, y: Floats, names: Mapping[int, str]) -> Non
     for place, name in names.items():
         text, spot = literal(name, 22), spots[place]
         size = np.array([0.6 * SMALL * len(text), 1.3 * SMALL])
-        near = spots[(np.abs(spots - spot) < size + 40).all(axis=1)]
+        near = spots[np.abs(spots[:, 1] - spot[1]) < size[1] + 20]
+        xs, ys = near[np.abs(near[:, 0] - spot[0]) < size[0] + 20].T.copy()
         options = []
         for side, gap, rise in product((1, -1), (5, 18), (0, 9, -9, 20, -20)):
             corner = spot + np.array([gap if side > 0 else -gap - size[0], rise - size[1] / 2])
@@ -181,7 +175,8 @@ def name_points(ax: Axes, x: Floats, y: Floats, names: Mapping[int, str]) -> Non
                 (box[0] < other[1]).all() and (other[0] < box[1]).all() for other in taken
             )
             if (box[0] >= 0).all() and (box[1] <= frame).all() and not clashes:
-                covered = ((near > box[0] - 2) & (near < box[1] + 2)).all(axis=1).sum()
+                (left, bottom), (right, top) = box[0] - 2, box[1] + 2
+                covered = np.count_nonzero((xs > left) & (xs < right) & (ys > bottom) & (ys < top))
                 options.append((30 * covered + gap + abs(rise), (side * gap, rise), box))
         if options:
             _, (across, rise), box = min(options, key=lambda option: option[0])
@@ -200,7 +195,6 @@ def name_points(ax: Axes, x: Floats, y: Floats, names: Mapping[int, str]) -> Non
                 textcoords="offset points",
                 arrowprops=leader if (abs(across), rise) != (5, 0) else None,
                 fontsize=SMALL - 1,
-                color=INK,
                 ha="left" if across > 0 else "right",
                 va="center",
             )
@@ -212,7 +206,7 @@ def level_ticks(ax: Axes, labels: list[str]) -> None:
     places = range(0, len(labels), math.ceil(len(labels) / 12))
     shown = [literal(labels[at], 14) for at in places]
     crowded = len(shown) * max(map(len, shown)) > 30
-    ax.set_xticks(places, shown, rotation=40 * crowded, ha="right" if crowded else "center")
+    ax.set_xticks(places, shown, rotation=40 if crowded else 0, ha="right" if crowded else "center")
     ax.set_xlim(-0.5, len(labels) - 0.5)
 
 
@@ -224,7 +218,8 @@ def legend(ax: Axes, columns: int = 1, below: bool = False) -> None:
             frameon=False,
             ncols=columns,
             loc="upper center",
-            bbox_to_anchor=(0.5, -0.16),
+            bbox_to_anchor=(0.5, 0),
+            borderaxespad=4.2,
         )
     else:
         ax.legend(fontsize=SMALL, frameon=False, ncols=columns)

@@ -6,8 +6,9 @@ from functools import partial
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from betahat.errors import OptionError, listing, suggestion
+from betahat.errors import BetahatError, OptionError, listing, suggestion
 from betahat.inference.event_study import event_terms
+from betahat.inference.prediction.ranking import Ranked
 from betahat.inference.result import Result
 from betahat.models.protocol import (
     HasLeverage,
@@ -20,6 +21,7 @@ from betahat.present.plots import binary, coefficients, fitted, residuals, tunin
 from betahat.present.plots.canvas import new_axes
 from betahat.present.plots.data import PlotData
 from betahat.present.plots.event_study import event_study
+from betahat.present.plots.showing import discard, show_once
 
 MOST_PANELS = 12
 _SINGLE: dict[str, Callable[[Axes, PlotData], None]] = {
@@ -28,9 +30,11 @@ _SINGLE: dict[str, Callable[[Axes, PlotData], None]] = {
     "qq": residuals.quantiles,
     "scale_location": residuals.scale_location,
     "leverage": residuals.leverage,
+    "time": residuals.over_time,
     "weights": residuals.robustness_weights,
     "coefficients": coefficients.coefficients,
     "roc": binary.roc,
+    "precision_recall": binary.precision_recall,
     "calibration": binary.calibration,
     "binned": binary.binned_residuals,
     "path": tuning.path,
@@ -42,7 +46,9 @@ _BY_VARIABLE: dict[str, Callable[[Axes, PlotData, str], None]] = {
     "added_variable": residuals.added,
     "posterior": tuning.prior_and_posterior,
 }
+_ON_NEW_ROWS = ("roc", "precision_recall", "calibration", "binned")
 _SYNONYMS = {
+    "pr": "precision_recall",
     "panel": "diagnostics",
     "line": "fit",
     "event": "event_study",
@@ -56,8 +62,9 @@ def kinds_for(result: Result) -> list[str]:
     estimate = result.estimate
     suits = {
         **dict.fromkeys(("diagnostics", "fit", "residuals", "predictors"), True),
-        **dict.fromkeys(("roc", "calibration", "binned"), result.has_event),
+        **dict.fromkeys(_ON_NEW_ROWS, result.has_event),
         **dict.fromkeys(("qq", "scale_location"), not result.has_event),
+        "time": "order" in result.options,
         "path": isinstance(estimate, HasPath),
         "leverage": isinstance(estimate, HasLeverage) and estimate.knows_leverage,
         "added_variable": isinstance(estimate, HasLeverage),
@@ -73,7 +80,10 @@ def kinds_for(result: Result) -> list[str]:
     return [kind for kind, is_suited in suits.items() if is_suited]
 
 
-def _panel_kinds(result: Result) -> list[str]:
+def _panel_kinds(data: PlotData) -> Sequence[str]:
+    result = data.result
+    if data.new_rows is not None:
+        return _ON_NEW_ROWS
     if result.family.quantile is not None:
         kinds = kinds_for(result)
         return [each for each in ("fit", "residuals", "weights", "coefficients") if each in kinds]
@@ -98,13 +108,14 @@ def variables_for(data: PlotData, kind: str) -> Sequence[str]:
 
 
 def figure_of(ax: Axes) -> Figure:
-    """The whole figure that holds some axes."""
+    """The whole figure that holds some axes, ready to be returned to the user."""
     figure = ax.figure.figure
     assert isinstance(figure, Figure)
+    show_once(figure)
     return figure
 
 
-def _panels(
+def panels_of(
     data: PlotData, kind: str, variable: str | None
 ) -> tuple[list[Callable[[Axes], None]], int]:
     """A drawer for each panel, and how many panels were left out."""
@@ -113,7 +124,7 @@ def _panels(
     if kind not in _BY_VARIABLE:
         if variable is not None:
             raise OptionError(f"variable= goes with the kinds {listing(map(repr, _BY_VARIABLE))}.")
-        kinds = _panel_kinds(data.result) if kind == "diagnostics" else [kind]
+        kinds = _panel_kinds(data) if kind == "diagnostics" else [kind]
         return [partial(_SINGLE[each], data=data) for each in kinds], 0  # type: ignore[call-arg]
     names = variables_for(data, kind)
     if variable is not None and variable not in names:
@@ -128,18 +139,14 @@ def _panels(
 
 
 def compose(
-    data: PlotData,
-    kind: str,
-    variable: str | None,
-    ax: Axes | Sequence[Axes] | None,
-    managed: bool,
+    data: PlotData, kind: str, variable: str | None, ax: Axes | Sequence[Axes] | None
 ) -> Figure:
     """Draw one kind on the given axes, or on a new figure."""
-    panels, left_out = _panels(data, kind, variable)
+    panels, left_out = panels_of(data, kind, variable)
     size = None
     if kind == "coefficients":
         size = 6.6, 1.3 + 0.26 * coefficients.coefficient_count(data)
-    return laid_out(panels, left_out, ax, size, managed)
+    return laid_out(panels, left_out, ax, size)
 
 
 def laid_out(
@@ -147,11 +154,10 @@ def laid_out(
     left_out: int,
     ax: Axes | Sequence[Axes] | None,
     size: tuple[float, float] | None = None,
-    managed: bool = True,
 ) -> Figure:
     """Draw panels on the given axes, or on a new figure."""
     if ax is None:
-        axes = new_axes(len(panels), size, managed)
+        axes = new_axes(len(panels), size)
         if left_out:
             figure_of(axes[0]).suptitle(
                 f"The first {len(panels)} of {len(panels) + left_out:,} variables", fontsize=9
@@ -169,9 +175,24 @@ def laid_out(
             raise OptionError(
                 f"This plot has {len(panels)} panels. Pass that many axes, or name a variable."
             )
-    for panel, own in zip(panels, axes, strict=False):
-        panel(own)
+    try:
+        for panel, own in zip(panels, axes, strict=False):
+            panel(own)
+    except BetahatError:
+        if ax is None:
+            discard(figure_of(axes[0]))
+        raise
     return figure_of(axes[0])
+
+
+def _known_kind(kind: str | None, kinds: Sequence[str], subject: str) -> str:
+    name = str(kind or "diagnostics").lower().replace("-", "_")
+    name = _SYNONYMS.get(name, name)
+    if name not in kinds:
+        raise OptionError(
+            f"There is no {kind!r} plot for {subject}. Its kinds are {', '.join(kinds)}."
+        )
+    return name
 
 
 def draw(
@@ -180,13 +201,16 @@ def draw(
     variable: str | None,
     ax: Axes | None,
     terms: str | Sequence[str] | None = None,
+    new_rows: Callable[[], Ranked] | None = None,
 ) -> Figure:
-    """Check the kind, and draw it."""
-    name = str(kind or "diagnostics").lower().replace("-", "_")
-    name, kinds = _SYNONYMS.get(name, name), kinds_for(result)
-    if name not in kinds:
+    """Check the kind, and draw it: for the fit's own rows, unless `new_rows` reads others."""
+    if new_rows is None:
+        name = _known_kind(kind, kinds_for(result), "this fit")
+    elif result.has_event or result.has_trials:
+        name = _known_kind(kind, ("diagnostics", *_ON_NEW_ROWS), "new data")
+    else:
         raise OptionError(
-            f"There is no {kind!r} plot for this fit. Its kinds are {', '.join(kinds)}."
+            "Plots of new data need a response with two values. Use score() or predict() instead."
         )
     if terms is not None and name != "coefficients":
         raise OptionError("terms= goes with the kind 'coefficients'.")
@@ -194,4 +218,4 @@ def draw(
         terms = (
             list(terms) if isinstance(terms, Iterable) and not isinstance(terms, str) else [terms]
         )
-    return compose(PlotData(result, terms), name, variable, ax, managed=True)
+    return compose(PlotData(result, terms, new_rows() if new_rows else None), name, variable, ax)

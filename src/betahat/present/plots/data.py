@@ -13,7 +13,7 @@ from betahat.diagnostics.points import Points, points_of
 from betahat.inference.margins.columns import indicators
 from betahat.inference.margins.settings import Variable, variables_of
 from betahat.inference.margins.shapes import enters_in_logs
-from betahat.inference.prediction.ranking import outcomes_by_score
+from betahat.inference.prediction.ranking import Ranked, outcomes_by_score
 from betahat.inference.result import Result
 from betahat.linalg.arrays import Floats
 from betahat.present.plots.canvas import level_ticks
@@ -38,6 +38,15 @@ def log_axis(ax: Axes, which: str) -> None:
     axis.set_minor_formatter(NullFormatter())
 
 
+def date_ticks(ax: Axes, kind: str, low: float, high: float) -> None:
+    """Label the bottom axis with dates, if it is of that kind."""
+    if (per_day := {"date": 1, "datetime": 86_400}.get(kind)) is not None:
+        unit = "D" if high - low > 4 * per_day else "m"
+        places = np.linspace(low, high, 3)
+        moments = (places * 86_400 / per_day).astype("datetime64[s]")
+        ax.set_xticks(places, np.datetime_as_string(moments, unit))  # type: ignore[call-overload]
+
+
 @dataclass(frozen=True)
 class PlotData:
     """The fit to draw."""
@@ -45,6 +54,8 @@ class PlotData:
     result: Result
     terms: Sequence[str] | None = None
     """The coefficients to show, if the user chose."""
+    new_rows: Ranked | None = None
+    """What to judge a binomial fit on, if not its own rows."""
 
     @cached_property
     def points(self) -> Points:
@@ -52,9 +63,12 @@ class PlotData:
         return points_of(self.result)
 
     @cached_property
-    def outcomes(self) -> tuple[Floats, Floats]:
-        """For a binary response: each log-odds, with its non-events and events."""
-        return outcomes_by_score(self.result, self.result.rows("A plot of the data"))
+    def ranked(self) -> Ranked:
+        """For a binary response: the outcomes in order of risk."""
+        if self.new_rows is not None:
+            return self.new_rows
+        scores, outcomes = outcomes_by_score(self.result, self.result.rows("A plot of the data"))
+        return Ranked(scores, outcomes, self.result.estimate.tally.nobs)
 
     @cached_property
     def by_name(self) -> dict[str, Variable]:
@@ -123,10 +137,5 @@ class PlotData:
 
     def mark_times(self, ax: Axes, name: str) -> None:
         """Show a column of dates as dates."""
-        per_day = {"date": 1, "datetime": 86_400}.get(self.result.design.specification.kinds[name])
-        if per_day is not None:
-            low, high = self.result.estimate.tally.ranges[name]
-            unit = "D" if high - low > 4 * per_day else "m"
-            places = np.linspace(low, high, 3)
-            moments = (places * 86_400 / per_day).astype("datetime64[s]")
-            ax.set_xticks(places, np.datetime_as_string(moments, unit))  # type: ignore[call-overload]
+        kind = self.result.design.specification.kinds[name]
+        date_ticks(ax, kind, *self.result.estimate.tally.ranges[name])

@@ -20,10 +20,11 @@ from betahat.present.plots.canvas import (
     scatter,
     trend,
 )
-from betahat.present.plots.data import PlotData
+from betahat.present.plots.data import PlotData, date_ticks
 
 # Bonferroni's test names no row nearer than this, in a sample of any size.
 _FAR_OUT = 3.4
+_MOST_JOINED = 500
 
 
 def _worst(data: PlotData, measure: Floats) -> dict[int, str]:
@@ -40,7 +41,8 @@ def _worst(data: PlotData, measure: Floats) -> dict[int, str]:
 
 def _standardised(data: PlotData) -> Floats:
     measures = data.points.measures
-    if data.result.covariance is not None:
+    # Without a leverage, as under a penalty or AR(1) errors, all rows share one scale.
+    if data.result.covariance is not None and np.isfinite(measures["std_residual"]).any():
         return measures["std_residual"]
     return measures["weighted_residual"] / (
         measures["weighted_residual"][data.points.typical].std() or 1.0
@@ -82,6 +84,18 @@ def against_predictor(ax: Axes, data: PlotData, name: str) -> None:
         name = f"first-stage {stage[0]}"
         _against(ax, data, stage[1], True)
     finish(ax, f"Residuals against {name}", name, data.residual_label)
+
+
+def over_time(ax: Axes, data: PlotData) -> None:
+    """Long runs on one side of zero show errors that are correlated in time."""
+    name, sample = data.result.options["order"], data.result.rows("A plot of the data")
+    times = data.points.rows.frame.floats(name)
+    _against(ax, data, times, False)
+    if len(times) <= _MOST_JOINED and len(np.unique(times)) == len(times):
+        order, residuals = times.argsort(), data.points.measures["weighted_residual"]
+        ax.plot(times[order], residuals[order], color=BLUE, linewidth=0.6, alpha=0.5)
+    date_ticks(ax, sample.used_columns.numbers[name], times.min(), times.max())
+    finish(ax, "Residuals over time", name, data.residual_label)
 
 
 def robustness_weights(ax: Axes, data: PlotData) -> None:
@@ -171,9 +185,9 @@ def leverage(ax: Axes, data: PlotData) -> None:
         if top > 0.2 or not top
         else (float(f"{top / 2:.0e}"), 2 * float(f"{top / 2:.0e}"))
     )
-    for level, style in zip(levels, (":", "--"), strict=True):
+    for level, style, lead in zip(levels, (":", "--"), ("Cook's D ", ""), strict=True):
         bound = np.sqrt(level * rank * (1 - grid) / grid)
-        ax.plot(grid, bound, style, color=ORANGE, linewidth=1, label=f"D = {level:g}")
+        ax.plot(grid, bound, style, color=ORANGE, linewidth=1, label=f"{lead}{level:g}")
         ax.plot(grid, -bound, style, color=ORANGE, linewidth=1)
     ax.set(xlim=(0, right), ylim=(-reach, reach))
     ax.legend(
@@ -187,7 +201,7 @@ def leverage(ax: Axes, data: PlotData) -> None:
         columnspacing=1,
     )
     name_points(ax, hats, residuals, _worst(data, cooks))
-    finish(ax, "Leverage and Cook's D", "Leverage", "Standardised residual")
+    finish(ax, "Influence", "Leverage", "Standardised residual")
 
 
 def added(ax: Axes, data: PlotData, name: str) -> None:

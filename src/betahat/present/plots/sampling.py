@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from betahat.diagnostics.simulation import TRUE_SLOPE, Sampled
-from betahat.present.plots.canvas import BLUE, GREY, INK, ORANGE, SMALL, finish, new_axes
+from betahat.present.plots.canvas import BLUE, GREY, ORANGE, SMALL, finish, ink, new_axes
 from betahat.present.plots.catalogue import figure_of
 
 
@@ -14,7 +14,7 @@ def draw_simulation(samples: list[Sampled], table: pl.DataFrame, ax: Axes | None
     """For each estimator, the middle 50% and 95% of its estimates, and its coverage."""
     scenarios = list(dict.fromkeys(each.scenario for each in samples))
     if ax is None:
-        (ax,) = new_axes(1, (7.5, 1.2 + 0.26 * (len(samples) + len(scenarios))), managed=True)
+        (ax,) = new_axes(1, (7.5, 1.2 + 0.26 * (len(samples) + len(scenarios))))
     places = np.array([at + scenarios.index(each.scenario) + 1 for at, each in enumerate(samples)])
     ends = np.array(
         [np.quantile(each.slopes, [0.025, 0.25, 0.5, 0.75, 0.975]) for each in samples]
@@ -39,7 +39,7 @@ def draw_simulation(samples: list[Sampled], table: pl.DataFrame, ax: Axes | None
             transform=beside,
             va="center",
             fontsize=SMALL,
-            color=ORANGE if poor else INK,
+            color=ORANGE if poor else ink(),
             weight="bold" if poor else "normal",
         )
     for scenario in scenarios:

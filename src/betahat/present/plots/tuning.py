@@ -14,11 +14,11 @@ from betahat.models.protocol import (
 from betahat.present.plots.canvas import (
     BLUE,
     GREY,
-    INK,
     ORANGE,
     PALETTE,
     SMALL,
     finish,
+    ink,
     legend,
     literal,
 )
@@ -43,7 +43,7 @@ def path(ax: Axes, data: PlotData) -> None:
         for at, colour in zip(ranked, PALETTE, strict=False)
     ]
     labels = [literal(result.design.names[first + at], 22) for at in ranked[: len(lines)]]
-    chosen = ax.axvline(result.estimate.penalty, color=INK, linewidth=0.9, linestyle="--")
+    chosen = ax.axvline(result.estimate.penalty, color=ink(), linewidth=0.9, linestyle="--")
     ax.set_xscale("log")
     # A leading space keeps Matplotlib from hiding a name that starts with an underscore.
     names = [f" {label}" for label in (*labels, "penalty used")]
@@ -82,7 +82,7 @@ def validation(ax: Axes, data: PlotData) -> None:
             color=ORANGE,
             linestyle=style,
             linewidth=1.2,
-            label=name + " (used)" * (rule == curve.rule),
+            label=f"{name} (used)" if rule == curve.rule else name,
         )
     if curve.parameter == "penalty":
         ax.set_xscale("log")
@@ -126,7 +126,9 @@ def prior_and_posterior(ax: Axes, data: PlotData, name: str) -> None:
         density = _t_density(grid, mean, sd, prior.sigma_df or 1e6)
         ax.plot(grid, density, "--", color=ORANGE, label="Prior")
     density = _t_density(grid, centre, scale, posterior.test_df)
-    ax.plot(grid, density, color=BLUE, label="Posterior" + " (flat prior)" * (prior is None))
+    ax.plot(
+        grid, density, color=BLUE, label="Posterior (flat prior)" if prior is None else "Posterior"
+    )
     ax.fill_between(grid, density, color=BLUE, alpha=0.15, linewidth=0)
     ax.set_ylim(0, 1.3 * ax.get_ylim()[1])
     legend(ax, 2)

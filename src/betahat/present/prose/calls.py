@@ -69,6 +69,10 @@ class Calls:
         arguments += [f"{k}={_literal(v)}" for k, v in {**named, **update.options}.items()]
         return f"fit.update({', '.join(arguments)})"
 
+    def repair(self) -> str:
+        """The repair of this fit."""
+        return "fit.repair()" if self.shell is None else self._command("repair", Update())
+
     def plot(self, kind: str) -> str:
         """A plot of this fit."""
         if self.shell is None:

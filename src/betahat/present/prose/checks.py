@@ -138,8 +138,13 @@ def passes(findings: Sequence[Finding]) -> Iterator[Verdict]:
     for own in _by_assumption(findings):
         verdicts, name = {each.verdict for each in own}, own[0].assumption
         if "pass" in verdicts and verdicts <= {"pass", "skipped"}:
-            reason = _passed(own).removeprefix(name).strip()
-            yield Verdict(name.capitalize(), "pass", "pass", _evidence(own), reason)
+            reason, evidence = _passed(own).removeprefix(name)[2:-1], _evidence(own)
+            if own[0].test == "vif" and not reason:
+                evidence = f"largest VIF {plain(own[0].statistic)}"
+            elif own[0].test == "weak_instruments":
+                evidence = f"least first-stage F {plain(own[0].statistic)}"
+            text = f"{reason[0].upper()}{reason[1:]}." if reason else ""
+            yield Verdict(name.capitalize(), "pass", "pass", evidence, text)
 
 
 def _text(values: Sequence[str | None]) -> pl.Series:

@@ -10,6 +10,7 @@ from betahat.inference.result import Result
 from betahat.models.protocol import HasLeverage
 from betahat.present.prose.calls import Calls
 
+SEE_IT = "See it"
 _PLOTS = {
     "linearity": "predictors",
     "constant variance": "residuals",
@@ -47,6 +48,12 @@ class Advice:
         """A lead-in and a call for each change that helped with one assumption."""
         return [*map(self._written, self._remedies.for_assumption(concerns[0].assumption))]
 
+    def repaired(self) -> tuple[Result, str]:
+        """What `repair` gives, and the call for it."""
+        from betahat.diagnostics.repair.repairing import repair_from
+
+        return repair_from(self._remedies), self._calls.repair()
+
     def plots(self, concerns: Sequence[Finding]) -> list[tuple[str, str]]:
         """The same for a plot that shows the problem, if there is one."""
         kind = _PLOTS.get(concerns[0].assumption)
@@ -59,4 +66,4 @@ class Advice:
             isinstance(estimate, HasLeverage) and estimate.knows_leverage
         ):
             kind = "residuals"
-        return [("See it", self._calls.plot(kind))]
+        return [(SEE_IT, self._calls.plot(kind))]

@@ -1,76 +1,60 @@
 """One self-contained HTML file about a fit."""
 
-import base64
-import io
-import warnings
 from typing import Any
 
 import numpy as np
 from jinja2 import Environment, PackageLoader
 from markupsafe import Markup
+from matplotlib import rc_context, rcParamsDefault
 
 from betahat.diagnostics.checks import run_checks
 from betahat.inference.event_study import is_event_study
 from betahat.inference.result import Result
 from betahat.inference.worked import can_be_worked
-from betahat.models.protocol import (
-    HasSumsOfSquares,
-)
+from betahat.models.protocol import HasSumsOfSquares
 from betahat.present.document.document import Document
-from betahat.present.plots.catalogue import compose, kinds_for, variables_for
+from betahat.present.document.style import stylesheet
+from betahat.present.plots.catalogue import variables_for
 from betahat.present.plots.data import PlotData
 from betahat.present.prose import naming
-from betahat.present.prose.checks import check_document
 from betahat.present.prose.explanation import explanation
 from betahat.present.prose.remedies import Advice
 from betahat.present.prose.steps import steps
+from betahat.present.report.pictures import Gallery, Image
+from betahat.present.report.sections import (
+    finding_passages,
+    html_of,
+    suggested_repair,
+    verdict_passages,
+)
 from betahat.present.report.sensitivity import sensitivity_section
 from betahat.present.tables.summary import summary
 
-_MOST_DRAGGED = 200
-_CAPTIONS = {
-    "fit": "The data and the fit.",
-    "event_study": "Each period against the reference. Those before treatment should be near zero.",
-    "coefficients": "The estimates. Their sizes depend on the units of each term.",
-    "effects": (
-        "The mean prediction as each variable moves, with the others as they are in the data."
-    ),
-    "diagnostics": (
-        "Diagnostics. A sound model leaves no pattern in its residuals, and no row that steers it."
-    ),
-    "predictors": "Residuals against each predictor. A bend suggests a missing power or log.",
-    "path": "How the coefficients grow as the penalty eases.",
-    "cv": "The error on held-out rows for each candidate.",
-    "posterior": "What was believed about each coefficient before and after the data.",
-}
+_MOST_DRAGGED, _MOST_POSTERIORS = 200, 6
 
 
 def _body(document: Document) -> Markup:
-    """A document without its title. Its renderer has escaped all text."""
-    return Markup(Document(document.parts[1:]).to_html())
+    """A document without its title."""
+    return html_of(document.parts[1:])
 
 
-def _figures(data: PlotData) -> list[dict[str, str]]:
-    result, figures = data.result, []
-    unwanted = {"coefficients", "effects", "predictors"} if len(data.variables) < 2 else set()
-    unwanted |= {"cv"} if result.covariance is None else set()
-    unwanted |= set() if is_event_study(result) else {"event_study"}
-    for kind, caption in _CAPTIONS.items():
-        if (
-            kind in kinds_for(result)
-            and kind not in unwanted
-            and (kind != "posterior" or variables_for(data, kind))
-        ):
-            buffer = io.BytesIO()
-            figure = compose(data, kind, None, None, managed=False)
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "Glyph .* missing")
-                figure.savefig(buffer, format="png", dpi=130, pil_kwargs={"compress_level": 3})
-            image = base64.b64encode(buffer.getvalue()).decode()
-            figures.append(
-                {"caption": caption, "image": image, "width": f"{figure.get_figwidth() * 90:.0f}"}
-            )
-    return figures
+def _leading_picture(gallery: Gallery) -> Image | None:
+    kinds, data = ["fit", "coefficients"], gallery.data
+    if is_event_study(data.result):
+        kinds.insert(0, "event_study")
+    elif data.result.has_event and len(data.variables) > 1:
+        # Outcomes of 0 and 1 against fitted values would be two stripes.
+        kinds.insert(0, "roc")
+    return gallery.first_of(kinds, large=True)
+
+
+def _other_pictures(gallery: Gallery) -> list[Image]:
+    kinds = ["coefficients"] if len(gallery.data.variables) > 1 else []
+    kinds += ["path", "cv", "weights", "binned" if gallery.data.result.has_event else "residuals"]
+    images = [gallery.image(kind) for kind in kinds]
+    for name in variables_for(gallery.data, "posterior")[:_MOST_POSTERIORS]:
+        images.append(gallery.image("posterior", name))
+    return [*filter(None, images)]
 
 
 def _draggable(data: PlotData) -> dict[str, Any] | None:
@@ -96,23 +80,41 @@ def _draggable(data: PlotData) -> dict[str, Any] | None:
     }
 
 
+def _from_rows(gallery: Gallery, shell: tuple[str, ...] | None, term: str | None) -> dict[str, Any]:
+    """The sections that a saved model cannot have."""
+    result = gallery.data.result
+    section, findings = sensitivity_section(result, term), run_checks(result)
+    advice = Advice(result, findings, shell)
+    return {
+        "checks": verdict_passages(findings, advice, gallery),
+        "repair": suggested_repair(findings, advice),
+        "sensitivity": None if section is None else _body(section),
+        "line": _draggable(gallery.data),
+        "steps": _body(steps(result)) if can_be_worked(result) else None,
+    }
+
+
 def report(result: Result, shell: tuple[str, ...] | None = None, term: str | None = None) -> str:
     """The page. `shell` holds the command line's words for the data, for the remedies."""
-    section = sensitivity_section(result, term)
-    findings, data = run_checks(result), PlotData(result)
-    concerns = {each.assumption: each.verdict for each in findings if each.is_concern}
+    if term is not None:
+        result.rows("The sensitivity of a term")
+    gallery = Gallery(PlotData(result))
+    # The page has colours of its own, whatever style the user has given Matplotlib.
+    with rc_context({key: rcParamsDefault[key] for key in rcParamsDefault if "color" in key}):
+        content = {
+            "picture": _leading_picture(gallery),
+            "findings": [*finding_passages(explanation(result), gallery)],
+            **({} if result.sample is None else _from_rows(gallery, shell, term)),
+            "pictures": _other_pictures(gallery),
+        }
     environment = Environment(
         loader=PackageLoader("betahat.present.report"), autoescape=True, trim_blocks=True
     )
     return environment.get_template("report.html").render(
+        content,
+        stylesheet=Markup(stylesheet()),
         method=naming.estimator(result),
         formula=naming.shortened(result.formula),
-        concerns=concerns,
+        rows=naming.rows_used(result.estimate.tally),
         summary=_body(summary(result)),
-        explanation=_body(explanation(result)),
-        checks=_body(check_document(findings, Advice(result, findings, shell))),
-        sensitivity=None if section is None else _body(section),
-        figures=_figures(data),
-        line=_draggable(data),
-        steps=_body(steps(result)) if can_be_worked(result) else None,
     )

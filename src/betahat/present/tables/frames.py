@@ -11,7 +11,7 @@ from betahat.present.document.document import Document
 from betahat.present.document.numbers import number, p_value
 from betahat.present.document.parts import Heading, Table
 
-_MOST_ROWS, _MOST_COLUMNS, _MOST_ACROSS = 500, 60, 8
+_MOST_ROWS, _FIRST_ROWS, _MOST_COLUMNS, _MOST_ACROSS, _LONG_TEXT = 500, 30, 60, 8, 80
 
 
 def _cell(name: str, value: Any) -> str:
@@ -29,9 +29,17 @@ def frame_table(frame: pl.DataFrame, notes: Sequence[str] = ()) -> Table:
     return Table(frame.columns, rows, align, notes=notes)
 
 
+def _is_long(column: pl.Series) -> bool:
+    return column.dtype == pl.String and bool((column.str.len_chars() > _LONG_TEXT).any())
+
+
 def frame_document(frame: pl.DataFrame) -> Document:
     """A table to read. One long row is turned on its side, and a huge table says what it omits."""
-    part, notes = frame[:_MOST_ROWS, :_MOST_COLUMNS], []
+    part, notes = frame[:, :_MOST_COLUMNS], []
+    if part.height > _MOST_ROWS:
+        part = part.head(_FIRST_ROWS)
+    # Long text goes last, where it does not push the numbers out of sight.
+    part = part[sorted(part.columns, key=lambda name: _is_long(part[name]))] if part.width else part
     if part.shape != frame.shape:
         notes.append(
             f"This is the start of {counted(frame.height, 'row')} and "
