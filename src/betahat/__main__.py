@@ -1,5 +1,5 @@
 """`python -m betahat`."""
 
-from betahat.cli.main import main
+from betahat.cli.main import run
 
-main()
+run()

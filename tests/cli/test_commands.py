@@ -203,3 +203,16 @@ def test_limits_are_refused_under_a_memory_cap(formula, message):
     )
     assert run.returncode == 2
     assert message in run.stderr
+
+
+def test_a_small_fit_imports_only_what_it_needs():
+    command = [sys.executable, "-X", "importtime", *BETAHAT[1:], "fit", "y ~ x", "d.csv"]
+    lines = subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
+    imported = [line.rpartition("|")[2].strip() for line in lines]
+    assert "betahat.api.fit" in imported
+    libraries = ("numba", "matplotlib", "pyarrow", "pandas", "rich", "chardet", "fsspec", "docx")
+    libraries += ("scipy.stats", "scipy.linalg", "scipy.sparse", "scipy.optimize")
+    own = ("diagnostics", "models.resistant", "models.penalised", "models.bayes")
+    own += ("inference.margins", "inference.groupwise", "inference.resampling")
+    unneeded = (*libraries, *(f"betahat.{name}" for name in own))
+    assert not [name for name in imported if name.startswith(unneeded)]

@@ -13,25 +13,11 @@ from betahat.api.options import strict, warn
 from betahat.api.predicting import Predictor, deliver
 from betahat.api.result_frame import shown
 from betahat.api.term_values import FirstStages, TermValues
-from betahat.diagnostics import influence
-from betahat.inference import posterior, summaries
-from betahat.inference.hypotheses import anova
-from betahat.inference.hypotheses import restrictions as hypotheses
-from betahat.inference.margins import effects
-from betahat.inference.margins.contrasts import contrasts_table
-from betahat.inference.margins.means import adjusted_means, means_table
-from betahat.inference.margins.requests import At, Names
-from betahat.inference.margins.standardized import standardized
-from betahat.inference.margins.turning_points import turning_points
-from betahat.inference.penalty_path import path_table
-from betahat.inference.prediction import new_rows as prediction
-from betahat.inference.prediction.smearing import remember_smearing
-from betahat.inference.resampling import bootstrap
+from betahat.inference import summaries
 from betahat.inference.result import Result
 from betahat.inference.tables import one_row
 from betahat.linalg.arrays import Floats
 from betahat.present.document.document import Document, Showable
-from betahat.present.prose.instruments import odd_set_warnings
 from betahat.present.tables.summary import summary
 from betahat.sources.opening import open_source
 from betahat.sources.source import Source
@@ -44,6 +30,8 @@ if TYPE_CHECKING:
     from betahat.api.check import Check
     from betahat.api.event_study import EventStudy
     from betahat.api.sensitivity import Sensitivity
+    from betahat.inference.margins.requests import At, Names
+    from betahat.inference.prediction import new_rows as prediction
     from betahat.inference.prediction.ranking import Ranked
 
 
@@ -87,6 +75,8 @@ class Fit(Showable, Predictor):
 
     @cached_property
     def _per_row(self) -> Floats:
+        from betahat.inference.prediction import new_rows as prediction
+
         values = prediction.fitted_and_residuals(self._result)
         values.flags.writeable = False
         return values
@@ -119,6 +109,8 @@ class Fit(Showable, Predictor):
         """
         table = summaries.tidy(self._result, level, interval, exponentiate)
         if interval == "anderson_rubin":
+            from betahat.present.prose.instruments import odd_set_warnings
+
             warn(odd_set_warnings(self._result, level))
         return table
 
@@ -137,9 +129,13 @@ class Fit(Showable, Predictor):
 
     def augment_batches(self) -> Iterator[pl.DataFrame]:
         """`augment`, as tables of consecutive rows that need not all be in memory at once."""
+        from betahat.diagnostics import influence
+
         return influence.augment(self._result)
 
-    def _predictions(self, source: Source, request: prediction.Request) -> Iterator[pl.DataFrame]:
+    def _predictions(self, source: Source, request: "prediction.Request") -> Iterator[pl.DataFrame]:
+        from betahat.inference.prediction import new_rows as prediction
+
         return prediction.predict(self._result, source, request)
 
     @shown
@@ -189,6 +185,8 @@ class Fit(Showable, Predictor):
     @strict
     def anova(self, type: int = 2) -> pl.DataFrame:
         """Test each term in order (1), after those that do not contain it (2), or last (3)."""
+        from betahat.inference.hypotheses import anova
+
         return anova.anova(self._result, type)
 
     @shown
@@ -198,26 +196,30 @@ class Fit(Showable, Predictor):
         A factor's name tests all its levels. One inequality, as in "x > 1", states the alternative
         of a one-sided t test. Ratios, products, powers, exp, log and sqrt use the delta method.
         """
+        from betahat.inference.hypotheses import restrictions as hypotheses
+
         return one_row(hypotheses.test(self._result, restrictions, level))
 
     @shown
     @strict
-    def effects(self, level: float = 0.95, *, by: Names = None, at: At = None) -> pl.DataFrame:
+    def effects(self, level: float = 0.95, *, by: "Names" = None, at: "At" = None) -> pl.DataFrame:
         """The average marginal effect of each variable, through every term that uses it.
 
         `by` averages within subgroups, and `at={"age": [30, 50]}` sets variables in every row.
         """
+        from betahat.inference.margins import effects
+
         return effects.effects(self._result, level, by, at)
 
     @shown
     @strict
     def means(
         self,
-        variable: Names = None,
+        variable: "Names" = None,
         level: float = 0.95,
         *,
-        by: Names = None,
-        at: At = None,
+        by: "Names" = None,
+        at: "At" = None,
         average: str = "rows",
     ) -> pl.DataFrame:
         """Adjusted means: the average prediction with a variable, or several, set to each value.
@@ -225,6 +227,8 @@ class Fit(Showable, Predictor):
         `average="rows"` averages over the data. `"equal"` counts the levels of other factors
         equally, with numbers at their means. `by` and `at` are as in `effects`.
         """
+        from betahat.inference.margins.means import adjusted_means, means_table
+
         found = adjusted_means(self._result, variable, by, at, average)
         return means_table(self._result, found, level)
 
@@ -232,11 +236,11 @@ class Fit(Showable, Predictor):
     @strict
     def contrasts(
         self,
-        variable: Names,
+        variable: "Names",
         level: float = 0.95,
         *,
-        by: Names = None,
-        at: At = None,
+        by: "Names" = None,
+        at: "At" = None,
         average: str = "rows",
         adjust: str = "tukey",
         against: Any = None,
@@ -245,6 +249,9 @@ class Fit(Showable, Predictor):
 
         `adjust` allows for their number, in tests and intervals: 'tukey', 'holm' or 'none'.
         """
+        from betahat.inference.margins.contrasts import contrasts_table
+        from betahat.inference.margins.means import adjusted_means
+
         found = adjusted_means(self._result, variable, by, at, average)
         return contrasts_table(self._result, found, adjust, against, level)
 
@@ -252,12 +259,16 @@ class Fit(Showable, Predictor):
     @strict
     def turning_points(self, level: float = 0.95) -> pl.DataFrame:
         """Where each quadratic variable reaches its maximum or minimum."""
+        from betahat.inference.margins.turning_points import turning_points
+
         return turning_points(self._result, level)
 
     @shown
     @strict
     def standardized(self, level: float = 0.95) -> pl.DataFrame:
         """The coefficients of the same model on standardised variables."""
+        from betahat.inference.margins.standardized import standardized
+
         return standardized(self._result, level)
 
     @shown
@@ -271,6 +282,8 @@ class Fit(Showable, Predictor):
         residuals, for least squares with few clusters, and also gives p-values. It is the default
         where absorbed effects cross clusters.
         """
+        from betahat.inference.resampling import bootstrap
+
         table, warnings = bootstrap.bootstrap(self._result, draws, level, seed, kind)
         warn(warnings)
         return table
@@ -289,11 +302,15 @@ class Fit(Showable, Predictor):
     @strict
     def draws(self, count: int = 4000, seed: int = 0) -> pl.DataFrame:
         """Independent draws from a Bayesian fit's posterior: each term, then sigma."""
+        from betahat.inference import posterior
+
         return posterior.draws(self._result, count, seed)
 
     @shown
     def path(self) -> pl.DataFrame:
         """A penalised fit's estimates at each penalty, or a search's best subset of each size."""
+        from betahat.inference.penalty_path import path_table
+
         return path_table(self._result)
 
     @shown
@@ -384,7 +401,7 @@ class Fit(Showable, Predictor):
         kind: str | None = None,
         *,
         variable: str | None = None,
-        terms: Names = None,
+        terms: "Names" = None,
         data: Any = None,
         unseen: str = "error",
         ax: "Axes | None" = None,
@@ -425,6 +442,7 @@ class Fit(Showable, Predictor):
     def _completed(self) -> Result:
         """The result, once it remembers every measure that would need the rows later."""
         from betahat.inference.leads import remember_lead_tests
+        from betahat.inference.prediction.smearing import remember_smearing
 
         result = self._result
         summaries.glance(result)

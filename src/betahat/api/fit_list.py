@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import polars as pl
 
@@ -13,12 +13,13 @@ from betahat.api.options import strict
 from betahat.api.predicting import Predictor
 from betahat.api.result_frame import shown
 from betahat.errors import OptionError
-from betahat.inference.prediction.new_rows import Request
-from betahat.inference.prediction.nulls import CAUSES
 from betahat.inference.result import Result
 from betahat.present.document.document import Document, Showable
 from betahat.sources.source import Source
 from betahat.storage.files import PathLike
+
+if TYPE_CHECKING:
+    from betahat.inference.prediction.new_rows import Request
 
 K = TypeVar("K")
 
@@ -98,7 +99,9 @@ class FitList(Showable, Predictor, Mapping[K, Fit]):
         """`Fit.test` of each fit on its own, led by its key."""
         return self._stacked("test", *restrictions, **options)
 
-    def _predictions(self, source: Source, request: Request) -> Iterator[pl.DataFrame]:
+    def _predictions(self, source: Source, request: "Request") -> Iterator[pl.DataFrame]:
+        from betahat.inference.prediction.nulls import CAUSES
+
         shared = pl.selectors.by_name(*request.keep, "extrapolated") | CAUSES
         streams = [fit._predictions(source, request) for fit in self._fits.values()]
         for tables in zip(*streams, strict=True):

@@ -6,7 +6,7 @@ from datetime import date, time
 from functools import cached_property
 from itertools import compress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
@@ -17,13 +17,13 @@ from betahat.api.predicting import Predictor
 from betahat.api.result_frame import shown
 from betahat.design.variables.levels import settled
 from betahat.errors import OptionError, counted, suggestion
-from betahat.inference.groupwise import prediction, tables
-from betahat.inference.groupwise.result import GroupedResult
-from betahat.inference.prediction.new_rows import Request
 from betahat.present.document.document import Document, Showable
-from betahat.present.tables.grouped import grouped_summary
 from betahat.sources.source import Source
 from betahat.storage.files import PathLike
+
+if TYPE_CHECKING:
+    from betahat.inference.groupwise.result import GroupedResult
+    from betahat.inference.prediction.new_rows import Request
 
 
 class _SingleFitError(OptionError, AttributeError):
@@ -48,7 +48,7 @@ class GroupedFit(Showable, Predictor, Mapping[Any, Fit]):
     Its tables lead with the group column, and have every group.
     """
 
-    _result: GroupedResult
+    _result: "GroupedResult"
 
     __eq__ = object.__eq__
     __hash__ = object.__hash__
@@ -101,26 +101,34 @@ class GroupedFit(Showable, Predictor, Mapping[Any, Fit]):
         self, level: float = 0.95, *, interval: str = "wald", exponentiate: bool = False
     ) -> pl.DataFrame:
         """One row for each term of each group. `reason` says why any value is null."""
+        from betahat.inference.groupwise import tables
+
         return tables.tidy(self._result, level, interval, exponentiate)
 
     @shown
     def glance(self) -> pl.DataFrame:
         """One row of measures for each group."""
+        from betahat.inference.groupwise import tables
+
         return tables.glance(self._result)
 
     @strict
     def summary(self, level: float = 0.95, *, interval: str = "wald") -> Document:
         """What printing shows: the first groups' coefficients."""
+        from betahat.present.tables.grouped import grouped_summary
+
         return grouped_summary(self._result, level, interval)
 
     @property
     def _inputs(self) -> tuple[Path, ...]:
         return saving.inputs_of(self._result)
 
-    def _predictions(self, source: Source, request: Request) -> Iterator[pl.DataFrame]:
+    def _predictions(self, source: Source, request: "Request") -> Iterator[pl.DataFrame]:
+        from betahat.inference.groupwise import prediction
+
         return prediction.predict(self._result, source, request)
 
-    def _completed(self) -> GroupedResult:
+    def _completed(self) -> "GroupedResult":
         from betahat.storage.groups import withheld
 
         self._result.remember_smearing()

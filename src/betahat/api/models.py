@@ -22,13 +22,10 @@ from betahat.design.variables.specification import columns_named
 from betahat.errors import FormulaError, OptionError
 from betahat.formula.syntax import quote
 from betahat.inference.fitting import fit_model
-from betahat.inference.groupwise.fitting import fit_groups
 from betahat.inference.responses import fit_responses, responses_of
 from betahat.models.options import Options
 from betahat.models.registration import Model
 from betahat.models.registry import MODELS
-from betahat.models.resistant.quantile import require_tau
-from betahat.present.tables.fit_lists import remarks_by_quantile, remarks_by_response
 from betahat.sources.letter_case import matching_case
 from betahat.sources.matrices import OtherKindError, with_matrix, with_parts
 from betahat.sources.opening import open_source
@@ -82,10 +79,14 @@ def _with_matrices(source: Source, fit: Callable[[Source], T]) -> T:
 
 def _fit_source(model: Model, formula: str, options: Options, source: Source) -> Any:
     if model.name == "ols" and (responses := responses_of(formula, source)):
+        from betahat.present.tables.fit_lists import remarks_by_response
+
         fits = ResponseFits._of(fit_responses(formula, responses, source, options))
         warn(remarks_by_response(fits._results))
         return fits
     if "by" in options:
+        from betahat.inference.groupwise.fitting import fit_groups
+
         groups = fit_groups(model, formula, source, options, _columns_wanted(formula, options))
         warn(groups.warnings)
         return GroupedFit(groups)
@@ -395,6 +396,9 @@ def glm(
 
 
 def _fit_quantiles(arguments: Mapping[str, Any]) -> QuantileFits:
+    from betahat.models.resistant.quantile import require_tau
+    from betahat.present.tables.fit_lists import remarks_by_quantile
+
     taus = list(dict.fromkeys(map(require_tau, arguments["tau"])))
     if not 0 < len(taus) <= _MOST_QUANTILES:
         raise OptionError(f"tau lists {len(taus):,} quantiles. Give from 1 to {_MOST_QUANTILES}.")

@@ -3,22 +3,25 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
 from betahat.api.options import strict, warn
 from betahat.api.output import write_tables
 from betahat.errors import counted
-from betahat.inference.prediction.new_rows import Request
-from betahat.inference.prediction.nulls import Nulls
 from betahat.sources.opening import open_source
 from betahat.sources.source import Source
 from betahat.storage.files import PathLike
 
+if TYPE_CHECKING:
+    from betahat.inference.prediction.new_rows import Request
+
 
 def _with_warnings(batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
     """Pass predictions through, and warn at the end if any were null or extrapolated."""
+    from betahat.inference.prediction.nulls import Nulls
+
     seen, count, first, nulls = 0, 0, 0, Nulls()
     for batch in map(nulls.take, batches):
         if outside := int(batch["extrapolated"].sum()):
@@ -60,7 +63,7 @@ class Predictor(ABC):
     def _inputs(self) -> tuple[Path, ...]: ...
 
     @abstractmethod
-    def _predictions(self, source: Source, request: Request) -> Iterator[pl.DataFrame]: ...
+    def _predictions(self, source: Source, request: "Request") -> Iterator[pl.DataFrame]: ...
 
     @strict
     def predict(
@@ -109,5 +112,7 @@ class Predictor(ABC):
         scheduler: Any = None,
     ) -> Iterator[pl.DataFrame]:
         """`predict`, as tables of consecutive rows that need not all be in memory at once."""
+        from betahat.inference.prediction.new_rows import Request
+
         request = Request(interval, level, scale, unseen, _kept_columns(keep))
         return _with_warnings(self._predictions(open_source(data, threads, scheduler), request))

@@ -13,7 +13,6 @@ from betahat.errors import suggestion
 from betahat.formula.editing import Sides
 from betahat.inference.result import Result
 from betahat.present.document.document import Document
-from betahat.present.tables.fit_lists import responses_summary
 
 
 class ResponseFits(FitList[str]):
@@ -44,5 +43,7 @@ class ResponseFits(FitList[str]):
     @strict
     def summary(self, level: float = 0.95, *, interval: str = "wald") -> Document:
         """What printing shows: the coefficients side by side."""
+        from betahat.present.tables.fit_lists import responses_summary
+
         self[0].tidy(level, interval=interval)
         return responses_summary(self.formula, self._results)

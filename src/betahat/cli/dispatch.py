@@ -19,7 +19,7 @@ from betahat.cli.commands.fitting import absorbed, event_study, first_stage, fit
 from betahat.cli.commands.predicting import confusion, predict, score
 from betahat.cli.commands.questions import anova, bootstrap, contrasts, effects, means, test
 from betahat.cli.commands.several import compare, table
-from betahat.cli.options import PANELS
+from betahat.cli.options import DATA_PANELS, fitting_panels
 from betahat.cli.streams import show
 from betahat.dialects import command_hint
 from betahat.errors import OptionError
@@ -47,6 +47,14 @@ def _overview() -> str:
     )
 
 
+def _panels(name: str, words: Sequence[str]) -> parsing.Panels:
+    if name == "simulate":
+        return {}
+    if name in ("predict", "score", "confusion", "describe"):
+        return DATA_PANELS
+    return fitting_panels(parsing.other_options(COMMANDS[name], words))
+
+
 def dispatch(words: Sequence[str]) -> None:
     """Run the command that the first word names."""
     name, *rest = words or ["--help"]
@@ -56,8 +64,4 @@ def dispatch(words: Sequence[str]) -> None:
     elif name not in COMMANDS:
         raise OptionError(f"There is no command {name!r}. {command_hint(name, COMMANDS)}")
     else:
-        fitless = dict.fromkeys(
-            ("predict", "score", "confusion", "describe"), ("Reading", "Running")
-        )
-        headings = {**fitless, "simulate": ()}.get(name, PANELS)
-        parsing.run(COMMANDS[name], {heading: PANELS[heading] for heading in headings}, rest)
+        parsing.run(COMMANDS[name], _panels(name, rest), rest)

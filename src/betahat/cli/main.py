@@ -1,5 +1,6 @@
 """The entry point: bad input exits 2, and no signal or closed pipe leaves a traceback."""
 
+import atexit
 import gc
 import io
 import os
@@ -43,5 +44,23 @@ def main() -> None:
         sys.exit(141)
     finally:
         drop_unwritable_output()
-        # Spares the last collection, of objects that are about to go anyway.
-        gc.freeze()
+
+
+def run() -> None:
+    """`main`, as the whole of a process."""
+    status: object = None
+
+    def leave() -> None:
+        # Taking apart the imported modules, which is all that remains, takes 30 ms.
+        if isinstance(status, int):
+            drop_unwritable_output()
+            os._exit(status)
+
+    # The first to register runs last, so temporary files and clusters are cleaned up as usual.
+    atexit.register(leave)
+    try:
+        main()
+    except SystemExit as end:
+        status = end.code
+        raise
+    status = 0

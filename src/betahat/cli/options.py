@@ -1,7 +1,7 @@
 """The options that commands share, under the library's own names."""
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Any
@@ -10,8 +10,8 @@ import betahat as bh
 from betahat.cli.parsing import Panels
 from betahat.cli.values import storage_options
 from betahat.errors import OptionError, require_choice, without_credentials
+from betahat.models.options import Option
 from betahat.models.registry import MODELS
-from betahat.present.prose.calls import flags
 
 Formula = Annotated[str, 'For example "y ~ x + g".']
 Data = Annotated[
@@ -35,26 +35,32 @@ _READING: Mapping[str, tuple[Any, str]] = {
     "text": (list[str], "A column to keep as text. Repeatable."),
     "storage_option": (list[str], "For an address, as in anon=true. Repeatable."),
 }
-_MODEL_OPTIONS = {
-    name: option for model in MODELS.values() for name, option in model.named_options.items()
+_RUNNING: Mapping[str, tuple[Any, str]] = {
+    "threads": (int, "The most threads to use."),
+    "scheduler": (str, "The address of a Dask scheduler."),
 }
+DATA_PANELS: Panels = {"Reading": _READING, "Running": _RUNNING}
 
 
-def _model_panels() -> Panels:
+def _model_options(names: Iterable[str]) -> dict[str, Option]:
+    """The options of as many models as it takes to cover these names, since each is an import.
+
+    A name that is no option, such as help, so gets them all.
+    """
+    wanted, found = set(names) - {"model", *_READING, *_RUNNING}, dict[str, Option]()
+    for model in MODELS.values():
+        found |= model.named_options
+        if wanted <= found.keys():
+            break
+    return found
+
+
+def fitting_panels(names: Iterable[str]) -> Panels:
+    """The shared options of a command that fits, with at least those that are named."""
     panels = {"Model": {"model": (list[str], f"{', '.join(MODELS)}. The default is ols.")}}
-    for name, option in _MODEL_OPTIONS.items():
+    for name, option in _model_options(names).items():
         panels.setdefault(option.heading, {})[name] = (option.flag_type, option.help)
-    return panels
-
-
-PANELS: Panels = {
-    **_model_panels(),
-    "Reading": _READING,
-    "Running": {
-        "threads": (int, "The most threads to use."),
-        "scheduler": (str, "The address of a Dask scheduler."),
-    },
-}
+    return {**panels, **DATA_PANELS}
 
 
 @dataclass(frozen=True)
@@ -80,6 +86,8 @@ class Given:
     @property
     def shell(self) -> tuple[str, ...]:
         """The words that name the same data in another command, but for any credentials."""
+        from betahat.present.prose.calls import flags
+
         shown = self.values.keys() & _READING.keys() - {"storage_option"}
         reading = {name: value for name, value in self.values.items() if name in shown}
         return (without_credentials(self.location), *flags(reading))
@@ -96,7 +104,7 @@ class Given:
     def options(self) -> dict[str, Any]:
         """The options for those functions, as the library takes them."""
         options = {k: v for k, v in self.values.items() if k not in _READING and k != "model"}
-        for name, option in _MODEL_OPTIONS.items():
+        for name, option in _model_options(options).items():
             if name in options and option.from_flag is not None:
                 options[name] = option.from_flag(options[name])
         return options

@@ -35,6 +35,13 @@ def _add_option(group: Any, name: str, kind: Any, text: str, default: Any = None
     return flag
 
 
+def other_options(command: Callable[..., None], words: Sequence[str]) -> set[str]:
+    """The names of the options among some words that are not the command's own."""
+    flags = (word.partition("=")[0] for word in words if word.startswith("--") or word == "-h")
+    names = {flag.removeprefix("--no-").lstrip("-").replace("-", "_") for flag in flags}
+    return names.difference(inspect.signature(command).parameters)
+
+
 def run(command: Callable[..., None], panels: Panels, words: Sequence[str]) -> None:
     """Call a command. Those options of `panels` that were given reach it as `shared`."""
     summary, _, examples = (inspect.getdoc(command) or "").partition("\n\n")

@@ -11,10 +11,6 @@ from betahat.errors import OptionError, require_choice
 from betahat.inference.covariance.matrix import JointTest
 from betahat.inference.dispersion import pearson_dispersion
 from betahat.inference.distributions import f_upper_tail, t_upper_tail
-from betahat.inference.hypotheses.anderson_rubin import anderson_rubin_limits
-from betahat.inference.hypotheses.profile import profile_limits
-from betahat.inference.instruments import instrument_measures
-from betahat.inference.prediction.ranking import area_under_curve
 from betahat.inference.result import Result
 from betahat.inference.tables import t_columns, term_table
 from betahat.linalg.arrays import Floats
@@ -29,7 +25,6 @@ from betahat.models.protocol import (
 )
 from betahat.models.tuning.folds import CrossValidation
 
-_LIMITS = {"profile": profile_limits, "anderson_rubin": anderson_rubin_limits}
 _GLANCE_ORDER = (
     *("nobs", "df_residual", "df_posterior", "penalty", "l1_ratio", "nonzero"),
     *("deviance", "null_deviance", "pseudo_r_squared", "r_squared", "adj_r_squared", "sigma"),
@@ -80,8 +75,12 @@ def tidy(
     equation, df = result.equation, result.covariance.degrees if result.covariance else math.nan
     columns = inferred(result, equation.estimates, term_errors(result), df, level)
     if interval != "wald":
-        require_choice("interval", interval, ("wald", *_LIMITS))
-        columns["conf_low"], columns["conf_high"] = _LIMITS[interval](result, level)
+        from betahat.inference.hypotheses.anderson_rubin import anderson_rubin_limits
+        from betahat.inference.hypotheses.profile import profile_limits
+
+        limits = {"profile": profile_limits, "anderson_rubin": anderson_rubin_limits}
+        require_choice("interval", interval, ("wald", *limits))
+        columns["conf_low"], columns["conf_high"] = limits[interval](result, level)
     if exponentiate:
         if not (result.family.is_linear or result.family.wording.multiplied):
             raise OptionError(
@@ -167,10 +166,14 @@ def glance(result: Result) -> dict[str, Any]:
     if isinstance(estimate, HasScores):
         measures |= _overall_tests(result)
         if result.has_event:
+            from betahat.inference.prediction.ranking import area_under_curve
+
             measures["auc"] = area_under_curve(result)
         if result.family.may_be_overdispersed:
             measures["dispersion"] = pearson_dispersion(result)
     if isinstance(estimate, HasInstruments):
+        from betahat.inference.instruments import instrument_measures
+
         measures |= instrument_measures(result)
     if result.covariance is not None and result.covariance.kind in ("CR1", "CR2"):
         measures["clusters"] = int(result.covariance.df) + 1

@@ -1,29 +1,43 @@
-"""Every model, by the name of its function."""
+"""Every model, by the name of its function. Each is imported when it is first used."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from pkgutil import resolve_name
 
-from betahat.models.bayes.conjugate import BAYES
-from betahat.models.glm.general import general_model
-from betahat.models.glm.logistic import LOGIT_MODEL, PROBIT_MODEL
-from betahat.models.glm.poisson import POISSON_MODEL
-from betahat.models.linear.autoregressive import GLS
-from betahat.models.linear.feasible import FWLS
-from betahat.models.linear.ols import OLS
-from betahat.models.linear.polynomial import POLYNOMIAL
-from betahat.models.linear.selection import SELECT
-from betahat.models.penalised.elastic_net import ELASTIC_NET, LASSO, RIDGE
 from betahat.models.registration import Model
-from betahat.models.resistant.mm import ROBUST
-from betahat.models.resistant.quantile import QUANTILE
 
-_GENERALISED = (LOGIT_MODEL, PROBIT_MODEL, POISSON_MODEL)
-MODELS: Mapping[str, Model] = {
-    model.name: model
-    for model in (
-        *(OLS, FWLS, GLS, POLYNOMIAL, SELECT),
-        *(*_GENERALISED, general_model(_GENERALISED)),
-        *(RIDGE, LASSO, ELASTIC_NET),
-        *(QUANTILE, ROBUST),
-        BAYES,
-    )
+_HOMES = {
+    "ols": "linear.ols:OLS",
+    "fwls": "linear.feasible:FWLS",
+    "gls": "linear.autoregressive:GLS",
+    "polynomial": "linear.polynomial:POLYNOMIAL",
+    "select": "linear.selection:SELECT",
+    "logit": "glm.logistic:LOGIT_MODEL",
+    "probit": "glm.logistic:PROBIT_MODEL",
+    "poisson": "glm.poisson:POISSON_MODEL",
+    "glm": "glm.general:GLM",
+    "ridge": "penalised.elastic_net:RIDGE",
+    "lasso": "penalised.elastic_net:LASSO",
+    "elastic_net": "penalised.elastic_net:ELASTIC_NET",
+    "quantile": "resistant.quantile:QUANTILE",
+    "robust": "resistant.mm:ROBUST",
+    "bayes": "bayes.conjugate:BAYES",
 }
+
+
+class _Models(Mapping[str, Model]):
+    def __init__(self) -> None:
+        self._imported: dict[str, Model] = {}
+
+    def __getitem__(self, name: str) -> Model:
+        if name not in self._imported:
+            self._imported[name] = resolve_name(f"betahat.models.{_HOMES[name]}")
+        return self._imported[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_HOMES)
+
+    def __len__(self) -> int:
+        return len(_HOMES)
+
+
+MODELS: Mapping[str, Model] = _Models()

@@ -7,8 +7,6 @@ import numpy as np
 
 from betahat.design.sample import Rows, Sample
 from betahat.errors import OptionError, listing
-from betahat.inference.covariance.autocorrelation import for_panel, hac_meat
-from betahat.inference.covariance.clusters import cluster_meat, clustered
 from betahat.inference.covariance.effective_rows import EffectiveRows
 from betahat.inference.covariance.matrix import Covariance
 from betahat.inference.covariance.options import OVER_TIME, CovarianceOptions
@@ -127,6 +125,9 @@ def _heteroscedastic(
 
 def dependent_meat(scores: RowScores, sample: Sample, options: CovarianceOptions) -> Meat:
     """The covariance of the sum of any scores, allowing for the clusters or else for time."""
+    from betahat.inference.covariance.autocorrelation import for_panel, hac_meat
+    from betahat.inference.covariance.clusters import cluster_meat
+
     options = for_panel(options, sample)
     if options.cluster:
         return cluster_meat(scores, sample, options.cluster)
@@ -136,6 +137,9 @@ def dependent_meat(scores: RowScores, sample: Sample, options: CovarianceOptions
 def _over_time(
     estimate: HasScores, sample: Sample, options: CovarianceOptions
 ) -> tuple[Covariance, list[str]]:
+    from betahat.inference.covariance.autocorrelation import for_panel, hac_meat
+    from betahat.inference.covariance.clusters import clustered
+
     settled = for_panel(options, sample)
     if settled.cluster:
         covariance, warnings = clustered(estimate, sample, settled)
@@ -181,6 +185,8 @@ def covariance_of(
         return implied_covariance(estimate), []
     with sample.between_passes():
         if options.cluster:
+            from betahat.inference.covariance.clusters import clustered
+
             return clustered(estimate, sample, options)
         if options.kind in OVER_TIME:
             return _over_time(estimate, sample, options)

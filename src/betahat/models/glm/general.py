@@ -9,6 +9,8 @@ from betahat.models.families.gamma import Gamma
 from betahat.models.families.negative_binomial import NegativeBinomial
 from betahat.models.families.probability_links import LOGIT
 from betahat.models.glm.fitting import glm_titles, prepare_glm
+from betahat.models.glm.logistic import LOGIT_MODEL, PROBIT_MODEL
+from betahat.models.glm.poisson import POISSON_MODEL
 from betahat.models.linear.ols import OLS
 from betahat.models.options import FAMILY, Option, Options
 from betahat.models.registration import Estimator, Model, Titles
@@ -45,7 +47,7 @@ def _titles(options: Options, family: Family) -> Titles:
     return OLS.titles(options, family) if family.is_linear else glm_titles(options, family)
 
 
-def general_model(models: Sequence[Model]) -> Model:
+def _general_model(models: Sequence[Model]) -> Model:
     """The registration that offers the families and options of all of these models, and more."""
     families = tuple(dict.fromkeys(each for model in (OLS, *models) for each in model.families))
     families += _OTHER_FAMILIES
@@ -53,3 +55,6 @@ def general_model(models: Sequence[Model]) -> Model:
     estimates = dict.fromkeys(each for model in (OLS, *models) for each in model.estimates)
     prepare = partial(_prepare, families)
     return Model("glm", (FAMILY, _LINK, *options), prepare, _titles, tuple(estimates), families)
+
+
+GLM = _general_model((LOGIT_MODEL, PROBIT_MODEL, POISSON_MODEL))

@@ -1,15 +1,17 @@
 """Result tables as documents."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
 from betahat.errors import counted
-from betahat.inference.resampling.comparison import Ranking
 from betahat.present.document.document import Document
 from betahat.present.document.numbers import number, p_value
 from betahat.present.document.parts import Heading, Table
+
+if TYPE_CHECKING:
+    from betahat.inference.resampling.comparison import Ranking
 
 _MOST_ROWS, _FIRST_ROWS, _MOST_COLUMNS, _MOST_ACROSS, _LONG_TEXT = 500, 30, 60, 8, 80
 
@@ -52,7 +54,7 @@ def frame_document(frame: pl.DataFrame) -> Document:
     return Document([table])
 
 
-def comparison_document(comparison: Ranking) -> Document:
+def comparison_document(comparison: "Ranking") -> Document:
     """The ranking, with how to read it."""
     table = comparison.table
     notes = [

@@ -10,7 +10,6 @@ from betahat.errors import counted, listing
 from betahat.formula.terms import term_label
 from betahat.inference.result import Result
 from betahat.inference.summaries import glance, overall_test, tidy
-from betahat.models.bayes.conjugate import DEFAULT_WIDTH
 from betahat.models.protocol import (
     HasBread,
     HasInstruments,
@@ -36,7 +35,6 @@ from betahat.present.document.numbers import (
 )
 from betahat.present.document.parts import Heading, Lines, Paragraph, Part, Table
 from betahat.present.prose import naming
-from betahat.present.prose.instruments import instrument_lines
 from betahat.present.prose.repairs import repair_parts
 from betahat.present.prose.resistant import resistant_lines
 
@@ -203,6 +201,8 @@ def _likelihood_lines(result: Result, fit: HasScores, measures: Mapping[str, Any
 
 
 def _prior_lines(result: Result, fit: HasPosterior) -> Iterator[str]:
+    from betahat.models.bayes.conjugate import DEFAULT_WIDTH
+
     prior = fit.prior
     if prior is None:
         yield "Prior: flat in the coefficients and in log sigma, which gives the OLS intervals"
@@ -324,6 +324,14 @@ def remarks(design: Design, notes: Sequence[str], warnings: Sequence[str]) -> li
     ]
 
 
+def _about_instruments(result: Result, level: float) -> list[Part]:
+    if not isinstance(result.estimate, HasInstruments):
+        return []
+    from betahat.present.prose.instruments import instrument_lines
+
+    return [Lines([*instrument_lines(result, level)])]
+
+
 def summary(result: Result, level: float = 0.95, interval: str = "wald") -> Document:
     """The coefficients, the measures of fit, and anything that needs attention."""
     return Document(
@@ -332,11 +340,7 @@ def summary(result: Result, level: float = 0.95, interval: str = "wald") -> Docu
             Lines([*_how_fitted(result)]),
             _coefficients(result, level, interval) if result.covariance else _shrunken(result),
             Lines([*_measures(result)]),
-            *(
-                [Lines([*instrument_lines(result, level)])]
-                if isinstance(result.estimate, HasInstruments)
-                else []
-            ),
+            *_about_instruments(result, level),
             *remarks(result.design, result.notes, result.warnings),
             *repair_parts(result),
         ]
