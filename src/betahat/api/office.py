@@ -19,7 +19,7 @@ _UPRIGHT, _SIDEWAYS = 451, 648
 """The room for text on both A4 and Letter paper."""
 _LAYOUTS = ((10, _UPRIGHT), (9, _UPRIGHT), (10, _SIDEWAYS), (9, _SIDEWAYS), (8, _SIDEWAYS))
 """Sizes of font and widths of page, in the order in which they are tried."""
-_LEAST_STUB, _MOST_STUB, _LEAST_COLUMN, _MOST_WORDS = 20, 48, 10, 18
+_LEAST_STUB, _MOST_STUB, _LEAST_COLUMN, _MOST_WORDS = 20, 48, 7, 18
 """In letters: the column of names, the others, and the words in them beyond which lines break."""
 _NUMBER = re.compile(r"(\(?-?[\d,]+)([\d.e+-]*\)?)(\**)")
 
@@ -122,7 +122,7 @@ def _blank_document(size: int, room: int) -> Any:
     return document
 
 
-def write_docx(table: Table, title: str | None, file: BinaryIO) -> None:
+def _write_docx(table: Table, title: str | None, file: BinaryIO) -> None:
     """A document that holds only the table, its title and its notes."""
     from docx.oxml import OxmlElement
     from docx.shared import Pt
@@ -221,7 +221,7 @@ def _printed_sheet(book: Any, table: Table, title: str | None) -> None:
         write_across(at, note, {"font_size": 10})
 
 
-def write_xlsx(table: Table, title: str | None, numbers: pl.DataFrame, file: BinaryIO) -> None:
+def _write_xlsx(table: Table, title: str | None, numbers: pl.DataFrame, file: BinaryIO) -> None:
     """One sheet with the table as it prints, and one with its numbers at full precision."""
     import xlsxwriter
 
@@ -236,3 +236,13 @@ def write_xlsx(table: Table, title: str | None, numbers: pl.DataFrame, file: Bin
                     sheet.write_number(at, column, value)
         sheet.freeze_panes(1, 1)
         sheet.autofit()
+
+
+def write_office(
+    table: Table, title: str | None, numbers: pl.DataFrame, file: BinaryIO, format: str
+) -> None:
+    """As "docx", or as "xlsx" with the `numbers` behind it."""
+    if format == "docx":
+        _write_docx(table, title, file)
+    else:
+        _write_xlsx(table, title, numbers, file)

@@ -52,7 +52,7 @@ class Printable(Renderable):
         return self.render("csv")
 
     def save(self, path: PathLike) -> None:
-        """Write a .txt, .md, .html, .tex or .csv file; for a table of fits, also .docx or .xlsx."""
+        """Write a .txt, .md, .html, .tex or .csv file; a paper's table also as .docx or .xlsx."""
         format = format_of(path, self._file_formats)
         with replacing(path, self._inputs, format) as file:
             self._write(file, format)

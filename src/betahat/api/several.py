@@ -10,7 +10,7 @@ import polars as pl
 from betahat.api.fit import Fit
 from betahat.api.fit_list import FitList
 from betahat.api.grouped import GroupedFit
-from betahat.api.office import write_docx, write_xlsx
+from betahat.api.office import write_office
 from betahat.api.options import strict, warn
 from betahat.api.printable import OFFICE_FORMATS, Printable
 from betahat.api.quantiles import QuantileFits
@@ -114,10 +114,8 @@ class ModelTable(Printable):
         return Document([*title, self._table.table()])
 
     def _write(self, file: BinaryIO, format: str) -> None:
-        if format == "docx":
-            write_docx(self._table.table(), self._table.style.title, file)
-        elif format == "xlsx":
-            write_xlsx(self._table.table(), self._table.style.title, self.tidy(), file)
+        if format in OFFICE_FORMATS:
+            write_office(self._table.table(), self._table.style.title, self.tidy(), file, format)
         else:
             super()._write(file, format)
 

@@ -1,6 +1,6 @@
 """A summary of each column of some data, in a few passes and bounded memory."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -118,18 +118,18 @@ def _answers(queries: Mapping[str, Query], batch: Batch) -> list[Any]:
     return [query.summarise(batch.columns[name], None) for name, query in queries.items()]
 
 
-def census(source: Source) -> Census:
-    """Summarise every column. One that no model could read is listed, with the reason."""
+def census(source: Source, names: Sequence[str]) -> Census:
+    """Summarise some columns. One that no model could read is listed, with the reason."""
     kinds, problems = dict[str, Kind](), list[str]()
-    for name in source.names:
+    for name in names:
         try:
             kinds[name] = source.kind(name)
         except DataError as error:
             problems.append(str(error))
 
     def answer(queries: Mapping[str, Query]) -> list[Any]:
-        names, merge = [*queries], partial(merged, [*queries.values()])
-        return source.reduce(names, partial(_answers, queries), rows_at_once(names), merge)
+        wanted, merge = [*queries], partial(merged, [*queries.values()])
+        return source.reduce(wanted, partial(_answers, queries), rows_at_once(wanted), merge)
 
     found = learn_together(
         {name: _learner(kind, len(kinds)) for name, kind in kinds.items()}, answer
@@ -138,7 +138,7 @@ def census(source: Source) -> Census:
     summaries = [
         {"column": name, "kind": shown.get(name, "unreadable"), **found.get(name, {})}
         | {"label": source.variable_labels.get(name)}
-        for name in source.names
+        for name in names
     ]
     rows = next((each["count"] + each["missing"] for each in found.values()), 0)
     return Census(

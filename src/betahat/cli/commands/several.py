@@ -30,6 +30,7 @@ def _fit_each(given: Given, formulas: Sequence[str], own: Sequence[str] = ()) ->
 def _headed(fits: list[Any], headings: list[str] | None) -> Any:
     if headings is None:
         return fits
+    fits = [fit for each in fits for fit in ([each] if isinstance(each, bh.Fit) else each.values())]
     if len(headings) != len(fits):
         raise OptionError(f"Give --column once for each of the {len(fits)} models, or not at all.")
     if len(set(headings)) < len(headings):

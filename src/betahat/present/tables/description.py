@@ -69,7 +69,7 @@ _SECTIONS = (
 )
 
 
-def description_document(census: Census, notes: Sequence[str]) -> Document:
+def description_document(census: Census, notes: Sequence[str], title: str | None) -> Document:
     """The columns by kind, each kind in the data's order."""
     table = census.table
     size = f"{counted(census.rows, 'row')} and {counted(table.height, 'column')}"
@@ -79,8 +79,8 @@ def description_document(census: Census, notes: Sequence[str]) -> Document:
         if lacking
         else "No value is missing."
     )
-    parts: list[Part] = [Heading("The data", 1), Paragraph(f"{size}. {gaps}")]
-    for title, kinds, header, align, cells in _SECTIONS:
+    parts: list[Part] = [Heading(title or "The data", 1), Paragraph(f"{size}. {gaps}")]
+    for section, kinds, header, align, cells in _SECTIONS:
         own = table.filter(pl.col("kind").is_in(kinds))
         rows = [
             [row["column"], f"{row['missing']:,}", *cells(row)]
@@ -90,7 +90,7 @@ def description_document(census: Census, notes: Sequence[str]) -> Document:
         more = [f"{rest:,} more columns are in tidy() and --format csv."] if rest else []
         if rows:
             parts += [
-                Heading(title),
+                Heading(section),
                 Table(["Column", "Missing", *header], rows, "lr" + align, notes=more),
             ]
     if labels := table.select("column", "label").drop_nulls().head(_MOST_ROWS).rows():
