@@ -21,6 +21,7 @@ _LAYOUTS = ((10, _UPRIGHT), (9, _UPRIGHT), (10, _SIDEWAYS), (9, _SIDEWAYS), (8, 
 """Sizes of font and widths of page, in the order in which they are tried."""
 _LEAST_STUB, _MOST_STUB, _LEAST_COLUMN, _MOST_WORDS = 20, 48, 7, 18
 """In letters: the column of names, the others, and the words in them beyond which lines break."""
+_STAR_RULE = re.compile(r"\* p < ")
 _NUMBER = re.compile(r"(\(?-?[\d,]+)([\d.e+-]*\)?)(\**)")
 
 
@@ -177,7 +178,8 @@ def _write_docx(table: Table, title: str | None, file: BinaryIO) -> None:
             cells[at][0]._tc.vMerge = "restart"
             cells[at + 1][0]._tc.vMerge = "continue"
     for note in table.notes:
-        add_text(note, size - 1, is_title=False)
+        unbroken = _STAR_RULE.sub(lambda rule: rule[0].replace(" ", "\xa0"), note)
+        add_text(unbroken, size - 1, is_title=False)
     document.save(file)
 
 

@@ -180,6 +180,8 @@ class SideBySide:
             label, write = _MEASURES[key]
             if key.endswith("r_squared") and self.style.decimals is not None:
                 write = f"{{:.{max(self.style.decimals, 2)}f}}".format
+            elif key == "aic" and self.style.decimals is not None:
+                write = "{:.1f}".format
             about.append(
                 [
                     label,
