@@ -195,6 +195,10 @@ class Sample:
     def _unfitted(self) -> "Sample":
         return replace(self, signature=None, basis=None, cache=None)
 
+    def unwatched(self) -> "Sample":
+        """For more passes in the call that made the first. Only a file could change meanwhile."""
+        return replace(self, signature=None, fingerprint=None) if self.source.is_in_memory else self
+
     def cached(self) -> "Sample":
         """For a computation of many passes: the sample with its rows at hand, if they fit.
 
@@ -230,11 +234,12 @@ class Sample:
         self, prepare: Callable[[Rows], S], width: int, extra_width: int = 0
     ) -> Callable[[Callable[[S], Any]], Any]:
         """`cached().reduce`, for kernels that need only the `width` columns of `prepare`."""
+        sample = self.unwatched()
         if not self._can_hold(width):
-            return lambda kernel: self.reduce(
+            return lambda kernel: sample.reduce(
                 lambda rows: kernel(prepare(rows)), extra_width=extra_width
             )
-        held = self.reduce(lambda rows: [prepare(rows)], extra_width=extra_width)
+        held = sample.reduce(lambda rows: [prepare(rows)], extra_width=extra_width)
         return lambda kernel: reduce(add, map_in_order(kernel, held, self.source.threads))
 
     def rows_of(self, batch: Batch, precise: bool = False) -> Rows:
@@ -324,7 +329,11 @@ class Sample:
             rows = sample.rows_of(batch, precise)
             signature = sample.signature
             seen = None if signature is None else signature.measure(rows.xy, rows.weights)
-            order = sample._fingerprint_of(rows.frame)
+            order = (
+                Fingerprint({})
+                if sample.fingerprint is None
+                else sample._fingerprint_of(rows.frame)
+            )
             return kernel(sample._in_basis(rows)), (rows.frame.size, seen, order)
 
         return work

@@ -28,7 +28,7 @@ def result_of(
         if fitted.variance_model is not None and errors.kind is None and not errors.cluster:
             # Estimated weights are never quite the precisions that classical errors assume.
             errors = replace(errors, kind="HC3")
-        covariance, about_errors = covariance_of(estimate, sample, errors)
+        covariance, about_errors = covariance_of(estimate, sample.unwatched(), errors)
     elif isinstance(estimate, HasBread):
         covariance = implied_covariance(estimate)
     return Result(

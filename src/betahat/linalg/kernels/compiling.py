@@ -162,6 +162,10 @@ def _loaded(loop: Function, stand_ins: StandIns, kinds: Kind) -> Any:
     return function
 
 
+def prefetch(column: Any, row: int) -> None:
+    """In a loop: have the processor fetch this row of one of `Pointers`, even past its end."""
+
+
 def in_any_order(loop: Loop) -> Loop:
     """Let the loop's own sums be reordered, so that they can use the processor's vectors."""
     vars(loop)["in_any_order"] = True

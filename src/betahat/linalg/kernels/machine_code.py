@@ -7,11 +7,12 @@ from typing import Any
 import numba
 import numpy as np
 from llvmlite import binding as llvm
+from llvmlite import ir
 from numba import types
-from numba.extending import overload
+from numba.extending import intrinsic, overload
 from numba.np.numpy_support import carray
 
-from betahat.linalg.kernels.compiling import Function, StandIns
+from betahat.linalg.kernels.compiling import Function, StandIns, prefetch
 
 _SCALARS = {
     "int": types.int64,
@@ -22,6 +23,25 @@ _SCALARS = {
 # Numba's calls to report an error or to free an array, which a loop never reaches.
 _NEVER_CALLED = re.compile(r"^declare (.* @(?:numba_|NRT_|_?Py)\w*\(.*\)).*$", re.MULTILINE)
 _NEVER_READ = re.compile(r"^(@Py\w+) = external .*$", re.MULTILINE)
+
+
+@intrinsic
+def _fetch(_context: Any, column: Any, row: Any) -> Any:
+    def build(_context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
+        byte, word = ir.IntType(8).as_pointer(), ir.IntType(32)
+        place = builder.bitcast(builder.gep(arguments[0], [arguments[1]]), byte)
+        kind = ir.FunctionType(ir.VoidType(), [byte, word, word, word])
+        # To read, into the second cache, as data.
+        hints = [word(0), word(2), word(1)]
+        builder.call(
+            builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind), [place, *hints]
+        )
+
+    return types.void(column, row), build
+
+
+def _prefetch(column: Any, row: int) -> None:
+    _fetch(column, row)
 
 
 @cache
@@ -54,7 +74,7 @@ def _argument(kind: Any, words: list[Any]) -> str:
 def translate(loop: Function, functions: StandIns, kinds: Any) -> Any:
     """An LLVM module whose function `entry` runs the loop. `functions` are all that it takes."""
     for function, own in functions.items():
-        _allow_calling(function, own)
+        _allow_calling(function, _prefetch if own is prefetch else own)
     words: list[Any] = []
     call = f"loop{_argument(kinds, words)}"
     names = ", ".join(f"word{at}" for at in range(len(words)))

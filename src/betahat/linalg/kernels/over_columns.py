@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from betahat.linalg.arrays import Floats, Indices, Mask
-from betahat.linalg.kernels.compiling import Bits, Pointers, compiled, in_any_order
+from betahat.linalg.kernels.compiling import Bits, Pointers, compiled, in_any_order, prefetch
 
 TILE_ROWS = 256
 # So many entries of a vector stay in the nearest cache while the columns go by.
@@ -38,6 +38,15 @@ def _load(columns: Pointers, shifts: Floats, start: int, scales: Floats, tile: F
             of_x[row], of_y[row], of_z[row] = x * scale, y * scale, z * scale
 
 
+def _fetch_share(columns: Pointers, count: int, start: int, i: int, j: int) -> None:
+    """While the sums of columns i by j are taken, a share of the next tile comes from memory."""
+    groups, lines = count // 3, TILE_ROWS // 8
+    share = -(-count * lines // (groups * (groups + 1) // 2))
+    first = share * (i // 3 * (i // 3 + 1) // 2 + j // 3)
+    for line in range(first, min(first + share, count * lines)):
+        prefetch(columns[line // lines], start + TILE_ROWS + 8 * (line % lines))
+
+
 @compiled
 @in_any_order
 def add_gram(columns: Pointers, shifts: Floats, weights: Floats, tile: Floats, out: Floats) -> None:
@@ -51,6 +60,7 @@ def add_gram(columns: Pointers, shifts: Floats, weights: Floats, tile: Floats, o
         for i in range(0, len(out), 3):
             a, b, c = tile[i], tile[i + 1], tile[i + 2]
             for j in range(0, i + 1, 3):
+                _fetch_share(columns, len(shifts), start, i, j)
                 x, y, z = tile[j], tile[j + 1], tile[j + 2]
                 ax = ay = az = bx = by = bz = cx = cy = cz = 0.0
                 for row in range(size):
@@ -80,6 +90,7 @@ def add_quadratic(
         for i in range(0, len(matrix), 3):
             a, b, c = tile[i], tile[i + 1], tile[i + 2]
             for j in range(0, i + 1, 3):
+                _fetch_share(columns, len(shifts), start, i, j)
                 x, y, z = tile[j], tile[j + 1], tile[j + 2]
                 ax, ay, az = matrix[i, j], matrix[i, j + 1], matrix[i, j + 2]
                 bx, by, bz = matrix[i + 1, j], matrix[i + 1, j + 1], matrix[i + 1, j + 2]

@@ -101,7 +101,7 @@ def fit_glm(sample: Sample, family: Family, firth: bool = False) -> Fitted:
         solution, sample, response, pilot = _first_pass(sample, family)
         try:
             with sample.between_passes():
-                rows = sample.cached()
+                rows = sample.unwatched().cached()
                 return Fitted(_maximum_likelihood(solution, rows, response, pilot, firth), sample)
         except SeparatedRowsError as found:
             sample = found.remaining(sample)
