@@ -231,17 +231,16 @@ class Frame:
             marks = marks.copy()
             marks[marks] = _as_mask(mask)
             keep = pl.Series(marks)
-        places = None if isinstance(wanted, pl.Series) else wanted.nonzero()[0]
+        columns, kept = [*self.numbers.values(), *self.labels.values()], {}
+        if not isinstance(wanted, pl.Series):
+            arrays = {id(own): own for own in columns if not isinstance(own, pl.Series)}
+            kept = dict(zip(arrays, self.loops.kept([*arrays.values()], wanted), strict=True))
 
         def picked(values: Column) -> Column:
             if isinstance(values, pl.Series):
                 return values.filter(mask)
             # Neither conversion copies.
-            return (
-                pl.Series(values).filter(mask).to_numpy()
-                if places is None
-                else values.take(places, mode="wrap")
-            )
+            return kept[id(values)] if kept else pl.Series(values).filter(mask).to_numpy()
 
         return replace(
             self,
@@ -321,6 +320,11 @@ def _not_nan(values: Column) -> Mask | None:
     return values == values  # type: ignore[no-any-return]
 
 
+def _not_null(values: pl.Series) -> pl.Series:
+    """True, or else false or null. A comparison starts no query, but is slow on much text."""
+    return values == values if len(values) <= FEW_ROWS else values.is_not_null()
+
+
 def _drop_missing(frame: Frame, nulls: Mapping[str, pl.Series], search: Iterable[str]) -> Frame:
     """Drop the rows that are null in any of `nulls`, or NaN in any column to `search`."""
     columns = {**frame.numbers, **frame.labels}
@@ -334,8 +338,7 @@ def _drop_missing(frame: Frame, nulls: Mapping[str, pl.Series], search: Iterable
         table = pl.DataFrame([values.alias(str(at)) for at, values in enumerate(nulls.values())])
         present = [table.select(_COMPLETE).to_series(), *map(pl.Series, present)]
     elif nulls:
-        # Unlike a test for null, a comparison starts no query.
-        present = [*(values == values for values in nulls.values()), *map(pl.Series, present)]
+        present = [*map(_not_null, nulls.values()), *map(pl.Series, present)]
     return replace(frame.where(reduce(operator.and_, present)), missing=add(frame.missing, missing))
 
 

@@ -9,10 +9,12 @@ from numpy.typing import NDArray
 from betahat.linalg.arrays import Floats, Indices
 from betahat.linalg.block import times
 from betahat.linalg.columns import sums_by
+from betahat.linalg.kernels.loops import NUMPY_LOOPS, Loops
 
 Keys = NDArray[np.int64]
 # One Python step costs about as much as this many additions in `bincount`.
 _STEP_COST = 8_000
+_MOST_ORDERED_RUNS = 256
 
 
 def scramble(values: NDArray[Any], seed: int = 0) -> NDArray[np.uint64]:
@@ -39,21 +41,39 @@ class GroupSums:
     """Sums with one row for each key, held as runs that are pooled once they pile up."""
 
     runs: tuple[tuple[Keys, Floats], ...]
+    in_order: bool = False
+    """Whether keys never fall from one row to the next, as in a sorted panel."""
 
     @staticmethod
-    def of(keys: Keys, codes: Indices, sums: Floats) -> "GroupSums":
+    def of(keys: Keys, codes: Indices, sums: Floats, loops: Loops = NUMPY_LOOPS) -> "GroupSums":
         """The sums of one batch, from `number_keys`, without the keys that no row has."""
-        present = np.zeros(len(keys), dtype=bool)
-        present[codes] = True
-        return GroupSums(((keys, sums) if present.all() else (keys[present], sums[present]),))
+        present = loops.examples(codes, range(len(keys))) >= 0
+        run = (keys, sums) if present.all() else (keys[present], sums[present])
+        return GroupSums((run,), len(run[0]) > 0 and bool((run[0][1:] > run[0][:-1]).all()))
 
     def __add__(self, other: "GroupSums") -> "GroupSums":
         (keys, sums), *rest = self.runs
         if len(other.runs) == 1 and np.array_equal(keys, other.runs[0][0]):
             return GroupSums(((keys, sums + other.runs[0][1]), *rest))
+        if self.in_order and other.in_order and self.runs[-1][0][-1] <= other.runs[0][0][0]:
+            return GroupSums(self.runs + other.runs, len(self.runs) < _MOST_ORDERED_RUNS)
         joined = GroupSums(self.runs + other.runs)
         piled = sum(len(run[0]) for run in joined.runs) > 3 * len(keys)
         return GroupSums((joined.pooled(),)) if piled else joined
+
+    def parts(self) -> list[tuple[Keys, Floats]]:
+        """`pooled`, but in pieces where that spares a copy."""
+        if not self.in_order:
+            return [self.pooled()]
+        parts = [self.runs[0]]
+        for keys, sums in self.runs[1:]:
+            earlier_keys, earlier = parts[-1]
+            if earlier_keys[-1] == keys[0]:
+                parts[-1] = earlier_keys[:-1], earlier[:-1]
+                parts.append((keys[:1], earlier[-1:] + sums[:1]))
+                keys, sums = keys[1:], sums[1:]
+            parts += [(keys, sums)] if len(keys) else []
+        return parts
 
     def pooled(self) -> tuple[Keys, Floats]:
         """The distinct keys, in order if each batch's were, and the sums for each."""

@@ -15,6 +15,9 @@ import numpy as np
 S = TypeVar("S")
 T = TypeVar("T")
 
+# By process and size. Starting threads would take as long as a product with a large sparse table.
+_idle_pools: dict[tuple[int, int], list[Any]] = {}
+
 
 def available_threads() -> int:
     """The number of processors that this process may use."""
@@ -98,6 +101,13 @@ def keep_freed_memory() -> None:
     np.empty(30_000_000, dtype=np.uint8)
 
 
+def _next_result(running: deque[Any]) -> Any:
+    """It stays among the running while it is awaited, in case of an interrupt."""
+    result = running[0].result()
+    running.popleft()
+    return result
+
+
 def run_ahead(work: Callable[[S], T], tasks: Iterable[S], threads: int) -> Iterator[T]:
     """Yield `work(task)` in order. Tasks are drawn only a few ahead, which bounds memory."""
     if threads == 1:
@@ -109,21 +119,24 @@ def run_ahead(work: Callable[[S], T], tasks: Iterable[S], threads: int) -> Itera
         yield from map(work, opening)
         return
 
-    from concurrent.futures import ThreadPoolExecutor
+    from concurrent.futures import ThreadPoolExecutor, wait
 
-    with ThreadPoolExecutor(threads, thread_name_prefix="betahat") as pool:
-        running = deque(pool.submit(work, task) for task in opening)
-        del opening
-        try:
-            for task in tasks:
-                running.append(pool.submit(work, task))
-                if len(running) > threads + 1:
-                    yield running.popleft().result()
-            while running:
-                yield running.popleft().result()
-        finally:
-            for future in running:
-                future.cancel()
+    try:
+        pool = _idle_pools.setdefault((os.getpid(), threads), []).pop()
+    except IndexError:
+        pool = ThreadPoolExecutor(threads, thread_name_prefix="betahat")
+    running = deque(pool.submit(work, task) for task in opening)
+    del opening
+    try:
+        for task in tasks:
+            running.append(pool.submit(work, task))
+            if len(running) > threads + 1:
+                yield _next_result(running)
+        while running:
+            yield _next_result(running)
+    finally:
+        wait([future for future in running if not future.cancel()])
+        _idle_pools[os.getpid(), threads].append(pool)
 
 
 def map_in_order(work: Callable[[S], T], tasks: Iterable[S], threads: int | None) -> Iterator[T]:

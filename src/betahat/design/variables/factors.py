@@ -11,6 +11,7 @@ import polars as pl
 from betahat.design.filling import is_missing
 from betahat.design.frame import FEW_ROWS, Frame
 from betahat.design.variables.expressions import Constants, evaluate_levels
+from betahat.design.variables.keys import distinct_values
 from betahat.design.variables.levels import (
     find_rounded,
     find_times,
@@ -131,24 +132,13 @@ class Factor:
         return pl.Enum(self.levels)
 
     @cached_property
-    def _perfect_hash(self) -> tuple[Any, int, int, Any] | None:
-        """For text: the levels' 64-bit hashes, and a seed and mask that give each its own slot."""
-        mask = (1 << (len(self.levels) ** 2).bit_length()) - 1
-        for seed in range(16 if mask < _LONGEST_TABLE else 0):
-            known = self.levels.hash(seed).to_numpy().view(np.int64)
-            if len(set((known & mask).tolist())) == len(known):
-                table = np.zeros(mask + 1, dtype=np.int16)
-                table[known & mask] = np.arange(len(known))
-                return known, seed, mask, table
-        return None
-
-    @cached_property
     def _lookup(self) -> tuple[int, Indices] | None:
         """For whole-number levels in a short range: codes by value, with -1 at either end."""
         levels = self.levels.to_numpy()
         low, high = float(levels.min()), float(levels.max())
+        has_fractions = levels.dtype.kind == "f" and (levels != np.floor(levels)).any()
         longest = min(_LONGEST_TABLE, 1000 * len(levels))
-        if not (high - low < longest and max(-low, high) < 2**52) or (levels % 1).any():
+        if not (high - low < longest and max(-low, high) < 2**52) or has_fractions:
             return None
         table = np.full(int(high - low) + 3, -1)
         table[levels.astype(np.intp) - (int(low) - 1)] = np.arange(len(levels))
@@ -189,7 +179,10 @@ class Factor:
     def _places(self, column: Column, frame: Frame) -> Indices:
         operand = factor_operand(self.variable)
         if self.levels.dtype == pl.String:
-            return self._find_text(as_series(column))
+            if len(column) <= FEW_ROWS:
+                return self._find_text(as_series(column))
+            distinct, places = distinct_values(as_series(column), frame.loops)
+            return frame.loops.look_up(self._find_text(distinct), 0, places)
         if isinstance(operand, Name) and operand.name in frame.batch.value_codes:
             column = codes_behind(as_series(column), frame.batch.value_codes[operand.name])
         if isinstance(column, pl.Series) and column.dtype in LONG_INTEGERS:
@@ -203,12 +196,6 @@ class Factor:
         if self.value_codes and series.dtype.is_numeric():
             numbers = [self.value_codes[level] for level in self.levels]
             return Factor.of(self.variable, numbers)._find_numbers(series.to_numpy())
-        if series.dtype == pl.String and self._perfect_hash is not None:
-            known, seed, mask, table = self._perfect_hash
-            hashes = series.hash(seed).to_numpy().view(np.int64)
-            found: Indices = table.take(hashes & mask).astype(np.intp)
-            if (known.take(found) == hashes).all():
-                return found
         if series.dtype.is_float():
             series = series.cast(pl.String).str.strip_suffix(".0")
         elif not isinstance(series.dtype, pl.String | pl.Categorical | pl.Enum):
@@ -248,7 +235,7 @@ class Factor:
         return codes
 
 
-def _present_integers(values: Column) -> pl.Series | None:
+def _present_integers(values: Column, loops: Loops) -> pl.Series | None:
     """The distinct values of whole numbers in a short range, which need no hashing."""
     if isinstance(values, pl.Series):
         if values.dtype not in (pl.Int32, pl.Int64):
@@ -256,21 +243,21 @@ def _present_integers(values: Column) -> pl.Series | None:
         values = values.to_numpy()
     if values.dtype.kind != "i" or values.itemsize < 4 or not len(values):
         return None
-    low, high = int(values.min()), int(values.max())
-    if high - low > 8 * len(values):
+    ((low, high),) = loops.spans([values], len(values))
+    if high - low > 8 * len(values) or max(-low, high) >= 2**53:
         return None
-    # Counting from zero spares a subtraction.
-    low = 0 if 0 <= low <= high <= 8 * len(values) else low
-    present = np.zeros(high - low + 1, dtype=bool)
-    present[values - low if low else values] = True
-    return pl.Series((np.flatnonzero(present) + low).astype(values.dtype))
+    present = loops.examples(values, range(int(low), int(high) + 1)) >= 0
+    return pl.Series((np.flatnonzero(present) + int(low)).astype(values.dtype, copy=False))
 
 
-def _distinct(variable: Expr, most: int | None, values: Any) -> pl.Series:
-    if (present := _present_integers(values)) is not None:
+def _distinct(variable: Expr, most: int | None, values: Any, loops: Loops) -> pl.Series:
+    if (present := _present_integers(values, loops)) is not None:
         distinct = present
     elif isinstance(values, pl.Series):
-        distinct = values.alias("").unique()
+        is_long_text = loops.is_compiled and values.dtype == pl.String
+        distinct = (
+            (distinct_values(values, loops)[0] if is_long_text else values).alias("").unique()
+        )
     else:
         distinct = (
             pl.Series(np.unique(values)) if len(values) <= FEW_ROWS else pl.Series(values).unique()
@@ -307,18 +294,25 @@ def _releveled(factor: Factor) -> Factor:
     return Factor(factor.variable, factor.levels.gather([place, *places]))
 
 
-def learn_levels(variable: Expr, most: int | None) -> Learner[tuple[Factor, bool]]:
+def learn_levels(
+    variable: Expr, most: int | None, loops: Loops = NUMPY_LOOPS
+) -> Learner[tuple[Factor, bool]]:
     """The levels in use, in their declared order or else sorted; and whether it was declared."""
 
     def pooled(runs: list[pl.Series]) -> pl.Series:
-        return runs[0] if len(runs) == 1 else _distinct(variable, most, pl.concat(runs))
+        return runs[0] if len(runs) == 1 else _distinct(variable, most, pl.concat(runs), loops)
+
+    # Without a limit to watch, a few long runs cost less to hold than to pool.
+    room = _LONGEST_TABLE // 4 if most is None else 0
 
     def merge(first: list[pl.Series], second: list[pl.Series]) -> list[pl.Series]:
         # Pooling only once runs pile up keeps the work linear when nearly every value is new.
         runs = first + second
-        return [pooled(runs)] if sum(map(len, runs)) > 4 * len(runs[0]) else runs
+        return [pooled(runs)] if sum(map(len, runs)) > max(4 * len(runs[0]), room) else runs
 
-    found = pooled((yield Query(lambda values, _: [_distinct(variable, most, values)], merge)))
+    found = pooled(
+        (yield Query(lambda values, _: [_distinct(variable, most, values, loops)], merge))
+    )
     found = found.filter(~is_missing(found))
     if isinstance(found.dtype, pl.Enum):
         return _releveled(Factor(variable, found.sort().cast(pl.String))), True

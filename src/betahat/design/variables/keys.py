@@ -7,6 +7,7 @@ import polars as pl
 
 from betahat.linalg.arrays import Indices
 from betahat.linalg.grouped import Keys, number_keys, scramble
+from betahat.linalg.kernels.loops import NUMPY_LOOPS, Loops
 from betahat.sources.batch import LONG_INTEGERS, Column
 
 _SAMPLED = 4_096
@@ -48,29 +49,27 @@ def _is_text(column: Column) -> TypeGuard[pl.Series]:
     return not dtype.is_numeric() or dtype.is_decimal() or dtype in LONG_INTEGERS
 
 
-def _distinct_digests(column: pl.Series) -> tuple[Keys, Indices]:
-    """Digests with few repeats, and each row's place among them."""
-    text = column.cast(pl.String)
-    if text.head(_SAMPLED).n_unique() > 0.9 * _SAMPLED:
-        # So few values repeat that finding them would cost more than it saves.
-        return _digests(text), np.arange(len(text))
+def distinct_values(column: pl.Series, loops: Loops) -> tuple[pl.Series, Indices]:
+    """The values with few repeats, and each row's place among them."""
     # Polars' own hash is good enough to tell values apart within one batch.
-    hashes = text.hash().to_numpy().view(np.int64)
-    slots, rows = hashes & ((1 << len(text).bit_length()) - 1), np.arange(len(text))
-    owners = np.empty(2 * len(text), dtype=np.intp)
-    owners[slots] = rows
-    # Each row follows the last one in its slot, unless that has another value.
-    leaders = owners.take(slots)
-    leaders = np.where(hashes.take(leaders) == hashes, leaders, rows)
-    distinct = np.flatnonzero(leaders == rows)
-    owners[distinct] = rows[: len(distinct)]
-    return _digests(text.gather(distinct)), owners.take(leaders)
+    plain = column.to_physical() if isinstance(column.dtype, pl.Enum | pl.Categorical) else column
+    rows, places = loops.distinct(plain.hash().to_numpy().view(np.int64))
+    return column.gather(rows), places
 
 
-def keys_of(column: Column) -> Keys:
+def _distinct_digests(column: pl.Series, loops: Loops) -> tuple[Keys, Indices]:
+    """Digests with few repeats, and each row's place among them."""
+    if not loops.is_compiled and column.head(_SAMPLED).n_unique() > 0.9 * _SAMPLED:
+        # So few values repeat that finding them would cost more than it saves.
+        return _digests(column.cast(pl.String)), np.arange(len(column))
+    distinct, places = distinct_values(column, loops)
+    return _digests(distinct.cast(pl.String)), places
+
+
+def keys_of(column: Column, loops: Loops = NUMPY_LOOPS) -> Keys:
     """Whole numbers stand for themselves; text and fractions for a 64-bit digest."""
     if _is_text(column):
-        digests, places = _distinct_digests(column)
+        digests, places = _distinct_digests(column, loops)
         return digests.take(places)
     values = column.to_physical().to_numpy() if isinstance(column, pl.Series) else column
     with np.errstate(invalid="ignore"):
@@ -94,13 +93,13 @@ def _number_digests(digests: Keys) -> tuple[Keys, Indices]:
     return ordered[is_new], codes
 
 
-def groups_of(column: Column) -> tuple[Keys, Indices]:
+def groups_of(column: Column, loops: Loops = NUMPY_LOOPS) -> tuple[Keys, Indices]:
     """Sorted keys that include those of a column, and each row's place among them."""
     if not _is_text(column):
         return number_keys(keys_of(column))
-    digests, places = _distinct_digests(column)
+    digests, places = _distinct_digests(column, loops)
     keys, codes = _number_digests(digests)
-    return keys, codes.take(places)
+    return keys, loops.look_up(codes, 0, places)
 
 
 def paired(first: tuple[Keys, Indices], second: tuple[Keys, Indices]) -> tuple[Keys, Indices]:

@@ -130,7 +130,7 @@ def _answer(
         pairs = zip(queries, first[1:], second[1:], strict=True)
         return first[0] + second[0], *(query.merge(a, b) for (_, _, query), a, b in pairs)
 
-    rows = rows_at_once(used_columns.names)
+    rows = rows_at_once(used_columns.names) * (2 if loops.is_compiled else 1)
     with naming_rows(source):
         tally, *answers = source.reduce(used_columns.names, summarise, rows, merge)
     require_rows(tally)
@@ -158,10 +158,11 @@ def learn(
     if (record := _record.get()) is not None:
         record.append(learnt)
     calls = [call for call in specification.learnt if call.text not in shared]
+    loops = loops_over(source, used_columns)
     waiting: dict[tuple[Expr, bool], Learner[Any]] = {
         **{(call, False): _learn_call(call) for call in calls},
-        **{(each, True): learn_levels(each, None) for each in (*groupings, *outcomes)},
-        **{(each, True): learn_levels(each, most_levels) for each in specification.factors},
+        **{(each, True): learn_levels(each, None, loops) for each in (*groupings, *outcomes)},
+        **{(each, True): learn_levels(each, most_levels, loops) for each in specification.factors},
     }
     # With nothing else to learn, the other columns need not be read.
     is_partial = are_folds and not (specification.learnt or specification.factors or outcomes)

@@ -186,11 +186,13 @@ def _near_matches(levels: Sequence[str]) -> str:
 
 def vet_spelling(name: str, levels: Sequence[str], refuse: bool = False) -> list[str]:
     """Refuse, or else warn of, levels that differ only in how they are typed."""
-    if len(set(map(_normalised, levels))) == len(levels):
+    # One long text is normalised far faster than many short ones.
+    plain = _normalised("\0".join(levels)).replace(".\0", "\0").split("\0")
+    if len(set(plain)) == len(plain) or not (alike := _near_matches(levels)):
         return []
     problem = (
         f"Column {name!r} has levels that differ only in letter case, spaces or a final full "
-        f"stop: {_near_matches(levels)}."
+        f"stop: {alike}."
     )
     if refuse:
         raise DataError(

@@ -8,6 +8,7 @@ import numpy as np
 from betahat.linalg.arrays import Floats, Indices
 from betahat.linalg.block import Block, times
 from betahat.linalg.grouped import GroupSums, Keys
+from betahat.linalg.kernels.loops import Loops
 
 _DENSE_AT_ONCE = 4_000_000
 # From this share of entries that are not zero, BLAS beats a sparse product.
@@ -21,18 +22,20 @@ class DenseSums:
     sums: GroupSums
 
     @staticmethod
-    def of(block: Block, multipliers: Floats, keys: Keys, codes: Indices) -> "DenseSums":
+    def of(
+        block: Block, multipliers: Floats, keys: Keys, codes: Indices, loops: Loops
+    ) -> "DenseSums":
         """The sums of one batch."""
         sums = block.sums_within(codes, len(keys), multipliers)
-        return DenseSums(GroupSums.of(keys, codes, sums))
+        return DenseSums(GroupSums.of(keys, codes, sums, loops))
 
     def __add__(self, other: "DenseSums") -> "DenseSums":
         return DenseSums(self.sums + other.sums)
 
     def products(self) -> tuple[Keys, Floats]:
         """The clusters, and the sum over them of each one's scores times their transpose."""
-        keys, sums = self.sums.pooled()
-        return keys, sums.T @ sums
+        keys, parts = zip(*self.sums.parts(), strict=True)
+        return np.concatenate(keys), np.sum([sums.T @ sums for sums in parts], axis=0)
 
 
 def _added_up(codes: Indices, count: int, rows: Any) -> Any:
@@ -63,7 +66,9 @@ class SparseSums:
     """A block of no rows, which says how cells become columns."""
 
     @staticmethod
-    def of(block: Block, multipliers: Floats, keys: Keys, codes: Indices) -> "SparseSums":
+    def of(
+        block: Block, multipliers: Floats, keys: Keys, codes: Indices, loops: Loops
+    ) -> "SparseSums":
         """The sums of one batch."""
         from scipy.sparse import csr_array, hstack
 
@@ -74,7 +79,7 @@ class SparseSums:
             for part in block.cells
         ]
         present = np.bincount(codes, minlength=len(keys)).nonzero()[0]
-        dense = DenseSums.of(Block(block.written), multipliers, keys, codes).sums
+        dense = DenseSums.of(Block(block.written), multipliers, keys, codes, loops).sums
         layout = block.take(np.empty(0, dtype=np.intp))
         return SparseSums(((keys[present], hstack(tables, format="csr")[present]),), dense, layout)
 

@@ -20,6 +20,7 @@ from betahat.inference.covariance.scores import Meat, RowScores, sandwiched
 from betahat.linalg.arrays import Floats, Indices
 from betahat.linalg.block import Block, times
 from betahat.linalg.grouped import GroupSums, Keys
+from betahat.linalg.kernels.loops import Loops
 from betahat.models.protocol import HasLeverage, HasScores
 from betahat.sources.batch import Column
 
@@ -35,12 +36,10 @@ class _Labels(frozenset[str]):
         return self if len(self) > MOST_VETTED else _Labels(self | other)
 
     @staticmethod
-    def of(column: Column, codes: Indices, count: int) -> "_Labels":
+    def of(column: Column, codes: Indices, count: int, loops: Loops) -> "_Labels":
         if not isinstance(column, pl.Series) or column.dtype != pl.String or count > MOST_VETTED:
             return _Labels()
-        examples = np.zeros(count, dtype=np.intp)
-        examples[codes] = np.arange(len(codes))
-        return _Labels(column.gather(examples).to_list())
+        return _Labels(column.gather(loops.examples(codes, range(count))).to_list())
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,16 +62,16 @@ def _summed(
         own = of(rows)
         multipliers = times(own.multipliers, rows.frame.counts)
         columns = [rows.frame.labels[name] for name in names]
-        groupings = [groups_of(column) for column in columns]
+        groupings = [groups_of(column, rows.frame.loops) for column in columns]
         labels = tuple(
-            _Labels.of(column, codes, len(keys))
+            _Labels.of(column, codes, len(keys), rows.frame.loops)
             for column, (keys, codes) in zip(columns, groupings, strict=True)
         )
         if len(groupings) == 2:
             groupings.append(paired(*groupings))
         is_sparse = is_large and own.block.cells
         sums_of: Any = SparseSums.of if is_sparse else DenseSums.of
-        sums = tuple(sums_of(own.block, multipliers, keys, codes) for keys, codes in groupings)
+        sums = tuple(sums_of(own.block, multipliers, *each, rows.frame.loops) for each in groupings)
         if reliance is None:
             return sums, (), labels
         return sums, tuple(reliance.shares(rows, own.block, name) for name in names), labels

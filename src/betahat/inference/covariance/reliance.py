@@ -77,7 +77,7 @@ class Reliance:
         weights = times(self.estimate.working_weights(rows), rows.frame.counts)
         squares = np.square(block.take(some).times(self.directions)) * self.step
         squares = times(squares, None if weights is None else weights[some])
-        keys, codes = groups_of(rows.frame.labels[name][some])
+        keys, codes = groups_of(rows.frame.labels[name][some], rows.frame.loops)
         return GroupSums.of(keys, codes, sums_by(codes, squares, len(keys)).T)
 
     def measured(self, sample: Sample, name: str) -> tuple[Floats, Floats]:

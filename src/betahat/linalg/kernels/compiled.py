@@ -9,12 +9,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from betahat.linalg.arrays import Floats, Indices
+from betahat.linalg.arrays import Floats, Indices, Mask
 from betahat.linalg.columns import Columns
 from betahat.linalg.elementary import Arithmetic
 from betahat.linalg.kernels import over_columns, over_rows, over_tables
 from betahat.linalg.kernels.compiling import Bits
 from betahat.linalg.kernels.each_row import fused
+from betahat.linalg.kernels.fours import as_columns
 from betahat.linalg.kernels.in_place import ColumnsInPlace, as_floats, as_indices
 from betahat.linalg.kernels.loops import WIDEST_IN_PLACE, Loops, Map, Pairs, Table, scaled_rows
 from betahat.linalg.kernels.over_tables import Sparse
@@ -26,6 +27,7 @@ T = TypeVar("T")
 # that the order of additions does not depend on the number of threads.
 _PART_ENTRIES, _MOST_PARTS = 200_000, 8
 _BUFFER_ENTRIES = 1 << 20
+_FEW_HASHES = 1 << 13
 
 
 def _packed(values: Any) -> Any:
@@ -54,7 +56,10 @@ def _fours(columns: Floats) -> Floats:
 
 
 def _side_by_side(columns: Floats) -> Floats:
-    return np.ascontiguousarray(_fours(columns).transpose(0, 2, 1))
+    groups = np.zeros((-(-len(columns) // 4), columns.shape[1], 4))
+    for at, column in enumerate(columns):
+        groups[at // 4, :, at % 4] = column
+    return groups.reshape(len(groups), -1)
 
 
 def _gathered(table: Sparse, groups: Floats) -> Floats:
@@ -66,10 +71,10 @@ def _gathered(table: Sparse, groups: Floats) -> Floats:
 
 def _scattered(table: Sparse, columns: Floats, width: int) -> Floats:
     groups = _fours(columns)
-    result = np.zeros((len(groups), width, 4))
+    result = np.zeros((len(groups), 4 * width))
     for four, out in zip(groups, result, strict=True):
         over_tables.scatter(table, four, out)
-    return result.transpose(0, 2, 1).reshape(4 * len(groups), width)
+    return result
 
 
 class CompiledLoops(Loops):
@@ -105,7 +110,7 @@ class CompiledLoops(Loops):
 
     def look_up(self, table: Indices, origin: int, values: Indices) -> Indices:
         codes = np.empty(len(values), dtype=np.intp)
-        over_rows.look_up(table, origin, _packed(values), codes)
+        over_rows.look_up(table, origin, as_indices(values), codes)
         return codes
 
     def columns(self, sources: Sequence[Any], shifts: Floats, rows: int) -> Columns:
@@ -125,6 +130,28 @@ class CompiledLoops(Loops):
         over_columns.extremes(Bits(words), rows, np.array(are_floats), bits)
         ends = np.where(np.array(are_floats)[:, None], bits.view(np.float64), bits).tolist()
         return [(low, high) if low <= high else (math.nan, math.nan) for low, high in ends]
+
+    def examples(self, values: Indices, levels: range) -> Indices:
+        rows = np.full(len(levels), -1)
+        over_rows.mark_examples(as_indices(values), levels.start, rows)
+        return rows
+
+    def distinct(self, hashes: Indices) -> tuple[Indices, Indices]:
+        places, count, most = np.empty(len(hashes), np.intp), -1, _FEW_HASHES // 8
+        # A table for few values stays in the cache, so that comes first.
+        while count < 0:
+            most *= 8
+            slots, examples = np.zeros(8 * most, np.int32), np.empty((most, 2), np.intp)
+            count = over_rows.number_hashes(as_indices(hashes), slots, examples, places)
+        return examples[:count, 0], places
+
+    def kept(self, columns: Sequence[Any], marks: Mask) -> list[Any]:
+        size, marks = int(np.count_nonzero(marks)), _packed(marks)
+        kept = [np.empty(size + 1, own.dtype) for own in columns]
+        for own, out in zip(columns, kept, strict=True):
+            assert own.shape == marks.shape
+            over_rows.keep_marked(_unsigned(_packed(own)), marks, _unsigned(out))
+        return [own[:size] for own in kept]
 
     def add_pairs(
         self, table: Floats, corner: tuple[int, int], first: Any, second: Any, weights: Any
@@ -172,10 +199,11 @@ class CompiledLoops(Loops):
     def transposed_times(self, table: Table, columns: Floats) -> Floats:
         def work(rows: slice) -> Floats:
             if isinstance(table, np.ndarray):
-                return np.asarray(np.dot(columns[:, rows], table[rows]))
+                return np.asarray(columns[:, rows] @ table[rows])
             return _scattered(_arrays(table, rows), columns[:, rows], table.shape[1])
 
-        return self._summed(work, table, 4 * table.shape[1])[: len(columns)]
+        summed = self._summed(work, table, 4 * table.shape[1])
+        return summed if isinstance(table, np.ndarray) else as_columns(summed)[: len(columns)]
 
     def through(self, table: Table, scales: Floats, columns: Floats) -> Floats:
         if isinstance(table, np.ndarray):
@@ -183,12 +211,12 @@ class CompiledLoops(Loops):
         groups = _side_by_side(columns)
 
         def work(rows: slice) -> Floats:
-            part = _arrays(table, rows)
-            means = _gathered(part, groups)
-            means *= scales[rows]
-            return _scattered(part, means, table.shape[1])
+            result = np.zeros(groups.shape)
+            for four, out in zip(groups, result, strict=True):
+                over_tables.add_through(_arrays(table, rows), scales[rows], four, out)
+            return result
 
-        return self._summed(work, table, 4 * table.shape[1])[: len(columns)]
+        return as_columns(self._summed(work, table, 4 * table.shape[1]))[: len(columns)]
 
     def column_squares(self, table: Table, scales: Floats) -> Floats:
         if isinstance(table, np.ndarray):
@@ -206,8 +234,9 @@ class CompiledLoops(Loops):
             if isinstance(first, np.ndarray):
                 return np.asarray(np.dot(first[rows].T, scaled_rows(second[rows], scales[rows])))
             if isinstance(second, np.ndarray):
-                columns = np.multiply(second[rows].T, scales[rows], order="C")
-                return _scattered(_arrays(first, rows), columns, shape[0])[: shape[1]].T
+                groups, part = np.zeros((-(-shape[1] // 4), 4 * shape[0])), _arrays(first, rows)
+                over_tables.add_dense_cross(part, scales[rows], as_floats(second[rows]), groups)
+                return as_columns(groups)[: shape[1]].T
             result = np.zeros(shape)
             over_tables.add_cross(_arrays(first, rows), scales[rows], _arrays(second, rows), result)
             return result

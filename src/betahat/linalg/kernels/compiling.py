@@ -142,7 +142,8 @@ def _machine_code(loop: Function, stand_ins: StandIns, kinds: Kind) -> bytes:
 
     from betahat.linalg.kernels.machine_code import translate
 
-    code: bytes = _target_machine().emit_object(translate(loop, functions, kinds))
+    machine = _target_machine()
+    code: bytes = machine.emit_object(translate(loop, functions, kinds, machine))
     with suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
         # A reader that finds only a part of it sees the wrong digest, and compiles.

@@ -10,6 +10,7 @@ from betahat.linalg.arrays import Floats, Indices
 from betahat.linalg.columns import Columns, ones
 from betahat.linalg.kernels import over_columns
 from betahat.linalg.kernels.compiling import Pointers, address
+from betahat.linalg.kernels.fours import as_columns
 from betahat.linalg.kernels.loops import WIDEST_IN_PLACE
 
 # With more vectors to multiply by, BLAS is faster even with a copy to make.
@@ -51,11 +52,12 @@ class ColumnsInPlace(Columns):
         return ColumnsInPlace, (self._sources, self._shifts, self._rows)
 
     @cached_property
-    def _streams(self) -> tuple[Pointers, Floats]:
-        """The sources and shifts, filled up to a multiple of three with columns of zeros."""
-        spare = self._padded - len(self._shifts)
-        shifts = np.concatenate([self._shifts, ones(spare)])
-        return Pointers(self._sources + [ones(self._rows)] * spare), shifts
+    def _pointers(self) -> Pointers:
+        return Pointers(self._sources + [ones(self._rows)] * 3)
+
+    def _streams(self, multiple: int = 3) -> tuple[Pointers, Floats]:
+        """The sources and shifts, filled up to a multiple with columns of zeros."""
+        return self._pointers, np.concatenate([self._shifts, ones(-len(self._shifts) % multiple)])
 
     def _tile(self) -> Floats:
         """With a spare column, and starting at the edge of a line of the cache."""
@@ -111,7 +113,7 @@ class ColumnsInPlace(Columns):
             return super().times(coefficients)
         padded, out = np.zeros((len(vectors), self._padded)), np.zeros((len(vectors), self._rows))
         padded[:, : len(self._shifts)] = vectors
-        over_columns.add_times(*self._streams, padded, out)
+        over_columns.add_times(*self._streams(), padded, out)
         return out if coefficients.ndim == 2 else out[0]
 
     def cross(self, values: Floats) -> Floats:
@@ -119,30 +121,30 @@ class ColumnsInPlace(Columns):
         if vectors.shape != (len(vectors), self._rows) or len(vectors) > _MOST_VECTORS:
             return super().cross(values)
         out = np.zeros((len(vectors), self._padded))
-        over_columns.add_cross(*self._streams, as_floats(vectors), out)
+        over_columns.add_cross(*self._streams(), as_floats(vectors), out)
         return out[:, : len(self._shifts)] if values.ndim == 2 else out[0, : len(self._shifts)]
 
     def gram(self, weights: Floats | None) -> Floats:
         assert weights is None or weights.shape == (self._rows,)
         own, width = ones(self._rows) if weights is None else as_floats(weights), len(self._shifts)
         out = np.zeros((self._padded, self._padded))
-        over_columns.add_gram(*self._streams, own, self._tile(), out)
+        over_columns.add_gram(*self._streams(), own, self._tile(), out)
         return np.where(_is_lower(width), out[:width, :width], out.T[:width, :width])
 
     def quadratic(self, matrix: Floats) -> Floats:
         folded, width = np.zeros((self._padded, self._padded)), len(self._shifts)
         folded[:width, :width] = matrix * _is_lower(width) + matrix.T * ~_is_lower(width).T
         out = np.zeros(self._rows)
-        over_columns.add_quadratic(*self._streams, folded, self._tile(), out)
+        over_columns.add_quadratic(*self._streams(), folded, self._tile(), out)
         return out
 
     def sums_within(self, groups: Indices, levels: range, values: Floats | None) -> Floats:
         own = ones(self._rows) if values is None else as_floats(values)
         assert own.shape == groups.shape == (self._rows,)
-        out = np.zeros((len(self._shifts), len(levels)))
+        out, codes = np.zeros((-(-len(self._shifts) // 4), 4 * len(levels))), as_indices(groups)
         if out.size:
-            over_columns.add_within(*self._streams, as_indices(groups), levels.start, own, out)
-        return out
+            over_columns.add_within(*self._streams(4), codes, levels.start, own, out)
+        return as_columns(out)[: len(self._shifts)]
 
     def sums_by(self, codes: Indices, values: Floats | None, size: int) -> Floats:
         summed = np.atleast_2d(ones(len(codes)) if values is None else values)
@@ -156,7 +158,7 @@ class ColumnsInPlace(Columns):
         factors.append((np.zeros((len(self._shifts), 1)), factors[0][1]))
         columns, result = self, ColumnsInPlace.of(np.empty(self.shape))
         for one, other in zip(factors[::2], factors[1::2], strict=False):
-            over_columns.subtract_effects(*columns._streams, *one, *other, result.array)
+            over_columns.subtract_effects(*columns._streams(), *one, *other, result.array)
             columns = result
         return result
 

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from betahat.linalg.arrays import Floats, Indices
+from betahat.linalg.arrays import Floats, Indices, Mask
 from betahat.linalg.columns import Columns, sums_by
 from betahat.linalg.elementary import Arithmetic
 
@@ -102,6 +102,29 @@ class Loops:
             ]
         stacked = np.concatenate(columns, dtype=np.float64).reshape(-1, rows)
         return [*zip(stacked.min(axis=1).tolist(), stacked.max(axis=1).tolist(), strict=True)]
+
+    def examples(self, values: Indices, levels: range) -> Indices:
+        """For each of some levels that include every value: a row that has it, or -1."""
+        rows = np.full(len(levels), -1)
+        rows[values - levels.start if levels.start else values] = np.arange(len(values))
+        return rows
+
+    def distinct(self, hashes: Indices) -> tuple[Indices, Indices]:
+        """Some rows that have every hash, with few repeats; and each row's place among them."""
+        slots, rows = hashes & ((1 << len(hashes).bit_length()) - 1), np.arange(len(hashes))
+        owners = np.empty(2 * len(hashes), dtype=np.intp)
+        owners[slots] = rows
+        # Each row follows the last one in its slot, unless that has another value.
+        leaders = owners.take(slots)
+        leaders = np.where(hashes.take(leaders) == hashes, leaders, rows)
+        distinct = np.flatnonzero(leaders == rows)
+        owners[distinct] = rows[: len(distinct)]
+        return distinct, owners.take(leaders)
+
+    def kept(self, columns: Sequence[Any], marks: Mask) -> list[Any]:
+        """The marked rows of each column."""
+        places = marks.nonzero()[0]
+        return [own.take(places, mode="wrap") for own in columns]
 
     def add_pairs(
         self, table: Floats, corner: tuple[int, int], first: Any, second: Any, weights: Any

@@ -71,7 +71,7 @@ def _argument(kind: Any, words: list[Any]) -> str:
     return f"carray({first}, {_argument(('int',) * int(rank), words)})"
 
 
-def translate(loop: Function, functions: StandIns, kinds: Any) -> Any:
+def translate(loop: Function, functions: StandIns, kinds: Any, machine: Any) -> Any:
     """An LLVM module whose function `entry` runs the loop. `functions` are all that it takes."""
     for function, own in functions.items():
         _allow_calling(function, _prefetch if own is prefetch else own)
@@ -85,4 +85,9 @@ def translate(loop: Function, functions: StandIns, kinds: Any) -> Any:
     text = _NEVER_CALLED.sub(r"define internal \1 { unreachable }", function.inspect_llvm())
     module = llvm.parse_assembly(_NEVER_READ.sub(r"\1 = internal global i8 0", text))
     module.get_function(function.native_name).name = "entry"
+    # Numba leaves out the pass that joins neighbouring operations into vectors.
+    tuning = llvm.create_pipeline_tuning_options(speed_level=2)
+    tuning.slp_vectorization, tuning.loop_vectorization, tuning.loop_unrolling = True, False, False
+    passes = llvm.create_pass_builder(machine, tuning)
+    passes.getModulePassManager().run(module, passes)
     return module

@@ -13,6 +13,7 @@ import numpy as np
 
 from betahat.linalg.arrays import Floats, Indices, Mask
 from betahat.linalg.kernels.compiling import Bits, Pointers, compiled, in_any_order, prefetch
+from betahat.linalg.kernels.fours import add_four
 
 TILE_ROWS = 256
 # So many entries of a vector stay in the nearest cache while the columns go by.
@@ -137,19 +138,20 @@ def add_cross(columns: Pointers, shifts: Floats, values: Floats, out: Floats) ->
 def add_within(
     columns: Pointers, shifts: Floats, groups: Indices, first: int, values: Floats, out: Floats
 ) -> None:
-    """Add X'v within each group, numbered from `first`. One beyond `out` counts as its last."""
-    last = np.uintp(out.shape[1] - 1)
-    for j in range(0, len(out), 3):
-        three, of_x, left = _streams(columns, shifts, j), out[j], len(out) - j
-        of_y, of_z = out[j + (left > 1)], out[j + 2 * (left > 2)]
-        for row in range(len(groups)):
-            place, value = min(np.uintp(groups[row] - first), last), values[row]
-            x, y, z = _values(three, row)
-            of_x[place] += value * x
-            if left > 1:
-                of_y[place] += value * y
-            if left > 2:
-                of_z[place] += value * z
+    """Add X'v within each group, numbered from `first`. One beyond `out` counts as its last.
+
+    Here the columns come in fours, whose sums lie side by side in each row of `out`.
+    """
+    last = np.uintp(out.shape[1] // 4 - 1)
+    for start in range(0, len(groups), _RUN_ROWS):
+        codes, own = groups[start : start + _RUN_ROWS], values[start:]
+        for j in range(0, len(shifts), 4):
+            three, fourth, shift = _streams(columns, shifts, j), columns[j + 3], shifts[j + 3]
+            sums = out[j // 4]
+            for row in range(len(codes)):
+                x, y, z = _values(three, start + row)
+                place = min(np.uintp(codes[row] - first), last)
+                add_four(sums, place, (x, y, z, fourth[start + row] - shift), own[row])
 
 
 @compiled

@@ -6,7 +6,7 @@ code -1 of an unknown level stays inside its array.
 
 import numpy as np
 
-from betahat.linalg.arrays import Floats, Indices
+from betahat.linalg.arrays import Floats, Indices, Mask
 from betahat.linalg.kernels.compiling import compiled
 
 
@@ -16,6 +16,44 @@ def look_up(table: Indices, origin: int, values: Indices, out: Indices) -> None:
     highest = origin + len(table) - 1
     for row in range(len(values)):
         out[row] = table[np.uintp(min(max(values[row], origin), highest) - origin)]
+
+
+@compiled
+def mark_examples(values: Indices, first: int, out: Indices) -> None:
+    """For each level from `first` on, the last row that has it."""
+    last = np.uintp(len(out) - 1)
+    for row in range(len(values)):
+        out[min(np.uintp(values[row] - first), last)] = row
+
+
+@compiled
+def number_hashes(hashes: Indices, slots: Indices, examples: Indices, places: Indices) -> int:
+    """Number the distinct hashes as they appear, and count them. Gives -1 if `examples` fills up.
+
+    `slots` starts as zeros, and has a power of two of them, more than there are examples.
+    """
+    count, mask = 0, len(slots) - 1
+    for row in range(len(hashes)):
+        slot = np.uintp(hashes[row] & mask)
+        while slots[slot] and examples[np.uintp(slots[slot] - 1), 1] != hashes[row]:
+            slot = np.uintp((slot + np.uintp(1)) & np.uintp(mask))
+        if not slots[slot]:
+            if count == len(examples):
+                return -1
+            examples[count, 0], examples[count, 1] = row, hashes[row]
+            count += 1
+            slots[slot] = count
+        places[row] = slots[slot] - 1
+    return count
+
+
+@compiled
+def keep_marked(values: Indices, marks: Mask, out: Indices) -> None:
+    """Copy the marked values. `out` has room for one more, which spares a test of each mark."""
+    count = np.uintp(0)
+    for row in range(len(marks)):
+        out[count] = values[row]
+        count += np.uintp(marks[row])
 
 
 @compiled

@@ -8,6 +8,7 @@ import numpy as np
 
 from betahat.linalg.arrays import Floats, Indices
 from betahat.linalg.kernels.compiling import compiled
+from betahat.linalg.kernels.fours import Four, add_four, four_at
 
 Sparse = tuple[Indices, Indices, Floats]
 """The end of each row, and the column and value of each entry."""
@@ -29,33 +30,52 @@ def place_entries(rows: Indices, columns: Indices, values: Floats, table: Sparse
         places[end], entries[end], ends[rows[at]] = columns[at], values[at], end + 1
 
 
+def _row_times(table: Sparse, row: int, four: Floats) -> Four:
+    ends, places, entries = table
+    a = b = c = d = 0.0
+    for at in range(ends[row], ends[row + 1]):
+        (w, x, y, z), entry = four_at(four, places[at]), entries[at]
+        a, b, c, d = a + entry * w, b + entry * x, c + entry * y, d + entry * z
+    return a, b, c, d
+
+
+def _add_row(table: Sparse, row: int, values: Four, scale: float, out: Floats) -> None:
+    ends, places, entries = table
+    for at in range(ends[row], ends[row + 1]):
+        add_four(out, places[at], values, entries[at] * scale)
+
+
 @compiled
 def gather(table: Sparse, four: Floats, out: Floats) -> None:
     """T x, for four columns that lie side by side."""
-    ends, places, entries = table
-    for row in range(len(ends) - 1):
-        a = b = c = d = 0.0
-        for at in range(ends[row], ends[row + 1]):
-            place, entry = places[at], entries[at]
-            a += entry * four[place, 0]
-            b += entry * four[place, 1]
-            c += entry * four[place, 2]
-            d += entry * four[place, 3]
-        out[0, row], out[1, row], out[2, row], out[3, row] = a, b, c, d
+    for row in range(out.shape[1]):
+        out[0, row], out[1, row], out[2, row], out[3, row] = _row_times(table, row, four)
 
 
 @compiled
 def scatter(table: Sparse, four: Floats, out: Floats) -> None:
     """Add T'x to four columns that lie side by side."""
-    ends, places, entries = table
-    for row in range(len(ends) - 1):
-        a, b, c, d = four[0, row], four[1, row], four[2, row], four[3, row]
-        for at in range(ends[row], ends[row + 1]):
-            place, entry = places[at], entries[at]
-            out[place, 0] += entry * a
-            out[place, 1] += entry * b
-            out[place, 2] += entry * c
-            out[place, 3] += entry * d
+    for row in range(four.shape[1]):
+        _add_row(table, row, (four[0, row], four[1, row], four[2, row], four[3, row]), 1.0, out)
+
+
+@compiled
+def add_through(table: Sparse, scales: Floats, four: Floats, out: Floats) -> None:
+    """Add T'ST x, where the four columns of x and of the result lie side by side."""
+    for row in range(len(scales)):
+        _add_row(table, row, _row_times(table, row, four), scales[row], out)
+
+
+@compiled
+def add_dense_cross(table: Sparse, scales: Floats, second: Floats, out: Floats) -> None:
+    """Add T'SB for a dense B. `out` has its columns in groups of four that lie side by side."""
+    last = second.shape[1] - 1
+    for row in range(len(scales)):
+        own = second[row]
+        for group in range(len(out)):
+            j = 4 * group
+            values = own[j], own[min(j + 1, last)], own[min(j + 2, last)], own[min(j + 3, last)]
+            _add_row(table, row, values, scales[row], out[group])
 
 
 @compiled
