@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial, reduce
 from math import inf
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
@@ -19,6 +19,8 @@ from betahat.linalg.kernels.loops import NUMPY_LOOPS, Loops, loops_for
 from betahat.sources.batch import Batch, Column, Kind, UnnumberedRowsError, as_series, codes_behind
 from betahat.sources.source import Source, add
 from betahat.sources.threads import available_threads, run_ahead
+
+T = TypeVar("T")
 
 TIME_UNITS: Mapping[str, str] = {
     "date": "days since 1970-01-01",
@@ -177,6 +179,17 @@ class Frame:
     """How many rows do not meet the option `where`."""
     loops: Loops = NUMPY_LOOPS
     """Those that suit the size of the whole job."""
+    memory: dict[Any, Any] | None = None
+    """If the frame is held for more passes: what has been worked out from its columns."""
+
+    def once(self, purpose: object, column: Column, work: Callable[[], T]) -> T:
+        """`work`, which depends only on its purpose and a column, and must not be written to."""
+        if self.memory is None or not any(column is own for own in self.labels.values()):
+            return work()
+        if (purpose, id(column)) not in self.memory:
+            # Holding the column keeps its identity from passing to another.
+            self.memory[purpose, id(column)] = column, work()
+        return self.memory[purpose, id(column)][1]  # type: ignore[no-any-return]
 
     @property
     def marks(self) -> Mask | None:

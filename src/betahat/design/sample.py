@@ -10,7 +10,8 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from betahat.design.fingerprint import Fingerprint, fingerprint
-from betahat.design.frame import Frame, RequiredColumns, Tally, loops_over, naming_rows, read_frame
+from betahat.design.frame import Frame, RequiredColumns, Tally, loops_over, naming_rows
+from betahat.design.held_frames import FrameReader
 from betahat.design.matrix.design import Design
 from betahat.design.missing_codes import code_warnings
 from betahat.design.row_counters import counter_warnings
@@ -22,7 +23,7 @@ from betahat.errors import DataError
 from betahat.linalg.arrays import Floats, Indices, Mask
 from betahat.linalg.basis import Basis
 from betahat.linalg.block import Block, times
-from betahat.linalg.kernels.loops import NUMPY_LOOPS, WIDEST_IN_PLACE, Loops
+from betahat.linalg.kernels.loops import MOST_COMPILED_ROWS, NUMPY_LOOPS, WIDEST_IN_PLACE, Loops
 from betahat.sources.batch import Batch
 from betahat.sources.source import Source, add
 from betahat.sources.threads import (
@@ -38,7 +39,7 @@ T = TypeVar("T")
 BLOCK_ENTRIES = 600_000
 _MOST_ROWS = 1 << 16
 # Compiled loops write no block, and are so fast that Python's share of a shorter batch would show.
-_IN_PLACE_ENTRIES, _MOST_ROWS_IN_PLACE = 2_400_000, 200_000
+_IN_PLACE_ENTRIES = 2_400_000
 # A wide block outgrows the cache anyway, and has fixed costs for each column to spread.
 _WIDE_ROWS, _WIDE_ENTRIES, _FEWEST_ROWS = 8_192, 2_500_000, 1_024
 # What the cache may hold. Rows of a file are worth more, since each pass would parse them again.
@@ -127,7 +128,7 @@ def batch_rows(design: Design, extra_width: int = 0, loops: Loops = NUMPY_LOOPS)
     wide = min(_WIDE_ROWS, max(_WIDE_ENTRIES // dense, _FEWEST_ROWS))
     rows = min(max(BLOCK_ENTRIES // dense, wide), _MOST_ROWS)
     if loops.is_compiled and design.dense_width <= WIDEST_IN_PLACE:
-        rows = max(rows, min(_IN_PLACE_ENTRIES // dense, _MOST_ROWS_IN_PLACE))
+        rows = max(rows, min(_IN_PLACE_ENTRIES // dense, MOST_COMPILED_ROWS))
     # Each batch yields a whole Gram matrix, which must not cost more than its rows do.
     return max(rows, min(4 * len(design.names) ** 2 // dense, 16 * BLOCK_ENTRIES // dense))
 
@@ -151,6 +152,8 @@ class Sample:
     cache: tuple[Rows, ...] | None = None
     """Every batch, ready for a kernel. See `cached`."""
     loops: Loops = NUMPY_LOOPS
+    reader: FrameReader | None = None
+    """Only during a pass."""
 
     @property
     def counted(self) -> Tally:
@@ -244,8 +247,7 @@ class Sample:
 
     def rows_of(self, batch: Batch, precise: bool = False) -> Rows:
         """The usable rows of a batch, before any change of basis."""
-        incomplete = None if self.tally is None else self.tally.missing
-        frame = read_frame(batch, self.used_columns, incomplete, self.loops)
+        frame = (self.reader or FrameReader(self.used_columns, self.tally, self.loops))(batch)
         block = self.design.block(frame, precise=precise)
         precision = times(frame.precision, frame.sampling_weights)
         rows = Rows(block, precision, times(precision, frame.counts), frame)
@@ -255,7 +257,7 @@ class Sample:
 
     def on_head(self, kernel: Callable[[Rows], T]) -> T:
         """`kernel` of the first few rows, before any change of basis."""
-        sample = replace(self._detached(), loops=NUMPY_LOOPS)
+        sample = replace(self._detached(), loops=NUMPY_LOOPS, reader=None)
         return self.source.on_head(
             self.used_columns.names, lambda batch: kernel(sample.rows_of(batch))
         )
@@ -315,7 +317,8 @@ class Sample:
 
     def _detached(self) -> "Sample":
         """Without the source, so that work sent to other machines carries no data."""
-        return replace(self, source=cast(Source, None), cache=None)
+        reader = FrameReader.of(self.source, self.used_columns, self.tally, self.loops)
+        return replace(self, source=cast(Source, None), cache=None, reader=reader)
 
     def _in_basis(self, rows: Rows) -> Rows:
         if self.basis is None:

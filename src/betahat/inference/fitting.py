@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import cache
 
 from betahat.design.frame import RequiredColumns
+from betahat.design.held_frames import holding_frames
 from betahat.inference.covariance.options import CovarianceOptions, covariance_options
 from betahat.inference.covariance.sandwich import covariance_of, implied_covariance
 from betahat.inference.dynamics import dynamic_panel_warnings
@@ -52,6 +53,7 @@ def result_of(
     )
 
 
+@holding_frames()
 def fit_model(
     model: Model, formula: str, source: Source, options: Options, fitted: Fitted | None = None
 ) -> Result:

@@ -60,6 +60,16 @@ class Pooling:
     """For a level that is rare or new; -1 if there is none."""
 
 
+def _distinct_in(frame: Frame, column: Column) -> tuple[pl.Series, Indices]:
+    return frame.once("distinct", column, lambda: distinct_values(as_series(column), frame.loops))
+
+
+def with_few_repeats(column: Column, frame: Frame) -> Column:
+    """Values from which to learn the levels of a column."""
+    is_text = isinstance(column, pl.Series) and column.dtype == pl.String
+    return _distinct_in(frame, column)[0] if is_text and frame.loops.is_compiled else column
+
+
 @dataclass(frozen=True, eq=False)
 class Factor:
     """A variable with its levels in order."""
@@ -152,7 +162,7 @@ class Factor:
         """Each row's code, or -1 where its level is not known."""
         column = factor_values(self.variable, frame, constants)
         if self.pooling is None:
-            return self._places(column, frame)
+            return frame.once(self, column, lambda: self._places(column, frame))
         codes = self.pooling.kept.find_present(frame, constants)
         return np.select(
             [codes == MISSING, codes < 0], [self.pooling.missing, self.pooling.unseen], codes
@@ -181,7 +191,7 @@ class Factor:
         if self.levels.dtype == pl.String:
             if len(column) <= FEW_ROWS:
                 return self._find_text(as_series(column))
-            distinct, places = distinct_values(as_series(column), frame.loops)
+            distinct, places = _distinct_in(frame, column)
             return frame.loops.look_up(self._find_text(distinct), 0, places)
         if isinstance(operand, Name) and operand.name in frame.batch.value_codes:
             column = codes_behind(as_series(column), frame.batch.value_codes[operand.name])
@@ -254,10 +264,7 @@ def _distinct(variable: Expr, most: int | None, values: Any, loops: Loops) -> pl
     if (present := _present_integers(values, loops)) is not None:
         distinct = present
     elif isinstance(values, pl.Series):
-        is_long_text = loops.is_compiled and values.dtype == pl.String
-        distinct = (
-            (distinct_values(values, loops)[0] if is_long_text else values).alias("").unique()
-        )
+        distinct = values.alias("").unique()
     else:
         distinct = (
             pl.Series(np.unique(values)) if len(values) <= FEW_ROWS else pl.Series(values).unique()

@@ -13,10 +13,10 @@ from betahat.design.frame import (
     Tally,
     loops_over,
     naming_rows,
-    read_frame,
 )
+from betahat.design.held_frames import FrameReader
 from betahat.design.variables.expressions import evaluate
-from betahat.design.variables.factors import Factor, factor_values, learn_levels
+from betahat.design.variables.factors import Factor, factor_values, learn_levels, with_few_repeats
 from betahat.design.variables.intervals import learn_breaks
 from betahat.design.variables.polynomials import learn_orthogonal
 from betahat.design.variables.queries import Learner, Query, Spread, quantiles
@@ -25,6 +25,7 @@ from betahat.design.variables.splines import learn_knots
 from betahat.errors import DataError, counted, listing
 from betahat.formula.functions import SPLINES
 from betahat.formula.syntax import Call, Expr
+from betahat.linalg.kernels.loops import MOST_COMPILED_ROWS
 from betahat.sources.batch import Batch
 from betahat.sources.source import Source
 
@@ -110,14 +111,14 @@ def _answer(
 ) -> tuple[Any, ...]:
     """One pass, for queries on variables that are factors or else calls on a number."""
     constants = dict(learnt.constants)
-    incomplete = None if learnt.tally is None else learnt.tally.missing
     loops = loops_over(source, used_columns, learnt.tally)
+    read = FrameReader.of(source, used_columns, learnt.tally, loops)
 
     def summarise(batch: Batch) -> tuple[Any, ...]:
-        frame = read_frame(batch, used_columns, incomplete, loops)
+        frame = read(batch)
         answers = [
             query.summarise(
-                factor_values(expr, frame, constants)
+                with_few_repeats(factor_values(expr, frame, constants), frame)
                 if is_factor
                 else evaluate(expr.operands[0], frame, constants),
                 frame.counts,
@@ -130,7 +131,9 @@ def _answer(
         pairs = zip(queries, first[1:], second[1:], strict=True)
         return first[0] + second[0], *(query.merge(a, b) for (_, _, query), a, b in pairs)
 
-    rows = rows_at_once(used_columns.names) * (2 if loops.is_compiled else 1)
+    rows = rows_at_once(used_columns.names)
+    if loops.is_compiled:
+        rows = min(2 * rows, MOST_COMPILED_ROWS)
     with naming_rows(source):
         tally, *answers = source.reduce(used_columns.names, summarise, rows, merge)
     require_rows(tally)

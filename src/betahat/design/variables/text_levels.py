@@ -213,6 +213,6 @@ def vet_levels(source: Source, factor: Factor) -> list[str]:
     warnings = []
     if is_bare and all(map(str.isdecimal, levels)):
         warnings = _vet_codes(source, name, levels)
-    elif is_bare and any(map(_STARTS_AS_NUMBER.match, levels)):
+    elif is_bare and sum(map(bool, map(_STARTS_AS_NUMBER.match, levels))) > 1:
         _refuse_numbers(source, name, levels)
     return warnings + vet_spelling(name, levels, is_bare)

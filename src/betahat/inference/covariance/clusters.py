@@ -74,7 +74,11 @@ def _summed(
         sums = tuple(sums_of(own.block, multipliers, *each, rows.frame.loops) for each in groupings)
         if reliance is None:
             return sums, (), labels
-        return sums, tuple(reliance.shares(rows, own.block, name) for name in names), labels
+        return (
+            sums,
+            tuple(reliance.shares(rows, own.block, each) for each in groupings[: len(names)]),
+            labels,
+        )
 
     sums, shares, labels = sample.reduce(work)
     keys, products = zip(*(each.products() for each in sums), strict=True)

@@ -16,7 +16,7 @@ from betahat.inference.covariance.matrix import Covariance
 from betahat.linalg.arrays import Floats, Indices, Mask
 from betahat.linalg.block import Block, times
 from betahat.linalg.columns import sums_by
-from betahat.linalg.grouped import GroupSums
+from betahat.linalg.grouped import GroupSums, Keys, number_keys
 from betahat.models.equation import Equation
 from betahat.models.protocol import HasScores
 
@@ -71,19 +71,22 @@ class Reliance:
         step = (estimate.tally.used // _SCREENED_ROWS) | 1
         return Reliance.of(estimate, _watched(estimate.equation), step)
 
-    def shares(self, rows: Rows, block: Block, name: str) -> GroupSums:
-        """One batch's shares by the cluster column `name`. `block` is that of its scores."""
+    def shares(self, rows: Rows, block: Block, clusters: tuple[Keys, Indices]) -> GroupSums:
+        """One batch's shares by these clusters of its rows. `block` is that of its scores."""
         some = slice(None, None, self.step)
         weights = times(self.estimate.working_weights(rows), rows.frame.counts)
         squares = np.square(block.take(some).times(self.directions)) * self.step
         squares = times(squares, None if weights is None else weights[some])
-        keys, codes = groups_of(rows.frame.labels[name][some], rows.frame.loops)
+        places, codes = number_keys(clusters[1][some])
+        keys = clusters[0].take(places)
         return GroupSums.of(keys, codes, sums_by(codes, squares, len(keys)).T)
 
     def measured(self, sample: Sample, name: str) -> tuple[Floats, Floats]:
         """`_concentration`, from a pass of its own."""
         shares = sample.reduce(
-            lambda rows: self.shares(rows, self.estimate.scores(rows).block, name),
+            lambda rows: self.shares(
+                rows, self.estimate.scores(rows).block, groups_of(rows.frame.labels[name])
+            ),
             extra_width=len(self.directions),
         )
         return self._concentration(shares, sample, name)

@@ -26,6 +26,8 @@ Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 COMPILED_FROM_CELLS = 1_000_000
 # With more columns, BLAS is faster even with a copy to make.
 WIDEST_IN_PLACE = 96
+MOST_COMPILED_ROWS = 200_000
+"""In a batch."""
 # Up to this length, a call for each column costs more than copying them all into one matrix.
 _STACKED_ROWS = 20_000
 

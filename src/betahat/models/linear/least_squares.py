@@ -121,11 +121,15 @@ def solved(sample: Sample, problem: Problem) -> Solution:
     """Solve the normal equations of a sample, going back to its rows when precision demands."""
 
     def remeasure(mix: Floats, sizes: Floats, precise: bool) -> Floats:
-        return sample.reduce(
-            lambda rows: mixed_moments(rows.xy, rows.weights, mix, sizes),
-            extra_width=len(mix) + (4 * sample.design.dense_width if precise else 0),
-            precise=precise,
-        ).high
+        return (
+            sample.unwatched()
+            .reduce(
+                lambda rows: mixed_moments(rows.xy, rows.weights, mix, sizes),
+                extra_width=len(mix) + (4 * sample.design.dense_width if precise else 0),
+                precise=precise,
+            )
+            .high
+        )
 
     with blas_for(len(problem.gram), sample.source.threads):
         return solve(problem, remeasure)

@@ -1,0 +1,74 @@
+"""The usable rows of data in memory, kept from one pass to the next while one fit lasts.
+
+Dropping incomplete rows and finding each row's levels can take longer than a pass's arithmetic.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+
+from betahat.design.frame import Frame, RequiredColumns, Tally, read_frame
+from betahat.linalg.kernels.loops import Loops
+from betahat.sources.batch import Batch
+from betahat.sources.source import Source
+
+_MOST_CELLS = 7_000_000
+
+
+@dataclass(eq=False)
+class _Held:
+    """The frames that were read last, by their first row and size."""
+
+    of: tuple[Source, RequiredColumns] | None = None
+    frames: dict[tuple[int, int], Frame] = field(default_factory=dict)
+
+
+_held: ContextVar[_Held | None] = ContextVar("held_frames", default=None)
+
+
+@contextmanager
+def holding_frames() -> Iterator[None]:
+    """Let passes share their frames, for as long as the data cannot change."""
+    token = _held.set(_Held())
+    try:
+        yield
+    finally:
+        _held.reset(token)
+
+
+@dataclass(frozen=True, eq=False)
+class FrameReader:
+    """Reads the frames of one pass."""
+
+    used_columns: RequiredColumns
+    tally: Tally | None
+    loops: Loops
+    held: dict[tuple[int, int], Frame] | None = None
+
+    @staticmethod
+    def of(
+        source: Source, used_columns: RequiredColumns, tally: Tally | None, loops: Loops
+    ) -> "FrameReader":
+        """With the frames of earlier passes, if they are held."""
+        held, names = _held.get(), used_columns.names
+        rows = source.size(names) if held is not None and loops.is_compiled else None
+        if held is None or rows is None or rows * len(names) > _MOST_CELLS:
+            return FrameReader(used_columns, tally, loops)
+        if held.of != (source, used_columns):
+            held.of, held.frames = (source, used_columns), {}
+        return FrameReader(used_columns, tally, loops, held.frames)
+
+    def __call__(self, batch: Batch) -> Frame:
+        """`read_frame`."""
+        place, tally = (batch.start, batch.size), self.tally
+        if self.held is not None and tally is not None and place in self.held:
+            return self.held[place]
+        frame = read_frame(batch, self.used_columns, tally and tally.missing, self.loops)
+        if self.held is None:
+            return frame
+        frame = replace(frame, memory={})
+        # Frames of a pass with other batches would only take room.
+        if sum(size for _, size in [*self.held]) < _MOST_CELLS // len(self.used_columns.names):
+            self.held[place] = replace(frame, ranges={})
+        return frame
