@@ -7,7 +7,7 @@ from typing import Any, overload
 import numpy as np
 
 from betahat.linalg.arrays import Floats, Indices
-from betahat.linalg.columns import Columns, sums_by
+from betahat.linalg.columns import Columns, Extra, sums_by
 from betahat.linalg.extended import Extended, product
 
 SumsBy = Callable[[Indices, Floats | None, int], Floats]
@@ -167,7 +167,7 @@ class Block:
         cells = tuple(replace(part, values=times(factors, part.values)) for part in self.cells)
         return Block(self.dense * factors, cells, self.order)
 
-    def rearranged(self, extra: Sequence[Floats] | Floats, columns: Indices) -> "Block":
+    def rearranged(self, extra: Extra, columns: Indices) -> "Block":
         """Pick `columns` from X followed by the dense columns `extra`."""
         order = np.arange(self._stored) if self.order is None else self.order
         order = np.concatenate([order, self._stored + np.arange(len(extra))])[columns]
@@ -240,7 +240,10 @@ class Block:
             by_cell = own.sums_within(part.codes, range(part.size), own_weights)
             gram[start:, columns] = part.collect(by_cell)
             gram[columns, start:] = gram[start:, columns].T
-            diagonal = own.sums_by(part.codes, times(own_weights, part.values), part.size)
+            if part.values is None and own.starts_with_ones:
+                diagonal = by_cell[0]
+            else:
+                diagonal = own.sums_by(part.codes, times(own_weights, part.values), part.size)
             if part.contrast is None:
                 np.fill_diagonal(gram[columns, columns], diagonal[:-1])
             else:

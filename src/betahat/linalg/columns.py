@@ -4,7 +4,8 @@ Products use `np.dot`, not `@`: matmul keeps the GIL when its result is small, w
 make the threads of a reduction take turns.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -13,19 +14,20 @@ from betahat.linalg.arrays import Floats, Indices
 
 _SPARSE_FROM = 400_000
 _FREES_GIL_FROM = 23
-_ONES = np.ones(0)
+_SHORT, _LONG = 1 << 12, 1 << 18
+
+
+@cache
+def _shared_ones(size: int) -> Floats:
+    shared = np.ones(size)
+    shared.flags.writeable = False
+    return shared
 
 
 def ones(size: int) -> Floats:
     """A shared column of ones, which must not be written to."""
-    global _ONES
-    if size > 1 << 18:
-        return np.ones(size)
-    if size > len(shared := _ONES):
-        shared = np.ones(size)
-        shared.flags.writeable = False
-        _ONES = shared
-    return shared[:size]
+    shared = _shared_ones(_SHORT if size <= _SHORT else _LONG)
+    return shared[:size] if size <= _LONG else np.ones(size)
 
 
 def sums_by(codes: Indices, values: Floats | None, size: int) -> Floats:
@@ -54,11 +56,22 @@ class Columns:
         """The number of columns, then of rows."""
         return self._array.shape
 
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Floats]:
+        return iter(self.array)
+
     @property
     def last(self) -> Floats:
         """The last column."""
         column: Floats = self._array[-1]
         return column
+
+    @property
+    def starts_with_ones(self) -> bool:
+        """Whether the first column is known to be all ones."""
+        return False
 
     def copies(self, data: Sequence[Any]) -> int:
         """How many columns take memory of their own, beyond these arrays of the data."""
@@ -68,7 +81,7 @@ class Columns:
         """All other columns."""
         return Columns(self._array[:-1])
 
-    def picked(self, places: Indices, extra: Sequence[Floats] | Floats = ()) -> "Columns":
+    def picked(self, places: Indices, extra: "Extra" = ()) -> "Columns":
         """Some of these columns followed by the `extra` ones."""
         available = [*self._array, *extra]
         picked = np.array([available[at] for at in places])
@@ -125,3 +138,7 @@ class Columns:
         for values, own in zip(effects, codes, strict=True):
             array = array - values.take(own, axis=1)
         return Columns(array)
+
+
+Extra = Sequence[Floats] | Floats | Columns
+"""Further columns."""

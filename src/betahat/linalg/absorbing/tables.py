@@ -6,12 +6,13 @@ enough have piled up.
 """
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from betahat.linalg.arrays import Floats, Indices
 from betahat.linalg.columns import Columns, ones
-from betahat.linalg.kernels.loops import NUMPY_LOOPS, Loops, Pairs, Table
+from betahat.linalg.kernels.loops import NUMPY_LOOPS, Loops, Pairs, Table, balanced
 
 # A dense table may have this many cells for each row or entry that goes into it.
 _CELLS_PER_ENTRY = 2
@@ -162,9 +163,13 @@ class PairWeights:
         """Dense if many of the possible pairs occur, as with units and years. Otherwise sparse."""
         if not _is_dense(self.shape[0] * self.shape[1], self._held):
             return self.loops.sparse_table([*self.runs, *map(_entries, self.blocks)], self.shape)
-        table = _cleared(self.shape)
+        are_counts = not self.runs and all(block[2].dtype == np.uint8 for block in self.blocks)
+        is_small = are_counts and len(self.blocks) < 256
+        table: Any = np.zeros(self.shape, np.uint16) if is_small else _cleared(self.shape)
         for top, left, block in self.blocks:
             table[top : top + len(block), left : left + block.shape[1]] += block
+        if is_small:
+            return balanced(table[0, 0], self.shape) if not np.ptp(table) else table * 1.0
         for run in self.runs:
             self.loops.add_pairs(table, (0, 0), *run)
         return table

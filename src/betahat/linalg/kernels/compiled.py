@@ -17,7 +17,15 @@ from betahat.linalg.kernels.compiling import Bits
 from betahat.linalg.kernels.each_row import fused
 from betahat.linalg.kernels.fours import as_columns
 from betahat.linalg.kernels.in_place import ColumnsInPlace, as_floats, as_indices
-from betahat.linalg.kernels.loops import WIDEST_IN_PLACE, Loops, Map, Pairs, Table, scaled_rows
+from betahat.linalg.kernels.loops import (
+    WIDEST_IN_PLACE,
+    Loops,
+    Map,
+    Pairs,
+    Table,
+    is_balanced,
+    scaled_rows,
+)
 from betahat.linalg.kernels.over_tables import Sparse
 
 S = TypeVar("S")
@@ -184,6 +192,8 @@ class CompiledLoops(Loops):
         return sparse.csr_array((entries, places, ends[:-1]), shape)
 
     def times(self, table: Table, columns: Floats) -> Floats:
+        if is_balanced(table):
+            return super().times(table, columns)
         result = np.empty((len(columns), table.shape[0]))
         groups = None if isinstance(table, np.ndarray) else _side_by_side(columns)
 
@@ -197,6 +207,9 @@ class CompiledLoops(Loops):
         return result
 
     def transposed_times(self, table: Table, columns: Floats) -> Floats:
+        if is_balanced(table):
+            return super().transposed_times(table, columns)
+
         def work(rows: slice) -> Floats:
             if isinstance(table, np.ndarray):
                 return np.asarray(columns[:, rows] @ table[rows])
@@ -226,6 +239,8 @@ class CompiledLoops(Loops):
         return squares
 
     def cross(self, first: Table, scales: Floats, second: Table) -> Floats:
+        if is_balanced(first) or is_balanced(second):
+            return super().cross(first, scales, second)
         if isinstance(first, np.ndarray) and not isinstance(second, np.ndarray):
             return self.cross(second, scales, first).T
         shape = first.shape[1], second.shape[1]

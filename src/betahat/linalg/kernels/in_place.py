@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from betahat.linalg.arrays import Floats, Indices
-from betahat.linalg.columns import Columns, ones
+from betahat.linalg.columns import Columns, Extra, ones
 from betahat.linalg.kernels import over_columns
 from betahat.linalg.kernels.compiling import Pointers, address
 from betahat.linalg.kernels.fours import as_columns
@@ -84,8 +84,16 @@ class ColumnsInPlace(Columns):
     def last(self) -> Floats:
         return self._sources[-1] - self._shifts[-1] if self._shifts[-1] else self._sources[-1]
 
+    @property
+    def starts_with_ones(self) -> bool:
+        return (
+            len(self) > 0
+            and not self._shifts[0]
+            and np.may_share_memory(self._sources[0], ones(self._rows))
+        )
+
     def copies(self, data: Sequence[Any]) -> int:
-        shared = [*data, ones(1)]
+        shared = [*data, ones(self._rows)]
         lying = (any(np.may_share_memory(own, each) for each in shared) for own in self._sources)
         return len(self._sources) - sum(lying) + bool(self._shifts[-1])
 
@@ -98,8 +106,10 @@ class ColumnsInPlace(Columns):
     def without_last(self) -> Columns:
         return self._without_last
 
-    def picked(self, places: Indices, extra: Sequence[Floats] | Floats = ()) -> Columns:
-        sources, shifts = [*self._sources, *extra], np.append(self._shifts, np.zeros(len(extra)))
+    def picked(self, places: Indices, extra: Extra = ()) -> Columns:
+        more = extra._sources if isinstance(extra, ColumnsInPlace) else extra
+        more_shifts = extra._shifts if isinstance(extra, ColumnsInPlace) else np.zeros(len(extra))
+        sources, shifts = [*self._sources, *more], np.concatenate([self._shifts, more_shifts])
         picked = ColumnsInPlace([sources[at] for at in places], shifts[places], self._rows)
         return picked if len(places) <= WIDEST_IN_PLACE else Columns(picked.array)
 

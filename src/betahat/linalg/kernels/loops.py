@@ -37,6 +37,16 @@ def dense(table: Table) -> Floats:
     return np.asarray(table if isinstance(table, np.ndarray) else table.toarray())
 
 
+def balanced(entry: float, shape: tuple[int, int]) -> Table:
+    """The table of a balanced panel, whose entries are all the same and take no room."""
+    return np.broadcast_to(np.float64(entry), shape)
+
+
+def is_balanced(table: Table) -> bool:
+    """Whether `balanced` made it."""
+    return isinstance(table, np.ndarray) and not any(table.strides)
+
+
 def scaled_rows(table: Table, scales: Floats) -> Table:
     """Each row times its scale."""
     if isinstance(table, np.ndarray):
@@ -155,10 +165,12 @@ class Loops:
 
     def times(self, table: Table, columns: Floats) -> Floats:
         """T x for each column x."""
-        return np.ascontiguousarray(columns @ table.T)
+        return self.transposed_times(table.T, columns)
 
     def transposed_times(self, table: Table, columns: Floats) -> Floats:
         """T'x for each column x."""
+        if is_balanced(table):
+            return np.repeat(columns.sum(axis=1, keepdims=True) * table[0, 0], table.shape[1], 1)
         return np.ascontiguousarray(columns @ table)
 
     def through(self, table: Table, scales: Floats, columns: Floats) -> Floats:
@@ -173,6 +185,11 @@ class Loops:
 
     def cross(self, first: Table, scales: Floats, second: Table) -> Floats:
         """A'SB as a dense matrix."""
+        if is_balanced(second):
+            sums = self.transposed_times(first, scales[None])
+            return np.repeat(sums.T * second[0, 0], second.shape[1], axis=1)
+        if is_balanced(first):
+            return self.cross(second, scales, first).T
         return dense(first.T @ scaled_rows(second, scales))
 
     def off_diagonal(self, first: Table, scales: Floats, second: Table) -> Table:

@@ -103,8 +103,9 @@ def within_gram(moments: EffectMoments, effects: Sequence[Floats]) -> Floats | N
     sizes, sums = moments.totals()
     explained = np.sum([own @ each.T for own, each in zip(effects, sums, strict=True)], axis=0)
     gram = moments.gram - (explained + explained.T) / 2
+    as_columns = moments.by_level[0].loops.as_columns
     cancelled = moments.squares + sum(
-        np.einsum("ij,ij,j->i", own, own, each) for own, each in zip(effects, sizes, strict=True)
+        as_columns(own).gram(each).diagonal() for own, each in zip(effects, sizes, strict=True)
     )
     if not (cancelled < _MOST_CANCELLED * gram.diagonal()).all():
         return None

@@ -44,7 +44,8 @@ class TwoStageEstimate(HasInstruments):
         assert rows.auxiliary is not None
         x, changed = rows.x, np.flatnonzero(self.in_basis.any(axis=1))
         residuals = rows.auxiliary[len(self.first_stage.coef) :]
-        fitted = x.times(np.eye(x.width)[changed]) - np.dot(self.in_basis[changed], residuals)
+        weights = np.hstack([np.eye(x.width)[changed], -self.in_basis[changed]])
+        fitted = x.rearranged(residuals, np.arange(weights.shape[1])).times(weights)
         columns = np.arange(x.width)
         columns[changed] = x.width + np.arange(len(changed))
         return x.rearranged(fitted, columns)

@@ -15,6 +15,7 @@ from betahat.errors import FitError, counted, listing
 from betahat.linalg.arrays import Floats, Indices
 from betahat.linalg.basis import Shifts
 from betahat.linalg.block import Block, times
+from betahat.linalg.columns import Extra
 from betahat.linalg.elimination import eliminate, least_eigenvalue, upper_root
 from betahat.linalg.extended import Extended
 from betahat.linalg.least_squares.solver import Problem
@@ -51,9 +52,9 @@ class _Places:
         return np.append(np.arange(width), width + len(self.instruments))
 
 
-def _picked(columns: Indices, rows: Rows, extra: Floats | None = None) -> Rows:
+def _picked(columns: Indices, rows: Rows, extra: Extra = ()) -> Rows:
     """The rows with these columns, from their own and then the `extra` ones."""
-    block = rows.xy.rearranged(np.empty((0, rows.xy.rows)) if extra is None else extra, columns)
+    block = rows.xy.rearranged(extra, columns)
     if rows.xy.low is not None:
         cells = tuple(
             replace(part, low=None if part.values is None else 0 * part.values)
@@ -67,9 +68,7 @@ def _with_instruments(design: Design, excluded: Indices, rows: Rows) -> Rows:
     block = design.block(rows.frame, with_response=False)
     is_dense = not block.cells and block.order is None
     instruments = (
-        block.columns.picked(excluded).array
-        if is_dense
-        else block.times(np.eye(block.width)[excluded])
+        block.columns.picked(excluded) if is_dense else block.times(np.eye(block.width)[excluded])
     )
     last = rows.xy.width - 1
     return _picked(np.r_[:last, last + 1 : last + 1 + len(excluded), last], rows, instruments)
