@@ -17,6 +17,8 @@ def small_batches(monkeypatch):
 
     def use(rows):
         monkeypatch.setattr("betahat.design.sample._MOST_ROWS", rows)
+        monkeypatch.setattr("betahat.design.sample.MOST_COMPILED_ROWS", rows)
+        monkeypatch.setattr("betahat.design.variables.learning.MOST_COMPILED_ROWS", rows)
         monkeypatch.setattr("betahat.design.sample.BLOCK_ENTRIES", 1)
         monkeypatch.setattr("betahat.design.variables.learning._BATCH_ROWS", rows)
 
@@ -79,3 +81,16 @@ def supply(request, tmp_path, small_batches, monkeypatch):
         return open_source(stream(frame), scheduler=request.getfixturevalue("client"))
 
     return {"memory": lambda frame: frame, "stream": stream, "dask": dask}[request.param]
+
+
+@pytest.fixture
+def compiled(monkeypatch):
+    """Every job counts as large."""
+    monkeypatch.setattr("betahat.linalg.kernels.loops.COMPILED_FROM_CELLS", 0)
+
+
+@pytest.fixture(params=["numpy", "compiled"])
+def either_loops(request):
+    """Run a test with each kind of inner loop."""
+    if request.param == "compiled":
+        request.getfixturevalue("compiled")

@@ -104,13 +104,16 @@ def problems(rng, n):
 
 @pytest.mark.parametrize("name", problems(np.random.default_rng(0), 2))
 @pytest.mark.parametrize(("n", "repeats"), [(100, 1), (3000, 1), (2000, 500)])
-def test_nine_digits_against_exact_arithmetic(name, n, repeats):
+def test_nine_digits_against_exact_arithmetic(name, n, repeats, monkeypatch):
     terms, data, columns = problems(np.random.default_rng(n), n)[name]
     design = [exact(np.ones(n)), *(exact_product(*factors) for factors in columns)]
     coef, errors = exact_fit(design, exact(data["y"]), repeats)
-    fit = bh.ols(f"y ~ {terms}", {key: np.tile(values, repeats) for key, values in data.items()})
-    assert digits(list(fit.coef.values()), coef) >= 9
-    assert digits(list(fit.se.values()), errors) >= 9
+    data = {key: np.tile(values, repeats) for key, values in data.items()}
+    for compiled_from in (np.inf, 0):
+        monkeypatch.setattr("betahat.linalg.kernels.loops.COMPILED_FROM_CELLS", compiled_from)
+        fit = bh.ols(f"y ~ {terms}", data)
+        assert digits(list(fit.coef.values()), coef) >= 9
+        assert digits(list(fit.se.values()), errors) >= 9
 
 
 @pytest.mark.parametrize("n", [12, 500, 200_000])

@@ -27,6 +27,8 @@ _NEGLIGIBLE_T = 1e-5
 _EXTENDED_EPSILON = 1e-29
 _PERFECT_FIT = 1e-21
 _MAX_STAGES = 16
+# Rows that repeat have the same rounding error, which does not cancel among them.
+_SURELY_DISTINCT_ROWS = 2_500
 
 Remeasure = Callable[[Floats, Floats, bool], Floats]
 """Sums `mixed_moments(block, weights, mix, sizes)` over the data, in double-double if asked."""
@@ -93,7 +95,8 @@ def _judge(
         errors = np.zeros(len(sizes))
         errors[stage.replaced] = formed_from[stage.replaced]
         errors *= _EXTENDED_EPSILON if stage.precise else EPSILON / 2
-        in_residual, cancelling = float(errors @ residual), min(1.0, 4 / math.sqrt(rows))
+        in_residual = float(errors @ residual)
+        cancelling = min(1.0, 4 / math.sqrt(min(rows, _SURELY_DISTINCT_ROWS)))
         equation_errors += cancelling * (in_residual + errors * math.sqrt(rss))
         rss_error += in_residual * (in_residual + cancelling * math.sqrt(rss))
         formed_well = stage.precise or (

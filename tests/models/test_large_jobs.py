@@ -1,0 +1,66 @@
+"""Fits through the compiled loops, beside the textbook formulas on a dense design."""
+
+import numpy as np
+import polars as pl
+import pytest
+
+import betahat as bh
+from betahat.errors import DataError
+from tests.support import close
+
+pytestmark = pytest.mark.usefixtures("compiled")
+ROWS = 9_000
+MEANS = {"ols": lambda eta: eta, "logit": lambda eta: 1 / (1 + np.exp(-eta)), "poisson": np.exp}
+
+
+def messy(model):
+    rng = np.random.default_rng(0)
+    x, k, g = rng.normal(size=ROWS), rng.integers(5, size=ROWS), rng.integers(12, size=ROWS)
+    means = MEANS[model](0.5 * x + 0.1 * k - 0.05 * g)
+    y = {"ols": rng.normal, "poisson": rng.poisson, "logit": lambda p: rng.binomial(1, p)}
+    frame = pl.DataFrame(
+        {
+            "y": y[model](means),
+            "x": np.where(rng.random(ROWS) < 0.02, np.nan, x),
+            "k": k,
+            "g": [f"level {each:02}" for each in g],
+            "sorted": np.arange(ROWS) // 7,
+            "text": [f"firm {each}" for each in rng.integers(80, size=ROWS)],
+        }
+    )
+    return frame.with_columns(pl.when(pl.Series(rng.random(ROWS) > 0.02)).then("g"))
+
+
+@pytest.mark.parametrize(
+    ("model", "cluster"), [("ols", None), ("ols", "sorted"), ("logit", "text"), ("poisson", None)]
+)
+def test_estimates_and_sandwiches_with_gaps_and_text(model, cluster, supply, small_batches):
+    frame = messy(model)
+    data = supply(frame)
+    small_batches(2_500)
+    errors = {"cluster": cluster} if cluster else {"vcov": "HC3"}
+    fit = getattr(bh, model)("y ~ x + k + g", data, **errors)
+
+    used = frame.drop_nans().drop_nulls()
+    dummies = np.unique(used["g"])[1:] == used["g"].to_numpy()[:, None]
+    x = np.column_stack([np.ones(len(used)), used["x"], used["k"], dummies])
+    means = MEANS[model](x @ list(fit.coef.values()))
+    scores = x * (used["y"].to_numpy() - means)[:, None]
+    close(scores.mean(axis=0), np.zeros(x.shape[1]))
+    weights = {"ols": np.ones(len(x)), "logit": means * (1 - means), "poisson": means}[model]
+    bread = np.linalg.inv(x.T * weights @ x)
+    if cluster:
+        codes = np.unique(used[cluster], return_inverse=True)[1]
+        count, scores = codes.max() + 1, np.array([np.bincount(codes, own) for own in scores.T]).T
+        scores *= np.sqrt(count / (count - 1) * (len(x) - 1) / (len(x) - x.shape[1]))
+    else:
+        scores /= 1 - (weights * (x @ bread * x).sum(axis=1))[:, None]
+    close(fit.se, np.sqrt(np.diag(bread @ scores.T @ scores @ bread)), rtol=1e-7)
+
+
+def test_rows_held_during_a_fit_do_not_hide_a_later_change():
+    data = {name: own.to_numpy().copy() for name, own in messy("ols")["y", "x"].to_dict().items()}
+    fit = bh.ols("y ~ x", data, vcov="HC3")
+    data["y"][ROWS // 2] += 1
+    with pytest.raises(DataError, match="has changed"):
+        fit.augment()
