@@ -84,7 +84,7 @@ class Poisson(Family):
 
     @property
     def arithmetic(self) -> Arithmetic | None:
-        return _assess
+        return _assess if self.is_canonical else None
 
 
 POISSON = Poisson(LOG)
