@@ -3,7 +3,6 @@
 import argparse
 import warnings
 from functools import partial
-from itertools import pairwise
 
 import numpy as np
 import polars as pl
@@ -73,29 +72,32 @@ def is_cliff(before, after):
     return slowing > CLIFF * growth or slowing < 1 / CLIFF
 
 
-def seconds_to_fit(model, text, frame, options):
-    def fit():
-        getattr(bh, model)(text, frame, **options).tidy()
+def fitting(model, frame, more, options):
+    """The number of cells, and a call that fits them."""
+    text, data = f"{formula(frame)} {more}", MODELS[model](frame)
+    return frame.height * frame.width, lambda: getattr(bh, model)(text, data, **options).tidy()
 
-    return least_time(fit, timed(fit)[0], was_warm=False)
+
+def point(cells, fit, earlier=np.inf):
+    return cells, min(earlier, least_time(fit, timed(fit)[0], was_warm=False))
 
 
 def sweep(name, model, rows):
-    """Print each step, and return the cliffs."""
+    """Print each step, and yield the cliffs."""
     print(f"\n| {name} | Time | Per cell | |\n|--:|--:|--:|---|")
-    points = []
-    for value, frame, more, options in SWEEPS[name](rows):
-        seconds = seconds_to_fit(model, f"{formula(frame)} {more}", MODELS[model](frame), options)
-        point = (frame.height * frame.width, seconds)
-        flag = "cliff" if points and is_cliff(points[-1][1], point) else ""
-        per_cell = seconds / point[0] * 1e9
-        print(f"| {value:,} | {seconds * 1e3:.1f} ms | {per_cell:.1f} ns | {flag} |", flush=True)
-        points.append((value, point))
-    return [
-        f"{name} from {low:,} to {high:,}: {after[1] / before[1]:.1f} times the time"
-        for (low, before), (high, after) in pairwise(points)
-        if is_cliff(before, after)
-    ]
+    last_value, last_job, before = None, None, None
+    for value, *case in SWEEPS[name](rows):
+        job, flag = fitting(model, *case), ""
+        after = point(*job)
+        if before and is_cliff(before, after):
+            # A busy moment looks like a cliff, so both sides get a second chance.
+            before, after = point(*last_job, before[1]), point(*job, after[1])
+            if is_cliff(before, after):
+                flag, slowing = "cliff", after[1] / before[1]
+                yield f"{name} from {last_value:,} to {value:,}: {slowing:.1f} times the time"
+        cells, seconds = after
+        print(f"| {value:,} | {seconds * 1e3:.1f} ms | {seconds / cells * 1e9:.1f} ns | {flag} |")
+        last_value, last_job, before = value, job, after
 
 
 if __name__ == "__main__":

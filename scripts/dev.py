@@ -1,6 +1,7 @@
 """Set up .venv if need be, then run a task in it: python3 scripts/dev.py TASK.
 
-The tasks are example, test, lint, wheel and bench. Further arguments go to the task's last command.
+The tasks are example, setup, test, lint, wheel and bench. Further arguments go to the task's last
+command.
 """
 
 import hashlib
@@ -16,6 +17,7 @@ PROGRAMS = ENVIRONMENT / ("Scripts" if os.name == "nt" else "bin")
 # The extras that each task needs, and its commands.
 TASKS = {
     "example": ("", [["betahat", "fit", "mpg ~ wt", "example:mtcars"]]),
+    "setup": ("[dev]", []),
     "test": ("[dev]", [["pytest", "-q", "-n", "auto", "--dist", "worksteal"]]),
     "lint": (
         "[dev]",
@@ -41,7 +43,9 @@ def set_up(extras: str) -> None:
         return
     if not PROGRAMS.exists():
         venv.create(ENVIRONMENT, with_pip=True, symlinks=os.name != "nt")
-    run("python", "-m", "pip", "install", "-q", "-c", "constraints.txt", "-e", f".{extras}")
+    pinned = ("install", "-q", "-c", "constraints.txt")
+    run("python", "-m", "pip", *pinned, "uv")
+    run("uv", "pip", *pinned, "--python", str(ENVIRONMENT), "-e", f".{extras}")
     stamp.touch()
 
 
@@ -51,6 +55,11 @@ def main() -> None:
         sys.exit(__doc__)
     extras, commands = TASKS[sys.argv[1]]
     set_up(extras)
+    # Every new process would otherwise compile each module that it imports.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    if sys.argv[1] == "test":
+        # Idle BLAS threads spin for a while, on the cores that other test processes need.
+        os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "8")
     for command in commands:
         run(*command, *(sys.argv[2:] if command is commands[-1] else []))
 

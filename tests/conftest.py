@@ -1,4 +1,7 @@
+import gc
 import logging
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from itertools import count
 
@@ -9,6 +12,19 @@ from betahat.sources.opening import open_source
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+# An idle cluster's monitors would take a tenth of a core for the whole run.
+QUIET_CLUSTER = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.worker.memory.monitor-interval": "10s",
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "10s",
+}
+
+
+def pytest_collection_finish():
+    # Modules and collected tests live to the end, so the collector need not keep visiting them.
+    gc.freeze()
 
 
 @pytest.fixture
@@ -46,6 +62,21 @@ def private_client():
         yield client
 
 
+@pytest.fixture(scope="session")
+def worker_processes():
+    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
+        yield pool
+
+
+@pytest.fixture
+def dask_on_processes(worker_processes):
+    """Dask's tasks and results go between real processes, without a scheduler's round trips."""
+    with pytest.importorskip("dask").config.set(
+        scheduler="processes", pool=worker_processes, chunksize=1
+    ):
+        yield
+
+
 @contextmanager
 def local_cluster(workers):
     distributed = pytest.importorskip("distributed")
@@ -56,6 +87,7 @@ def local_cluster(workers):
         "silence_logs": logging.CRITICAL,
     }
     with (
+        pytest.importorskip("dask").config.set(QUIET_CLUSTER),
         distributed.LocalCluster(n_workers=workers, threads_per_worker=1, **place) as cluster,
         distributed.Client(cluster, set_as_default=False) as client,
     ):
@@ -64,7 +96,10 @@ def local_cluster(workers):
 
 @pytest.fixture(params=["memory", "stream", "dask"])
 def supply(request, tmp_path, small_batches, monkeypatch):
-    """Turns a frame into data of each kind, so that one numerical test covers every source."""
+    """Turns a frame into data of each kind, so that one numerical test covers every source.
+
+    Dask runs on the cluster if the test also uses `client`, and otherwise on two bare processes.
+    """
     numbers = count()
 
     def stream(frame):
@@ -78,7 +113,12 @@ def supply(request, tmp_path, small_batches, monkeypatch):
         monkeypatch.setattr(
             "betahat.sources.files.formats.columnar.SPAN_ROWS", frame.height // 2 + 1
         )
-        return open_source(stream(frame), scheduler=request.getfixturevalue("client"))
+        if "client" in request.fixturenames:
+            return open_source(stream(frame), scheduler=request.getfixturevalue("client"))
+        request.getfixturevalue("dask_on_processes")
+        from betahat.sources.files.on_cluster import ClusterFiles
+
+        return ClusterFiles(open_source(stream(frame)).files, client=None)
 
     return {"memory": lambda frame: frame, "stream": stream, "dask": dask}[request.param]
 

@@ -38,6 +38,7 @@ def test_counts_equal_repeated_rows():
     close(counted["statistic"], repeated["statistic"])
 
 
+@pytest.mark.usefixtures("client")
 def test_per_row_measures(supply):
     data = supply(SURVEY)
     fits = {

@@ -51,6 +51,7 @@ def test_units_and_offsets(fit):
     close(fit("x + z + t", moved).fitted, fit("x + z + t", SURVEY).fitted, 1e-7)
 
 
+@pytest.mark.usefixtures("client")
 def test_missing_rows_are_dropped_before_anything_is_learnt(fit, supply):
     gappy = fit("scale(x) + g + poly(z, 2)", supply(with_missing(SURVEY, "g", 3)))
     close(
