@@ -17,7 +17,9 @@ pytestmark = pytest.mark.filterwarnings("ignore::betahat.BetahatWarning")
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
 @pytest.mark.parametrize("name", estimators.__all__)
 def test_scikit_learn_accepts_the_estimator(name):
-    results = check_estimator(getattr(estimators, name)(), on_fail=None)
+    # A binomial path is slow on the checks' separable samples. Three folds run the same code.
+    options = {"cv": 3} if name == "PenalizedLogisticRegression" else {}
+    results = check_estimator(getattr(estimators, name)(**options), on_fail=None)
     assert [
         (each["check_name"], str(each["exception"])[:300])
         for each in results

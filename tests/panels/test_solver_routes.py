@@ -134,6 +134,7 @@ def test_rough_early_steps_leave_the_poisson_estimate_exact():
 
 
 @pytest.mark.usefixtures("compiled")
+@pytest.mark.usefixtures("client")
 def test_compiled_loops_on_every_source(supply):
     """The numbers are from R."""
     extra = pl.DataFrame({"id": [7, 7, 8], "t": [1, 5, 2], "x": [1, 4, 2], "y": [30, 9, 50]})
