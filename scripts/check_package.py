@@ -13,12 +13,13 @@ ROOT = Path(__file__).resolve().parents[1]
 LARGE_FIT = """
 import sys, numpy as np, betahat as bh
 random = np.random.default_rng(0)
-x, z, noise = random.normal(size=(3, 3_000_000))
-unit = random.integers(50_000, size=len(x))
+x, z, noise = random.normal(size=(3, 1_000_000))
+unit = random.integers(20_000, size=len(x))
 data = {"y": x + 2 * z + unit % 7 + noise, "x": x, "z": z, "unit": unit}
 fit = bh.ols("y ~ x + z | unit", data, cluster="unit")
 np.testing.assert_allclose(list(fit.coef.values()), [1, 2], atol=0.005)
-assert "numba" in sys.modules
+assert "llvmlite" in sys.modules
+print("compiled:", "numba" in sys.modules)
 """
 
 
@@ -73,17 +74,18 @@ def check_commands(installed: Installation) -> None:
     run("python", "-c", "import betahat.sklearn", expect="pip install", status=1)
 
 
-def check_large_fit(installed: Installation, read_only: bool) -> None:
-    """The compiled loops run, and are kept: beside the source, or else in the user's home."""
+def check_large_fit(installed: Installation) -> None:
+    """The compiled loops run with no room to write in the package, and are kept in the home."""
     package = next((installed.folder / "env").rglob("site-packages")) / "betahat"
-    if read_only:
-        # Permissions do not bind the superuser, but a file in the place of a folder does.
-        for module in list(package.rglob("__init__.py")):
-            shutil.rmtree(module.with_name("__pycache__"), ignore_errors=True)
-            module.with_name("__pycache__").touch()
-    installed.run("python", "-c", LARGE_FIT)
-    if not any((installed.home if read_only else package).rglob("*.nbi")):
-        sys.exit("The compiled loops were not kept for the next process.")
+    # Permissions do not bind the superuser, but a file in the place of a cache folder does.
+    for module in list(package.rglob("__init__.py")):
+        shutil.rmtree(module.with_name("__pycache__"), ignore_errors=True)
+        module.with_name("__pycache__").touch()
+    before = set(package.rglob("*"))
+    installed.run("python", "-c", LARGE_FIT, expect="compiled: True")
+    installed.run("python", "-c", LARGE_FIT, expect="compiled: False")
+    if set(package.rglob("*")) != before:
+        sys.exit("The large fit wrote in the package's folder.")
 
 
 def check(folder: Path, options: argparse.Namespace) -> None:
@@ -97,7 +99,7 @@ def check(folder: Path, options: argparse.Namespace) -> None:
         uv("build", "--out-dir", folder, ROOT)
         installed.install(next(folder.glob("*.whl")))
     check_commands(installed)
-    check_large_fit(installed, options.read_only)
+    check_large_fit(installed)
     if options.tests:
         installed.install("pytest", "hypothesis", "pandas")
         tests = [str(ROOT / each) for each in options.tests]
@@ -110,7 +112,6 @@ if __name__ == "__main__":
     add("--git", action="store_true", help="install the last commit by its URL, not a new wheel")
     add("--python", default=sys.executable, help="the interpreter to install for")
     add("--lowest", action="store_true", help="take the oldest dependencies that are allowed")
-    add("--read-only", action="store_true", help="let the large fit write nothing in the package")
     add("--tests", nargs="+", help="test files to run on the installed package")
     with tempfile.TemporaryDirectory() as scratch:
         check(Path(scratch), parser.parse_args())
