@@ -64,7 +64,8 @@ class FrameReader:
         place, tally = (batch.start, batch.size), self.tally
         if self.held is not None and tally is not None and place in self.held:
             return self.held[place]
-        frame = read_frame(batch, self.used_columns, tally and tally.missing, self.loops)
+        incomplete = None if tally is None else tally.missing
+        frame = read_frame(batch, self.used_columns, incomplete, self.loops)
         if self.held is None:
             return frame
         frame = replace(frame, memory={})

@@ -1,5 +1,7 @@
 """For compiled loops: four numbers that lie side by side, which the processor takes as one."""
 
+from typing import Any
+
 import numpy as np
 
 from betahat.linalg.arrays import Floats
@@ -7,13 +9,13 @@ from betahat.linalg.arrays import Floats
 Four = tuple[float, float, float, float]
 
 
-def four_at(flat: Floats, place: int) -> Four:
+def four_at(flat: Floats, place: Any) -> Four:
     """The four numbers of a place."""
     at = np.uintp(4) * np.uintp(place)
     return flat[at], flat[at + np.uintp(1)], flat[at + np.uintp(2)], flat[at + np.uintp(3)]
 
 
-def add_four(flat: Floats, place: int, values: Four, scale: float) -> None:
+def add_four(flat: Floats, place: Any, values: Four, scale: float) -> None:
     """Add a multiple of the values to them."""
     (a, b, c, d), (w, x, y, z) = four_at(flat, place), values
     at = np.uintp(4) * np.uintp(place)

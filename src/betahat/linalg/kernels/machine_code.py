@@ -41,7 +41,7 @@ def _fetch(_context: Any, column: Any, row: Any) -> Any:
 
 
 def _prefetch(column: Any, row: int) -> None:
-    _fetch(column, row)
+    _fetch(column, row)  # type: ignore[call-arg]
 
 
 @cache

@@ -4,6 +4,8 @@ Nothing checks their bounds. Each place is made unsigned and capped at the last 
 code -1 of an unknown level stays inside its array.
 """
 
+from typing import Any
+
 import numpy as np
 
 from betahat.linalg.arrays import Floats, Indices, Mask
@@ -27,7 +29,7 @@ def mark_examples(values: Indices, first: int, out: Indices) -> None:
 
 
 @compiled
-def number_hashes(hashes: Indices, slots: Indices, examples: Indices, places: Indices) -> int:
+def number_hashes(hashes: Indices, slots: Any, examples: Indices, places: Indices) -> int:
     """Number the distinct hashes as they appear, and count them. Gives -1 if `examples` fills up.
 
     `slots` starts as zeros, and has a power of two of them, more than there are examples.
