@@ -15,7 +15,7 @@ from betahat.linalg.arrays import Floats, Indices, Mask
 from betahat.linalg.kernels.compiling import Bits, Pointers, compiled, in_any_order, prefetch
 from betahat.linalg.kernels.fours import add_four
 
-TILE_ROWS = 256
+TILE_ROWS = 128
 # So many entries of a vector stay in the nearest cache while the columns go by.
 _RUN_ROWS = 2_048
 _LARGEST = np.iinfo(np.int64).max
@@ -41,11 +41,11 @@ def _load(columns: Pointers, shifts: Floats, start: int, scales: Floats, tile: F
 
 def _fetch_share(columns: Pointers, count: int, start: int, i: int, j: int) -> None:
     """While the sums of columns i by j are taken, a share of the next tile comes from memory."""
-    groups, lines = count // 3, TILE_ROWS // 8
-    share = -(-count * lines // (groups * (groups + 1) // 2))
-    first = share * (i // 3 * (i // 3 + 1) // 2 + j // 3)
-    for line in range(first, min(first + share, count * lines)):
-        prefetch(columns[line // lines], start + TILE_ROWS + 8 * (line % lines))
+    blocks = count // 3 * (count // 3 + 1) // 2
+    for at in range(i // 3 * (i // 3 + 1) // 2 + j // 3, count, max(blocks, 1)):
+        column = columns[at]
+        for line in range(TILE_ROWS // 8):
+            prefetch(column, start + TILE_ROWS + 8 * line)
 
 
 @compiled

@@ -28,7 +28,7 @@ _EXTENDED_EPSILON = 1e-29
 _PERFECT_FIT = 1e-21
 _MAX_STAGES = 16
 # Rows that repeat have the same rounding error, which does not cancel among them.
-_SURELY_DISTINCT_ROWS = 2_500
+_SURELY_DISTINCT_ROWS = 1_000
 
 Remeasure = Callable[[Floats, Floats, bool], Floats]
 """Sums `mixed_moments(block, weights, mix, sizes)` over the data, in double-double if asked."""
@@ -89,14 +89,14 @@ def _judge(
     equation_errors = unit * (fit.magnitudes @ residual)
     equation_errors += EPSILON / 2 * exposed * (1.0 if len(stage.mix) else np.sqrt(problem.density))
     formed_from = stage.carried(sizes) / fit.norms
-    formed_well = True
+    formed_well, uncancelled = True, 0.0
     if len(stage.mix):
         # Errors in forming a column differ from row to row, so most of their effect cancels.
         errors = np.zeros(len(sizes))
         errors[stage.replaced] = formed_from[stage.replaced]
         errors *= _EXTENDED_EPSILON if stage.precise else EPSILON / 2
-        in_residual = float(errors @ residual)
-        cancelling = min(1.0, 4 / math.sqrt(min(rows, _SURELY_DISTINCT_ROWS)))
+        in_residual, cancelling = float(errors @ residual), min(1.0, 4 / math.sqrt(rows))
+        uncancelled = in_residual / math.sqrt(_SURELY_DISTINCT_ROWS)
         equation_errors += cancelling * (in_residual + errors * math.sqrt(rss))
         rss_error += in_residual * (in_residual + cancelling * math.sqrt(rss))
         formed_well = stage.precise or (
@@ -106,7 +106,9 @@ def _judge(
 
     perfect = rss + 16 * rss_error <= (_PERFECT_FIT * formed_from[-1]) ** 2
     estimates = -norm * fit.on_terms[:, -1]
-    estimate_errors = norm * np.sqrt(fit.sensitivity @ np.square(equation_errors))
+    estimate_errors = norm * np.sqrt(
+        fit.sensitivity @ np.square(equation_errors) + fit.variances * uncancelled**2
+    )
     negligible = norm * (_NEGLIGIBLE_T * math.sqrt(rss / rows) + 1e-12 * formed_from[-1])
     allowed = tolerance * (np.abs(estimates) + negligible * np.sqrt(fit.variances))
     imprecise = np.count_nonzero(estimate_errors > allowed)
