@@ -49,7 +49,7 @@ def in_fresh_process(name, options):
     environment = {key: value for key, value in os.environ.items() if "DONTWRITE" not in key}
     done = subprocess.run(command, capture_output=True, text=True, env=environment, check=False)
     if done.returncode:
-        print(f"| {name} | failed |\n{done.stderr[-1500:]}", flush=True)
+        print(tables.failure_line(name), done.stderr[-1500:], sep="\n", flush=True)
         return None
     return json.loads(done.stdout.splitlines()[-1])
 
@@ -73,8 +73,8 @@ def main(options):
         if chosen.is_headline:
             rows.append(row)
     print(f"\n{tables.graphs_sentence(rows)}")
-    if options.write and not any(WORKLOADS[name].is_headline for name in failed):
-        tables.write(rows, options.seeds)
+    if options.write:
+        tables.write(rows, options.seeds, [name for name in failed if WORKLOADS[name].is_headline])
     if failed:
         sys.exit(f"Failed: {'; '.join(failed)}")
 

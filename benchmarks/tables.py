@@ -77,6 +77,10 @@ def line(row):
     return f"| {' | '.join(cells)} |"
 
 
+def failure_line(name):
+    return f"| {name} | **failed** | | | | | | |"
+
+
 def seed_line(run):
     times = {"betahat": run["ours"], **run["peers"]}
     sides = ", ".join(f"{side} {duration(seconds)}" for side, seconds in times.items())
@@ -108,10 +112,11 @@ def conditions(seeds):
     )
 
 
-def full_table(rows, measured_with):
+def full_table(rows, failed, measured_with):
     met = sum(row.ratio >= row.target for row in rows)
-    tally = f"{met} of these {len(rows)} workloads reach their targets. {graphs_sentence(rows)}"
-    table = "\n".join([HEADER, *map(line, rows)])
+    count = len(rows) + len(failed)
+    tally = f"{met} of these {count} workloads reach their targets. {graphs_sentence(rows)}"
+    table = "\n".join([HEADER, *map(line, rows), *map(failure_line, failed)])
     return "\n\n".join([table, textwrap.fill(tally, 100), textwrap.fill(measured_with, 100)])
 
 
@@ -132,8 +137,9 @@ def with_table(page, table):
     return f"{before}<!-- timings -->\n{table}\n<!-- end of timings -->{after}"
 
 
-def write(rows, seeds):
-    pages = {"docs/speed.md": full_table(rows, conditions(seeds)), "README.md": short_table(rows)}
+def write(rows, seeds, failed):
+    full = full_table(rows, failed, conditions(seeds))
+    pages = {"docs/speed.md": full, "README.md": short_table(rows)}
     for name, table in pages.items():
         path = ROOT / name
         path.write_text(with_table(path.read_text(encoding="utf-8"), table), encoding="utf-8")
