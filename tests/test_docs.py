@@ -12,7 +12,7 @@ import betahat.sklearn
 from tests.cli.test_commands import run_here
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 @pytest.mark.filterwarnings("ignore::betahat.BetahatWarning")

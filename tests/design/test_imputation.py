@@ -192,6 +192,9 @@ def test_levels_of_any_kind_are_pooled(levels):
     data = pl.DataFrame({"y": np.arange(10.0), "g": g})
     fit = pickle.loads(pickle.dumps(bh.ols("y ~ factor(g)", data, impute=True, rare=2)))
     assert len(fit.coef) == 4
+    assert "(missing)" in str(
+        bh.ols("y ~ factor(g) + x", data.with_columns(x=MESSY["z"][:10]), impute=True).explain()
+    )
     assert_allclose(fit.predict(data)["prediction"], np.repeat([1, 4, 6, 8], [3, 3, 1, 3]))
 
 
@@ -232,6 +235,19 @@ def test_flags(tmp_path, monkeypatch):
     assert dict(bh.load("m.json").coef) == pytest.approx(
         dict(bh.ols("y ~ x + g", MESSY, **FILLED).coef)
     )
+
+
+@pytest.mark.parametrize("options", [{}, {"by": "fold"}, {"by": "fold", "impute": True}])
+def test_where_picks_new_rows(options):
+    data = MESSY.with_columns(
+        g=pl.when(pl.col("t") < 100).then("b").cast(pl.String).fill_null("new")
+    )
+    fit = bh.ols("y ~ z + g", data, where="t < 50", **options)
+    wanted = data[50:100]
+    found = fit.predict(data, where="t >= 50 & t < 100", keep="t")
+    assert found.equals(fit.predict(wanted, keep="t"))
+    if not options:
+        assert fit.score(data, where="t >= 50 & t < 100").equals(fit.score(wanted))
 
 
 @pytest.mark.parametrize("model", ["ols", "quantiles", "groups"])

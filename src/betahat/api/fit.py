@@ -13,6 +13,7 @@ from betahat.api.options import strict, warn
 from betahat.api.predicting import Predictor, deliver
 from betahat.api.result_frame import shown
 from betahat.api.term_values import FirstStages, TermValues
+from betahat.errors import OptionError
 from betahat.inference import summaries
 from betahat.inference.result import Result
 from betahat.inference.tables import one_row
@@ -146,18 +147,19 @@ class Fit(Showable, Predictor):
         *,
         scale: str = "response",
         unseen: str = "error",
+        where: str | None = None,
         threads: int | None = None,
         scheduler: Any = None,
     ) -> pl.DataFrame:
         """One row on how well the fit predicts `data`, which must have the response.
 
         It has `nobs, rmse, mae, r_squared`; for a binomial fit `nobs, auc, log_loss, brier,
-        accuracy`. `scale` and `unseen` are as in `predict`.
+        accuracy`. `scale`, `unseen` and `where` are as in `predict`.
         """
         from betahat.inference.prediction.scoring import score
 
         measures, warnings = score(
-            self._result, open_source(data, threads, scheduler), scale, unseen
+            self._result, open_source(data, threads, scheduler), scale, unseen, where
         )
         warn(warnings)
         return one_row(measures)
@@ -170,6 +172,7 @@ class Fit(Showable, Predictor):
         threshold: float = 0.5,
         *,
         unseen: str = "error",
+        where: str | None = None,
         threads: int | None = None,
         scheduler: Any = None,
     ) -> pl.DataFrame:
@@ -177,7 +180,7 @@ class Fit(Showable, Predictor):
         from betahat.inference.prediction.scoring import confusion
 
         source = open_source(data, threads, scheduler)
-        table, warnings = confusion(self._result, source, threshold, unseen)
+        table, warnings = confusion(self._result, source, threshold, unseen, where)
         warn(warnings)
         return table
 
@@ -404,6 +407,7 @@ class Fit(Showable, Predictor):
         terms: "Names" = None,
         data: Any = None,
         unseen: str = "error",
+        where: str | None = None,
         ax: "Axes | None" = None,
     ) -> "Figure":
         """A Matplotlib figure; by default the diagnostic panel.
@@ -411,16 +415,19 @@ class Fit(Showable, Predictor):
         Kinds: 'fit', 'residuals', 'predictors', 'qq', 'scale_location', 'leverage',
         'added_variable', 'effects', 'coefficients' and 'diagnostics'; 'roc', 'precision_recall',
         'calibration' and 'binned' for a binary response, on new `data` if that is given (`unseen`
-        is as in `predict`); 'path' and 'cv' when tuned; 'posterior' for Bayes; 'time' with
-        `order`; 'event_study' with a factor of time; 'weights' for a robust fit.
+        and `where` are as in `predict`); 'path' and 'cv' when tuned; 'posterior' for Bayes; 'time'
+        with `order`; 'event_study' with a factor of time; 'weights' for a robust fit.
         A kind with a panel for each variable draws only `variable` if that is given, and
         'coefficients' draws only `terms`.
         """
         from betahat.inference.prediction.scoring import ranked_outcomes
         from betahat.present.plots.catalogue import draw
 
+        if where is not None and data is None:
+            raise OptionError("where= picks rows of new data. Give that too, as data=.")
+
         def new_rows() -> "Ranked":
-            ranked, warnings = ranked_outcomes(self._result, open_source(data), unseen)
+            ranked, warnings = ranked_outcomes(self._result, open_source(data), unseen, where)
             warn(warnings)
             return ranked
 

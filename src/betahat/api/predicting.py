@@ -74,6 +74,7 @@ class Predictor(ABC):
         *,
         scale: str = "response",
         unseen: str = "error",
+        where: str | None = None,
         keep: str | Sequence[str] | None = None,
         output: PathLike | None = None,
         threads: int | None = None,
@@ -88,12 +89,13 @@ class Predictor(ABC):
           then the median, and `mean` the smeared mean, which a confidence interval surrounds.
           'link' gives a logistic model's log-odds.
         - unseen: 'null' leaves the prediction empty for a new level, instead of raising.
+        - where: predict only the rows that meet this condition, and leave out the others.
         - keep: columns of `data` to copy into the result, such as an identifier.
         - output: stream the rows to this .csv, .parquet or .json file instead of returning them.
         """
         source = open_source(data, threads, scheduler)
         batches = self.predict_batches(
-            source, interval, level, scale=scale, unseen=unseen, keep=keep
+            source, interval, level, scale=scale, unseen=unseen, where=where, keep=keep
         )
         inputs = () if output is None else [*source.inputs, *self._inputs]
         return deliver(batches, output, inputs)
@@ -107,6 +109,7 @@ class Predictor(ABC):
         *,
         scale: str = "response",
         unseen: str = "error",
+        where: str | None = None,
         keep: str | Sequence[str] | None = None,
         threads: int | None = None,
         scheduler: Any = None,
@@ -114,5 +117,5 @@ class Predictor(ABC):
         """`predict`, as tables of consecutive rows that need not all be in memory at once."""
         from betahat.inference.prediction.new_rows import Request
 
-        request = Request(interval, level, scale, unseen, _kept_columns(keep))
+        request = Request(interval, level, scale, unseen, _kept_columns(keep), where=where)
         return _with_warnings(self._predictions(open_source(data, threads, scheduler), request))

@@ -7,6 +7,7 @@ import betahat
 from betahat.api.fit import Fit
 from betahat.inference.result import Result
 from betahat.inference.updating import Update, source_of, updated_call
+from betahat.sources.matrices import with_matrix
 from betahat.sources.opening import open_source
 
 
@@ -16,6 +17,8 @@ def update(result: Result, formula: str | None, given: Mapping[str, Any]) -> Fit
     name, data = changes.pop("model", None), changes.pop("data", None)
     running = {key: changes.pop(key) for key in ("threads", "scheduler") if key in changes}
     source = source_of(result) if data is None else open_source(data)
+    for each in result.design.specification.matrices:
+        source = with_matrix(source, each) or source
     model, text, options = updated_call(result, Update(formula, name, changes), source)
     fit: Fit = getattr(betahat, model.name)(text, source, **options, **running)
     return fit

@@ -35,10 +35,10 @@ def is_missing(values: Column) -> Mask:
     """Where a column is null or NaN."""
     if not isinstance(values, pl.Series):
         return np.isnan(values)
-    missing: Mask = (
-        (values.fill_nan(None) if values.dtype.is_float() else values).is_null().to_numpy()
-    )
-    return missing
+    if values.dtype.is_float():
+        return is_missing(values.to_numpy())
+    # A test for null starts a query, which costs more than a short column's other work.
+    return values.is_null().to_numpy() if values.has_nulls() else np.zeros(len(values), dtype=bool)
 
 
 def filled(numbers: Any, median: float) -> Any:

@@ -11,6 +11,7 @@ from betahat.sources.opening import open_source
 
 Saved = Annotated[str, "A file from fit --save."]
 Unseen = Annotated[str, "For a new level: error or null."]
+Where = Annotated[str | None, 'Only the rows that meet a condition, such as "year == 2024".']
 
 
 def predict(
@@ -20,6 +21,7 @@ def predict(
     level: Level = 0.95,
     scale: Annotated[str, "response, original (undo a log) or link."] = "response",
     unseen: Unseen = "error",
+    where: Where = None,
     keep: Annotated[list[str] | None, "A column to copy out. Repeatable."] = None,
     format: Format = None,
     output: Output = None,
@@ -32,7 +34,7 @@ def predict(
     """
     given = Given(data, shared)
     to = Destination.of(format, output, [*inputs_of(given), resolved(model)], "csv")
-    how = {"scale": scale, "unseen": unseen, "keep": keep, **given.options}
+    how = {"scale": scale, "unseen": unseen, "where": where, "keep": keep, **given.options}
     batches = bh.load(model).predict_batches(given.data, interval, level, **how)
     to.batches(batches)
 
@@ -42,6 +44,7 @@ def score(
     data: Data,
     scale: Annotated[str, "response, or original (undo a log)."] = "response",
     unseen: Unseen = "error",
+    where: Where = None,
     plot: Annotated[str | None, "Also draw a binomial model's curves to this picture file."] = None,
     kind: Annotated[str | None, "Draw only roc, precision_recall, calibration or binned."] = None,
     format: Format = None,
@@ -59,9 +62,9 @@ def score(
         raise OptionError("--kind chooses a picture. Name its file with --plot.")
     save, fit = picture_beside(plot, to), _single(model)
     source = open_source(given.data, **given.options)
-    scores = fit.score(source, scale=scale, unseen=unseen)
+    scores = fit.score(source, scale=scale, unseen=unseen, where=where)
     if save is not None:
-        save(fit.plot(kind, data=source, unseen=unseen))
+        save(fit.plot(kind, data=source, unseen=unseen, where=where))
     to.table(scores)
 
 
@@ -70,6 +73,7 @@ def confusion(
     data: Data,
     threshold: Annotated[float, "Predict the event from this probability up."] = 0.5,
     unseen: Unseen = "error",
+    where: Where = None,
     format: Format = None,
     output: Output = None,
     *,
@@ -82,7 +86,9 @@ def confusion(
     """
     given = Given(data, shared)
     to = Destination.of(format, output, [*inputs_of(given), resolved(model)])
-    to.table(_single(model).confusion(given.data, threshold, unseen=unseen, **given.options))
+    to.table(
+        _single(model).confusion(given.data, threshold, unseen=unseen, where=where, **given.options)
+    )
 
 
 def _single(path: str) -> Any:

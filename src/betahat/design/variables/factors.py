@@ -163,6 +163,10 @@ class Factor:
         column = factor_values(self.variable, frame, constants)
         if self.pooling is None:
             return frame.once(self, column, lambda: self._places(column, frame))
+        is_text = isinstance(column, pl.Series) and column.dtype == pl.String
+        if is_text and self.levels.dtype != self.pooling.kept.levels.dtype:
+            # Rows that were made from the levels hold their labels, where the data has numbers.
+            return np.where(is_missing(column), self.pooling.missing, self._places(column, frame))
         codes = self.pooling.kept.find_present(frame, constants)
         return np.select(
             [codes == MISSING, codes < 0], [self.pooling.missing, self.pooling.unseen], codes

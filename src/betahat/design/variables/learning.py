@@ -71,7 +71,7 @@ def require_rows(tally: Tally) -> None:
         raise DataError("There are no usable rows: the data is empty.")
     raise DataError(
         f"There are no usable rows: of {tally.total:,}, {listing(reasons)}. "
-        "Fill those values, or leave the columns out of the model."
+        "Fill those values, as impute=True does for predictors, or leave the columns out."
     )
 
 

@@ -11,6 +11,7 @@ from betahat.design.filling import is_missing
 from betahat.design.frame import RequiredColumns, naming_rows, read_frame
 from betahat.design.lags import with_lags_of
 from betahat.design.matrix.design import Design
+from betahat.design.variables.by_row import condition_of
 from betahat.design.variables.factors import Factor
 from betahat.design.variables.new_data import match_columns, require_new_column, with_matrices_of
 from betahat.design.variables.specification import columns_named, require_column
@@ -98,7 +99,7 @@ def _for_run(
     result: GroupedResult, source: Source, request: Request, run: list[pl.DataFrame]
 ) -> pl.DataFrame:
     # A level that only other groups have gives a null.
-    plain, rows = replace(request, unseen="null", keep=()), by_group(run)
+    plain, rows = replace(request, unseen="null", keep=(), where=None), by_group(run)
 
     def predicted(group: int, part: pl.DataFrame) -> pl.DataFrame:
         if group == _STACKED:
@@ -130,6 +131,8 @@ def _by_runs(
     # Levels are checked here only in complete rows. Each group's own fit fills the others.
     used_columns = replace(match_columns(source, designs[:1]), filling=None)
     used_columns |= RequiredColumns({}, (groups.variable.label,))
+    where = None if request.where is None else condition_of(request.where, source)
+    used_columns = replace(used_columns, where=where)
     for name in request.keep:
         require_column(source, "keep", name)
     if not request.keep:
@@ -146,10 +149,13 @@ def _by_runs(
         frame = read_frame(batch, used_columns)
         for factor in checked:
             factor.codes(frame, constants)
-        return numbered_frame(batch, names, codes)
+        rows = numbered_frame(batch, names, codes)
+        return rows if where is None else rows.filter(where.holds(batch))
 
     with naming_rows(source):
-        for run in _runs(source.stream(names, work, _READ_ROWS)):
+        for run in _runs(
+            source.stream([*dict.fromkeys([*names, *used_columns.names])], work, _READ_ROWS)
+        ):
             yield _for_run(result, source, request, run)
 
 

@@ -11,6 +11,7 @@ from betahat.design.frame import Frame, RequiredColumns, as_numbers, naming_rows
 from betahat.design.lags import with_lags_of
 from betahat.design.matrix.design import Design
 from betahat.design.sample import Rows, batch_rows
+from betahat.design.variables.by_row import condition_of
 from betahat.design.variables.expressions import Constants
 from betahat.design.variables.factors import Factor
 from betahat.design.variables.new_data import match_columns, require_new_column, with_matrices_of
@@ -45,6 +46,7 @@ class Request:
     unseen: str = "error"
     keep: tuple[str, ...] = ()
     with_outcomes: bool = False
+    where: str | None = None
 
     def __post_init__(self) -> None:
         if self.interval is not None:
@@ -92,6 +94,10 @@ def predicted_tables(
     elif not request.keep:
         source.require_row_order()
 
+    if request.where is not None:
+        used_columns = replace(used_columns, where=condition_of(request.where, source))
+        outcomes = outcomes and outcomes.only(used_columns.where)
+
     def work(batch: Batch) -> pl.DataFrame:
         frame = read_frame(batch, used_columns)
         causes: dict[str, Any] = missing_causes(batch.columns, frame.missing)
@@ -113,7 +119,8 @@ def predicted_tables(
             )
         table["extrapolated"] = marks
         kept = {f"{name}_" if name in table else name: batch.columns[name] for name in request.keep}
-        return frame_of(kept | table | causes)
+        whole, where = frame_of(kept | table | causes), used_columns.where
+        return whole if where is None else whole.filter(where.holds(batch))
 
     with naming_rows(source):
         yield from source.stream(

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from betahat.design.frame import RequiredColumns, SamplingWeights, read_frame
+from betahat.design.frame import Condition, RequiredColumns, SamplingWeights, read_frame
 from betahat.design.matrix.design import Design
 from betahat.design.trials import with_trials
 from betahat.design.variables.expressions import evaluate
@@ -57,6 +57,10 @@ class Outcomes:
         undone = scale == "original"
         response = response_transformation(result).original if undone else design.response
         return Outcomes(design, response, with_trials(specification, used_columns))
+
+    def only(self, where: Condition | None) -> "Outcomes":
+        """For just the rows that meet a condition."""
+        return replace(self, used_columns=replace(self.used_columns, where=where))
 
     def __call__(self, batch: Batch) -> dict[str, Floats]:
         frame, design = read_frame(batch, self.used_columns), self.design

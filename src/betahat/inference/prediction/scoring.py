@@ -27,12 +27,15 @@ class _Scored:
     source: Source
     scale: str
     unseen: str
+    where: str | None
     nobs: int = 0
     left_out: int = 0
     nulls: Nulls = field(default_factory=Nulls)
 
     def __iter__(self) -> Iterator[tuple[Floats, Floats, Floats]]:
-        request = Request(scale=self.scale, unseen=self.unseen, with_outcomes=True)
+        request = Request(
+            scale=self.scale, unseen=self.unseen, with_outcomes=True, where=self.where
+        )
         for table in map(self.nulls.take, predict(self.result, self.source, request)):
             # Squared error judges a mean, which is not what undoing a log gives.
             best = pl.coalesce("mean", "prediction") if "mean" in table.columns else "prediction"
@@ -108,19 +111,21 @@ def _is_binomial(result: Result) -> bool:
 
 
 def score(
-    result: Result, source: Source, scale: str, unseen: str
+    result: Result, source: Source, scale: str, unseen: str, where: str | None
 ) -> tuple[dict[str, float], list[str]]:
     """The measures that suit the response, and any warnings."""
     require_choice("scale", scale, ("response", "original"))
     is_ranked = _is_binomial(result) and scale == "response"
-    rows = _Scored(result, source, "link" if is_ranked else scale, unseen)
+    rows = _Scored(result, source, "link" if is_ranked else scale, unseen, where)
     measures = _classification(rows) if is_ranked else _errors(rows)
     return {"nobs": rows.nobs, **measures}, rows.warnings
 
 
-def ranked_outcomes(result: Result, source: Source, unseen: str) -> tuple[Ranked, list[str]]:
+def ranked_outcomes(
+    result: Result, source: Source, unseen: str, where: str | None
+) -> tuple[Ranked, list[str]]:
     """The outcomes of new rows in order of their predicted risk, and any warnings."""
-    rows, ranked = _Scored(result, source, "link", unseen), None
+    rows, ranked = _Scored(result, source, "link", unseen, where), None
     for linear, shares, weights in rows:
         ranked = _with_batch(ranked, rows, linear, (1 - shares) * weights, shares * weights)
     table = _in_order(ranked)
@@ -130,7 +135,7 @@ def ranked_outcomes(result: Result, source: Source, unseen: str) -> tuple[Ranked
 
 
 def confusion(
-    result: Result, source: Source, threshold: float, unseen: str
+    result: Result, source: Source, threshold: float, unseen: str, where: str | None
 ) -> tuple[pl.DataFrame, list[str]]:
     """How many rows of each outcome are predicted as each, and any warnings."""
     if not _is_binomial(result):
@@ -141,7 +146,7 @@ def confusion(
         or not 0 < threshold < 1
     ):
         raise OptionError(f"threshold={threshold!r} must be a probability between 0 and 1.")
-    rows, cells = _Scored(result, source, "response", unseen), np.zeros((2, 2))
+    rows, cells = _Scored(result, source, "response", unseen, where), np.zeros((2, 2))
     for p, shares, weights in rows:
         cells += np.dot(
             [(1 - shares) * weights, shares * weights], np.c_[p < threshold, p >= threshold]

@@ -70,5 +70,5 @@ def responses_summary(formula: str, results: Mapping[str, Result]) -> Document:
     if len(results) > _MOST_SHOWN:
         about += f". Of {len(results):,} responses, the others are in tidy() and --format csv."
     title = f"{naming.estimator(next(iter(results.values())))}: {naming.shortened(formula)}"
-    shown = dict(islice(results.items(), _MOST_SHOWN))
+    shown = {f"({at})": each for at, each in enumerate(islice(results.values(), _MOST_SHOWN), 1)}
     return _summary(title, about, shown, remarks_by_response(results))
