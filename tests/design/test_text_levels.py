@@ -3,7 +3,7 @@ import pytest
 
 import betahat as bh
 from betahat.design.variables.factors import Factor
-from betahat.design.variables.text_levels import vet_levels, vet_numbers
+from betahat.design.variables.text_levels import vet_levels
 from betahat.formula.syntax import column
 from betahat.sources.opening import open_source
 from tests.support import D, close
@@ -100,6 +100,8 @@ def test_a_typo_is_found_before_the_levels_pass_for_identifiers():
     values = [f"{at}.25" for at in range(12_000)]
     values[11_000] = "11OOO.25"
     with pytest.raises(bh.DataError, match=r"has '11OOO\.25' in row 11,001"):
-        vet_numbers(open_source(table(values)), column("v"))
+        bh.ols("y ~ v", table(values))
+    with pytest.raises(bh.DataError, match=r"has '11OOO' in row 11,001"):
+        bh.ols("y ~ v", table([value.removesuffix(".25") for value in values]))
     with pytest.raises(bh.DataError, match="identifier"):
         bh.ols("y ~ v", table([f"id{at}" for at in range(12_000)]))

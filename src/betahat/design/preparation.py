@@ -36,7 +36,7 @@ from betahat.design.variables.specification import (
     require_column,
     specify,
 )
-from betahat.design.variables.text_levels import not_numeric, vet_levels, vet_numbers
+from betahat.design.variables.text_levels import not_numeric, vet_levels, vetting_numbers
 from betahat.errors import DataError, FormulaError, OptionError, listing
 from betahat.formula.syntax import Name, column
 from betahat.linalg.arrays import Floats
@@ -219,19 +219,14 @@ def learn_sample(
     grouped = [column(name) for name in groupings]
     response = specification.terms.response
     outcomes = [response] if specification.coding == "event" and response else []
-    for variable in specification.factors:
-        vet_numbers(source, variable)
     pools = used_columns.filling is not None and used_columns.filling.rare > 1
-    learnt = learn(
-        source,
-        specification,
-        used_columns,
-        grouped,
-        outcomes,
-        _MOST_POOLED if pools else min(max_columns, _MOST_LEVELS),
-        are_folds,
-    )
-    if labels := _row_labels(specification, learnt, pools):
+    most_levels = _MOST_POOLED if pools else min(max_columns, _MOST_LEVELS)
+    with vetting_numbers(source, specification.factors, first=pools):
+        learnt = learn(
+            source, specification, used_columns, grouped, outcomes, most_levels, are_folds
+        )
+        labels = _row_labels(specification, learnt, pools)
+    if labels:
         raise _RowLabelsError(labels)
     factors = tuple(learnt.factors[variable] for variable in specification.factors)
     warnings = [

@@ -10,7 +10,7 @@ import numpy as np
 
 from betahat.linalg.arrays import Floats, Indices
 from betahat.linalg.block import Block
-from betahat.linalg.extended import Extended, product
+from betahat.linalg.extended import Extended, accurate_sum, product
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -66,7 +66,9 @@ class Basis:
         return block.rearranged(block.times(self.mix), self.columns)
 
 
-def mixed_moments(block: Block, weights: Floats | None, mix: Floats, sizes: Floats) -> Extended:
+def mixed_moments(
+    block: Block, weights: Floats | None, mix: Floats, sizes: Floats, starts_with_ones: bool = False
+) -> Extended:
     """Products of the columns that `mix` forms with the block's columns, then with each other.
 
     For a block built in extended precision, the new columns are formed in it, as are the
@@ -76,6 +78,8 @@ def mixed_moments(block: Block, weights: Floats | None, mix: Floats, sizes: Floa
     mixed = block.times(mix) if precise is None else precise.high
     weighted = mixed if weights is None else mixed * weights
     moments = Extended.of(np.hstack([block.cross(weighted), np.dot(weighted, mixed.T)]))
+    if starts_with_ones:
+        moments[-1, 0] = accurate_sum(weighted[-1])
     if precise is not None:
         residual = precise[-1] if weights is None else precise[-1] * Extended.of(weights)
         moments[-1, : block.width] = block.cross_extended(residual)

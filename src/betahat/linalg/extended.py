@@ -94,3 +94,10 @@ def product(left: Extended, right: Extended, sizes: Floats | None = None) -> Ext
     leading = exact_sum(np.dot(a1, b1), np.dot(a1, b2) + np.dot(a2, b1))
     trailing = np.dot(a1, b3) + np.dot(a2, b2 + b3) + np.dot(a3, right_high)
     return exact_sum(leading.high, leading.low + trailing)
+
+
+def accurate_sum(values: Floats) -> Extended:
+    """Each value is split at a place so high that the leading parts add without rounding."""
+    lift = 4 * np.sqrt(len(values) * np.dot(values, values))
+    leading = (values + lift) - lift
+    return exact_sum(leading.sum(), (values - leading).sum())

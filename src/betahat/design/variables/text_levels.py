@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from operator import attrgetter
 
@@ -143,13 +144,29 @@ def _levels_like_numbers(batch: Batch) -> list[str]:
     return text.drop_nulls().unique(maintain_order=True).to_list()
 
 
-def vet_numbers(source: Source, variable: Expr) -> None:
-    """Vet a plain text term by its first rows, before many numbers can pass for identifiers."""
-    term = unwrap(variable)
-    if isinstance(term, Name) and source.kind(term.name) == "text":
-        levels = source.on_head([term.name], _levels_like_numbers)
-        if len(levels) > _FEW_LEVELS:
-            _refuse_numbers(source, term.name, levels)
+@contextmanager
+def vetting_numbers(source: Source, variables: Sequence[Expr], first: bool) -> Iterator[None]:
+    """Vet plain text terms by their first rows, before many numbers can pass for identifiers.
+
+    That takes a pass. So unless it must come `first`, a term that starts with only digits, as
+    postcodes do, is vetted only if learning its levels fails. Otherwise `vet_levels` sees them all.
+    """
+    waiting = []
+    for term in map(unwrap, variables):
+        if isinstance(term, Name) and source.kind(term.name) == "text":
+            levels = source.on_head([term.name], _levels_like_numbers)
+            if len(levels) <= _FEW_LEVELS:
+                continue
+            if first or not all(map(str.isdecimal, levels)):
+                _refuse_numbers(source, term.name, levels)
+            else:
+                waiting.append((term.name, levels))
+    try:
+        yield
+    except DataError:
+        for name, levels in waiting:
+            _refuse_numbers(source, name, levels)
+        raise
 
 
 def _vet_codes(source: Source, name: str, levels: Sequence[str]) -> list[str]:

@@ -25,7 +25,7 @@ Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 # Loading compiled loops takes about 0.1 s, of which a smaller job would win back little.
 COMPILED_FROM_CELLS = 1_000_000
 # With more columns, BLAS is faster even with a copy to make.
-WIDEST_IN_PLACE = 96
+WIDEST_IN_PLACE = 400
 MOST_COMPILED_ROWS = 200_000
 """In a batch."""
 # Up to this length, a call for each column costs more than copying them all into one matrix.

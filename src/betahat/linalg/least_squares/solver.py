@@ -46,6 +46,7 @@ class Problem:
     earlier columns is within that error is aliased."""
     density: Floats
     """Roughly the share of rows in which each column is not zero."""
+    starts_with_ones: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +88,13 @@ def _judge(
     exposed = math.sqrt(residual[:-1] @ residual[:-1]) if stage.precise else math.sqrt(spread)
     # A sum errs in proportion to its size, and also to the partial sums that cancelled in it.
     equation_errors = unit * (fit.magnitudes @ residual)
-    equation_errors += EPSILON / 2 * exposed * (1.0 if len(stage.mix) else np.sqrt(problem.density))
+    density = problem.density.copy()
+    density[stage.replaced] = 1.0
+    if problem.starts_with_ones and len(stage.mix):
+        # The residuals were summed exactly. Any error there would fall on a factor's reference
+        # level alone, and so on every level's contrast with it.
+        density[0] = 0.0
+    equation_errors += EPSILON / 2 * exposed * np.sqrt(density)
     formed_from = stage.carried(sizes) / fit.norms
     formed_well, uncancelled = True, 0.0
     if len(stage.mix):

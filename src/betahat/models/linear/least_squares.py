@@ -124,7 +124,9 @@ def solved(sample: Sample, problem: Problem) -> Solution:
         return (
             sample.unwatched()
             .reduce(
-                lambda rows: mixed_moments(rows.xy, rows.weights, mix, sizes),
+                lambda rows: mixed_moments(
+                    rows.xy, rows.weights, mix, sizes, problem.starts_with_ones
+                ),
                 extra_width=len(mix) + (4 * sample.design.dense_width if precise else 0),
                 precise=precise,
             )
@@ -150,7 +152,9 @@ def least_squares_from(
     design = sample.design
     noise = noise + design.noise(np.sqrt(gram.diagonal()))
     density = design.shifting.density
-    solution = solved(sample, Problem(gram, sample.counted.used, design.shifts, noise, density))
+    has_ones = design.intercept and not sample.stages
+    problem = Problem(gram, sample.counted.used, design.shifts, noise, density, has_ones)
+    solution = solved(sample, problem)
     if not len(solution.kept):
         raise FitError("Every term is zero in all rows used, so there is nothing to estimate.")
     return solution, replace(sample, basis=solution.basis)
