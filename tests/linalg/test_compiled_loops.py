@@ -28,6 +28,7 @@ def test_products_of_shifted_columns_are_exact_on_whole_numbers(loops, width, ro
     columns = pickle.loads(pickle.dumps(loops.columns(sources, shifts * 1.0, rows)))
     weights, vectors = rng.integers(4, size=rows) ** 2, rng.integers(-9, 9, (2, width))
     groups, effects = rng.integers(5, size=rows), rng.integers(9, size=(width, 5))
+    groups[: rows // 3].sort()
     matrix, members = vectors.T @ vectors, np.eye(5)[groups]
     same = np.testing.assert_array_equal
     same(columns.array, x)

@@ -26,11 +26,12 @@ def scramble(values: NDArray[Any], seed: int = 0) -> NDArray[np.uint64]:
     return np.asarray(state ^ (state >> np.uint64(31)))
 
 
-def number_keys(keys: Keys) -> tuple[Keys, Indices]:
+def number_keys(keys: Keys, loops: Loops = NUMPY_LOOPS) -> tuple[Keys, Indices]:
     """Sorted keys that include every given one, and each row's place among them."""
     if len(keys):
-        low, high = int(keys.min()), int(keys.max())
-        if high - low < len(keys):
+        ((least, most),) = loops.spans([keys], len(keys))
+        if most - least < len(keys) and max(-least, most) < 2**53:
+            low, high = int(least), int(most)
             return low + np.arange(high - low + 1), (keys - low).astype(np.intp, copy=False)
     distinct, codes = np.unique(keys, return_inverse=True)
     return distinct, codes

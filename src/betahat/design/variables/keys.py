@@ -96,7 +96,7 @@ def _number_digests(digests: Keys) -> tuple[Keys, Indices]:
 def groups_of(column: Column, loops: Loops = NUMPY_LOOPS) -> tuple[Keys, Indices]:
     """Sorted keys that include those of a column, and each row's place among them."""
     if not _is_text(column):
-        return number_keys(keys_of(column))
+        return number_keys(keys_of(column), loops)
     digests, places = _distinct_digests(column, loops)
     keys, codes = _number_digests(digests)
     return keys, loops.look_up(codes, 0, places)

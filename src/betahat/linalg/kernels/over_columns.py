@@ -145,13 +145,28 @@ def add_within(
     last = np.uintp(out.shape[1] // 4 - 1)
     for start in range(0, len(groups), _RUN_ROWS):
         codes, own = groups[start : start + _RUN_ROWS], values[start:]
+        repeats = 0
+        for row in range(1, min(len(codes), 33)):
+            repeats += codes[row] == codes[row - 1]
         for j in range(0, len(shifts), 4):
             three, fourth, shift = _streams(columns, shifts, j), columns[j + 3], shifts[j + 3]
             sums = out[j // 4]
+            if repeats < 24:
+                for row in range(len(codes)):
+                    x, y, z = _values(three, start + row)
+                    place = min(np.uintp(codes[row] - first), last)
+                    add_four(sums, place, (x, y, z, fourth[start + row] - shift), own[row])
+                continue
+            # Sorted rows are summed in registers, or each would wait for the last one's store.
+            group, a, b, c, d = codes[0], 0.0, 0.0, 0.0, 0.0
             for row in range(len(codes)):
-                x, y, z = _values(three, start + row)
-                place = min(np.uintp(codes[row] - first), last)
-                add_four(sums, place, (x, y, z, fourth[start + row] - shift), own[row])
+                if codes[row] != group:
+                    add_four(sums, min(np.uintp(group - first), last), (a, b, c, d), 1.0)
+                    group, a, b, c, d = codes[row], 0.0, 0.0, 0.0, 0.0
+                (x, y, z), value = _values(three, start + row), own[row]
+                a, b, c = a + value * x, b + value * y, c + value * z
+                d += value * (fourth[start + row] - shift)
+            add_four(sums, min(np.uintp(group - first), last), (a, b, c, d), 1.0)
 
 
 @compiled

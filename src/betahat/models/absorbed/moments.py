@@ -101,9 +101,11 @@ def within_gram(moments: EffectMoments, effects: Sequence[Floats]) -> Floats | N
     matrix, so any asymmetry shows their error.
     """
     sizes, sums = moments.totals()
-    explained = np.sum([own @ each.T for own, each in zip(effects, sums, strict=True)], axis=0)
-    gram = moments.gram - (explained + explained.T) / 2
     as_columns = moments.by_level[0].loops.as_columns
+    explained = np.sum(
+        [as_columns(each).cross(own) for own, each in zip(effects, sums, strict=True)], axis=0
+    )
+    gram = moments.gram - (explained + explained.T) / 2
     cancelled = moments.squares + sum(
         as_columns(own).gram(each).diagonal() for own, each in zip(effects, sizes, strict=True)
     )
