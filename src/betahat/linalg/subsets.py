@@ -1,12 +1,12 @@
 """The subset of terms with the least residual sum of squares, for each number of columns.
 
 Everything comes from the correlation matrix of the columns and the response. Branch and bound
-rests on one fact: no subset fits better than a set that contains it.
+rests on one fact: no subset fits better than a set that contains it. A node of the search holds
+only what its fixed columns leave of the free ones, and nodes of one size are solved together.
 """
 
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -16,10 +16,11 @@ from betahat.linalg.elimination import eliminate
 # A column is dependent if the others explain all but this share of it. Added to the diagonal, the
 # same amount lets dependent sets be factored, and gains them nothing.
 _DEPENDENT = 1e-11
-_ENTRIES_AT_ONCE = 150_000
+_ENTRIES_AT_ONCE, _ENTRIES_WAITING = 50_000, 3_000_000
 # Bounds give up this much, against rounding in nearly dependent sets.
 _CAUTION = 0.999
-_OUT, _FREE, _IN = 0, 1, 2
+# A column with this variance inflation costs little to drop, however much it would matter alone.
+_REDUNDANT = 1e8
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,127 +49,159 @@ class Candidates:
         )
 
 
-@dataclass(frozen=True, eq=False)
-class _Costs:
-    """For each node: its RSS, and how much that rises when free columns are dropped.
+@dataclass(frozen=True, eq=False, slots=True)
+class _Nodes:
+    """Sets of terms, in each of which equally many columns are still free to be dropped."""
 
-    Dropping several costs at least the sum of their own costs over `overlap`, which bounds the
-    largest eigenvalue of the correlations among their estimates.
-    """
-
-    rss: Floats
-    by_column: Floats
-    overlap: Floats
+    fixed: Mask
+    """The terms that stay."""
+    free: Indices
+    products: Floats
+    """Of what those terms leave of the free columns and, last, of the response."""
 
     @staticmethod
-    def of(blocks: Floats, is_free: Mask) -> "_Costs":
-        inverses = np.linalg.inv(blocks[:, :-1, :-1])
-        slopes = np.vecdot(inverses, blocks[:, -1:, :-1])
-        scales = is_free / np.sqrt(np.maximum(inverses.diagonal(axis1=1, axis2=2), 1.0))
-        # Single precision is enough for a bound that `_CAUTION` loosens anyway.
-        power = (inverses * scales[:, :, None] * scales[:, None, :]).astype(np.float32)
-        for _ in range(3):
-            power = power @ power
-        overlap = np.maximum(
-            np.einsum("nij,nij->n", power, power, dtype=np.float64) ** (1 / 16), 1.0
-        )
-        rss = blocks[:, -1, -1] - np.vecdot(slopes, blocks[:, -1, :-1])
-        return _Costs(rss, np.where(is_free, np.square(slopes * scales), np.inf), overlap)
+    def joined(parts: list["_Nodes"]) -> "_Nodes":
+        arrays = zip(*((each.fixed, each.free, each.products) for each in parts), strict=True)
+        return _Nodes(*map(np.concatenate, arrays))
 
-    def bounds(self, nodes: Indices, first: Floats) -> Floats:
-        """The least RSS of each size, from 0 up, once a column that costs `first` is dropped."""
-        cheapest = np.sort(self.by_column, axis=1)
-        before = np.pad(cheapest[:, :-1].cumsum(axis=1), ((0, 0), (1, 0)))
-        summed = before[nodes] + np.maximum(cheapest[nodes], first[:, None])
-        rises = np.maximum(summed / self.overlap[nodes, None], first[:, None])
-        return np.asarray(self.rss[nodes, None] + _CAUTION * rises[:, ::-1])
+    def factored(self, order: Indices) -> Floats:
+        """The Cholesky factors of the products, with each node's columns in its own order."""
+        count, size = order.shape
+        at = np.column_stack([order, np.full(count, size)])
+        rows = (np.arange(count)[:, None] * (size + 1) + at) * (size + 1)
+        return np.asarray(np.linalg.cholesky(self.products.take(rows[:, :, None] + at[:, None])))
+
+
+def _drop_costs(products: Floats) -> tuple[Floats, Mask, Floats]:
+    """How much the RSS rises without each free column, which are redundant, and the overlap.
+
+    Dropping several costs at least the sum of their own costs over the overlap, which bounds the
+    largest eigenvalue of the correlations among their estimates.
+    """
+    inverses = np.linalg.inv(products[:, :-1, :-1])
+    inflations = np.maximum(inverses.diagonal(axis1=1, axis2=2), 1.0)
+    scales = 1 / np.sqrt(inflations)
+    costs = np.square(np.vecdot(inverses, products[:, -1:, :-1]) * scales)
+    # Single precision is enough for a bound that `_CAUTION` loosens anyway.
+    power, scales = inverses.astype(np.float32), scales.astype(np.float32)
+    power *= scales[:, :, None] * scales[:, None, :]
+    for _ in range(3):
+        power = power @ power
+    flat = power.reshape(len(power), -1).astype(np.float64)
+    return costs, inflations > _REDUNDANT, np.maximum(np.vecdot(flat, flat) ** (1 / 16), 1.0)
+
+
+def _affordable(costs: Floats, overlap: Floats, room: Floats) -> Floats:
+    """For m = 1, 2, ...: the most that a column may cost, if m with it must cost under `room`."""
+    cheapest, budgets = np.sort(costs), room * overlap[:, None]
+    summed = cheapest.cumsum(axis=1)
+    return np.where(summed < budgets, np.minimum(room, budgets - summed + cheapest), -np.inf)
+
+
+def _best_additions(factors: Floats) -> Floats:
+    """For each k: the most that a column after the k-th explains, given those before the k-th."""
+    size = factors.shape[1] - 1
+    rows, from_here = factors[:, :-1, :-1], np.tri(size)
+    crosses = np.dot((rows * factors[:, -1:, :-1]).reshape(-1, size), from_here)
+    squares = np.dot(np.square(rows).reshape(-1, size), from_here)
+    gains = (crosses * crosses / np.maximum(squares, 1e-300)).reshape(rows.shape)
+    return np.asarray((gains * np.tri(size, k=-1)).max(axis=1))
 
 
 class _BranchAndBound:
-    """A node fixes some terms in and others out. All nodes of one width are solved together."""
+    """A node's k-th child drops its k-th most useful free column, and fixes those before it."""
 
     def __init__(self, candidates: Candidates) -> None:
         self.terms, self.requires = candidates.terms, candidates.requires
         self.matrix = candidates.correlations + _DEPENDENT * np.eye(len(self.terms) + 1)
         self.widths = np.bincount(self.terms)
+        self.needs = np.argwhere(np.tril(self.requires, -1)).tolist()
         self.best = np.append(1.0, np.full(len(self.terms) + 1, np.inf))
         self.chosen = np.zeros((len(self.best), len(self.widths)), dtype=bool)
-        self.waiting: dict[int, list[Any]] = defaultdict(list)
+        self.waiting: dict[int, list[_Nodes]] = defaultdict(list)
+        self.entries_waiting = 0
+        nothing, columns = np.zeros((1, len(self.widths)), dtype=bool), np.arange(len(self.terms))
+        self.root = _Nodes(nothing, columns[None], self.matrix[None])
 
-    def _blocks(self, columns: Indices) -> Floats:
-        own = np.column_stack([columns, np.full(len(columns), len(self.terms))])
-        return np.asarray(self.matrix.take(own[:, :, None] * len(self.matrix) + own[:, None, :]))
+    def _record(self, fixed: Mask, terms: Indices, factors: Floats) -> tuple[Indices, Floats]:
+        """Every leading run of whole terms is a candidate. Gives each run's size and RSS."""
+        left = np.square(factors[:, -1, ::-1]).cumsum(axis=1)[:, ::-1]
+        sizes = (fixed @ self.widths)[:, None] + np.arange(left.shape[1])
+        is_better = left < self.best[sizes]
+        is_better[:, 1:-1] &= terms[:, 1:] != terms[:, :-1]
+        for node, run in np.argwhere(is_better).tolist():
+            if left[node, run] < self.best[size := sizes[node, run]]:
+                self.best[size], self.chosen[size] = left[node, run], fixed[node]
+                self.chosen[size, terms[node, :run]] = True
+        return sizes, left
 
-    def _ordered(self, states: Any, width: int) -> tuple[Indices, _Costs, Floats]:
-        """Each node's columns, the fixed and most useful first; its costs; each term's."""
-        columns = np.nonzero(states[:, self.terms])[1].reshape(-1, width)
-        is_free = np.take_along_axis(states, self.terms[columns], axis=1) == _FREE
-        found = _Costs.of(self._blocks(columns), is_free)
-        nodes, costs = np.arange(len(states))[:, None], np.zeros((len(states), len(self.terms)))
-        costs[nodes, columns] = found.by_column
-        # Dropping a term, and those that require it, costs at least as much as any one column.
-        costs = np.maximum.reduceat(costs, self.widths.cumsum() - self.widths, axis=1)
-        for term, needed in zip(*np.nonzero(np.tril(self.requires, -1)), strict=True):
-            costs[:, needed] = np.maximum(costs[:, needed], costs[:, term])
-        priorities = costs[nodes, self.terms[columns]]
-        return columns[nodes, np.argsort(-priorities, axis=1, kind="stable")], found, costs
+    def consider(self, path: list[Mask]) -> None:
+        """Keep the best of some nested subsets."""
+        order = np.argsort(-np.sum(path, axis=0)[self.terms], kind="stable")[None]
+        self._record(self.root.fixed, self.terms[order], self.root.factored(order))
 
-    def _record(self, columns: Indices, ends_term: Mask) -> None:
-        """Every leading run of whole terms is a candidate. One factorisation prices them all."""
-        last = np.square(np.linalg.cholesky(self._blocks(columns))[:, -1])
-        left = np.where(ends_term, last[:, :0:-1].cumsum(axis=1)[:, ::-1], np.inf)
-        winners = left.argmin(axis=0)
-        for at in np.flatnonzero(left.min(axis=0) < self.best[1 : left.shape[1] + 1]):
-            self.best[at + 1], self.chosen[at + 1] = left[winners[at], at], False
-            self.chosen[at + 1, self.terms[columns[winners[at], : at + 1]]] = True
+    def _term_costs(self, free: Indices, costs: Floats) -> Floats:
+        """Dropping a term, and those that require it, costs at least as much as any one column."""
+        if not self.needs and len(self.widths) == len(self.terms):
+            return costs
+        nodes, spread = np.arange(len(free))[:, None], np.zeros((len(free), len(self.terms)))
+        spread[nodes, free] = costs
+        by_term = np.maximum.reduceat(spread, self.widths.cumsum() - self.widths, axis=1)
+        for term, needed in self.needs:
+            by_term[:, needed] = np.maximum(by_term[:, needed], by_term[:, term])
+        return by_term[nodes, self.terms[free]]
 
-    def _is_promising(self, bounds: Floats) -> Mask:
-        """Whether, at some size, a node could beat every known subset that is no larger."""
-        return np.asarray(
-            (bounds < np.minimum.accumulate(self.best)[: bounds.shape[1]]).any(axis=1)
-        )
+    def _branch(self, nodes: _Nodes) -> None:
+        by_column, is_redundant, overlap = _drop_costs(nodes.products)
+        costs, each = self._term_costs(nodes.free, by_column), np.arange(len(overlap))[:, None]
+        # Redundant columns go first, since no bound bites until they are settled. Ties keep a
+        # term's columns together, and after those of the terms that it requires.
+        order = np.argsort(-self._term_costs(nodes.free, by_column + is_redundant), kind="stable")
+        free, costs, factors = nodes.free[each, order], costs[each, order], nodes.factored(order)
+        terms = self.terms[free]
+        sizes, left = self._record(nodes.fixed, terms, factors)
+        # A subset matters only if it beats every known one that is no larger.
+        to_beat = np.minimum.accumulate(self.best)[sizes]
+        room = (to_beat[:, -2::-1] - left[:, -1:]) / _CAUTION
+        most = np.maximum.accumulate(_affordable(by_column, overlap, room), axis=1)
+        # Bounds are weakest for a child's smallest subsets, so those are priced exactly: its fixed
+        # columns alone were recorded above, and here they get any one more.
+        wanted = left[:, :-1] - _best_additions(factors) < to_beat[:, 1:]
+        wanted[:, :-2] |= costs[:, :-2] < most[:, :-2][:, ::-1]
+        wanted[:, 1:] &= terms[:, 1:] != terms[:, :-1]
+        self._add_children(nodes.fixed, free, factors, *np.nonzero(wanted))
 
-    def _branch(self, states: Any, width: int) -> None:
-        columns, found, costs = self._ordered(states, width)
-        terms = self.terms[columns]
-        changes = terms[:, 1:] != terms[:, :-1]
-        self._record(columns, np.pad(changes, ((0, 0), (0, 1)), constant_values=True))
-        # A child drops one free term, and fixes all that come before it.
-        nodes, places = np.nonzero(np.pad(changes, ((0, 0), (1, 0)), constant_values=True))
-        dropped = terms[nodes, places]
-        # Most children fail on their one dropped term, before their bounds by size are needed.
-        least = found.rss[nodes] + _CAUTION * costs[nodes, dropped]
-        hopeful = least < np.minimum.accumulate(self.best)[places + 1]
-        nodes, places, dropped = nodes[hopeful], places[hopeful], dropped[hopeful]
-        bounds = found.bounds(nodes, costs[nodes, dropped])
-        bounds[np.arange(width) <= places[:, None]] = np.inf
-        wanted = self._is_promising(bounds)
-        nodes, places, dropped = nodes[wanted], places[wanted], dropped[wanted]
-        bounds = bounds[wanted]
-        positions = np.full(states.shape, width)
-        positions[np.arange(len(states))[:, None], terms] = np.arange(width)
-        children = np.where(positions[nodes] < places[:, None], _IN, states[nodes]).astype(np.int8)
-        children[self.requires.T[dropped]] = _OUT
-        sizes = (children != _OUT) @ self.widths
-        for size in np.unique(sizes[sizes > places]).tolist():
-            own = (sizes == size) & (sizes > places)
-            self.waiting[size].append((children[own], bounds[own, : size + 1]))
-
-    def consider(self, subset: Mask) -> None:
-        """Keep a subset if it is the best of its size so far."""
-        if len(columns := np.flatnonzero(subset[self.terms])):
-            self._record(columns[None], (columns == columns[-1])[None])
+    def _add_children(
+        self, fixed: Mask, free: Indices, factors: Floats, parents: Indices, places: Indices
+    ) -> None:
+        terms, is_later = self.terms[free[parents]], np.arange(free.shape[1]) >= places[:, None]
+        children = np.arange(len(parents))[:, None]
+        stays_free = is_later & ~self.requires[terms, terms[children, places[:, None]]]
+        fixed, counts = fixed[parents], stays_free.sum(axis=1)
+        fixed[children, terms] = ~is_later
+        is_kept = np.column_stack([stays_free, np.ones(len(parents), dtype=bool)])
+        is_unswept = np.column_stack([is_later, is_kept[:, -1]])
+        for size in set(counts.tolist()) - {0}:
+            own = np.flatnonzero(counts == size)
+            at = parents[own, None], np.nonzero(is_kept[own])[1].reshape(-1, size + 1)
+            rows = factors[at] * is_unswept[own, None]
+            nodes = _Nodes(fixed[own], free[at[0], at[1][:, :-1]], rows @ rows.mT.copy())
+            self.waiting[size].append(nodes)
+            self.entries_waiting += nodes.products.size
 
     def run(self) -> list[Mask]:
-        self._branch(np.full((1, len(self.widths)), _FREE, dtype=np.int8), len(self.terms))
-        for width in range(len(self.terms) - 1, 0, -1):
-            if not (parts := self.waiting.pop(width, None)):
-                continue
-            states, bounds = map(np.concatenate, zip(*parts, strict=True))
-            order, step = bounds[:, -1].argsort(), max(1, _ENTRIES_AT_ONCE // width**2)
-            for some in np.split(order, range(step, len(order), step)):
-                if len(some := some[self._is_promising(bounds[some])]):
-                    self._branch(states[some], width)
+        self._branch(self.root)
+        while self.waiting:
+            # Taking the largest nodes first makes long batches; the smallest first, a short queue.
+            size = (max if self.entries_waiting < _ENTRIES_WAITING else min)(self.waiting)
+            parts, batch, entries = self.waiting[size], [], 0
+            while parts and entries < _ENTRIES_AT_ONCE:
+                batch.append(parts.pop())
+                entries += batch[-1].products.size
+            if not parts:
+                del self.waiting[size]
+            self.entries_waiting -= entries
+            self._branch(_Nodes.joined(batch))
         return list(self.chosen[np.isfinite(self.best)])
 
 
@@ -176,11 +209,8 @@ def best_subsets(candidates: Candidates) -> list[Mask]:
     """From the empty model up. A size that cannot beat a smaller one may be missing or inexact."""
     search = _BranchAndBound(candidates)
     # Good subsets, known from the start, let the bounds prune sooner.
-    for subset in (
-        *forward_subsets(candidates, 0.0, len(candidates.terms)),
-        *backward_subsets(candidates, 0.0),
-    ):
-        search.consider(subset)
+    search.consider(forward_subsets(candidates, 0.0, len(candidates.terms)))
+    search.consider(backward_subsets(candidates, 0.0))
     return search.run()
 
 
