@@ -34,7 +34,7 @@ def simulated(seed, rows=400):
 FITS = {
     "count": lambda data, y: bh.poisson(f"{y} ~ x", data, vcov="classical"),
     "spread": lambda data, y: bh.glm(f"{y} ~ x", data, "negative_binomial"),
-    "size": lambda data, y: bh.glm(f"{y} ~ x", data, "gamma"),
+    "size": lambda data, y: bh.glm(f"{y} ~ x", data, "gamma", vcov="classical"),
     "hits": lambda data, y: bh.probit(f"cbind({y}, trials - {y}) ~ x", data),
 }
 

@@ -54,7 +54,7 @@ def fitted(name, data=DATA, **more):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_against_r(name):
-    expected, fit = R[name], fitted(name)
+    expected, fit = R[name], fitted(name, vcov="classical")
     close(fit.coef, expected["coef"], 1e-8)
     close(fit.se, expected["classical"], 1e-8)
     close(fit.tidy()["p_value"], expected["p_value"], 1e-6)
@@ -80,8 +80,9 @@ def test_against_r(name):
 
 @pytest.mark.parametrize("name", ["grouped_log", "gamma", "negative_binomial"])
 def test_every_source_and_a_saved_copy(name, supply, tmp_path):
+    close(fitted(name, supply(DATA), vcov="classical").se, R[name]["classical"], 1e-8)
     fit = fitted(name, supply(DATA))
-    close(fit.se, R[name]["classical"], 1e-8)
+    close(fit.se, fitted(name).se, 1e-7)
     fit.save(tmp_path / "fit.json")
     for copy in (bh.load(tmp_path / "fit.json"), pickle.loads(pickle.dumps(fit))):
         assert copy.tidy().equals(fit.tidy())
@@ -93,12 +94,16 @@ def test_nested_fits_and_profiles_allow_for_theta_and_dispersion():
     smaller = bh.glm("n ~ x + g", DATA, "negative_binomial")
     step = bh.anova(smaller, fitted("negative_binomial"))
     close(step["statistic"], R["nested"]["negative_binomial"], 1e-6)
-    step = bh.anova(bh.glm("y ~ x", DATA, "gamma"), fitted("gamma"))
+    step = bh.anova(bh.glm("y ~ x", DATA, "gamma"), fitted("gamma", vcov="classical"))
     close(step.select("statistic", "p_value").row(0), R["nested"]["gamma"], 1e-6)
     for name, limits in R["profile"].items():
         # R interpolates its profile.
         close(
-            fitted(name).tidy(interval="profile")[1, ["conf_low", "conf_high"]].row(0), limits, 2e-3
+            fitted(name, vcov="classical")
+            .tidy(interval="profile")[1, ["conf_low", "conf_high"]]
+            .row(0),
+            limits,
+            2e-3,
         )
 
 
@@ -151,8 +156,9 @@ def test_counts_are_repeated_rows(name):
 
 @pytest.mark.parametrize("scale", [1e-50, 1e50])
 def test_gamma_in_any_units(scale):
-    fit = fitted("gamma", DATA.with_columns(_Y * scale))
-    close(fit.se, R["gamma"]["classical"], 1e-7)
+    data = DATA.with_columns(_Y * scale)
+    close(fitted("gamma", data, vcov="classical").se, R["gamma"]["classical"], 1e-7)
+    close(fitted("gamma", data).se, fitted("gamma").se, 1e-7)
 
 
 def test_theta_is_infinite_without_overdispersion():

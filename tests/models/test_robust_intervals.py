@@ -25,6 +25,8 @@ def test_intervals_cover_with_a_skewed_predictor() -> None:
 
 def test_degrees_of_freedom_are_near_satterthwaites() -> None:
     data = skewed(np.random.default_rng(0))
+    # Bounded errors keep every weight near 1, so that the bread adds little uncertainty.
+    data["y"] = data["x"] + np.random.default_rng(0).uniform(-1, 1, N)
     fit = bh.robust("y ~ x + z", data)
     roots = np.sqrt(fit.augment()["robustness_weight"].to_numpy())
     pulls = np.linalg.pinv(np.column_stack([np.ones(N), data["x"], data["z"]]) * roots[:, None])

@@ -74,7 +74,7 @@ def _overdispersion_explains(review: Review) -> bool:
     equation, sample = review.result.equation, review.sample
     spread = sample.reduce(lambda rows: rows.x.gram(rows.weights)) / review.reference.nobs
     try:
-        family, coef = estimate_theta(
+        family, coef, _ = estimate_theta(
             Likelihood(sample.cached(), equation.family, spread), equation.coef
         )
     except FitError:

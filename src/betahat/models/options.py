@@ -76,7 +76,7 @@ LEARNT_ON = "(learnt on)"
 
 _ERRORS = "Standard errors"
 ERRORS = (
-    Option("vcov", str, "classical, HC0 to HC3, HAC, DK, CR1 or CR2.", _ERRORS),
+    Option("vcov", str, "classical, HC0 to HC3, HCJ, HAC, DK, CR1 or CR2.", _ERRORS),
     Option(
         "cluster",
         list[str],

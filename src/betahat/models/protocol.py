@@ -25,6 +25,7 @@ from betahat.models.glm.newton import Point
 Saved = Mapping[str, Any]
 """Numbers, text, arrays, and lists and mappings of them. Its keys are part of the file format."""
 Capability = TypeVar("Capability", bound="Estimate")
+_MOST_LEVERAGE = 0.9
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -186,6 +187,23 @@ class HasLeverage(HasBread):
                 else of_effects.per_unit_weight(absorbed.codes(rows.frame))
             )
         return times(leverages, self.working_weights(rows))
+
+    def curvatures(self, rows: Rows) -> Floats | None:
+        """`working_weights` at each row's own response, where that makes a difference."""
+        return self.working_weights(rows)
+
+    @property
+    def observed_bread(self) -> Floats:
+        """The inverse of X'WX under the `curvatures`."""
+        return self.bread
+
+    def observed_leverages(self, rows: Rows) -> Floats:
+        """`leverages` under the `curvatures`."""
+        if self.equation.family.is_canonical:
+            return self.leverages(rows)
+        leverages = times(rows.x.quadratic(self.observed_bread), self.curvatures(rows))
+        # One Newton step overshoots when it leaves out a row that holds nearly all the curvature.
+        return np.where(np.abs(leverages - 1) < 1e-6, 1.0, leverages.clip(0.0, _MOST_LEVERAGE))
 
 
 class HasProjection(HasScores, HasLeverage):

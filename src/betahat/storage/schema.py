@@ -4,9 +4,10 @@ Every key here is part of the format. A new key needs a default when it is read;
 change needs a new version and a migration.
 """
 
-from dataclasses import fields
+from dataclasses import asdict, fields
 
 from betahat.design.frame import Tally
+from betahat.inference.covariance.effective_rows import EffectiveRows
 from betahat.inference.covariance.matrix import Covariance
 from betahat.inference.covariance.sandwich import implied_covariance
 from betahat.inference.covariance.satterthwaite import ClusterMoments
@@ -94,9 +95,13 @@ def restored_tally(saved: Saved) -> Tally:
     )
 
 
-def _saved_moments(moments: ClusterMoments | WithheldMoments | None) -> Saved | None:
+def _saved_moments(
+    moments: ClusterMoments | WithheldMoments | EffectiveRows | None,
+) -> Saved | None:
     if moments is None:
         return None
+    if isinstance(moments, EffectiveRows):
+        return asdict(moments)
     if isinstance(moments, WithheldMoments):
         return {
             "whiten": moments.whiten,
@@ -114,9 +119,13 @@ def _saved_moments(moments: ClusterMoments | WithheldMoments | None) -> Saved | 
     }
 
 
-def _restored_moments(saved: Saved | None) -> ClusterMoments | WithheldMoments | None:
+def _restored_moments(
+    saved: Saved | None,
+) -> ClusterMoments | WithheldMoments | EffectiveRows | None:
     if saved is None:
         return None
+    if "by_leverage" in saved:
+        return EffectiveRows(saved["by_leverage"], saved["plain"], saved["nobs"], saved["rank"])
     if "marks" in saved:
         return WithheldMoments(saved["whiten"], saved["marks"], saved["degrees"], saved["least_df"])
     arrays = saved["whiten"], saved["coupling"], saved["own"], saved["shared"]

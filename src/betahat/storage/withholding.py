@@ -44,13 +44,10 @@ def _run_term_tests(result: Result) -> None:
             joint_test(result, identity[places], np.zeros(len(places)))
 
 
-def moments_to_save(result: Result) -> ClusterMoments | WithheldMoments | None:
+def moments_to_save(result: Result) -> ClusterMoments | WithheldMoments | EffectiveRows | None:
     """The moments if they are safe, and otherwise the results of the usual tests that need them."""
     covariance = result.covariance
     moments = None if covariance is None else covariance.clusters
-    if isinstance(moments, EffectiveRows):
-        # The estimate holds what they are made from.
-        return None
     if not isinstance(moments, ClusterMoments) or _may_be_saved(result, moments):
         return moments
     assert covariance is not None

@@ -22,7 +22,7 @@ from betahat.models.protocol import HasScores
 MOST_OBSERVATIONS, MOST_COLUMNS, LARGEST_SET = 200, 12, 8
 # Sets x observations x columns.
 _MOST_ENTRIES = 4_000_000
-_LEVERAGE_POWERS = {"HC2": 0.5, "CR2": 0.5, "HC3": 1.0}
+_LEVERAGE_POWERS = {"HC2": 0.5, "CR2": 0.5, "HC3": 1.0, "HCJ": 1.0}
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ import numpy as np
 from betahat.errors import OptionError, require_choice
 from betahat.models.options import Options, cluster_names
 
-KINDS = ("classical", "HC0", "HC1", "HC2", "HC3", "HAC", "DK", "CR1", "CR2")
+KINDS = ("classical", "HC0", "HC1", "HC2", "HC3", "HCJ", "HAC", "DK", "CR1", "CR2")
 OVER_TIME = ("HAC", "DK")
 _LONG_NAMES = {"driscoll-kraay": "DK", "driscoll_kraay": "DK"}
 

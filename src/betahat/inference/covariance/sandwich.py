@@ -7,7 +7,11 @@ import numpy as np
 
 from betahat.design.sample import Rows, Sample
 from betahat.errors import OptionError, listing
-from betahat.inference.covariance.effective_rows import EffectiveRows
+from betahat.inference.covariance.jackknife import (
+    is_contradicted,
+    leverage_forms,
+    with_effective_rows,
+)
 from betahat.inference.covariance.matrix import Covariance
 from betahat.inference.covariance.options import OVER_TIME, CovarianceOptions
 from betahat.inference.covariance.scores import Meat, RowScores, sandwiched
@@ -15,6 +19,7 @@ from betahat.linalg.arrays import Floats
 from betahat.linalg.block import Block, times
 from betahat.models.protocol import (
     HasBread,
+    HasInstruments,
     HasLeverage,
     HasRobustnessWeights,
     HasScores,
@@ -95,7 +100,7 @@ def _heteroscedastic(
         squares = times(np.square(scores.multipliers), rows.frame.counts)
         if adjusted is None:
             return scores.block.gram(squares), None, []
-        leverages = adjusted.leverages(rows)
+        leverages = (adjusted.observed_leverages if kind == "HCJ" else adjusted.leverages)(rows)
         meat = scores.block.gram(times(squares, hc_factor(kind, leverages)))
         exact = np.flatnonzero(leverages >= FULL_LEVERAGE)
         if not len(exact):
@@ -161,9 +166,27 @@ def implied_covariance(estimate: HasBread) -> Covariance:
     covariance = Covariance(kind, description, matrix, np.sqrt(variances), estimate.test_df)
     if not isinstance(estimate, HasRobustnessWeights) or estimate.why_no_errors:
         return covariance
-    forms, equation = (estimate.leverage_form, estimate.weighted_inverse), estimate.equation
-    rows = EffectiveRows(*forms, estimate.tally.nobs, equation.rank)
-    return replace(covariance, clusters=rows, term_df=rows.t_df(Block(equation.term_rows.T)))
+    forms = estimate.leverage_form, estimate.weighted_inverse
+    return with_effective_rows(covariance, estimate, *forms)
+
+
+def _jackknife(
+    estimate: HasScores, sample: Sample, usual: tuple[Covariance, list[str]] | None = None
+) -> tuple[Covariance, list[str]]:
+    """HCJ; or the `usual` errors and their warnings, for as long as it bears them out."""
+    leveraged = estimate.require(HasLeverage, "HCJ")
+    if estimate.equation.absorbed is not None or isinstance(estimate, HasInstruments):
+        raise OptionError("HCJ does not suit absorbed effects or instruments. Choose vcov='HC3'.")
+    found, warnings = _heteroscedastic(
+        replace(estimate, bread=leveraged.observed_bread), sample, "HCJ"
+    )
+    if usual is not None and not is_contradicted(usual[0], found, estimate.tally.nobs):
+        return usual
+    reason = "" if usual is None else f", since {usual[0].kind} errors are too small here"
+    found = replace(found, description=f"jackknife (HCJ){reason}")
+    if not estimate.df_residual:
+        return found, warnings
+    return with_effective_rows(found, estimate, *leverage_forms(leveraged, sample)), warnings
 
 
 def _default_kind(estimate: HasScores, sample: Sample) -> str:
@@ -181,6 +204,11 @@ def covariance_of(
 ) -> tuple[Covariance, list[str]]:
     """The chosen covariance, and any warnings about it."""
     kind = options.kind or _default_kind(estimate, sample)
+    is_guarded = options.kind is None and estimate.equation.family.has_guarded_errors
+    if (is_guarded or kind == "HCJ") and not options.cluster and not estimate.why_no_errors:
+        usual = covariance_of(estimate, sample, replace(options, kind=kind)) if is_guarded else None
+        with sample.between_passes():
+            return _jackknife(estimate, sample, usual)
     if (kind == "classical" and not options.cluster) or estimate.why_no_errors:
         return implied_covariance(estimate), []
     with sample.between_passes():

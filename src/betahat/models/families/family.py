@@ -51,6 +51,8 @@ class Family(ABC):
     alternative: ClassVar[str] = "ols()"
     """What to fit to a response with other values."""
     default_vcov: ClassVar[str] = "classical"
+    has_guarded_errors: ClassVar[bool] = False
+    """Whether default errors give way to the jackknife, where that shows them to be too small."""
     can_absorb: ClassVar[bool] = False
     """Whether slopes stay consistent beside many absorbed effects, each with few rows."""
     is_discrete: ClassVar[bool] = False

@@ -21,6 +21,7 @@ class Gamma(Family):
     alternative = "poisson(), which allows zeros, or ols()"
     is_canonical = False
     has_dispersion = True
+    has_guarded_errors = True
     shape_parameters = 1
 
     @property

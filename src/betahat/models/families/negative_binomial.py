@@ -28,6 +28,7 @@ class NegativeBinomial(Poisson):
 
     name = "negative_binomial"
     default_vcov = "classical"
+    has_guarded_errors = True
     may_be_overdispersed = False
     can_absorb = False
     is_canonical = False

@@ -2,18 +2,20 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from betahat.design.frame import Tally
-from betahat.design.sample import Sample
+from betahat.design.sample import Rows, Sample
 from betahat.errors import OptionError
 from betahat.linalg.arrays import Floats
+from betahat.linalg.block import times
 from betahat.models.criteria import information_criteria
 from betahat.models.equation import Equation
 from betahat.models.glm.likelihood import Likelihood
-from betahat.models.glm.newton import Point
+from betahat.models.glm.newton import Point, newton_step
 from betahat.models.glm.replicates import family_replicates
 from betahat.models.protocol import (
     HasLeverage,
@@ -36,6 +38,9 @@ class GlmEstimate(HasLikelihood, HasLeverage, HasReplicates):
     total_weight: float = math.nan
     pearson: float = math.nan
     """Pearson's chi-squared, where it estimates the dispersion."""
+
+    observed_information: Floats | None = None
+    """Where it differs from Fisher's. It is not saved, since it is of no use without the rows."""
 
     method = "maximum likelihood"
 
@@ -62,6 +67,18 @@ class GlmEstimate(HasLikelihood, HasLeverage, HasReplicates):
     @property
     def test_df(self) -> float:
         return self.df_residual if self.equation.family.has_dispersion else math.inf
+
+    def curvatures(self, rows: Rows) -> Floats | None:
+        equation = self.equation
+        own = equation.family.assess_observed(rows.y, equation.linear(rows))[2]
+        return times(own, rows.precision)
+
+    @cached_property
+    def observed_bread(self) -> Floats:
+        information = self.observed_information
+        if information is None:
+            return self.bread
+        return newton_step(np.eye(len(information)), information)
 
     def measures(self) -> dict[str, Any]:
         family, null = self.equation.family, self.null_deviance

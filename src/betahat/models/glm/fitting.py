@@ -72,8 +72,9 @@ def _maximum_likelihood(
         # Without an intercept, the null model of the log link makes every event certain.
         null_deviance = null_objective = math.nan
 
+    observed = None if family.is_canonical else point.information
     if isinstance(family, NegativeBinomial):
-        family, coef = estimate_theta(likelihood, coef)
+        family, coef, observed = estimate_theta(likelihood, coef)
         likelihood = replace(likelihood, family=family)
         response = response_sums(sample, family)
         null_deviance = null_objective = null_model(likelihood, start.null_coef[0]).deviance
@@ -92,6 +93,7 @@ def _maximum_likelihood(
         firth=firth,
         total_weight=response.weight,
         pearson=pearson,
+        observed_information=observed,
     )
 
 

@@ -110,12 +110,17 @@ def _first_theta(sample: Sample, coef: Floats) -> tuple[float, float]:
     return thetas[int(sample.reduce(log_liks).argmax())], squares / summed
 
 
-def estimate_theta(poisson: Likelihood, coef: Floats) -> tuple[NegativeBinomial, Floats]:
-    """The family with its best theta, and its coefficients, from those of the Poisson fit."""
+def estimate_theta(
+    poisson: Likelihood, coef: Floats
+) -> tuple[NegativeBinomial, Floats, Floats | None]:
+    """From the Poisson fit: the family with its best theta, and its coefficients.
+
+    Also their observed information, unless it is Poisson's.
+    """
     theta, typical = _first_theta(poisson.sample, coef)
     family = NegativeBinomial(LOG)
     if math.isinf(theta):
-        return family, coef
+        return family, coef, None
     # A step in log theta counts by the share of the variance that theta governs.
     spread = np.pad(poisson.spread, (0, 1))
     spread[-1, -1] = (typical / (typical + theta)) ** 2
@@ -125,4 +130,5 @@ def estimate_theta(poisson: Likelihood, coef: Floats) -> tuple[NegativeBinomial,
     parameters = peak.point.coef + peak.step
     theta = math.exp(parameters[-1])
     error = theta / math.sqrt(peak.point.information[-1, -1])
-    return replace(family, theta=theta, theta_std_error=error), parameters[:-1]
+    family = replace(family, theta=theta, theta_std_error=error)
+    return family, parameters[:-1], peak.point.information[:-1, :-1]

@@ -72,6 +72,8 @@ class Bisquare(Resistant):
     """What residuals are measured in. In an exact fit, the size of rounding error."""
 
     name = "bisquare"
+    has_guarded_errors = True
+    is_canonical = False
 
     @property
     def quantile(self) -> float:
@@ -164,6 +166,10 @@ class MmEstimate(HasRobustnessWeights, HasLeverage, ResistantEstimate):
     def leverages(self, rows: Rows) -> Floats:
         return rows.x.quadratic(self.weighted_inverse) * self.working_weights(rows)
 
+    def curvatures(self, rows: Rows) -> Floats:
+        near = nearness(self.scaled_residuals(rows), M_TUNING)
+        return times(bisquare.curvature(near), rows.precision)
+
     def scores(self, rows: Rows) -> Scores:
         return Scores(rows.x, self.equation.residuals(rows) * self.working_weights(rows))
 
@@ -221,11 +227,17 @@ def _sandwich(sums: dict[str, Any], bread: Floats) -> Floats:
     return np.asarray((matrix + matrix.T) / 2)
 
 
-def _leverage_form(rows: HeldRows, m: Scaled, inverse: Floats) -> Floats:
-    """The pilot's rows serve, since they include those of high leverage."""
-    kept = np.square(nearness(rows.y - rows.x.times(m.coef), M_TUNING * m.scale))
-    leverages = kept * rows.x.quadratic(inverse)
-    return np.asarray(inverse @ rows.x.gram(rows.weights * kept * leverages) @ inverse)
+def _leverage_form(rows: HeldRows, m: Scaled, inverse: Floats, bread: Floats) -> Floats:
+    """The pilot's rows serve, since they include those of high leverage.
+
+    Where rows are noisy, psi's derivative strays from their weights, so the bread is uncertain too.
+    An error with relative variance v has 1 / (2 v) degrees of freedom.
+    """
+    near = nearness(rows.y - rows.x.times(m.coef), M_TUNING * m.scale)
+    kept = near * near
+    of_meat = kept * kept * rows.x.quadratic(inverse)
+    of_bread = 2 * np.square(kept - bisquare.curvature(near)) * rows.x.quadratic(bread)
+    return np.asarray(inverse @ rows.x.gram(rows.weights * (of_meat + of_bread)) @ inverse)
 
 
 def _r_squared(sums: dict[str, Any], intercept: bool) -> float:
@@ -305,7 +317,7 @@ def _estimate(sample: Sample, equation: Equation, pilot: Pilot) -> MmEstimate:
         scale=0.0 if is_exact else m.scale,
         discounted=round(sums["discounted"]),
         weighted_inverse=weighted_inverse,
-        leverage_form=_leverage_form(pilot.rows, m, weighted_inverse),
+        leverage_form=_leverage_form(pilot.rows, m, weighted_inverse, bread),
         score_variance=math.nan if is_exact else sums["psi_squared"] / sums["slopes"],
         r_squared=_r_squared(sums, equation.design.intercept),
     )
