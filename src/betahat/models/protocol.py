@@ -281,7 +281,7 @@ class HasSerialErrors(HasScores):
         return np.asarray((current - kept * previous) / np.sqrt(1 - kept * kept))
 
 
-Multiplicities = Callable[[Frame], Callable[[slice], Floats]]
+Multiplicities = Callable[[Frame], Callable[[slice | Indices], Floats]]
 """For a batch and then a stretch of it: how often each draw takes each row, as rows x draws."""
 
 

@@ -18,7 +18,7 @@ from betahat.errors import FitError, OptionError, require_choice
 from betahat.inference.distributions import t_critical
 from betahat.inference.result import Result
 from betahat.inference.tables import term_table
-from betahat.linalg.arrays import Floats
+from betahat.linalg.arrays import Floats, Indices
 from betahat.linalg.grouped import scramble
 from betahat.models.options import cluster_names
 from betahat.models.protocol import (
@@ -83,7 +83,7 @@ def _clusters(result: Result) -> str | None:
 
 
 def _resamples(cluster: str | None, draws: range, seed: int) -> Multiplicities:
-    def in_batch(frame: Frame) -> Callable[[slice], Floats]:
+    def in_batch(frame: Frame) -> Callable[[slice | Indices], Floats]:
         keys = frame.index if cluster is None else keys_of(frame.labels[cluster])
         counts = frame.counts if cluster is None else None
         return lambda part: _multiplicities(

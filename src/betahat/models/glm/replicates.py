@@ -6,10 +6,10 @@ from betahat.design.sample import Rows, Sample
 from betahat.linalg.arrays import Floats
 from betahat.linalg.block import times
 from betahat.linalg.elimination import upper_root
+from betahat.linalg.reweighting import Coordinates
 from betahat.models.glm.newton import Point, maximise, predictor_length
 from betahat.models.protocol import HasBread, Multiplicities
 
-_ENTRIES_AT_ONCE = 400_000
 _MOST_STEPS = 30
 # In standard errors. The noise of resampling is far larger.
 _TOLERANCE = 1e-4
@@ -24,48 +24,45 @@ def family_replicates(
     equation, family, rank = estimate.equation, estimate.equation.family, estimate.equation.rank
     # In these coordinates, the information of the whole sample is the identity.
     root = upper_root(estimate.bread)
-    upper, lower = np.triu_indices(rank)
-    usable = np.ones(draws, dtype=bool)
+    basis = equation.basis
+    coordinates = sample.on_head(
+        lambda rows: Coordinates.of(basis.apply(rows.xy).without_last(), root)
+    )
+    size, usable = coordinates.size, np.ones(draws, dtype=bool)
     sample = sample if family.is_linear else sample.cached()
 
     def evaluate(changes: Floats) -> Point:
         has_moved = bool(changes.any())
+        coefs = coordinates.coefs(changes)
 
         def work(rows: Rows) -> tuple[Floats, Floats, Floats]:
-            deviance, score = np.zeros(draws), np.zeros((rank, draws))
-            products = np.zeros((len(upper), draws))
+            deviance, score = np.zeros(draws), np.zeros((size, draws))
+            products = np.zeros((size * (size + 1) // 2, draws))
             taken_in, linear = multiplicities(rows.frame), equation.linear(rows)
-            step = max(64, _ENTRIES_AT_ONCE // max(draws, len(upper)))
-            for part in (slice(start, start + step) for start in range(0, len(linear), step)):
-                taken, columns = taken_in(part), rows.x.take(part).times(root.T)
+            for part, x in coordinates.stretches(rows.x, draws):
+                taken, y = taken_in(part), rows.y[part]
                 if rows.weights is not None:
                     taken *= rows.weights[part, None]
-                pairs = columns[upper] * columns[lower]
                 if has_moved:
-                    moved = linear[part, None] + np.dot(columns.T, changes.T)
-                    deviances, scores, weights = family.assess_observed(rows.y[part, None], moved)
+                    moved = linear[part, None] + x.times(coefs)
+                    deviances, scores, weights = family.assess_observed(y[:, None], moved)
                     deviance += np.einsum("ij,ij->j", deviances, taken)
-                    score += np.dot(columns, scores * taken)
-                    products += np.dot(pairs, times(taken, weights))
+                    score += x.cross(scores * taken)
+                    x.add_grams(products, times(taken, weights))
                 else:
                     # At the start, all resamples have the same fit, which is assessed once.
-                    deviances, scores, weights = family.assess_observed(rows.y[part], linear[part])
-                    sums = np.dot(
-                        np.vstack([deviances, columns * scores, times(pairs, weights)]), taken
-                    )
-                    deviance += sums[0]
-                    score += sums[1 : rank + 1]
-                    products += sums[rank + 1 :]
+                    deviances, scores, weights = family.assess_observed(y, linear[part])
+                    if not family.is_linear:
+                        deviance += np.dot(deviances, taken)
+                    score += x.cross(taken, scores)
+                    x.add_grams(products, taken, weights)
             return deviance, score, products
 
-        deviance, score, products = sample.reduce(work, extra_width=rank)
-        information = np.empty((draws, rank, rank))
-        information[:, upper, lower] = information[:, lower, upper] = products.T
+        deviance, score, products = sample.reduce(work, extra_width=sample.design.dense_width)
+        information, score = coordinates.grams(products), coordinates.crosses(score)
         usable[np.linalg.eigvalsh(information)[:, 0] <= _SINGULAR] = False
         information[~usable] = np.eye(rank)
-        return Point(
-            changes, deviance, deviance, score.T * usable[:, None], information, information
-        )
+        return Point(changes, deviance, deviance, score * usable[:, None], information, information)
 
     start = evaluate(np.zeros((draws, rank)))
     if family.is_linear:
