@@ -1,6 +1,7 @@
 import numpy as np
 import polars as pl
 import pytest
+from scipy.special import xlogy
 
 import betahat as bh
 from tests.support import SURVEY, close, reference
@@ -160,3 +161,27 @@ def test_the_fold_column_may_also_be_the_only_factor():
     data = SURVEY.with_columns(copy="g")
     found, expected = (bh.lasso("y ~ x + g", data, folds=name) for name in ("g", "copy"))
     close(found.cross_validation()["cv_error"], expected.cross_validation()["cv_error"])
+
+
+@pytest.mark.filterwarnings("ignore:Extrapolation")
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+def test_a_long_path_scores_folds_as_their_own_fits_do(family):
+    """With this many rows, the folds' fits are predicted at most penalties."""
+    random, rows = np.random.default_rng(0), 24_000
+    x, level = random.normal(size=rows), np.minimum(random.geometric(0.5, rows), 11)
+    linear = 0.8 * x + 0.2 * (level % 3)
+    y = random.poisson(np.exp(linear)) if family == "poisson" else random.logistic(linear) > 0
+    data = pl.DataFrame({"y": 1.0 * y, "x": x, "g": level, "fold": np.arange(rows) % 3})
+    formula = "y ~ x + factor(g)"
+    curve = bh.lasso(formula, data, family=family, folds="fold")._result.validation
+    for at in (22, 47, 74):
+        deviance = 0.0
+        for fold in range(3):
+            others, own = data.filter(pl.col("fold") != fold), data.filter(fold=fold)
+            alone = bh.lasso(formula, others, family=family, penalty=curve.candidates[at])
+            means, seen = alone.predict(own)["prediction"].to_numpy(), own["y"].to_numpy()
+            rest = (
+                means - seen if family == "poisson" else xlogy(1 - seen, (1 - seen) / (1 - means))
+            )
+            deviance += 2 * (xlogy(seen, seen / means) + rest).sum()
+        assert curve.errors[at] == pytest.approx(deviance / rows, rel=1e-5)

@@ -64,6 +64,10 @@ class Logit(ProbabilityLink):
             means, complements = 1 / (1 + np.exp(-linear)), 1 / (1 + np.exp(linear))
         return means, means * complements
 
+    def mean(self, linear: Floats) -> Floats:
+        with np.errstate(over="ignore"):
+            return np.asarray(1 / (1 + np.exp(-linear)))
+
     def second_derivative(self, linear: Floats) -> Floats:
         means, slopes = self.mean_and_slope(linear)
         return slopes * (1 - 2 * means)

@@ -1,88 +1,19 @@
-"""Two views of the data for the proximal solver: passes over a sample, and a matrix in memory."""
+"""A family's loss over a matrix in memory, for data with more columns than rows."""
 
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
-from betahat.design.sample import Rows, Sample
 from betahat.linalg.arrays import Floats, Indices, Mask
-from betahat.linalg.block import total
 from betahat.linalg.paths.active_set import Curvature, DataCurvature, GramCurvature
 from betahat.linalg.paths.quadratic import ridge_path
-from betahat.models.equation import linear_predictor
 from betahat.models.families.family import Family
 from betahat.models.penalised.penalties import NullFit
 from betahat.models.penalised.proximal import Assessment, Local, follow_path
-from betahat.models.penalised.standardising import Standardised, profiled
-from betahat.models.tuning.folds import Folds
 from betahat.sources.threads import map_in_order
 
 _FEWEST_FOR_THREADS = 100
-
-
-def _training(codes: Indices, left_out: Indices, weights: Floats | None) -> Floats:
-    """Each fit's weight on each row."""
-    result: Floats = (codes != left_out[:, None]) * (1.0 if weights is None else weights)
-    return result
-
-
-@dataclass
-class StreamedLoss:
-    """A family's loss over a sample. A curvature is kept for as long as it converges fast."""
-
-    sample: Sample
-    family: Family
-    columns: Standardised
-    folds: Folds
-    left_out: Indices
-    """The fold that each fit leaves out; -1 for the full fit."""
-    totals: Floats
-    null: NullFit
-    known: Floats | None = None
-
-    def assess(self, fits: Indices, coefs: Floats) -> Assessment:
-        design, folds, left_out = self.sample.design, self.folds, self.left_out[fits]
-        block_coefs, family = self.columns.block_coef(coefs), self.family
-
-        def work(rows: Rows) -> tuple[Floats, Floats, Floats]:
-            deviances, residuals, _ = family.assess(
-                rows.y, linear_predictor(design, rows, block_coefs)
-            )
-            weights = _training(folds.codes(rows.frame), left_out, rows.weights)
-            trained = np.einsum("ij,ij->i", deviances, weights)
-            return (
-                trained,
-                rows.x.cross(residuals * weights),
-                total(deviances, rows.weights) - trained,
-            )
-
-        trained, descents, held_out = self.sample.reduce(work, extra_width=6 * len(fits))
-        totals = self.totals[fits]
-        descents = self.columns.products(descents) / totals[:, None]
-        return Assessment(trained / (2 * totals), descents, held_out)
-
-    def approximate(self, fits: Indices, coefs: Floats, chosen: Indices, stalled: Mask) -> Local:
-        if self.known is None:
-            self.known = np.full((len(self.totals), coefs.shape[1], coefs.shape[1]), np.nan)
-        is_stale = stalled | np.isnan(self.known[fits, 0, 0])
-        stale = fits[is_stale]
-        design, folds, left_out = self.sample.design, self.folds, self.left_out[stale]
-        block_coefs, family = self.columns.block_coef(coefs[is_stale]), self.family
-
-        def work(rows: Rows) -> Floats:
-            slopes = family.scores(rows.y, linear_predictor(design, rows, block_coefs))[1]
-            assert slopes is not None
-            weights = _training(folds.codes(rows.frame), left_out, rows.weights)
-            return np.array([rows.x.gram(own) for own in np.maximum(slopes, 1e-12) * weights])
-
-        if len(stale):
-            grams = self.sample.reduce(work, extra_width=design.dense_width + 4 * len(stale))
-            self.known[stale] = self.columns.gram(grams) / self.totals[stale, None, None]
-        if chosen.shape[1] == coefs.shape[1] - 1:
-            return Local(*profiled(self.known[fits]))
-        at = np.column_stack([0 * fits, 1 + chosen])
-        return Local(*profiled(self.known[fits[:, None, None], at[:, :, None], at[:, None]]))
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,6 +6,7 @@ all. Coefficient 0 is the intercept, which stays at zero in a model without one.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -40,6 +41,21 @@ class Assessment:
     held_out: Floats
 
 
+@dataclass(frozen=True, eq=False, slots=True)
+class Goal:
+    """A penalty, its weights on each fit's slopes, and how near to optimal the fits must come."""
+
+    penalty: float
+    l1: Floats
+    l2: Floats
+    tolerance: float
+
+    def distances(self, fits: Indices, coefs: Floats, descents: Floats) -> Floats:
+        """Each fit's worst violation of the optimality conditions."""
+        gaps = violations(coefs[:, 1:], descents[:, 1:], self.l1[fits], self.l2[fits])
+        return np.asarray(np.maximum(gaps.max(axis=1), np.abs(descents[:, 0])))
+
+
 class Loss(Protocol):
     """The data, as the solver sees it."""
 
@@ -54,7 +70,7 @@ class Loss(Protocol):
         """A quadratic for each fit on its `chosen` columns. Only `stalled` fits need a new one."""
 
 
-def _working_set(slopes: Floats, gaps: Floats, is_sparse: bool) -> Indices:
+def working_set(slopes: Floats, gaps: Floats, is_sparse: bool) -> Indices:
     """For each fit, the non-zero coefficients and the others that are furthest from optimal."""
     held = slopes != 0
     most = int(np.count_nonzero(held, axis=1).max())
@@ -64,7 +80,7 @@ def _working_set(slopes: Floats, gaps: Floats, is_sparse: bool) -> Indices:
     return np.sort(np.argpartition(np.where(held, np.inf, gaps), -size)[:, -size:])
 
 
-def _step(
+def step_of(
     near: Local,
     chosen: Indices,
     coefs: Floats,
@@ -87,22 +103,20 @@ def _objectives(losses: Floats, coefs: Floats, chosen: Indices, l1: Floats, l2: 
     return result
 
 
-def _solve(
-    loss: Loss, coefs: Floats, state: Assessment, l1: Floats, l2: Floats, tolerance: float
-) -> None:
+def optimise(loss: Loss, coefs: Floats, state: Assessment, goal: Goal) -> None:
     """Improve `coefs` and their `state` in place until every fit is optimal."""
-    previous = np.full(len(coefs), np.inf)
+    previous, l1, l2, tolerance = np.full(len(coefs), np.inf), goal.l1, goal.l2, goal.tolerance
     for _ in range(_MAX_STEPS):
         gaps = violations(coefs[:, 1:], state.descents[:, 1:], l1, l2)
         worst = np.maximum(gaps.max(axis=1), np.abs(state.descents[:, 0]))
         fits = np.flatnonzero(worst > tolerance)
         if not len(fits):
             return
-        chosen = _working_set(coefs[fits, 1:], gaps[fits], bool(l1.min()))
+        chosen = working_set(coefs[fits, 1:], gaps[fits], bool(l1.min()))
         near = loss.approximate(fits, coefs[fits], chosen, worst[fits] > 0.03 * previous[fits])
         previous, own = worst, (l1[fits[:, None], chosen], l2[fits[:, None], chosen])
         before = _objectives(state.losses[fits], coefs[fits], chosen, *own)
-        trials = _step(near, chosen, coefs[fits], state.descents[fits], *own, tolerance / 10)
+        trials = step_of(near, chosen, coefs[fits], state.descents[fits], *own, tolerance / 10)
         for _ in range(40):
             found = loss.assess(fits, trials)
             better = _objectives(found.losses, trials, chosen, *own) <= before * (1 + 1e-12)
@@ -124,22 +138,25 @@ def follow_path(
     l1_ratio: float,
     penalties_for: Callable[[Floats], Floats],
     may_stop: bool,
+    advance: Callable[[Floats, Assessment, Goal], None] | None = None,
 ) -> tuple[Floats, Floats, Floats, Floats]:
     """The penalties; the first fit's coefficients and losses; and each fit's held-out deviance.
 
     `scales` has a row for each fit. `penalties_for` gets the descent of the null model, whose
     loss comes first among the losses. With `may_stop`, the path ends once the fit is saturated.
+    `advance` solves at each penalty, in place of `optimise`.
     """
     fits = np.arange(len(scales))
     coefs = np.zeros((len(scales), scales.shape[1] + 1))
     coefs[:, 0] = loss.null.intercept
     state = loss.assess(fits, coefs)
     tolerance = _TOLERANCE * max(np.sqrt(state.losses[0] * loss.null.weight), 1e-300)
-    _solve(loss, coefs, state, np.full(scales.shape, np.inf), np.zeros(scales.shape), tolerance)
+    optimise(loss, coefs, state, Goal(np.inf, np.full(scales.shape, np.inf), 0 * scales, tolerance))
+    advance = advance or partial(optimise, loss)
     penalties = penalties_for(state.descents[0, 1:])
     path, losses, held_out = [], [float(state.losses[0])], []
     for penalty in penalties:
-        _solve(loss, coefs, state, *penalty_weights(scales, penalty, l1_ratio), tolerance)
+        advance(coefs, state, Goal(penalty, *penalty_weights(scales, penalty, l1_ratio), tolerance))
         path.append(coefs[0].copy())
         losses.append(float(state.losses[0]))
         held_out.append(state.held_out.copy())

@@ -14,10 +14,11 @@ import numpy as np
 from betahat.design.sample import Sample
 from betahat.linalg.arrays import Floats, Indices
 from betahat.linalg.paths.quadratic import quadratic_paths
-from betahat.models.penalised.losses import StreamedLoss
+from betahat.models.penalised.continuation import Continuation
 from betahat.models.penalised.penalties import Settings, Solved
 from betahat.models.penalised.proximal import follow_path
 from betahat.models.penalised.standardising import Standardised, profiled, spreads_of
+from betahat.models.penalised.streamed import StreamedLoss
 from betahat.models.tuning.folds import Folds
 from betahat.models.tuning.moments import ENTRIES_AT_ONCE, FoldMoments
 
@@ -84,7 +85,6 @@ def solve_tall(sample: Sample, settings: Settings, folds: Folds) -> Solved:
     """One pass for the Gaussian family; others take more for each penalty."""
     moments, plain = FoldMoments.of(sample, folds), Standardised.of(sample.design)
     sample, family, ratio = moments.sample, settings.family, settings.l1_ratio
-    rows = sample if family.is_linear else sample.cached()
     entries = _ENTRIES_TOGETHER if family.is_linear else ENTRIES_AT_ONCE
     groups = _groups(moments, plain, min(max(1, entries // moments.gram.size), _MOST_TOGETHER))
     fits = next(groups)
@@ -96,9 +96,10 @@ def solve_tall(sample: Sample, settings: Settings, folds: Folds) -> Solved:
         if family.is_linear:
             return _linear_paths(fits, columns, scales, ratio, grid)
         loss = StreamedLoss(
-            rows, family, columns, folds, fits.left_out, fits.weights, settings.null
+            sample, family, columns, folds, fits.left_out, fits.weights, settings.null
         )
-        return follow_path(loss, scales, ratio, grid, may_stop)
+        advance = Continuation(loss)
+        return *follow_path(loss, scales, ratio, grid, may_stop, advance)[:-1], advance.held_out()
 
     scales = columns.penalty_scales(spreads, settings.standardize)
     grid = partial(settings.grid, scales, sample.counted.used)
