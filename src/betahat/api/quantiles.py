@@ -1,7 +1,7 @@
 """`QuantileFits`: the front of one fit for each of several quantiles."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from betahat.api.fit import Fit
 from betahat.api.fit_list import FitList, NotOfSeveralError
@@ -12,6 +12,8 @@ from betahat.present.document.document import Document
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+
+    from betahat.present.report.pictures import Image
 
 
 class QuantileFits(FitList[float]):
@@ -45,6 +47,17 @@ class QuantileFits(FitList[float]):
 
         self[0].tidy(level, interval=interval)
         return quantiles_summary(self._results)
+
+    def update(self, formula: str | None = None, **options: Any) -> "QuantileFits | Fit":
+        """`Fit.update`, at the same quantiles unless `tau` or the model is changed."""
+        is_quantile = options.get("model", "quantile") == "quantile"
+        return self[0].update(formula, **({"tau": list(self)} if is_quantile else {}) | options)
+
+    def _picture(self) -> "Image":
+        from betahat.present.report.pictures import image_of
+
+        caption = "Each coefficient across the quantiles. A level line shifts them all alike."
+        return image_of(self.plot(), caption)
 
     @strict
     def plot(

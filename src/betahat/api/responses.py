@@ -2,9 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
-
-import polars as pl
 
 from betahat.api.fit import Fit
 from betahat.api.fit_list import FitList, NotOfSeveralError
@@ -35,10 +32,6 @@ class ResponseFits(FitList[str]):
         """The formula that was fitted."""
         responses = ", ".join(each.design.response.text for each in self._results.values())
         return replace(Sides.of(self[0].formula), left=f"cbind({responses})").text
-
-    def score(self, *arguments: Any, **options: Any) -> pl.DataFrame:
-        """`Fit.score` for each response, led by its name."""
-        return self._stacked("score", *arguments, **options)
 
     @strict
     def summary(self, level: float = 0.95, *, interval: str = "wald") -> Document:

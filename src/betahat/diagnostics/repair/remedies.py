@@ -11,6 +11,7 @@ from betahat.diagnostics.repair.other_families import better_family
 from betahat.diagnostics.repair.reshaping import Reshaping, reshaping
 from betahat.diagnostics.repair.trials import NORMALITY, SHAPE, VARIANCE, Trial
 from betahat.diagnostics.resistant import OUTLIERS
+from betahat.formula.editing import right_side
 from betahat.inference.updating import Update
 from betahat.models.protocol import HasRobustnessWeights
 from betahat.models.registry import MODELS
@@ -87,6 +88,17 @@ def _negative_binomial(start: Trial) -> Sequence[Update]:
     return _with("glm", family="negative_binomial")(start) if is_poisson and has_errors else []
 
 
+def _on_kept_terms(start: Trial) -> Sequence[Update]:
+    """A penalty has only Poisson's family, so the terms that it keeps are fitted again without."""
+    result = start.result
+    if result.covariance is not None or not result.family.may_be_overdispersed or result.has_trials:
+        return []
+    terms, columns = result.design.specification.terms, result.design.layout.term_columns
+    kept = [term for term in terms.terms if result.equation.estimates[columns[term]].any()]
+    formula = f". ~ {right_side(replace(terms, terms=tuple(kept)))}"
+    return [Update(formula, "glm", {"family": "negative_binomial"})]
+
+
 def _is_zero_or_one(start: Trial) -> bool:
     """Whether least squares may be fitting an event. Weights mean something else in a logit."""
     result = start.result
@@ -117,6 +129,12 @@ CANDIDATES = (
     Candidate("Model the errors as AR(1)", ("independence",), _autoregressive),
     Candidate("Use robust standard errors", (VARIANCE, "dispersion", "zeros"), _robust, True),
     Candidate("Use the negative binomial family", ("dispersion",), _negative_binomial),
+    Candidate(
+        "Fit the terms that were kept with the negative binomial family, whose p-values will "
+        "ignore that choice",
+        ("dispersion",),
+        _on_kept_terms,
+    ),
     Candidate("Weight the rows by their estimated variance", (VARIANCE,), _weighted),
     Candidate("Fit the majority of the rows", (OUTLIERS,), _resistant("robust"), resists=True),
     Candidate("Fit the majority of the rows", (NORMALITY,), _robust_to_tails, resists=True),

@@ -1,5 +1,8 @@
 """One self-contained HTML file about a fit."""
 
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +16,7 @@ from betahat.inference.result import Result
 from betahat.inference.worked import can_be_worked
 from betahat.models.protocol import HasSumsOfSquares
 from betahat.present.document.document import Document
+from betahat.present.document.parts import Heading, Part
 from betahat.present.document.style import stylesheet
 from betahat.present.plots.catalogue import variables_for
 from betahat.present.plots.data import PlotData
@@ -22,6 +26,7 @@ from betahat.present.prose.remedies import Advice
 from betahat.present.prose.steps import steps
 from betahat.present.report.pictures import Gallery, Image
 from betahat.present.report.sections import (
+    Passage,
     finding_passages,
     html_of,
     suggested_repair,
@@ -99,22 +104,70 @@ def report(result: Result, shell: tuple[str, ...] | None = None, term: str | Non
     if term is not None:
         result.rows("The sensitivity of a term")
     gallery = Gallery(PlotData(result))
-    # The page has colours of its own, whatever style the user has given Matplotlib.
-    with rc_context({key: rcParamsDefault[key] for key in rcParamsDefault if "color" in key}):
+    with _own_colours():
         content = {
             "picture": _leading_picture(gallery),
             "findings": [*finding_passages(explanation(result), gallery)],
             **({} if result.sample is None else _from_rows(gallery, shell, term)),
             "pictures": _other_pictures(gallery),
         }
+    return _page(content, result, result.formula, summary(result))
+
+
+def _labelled(passage: Passage, title: str) -> Passage:
+    if (verdict := passage.verdict) is None:
+        return passage
+    own = replace(verdict, subject=f"{verdict.subject} ({title})")
+    return replace(passage, parts=[own, *passage.parts[1:]])
+
+
+def report_of_several(
+    results: Mapping[str, Result],
+    formula: str,
+    estimates: Document,
+    picture: Image | None,
+    shell: tuple[str, ...] | None,
+    term: str | None,
+) -> str:
+    """One page for fits to the same data, each under its title."""
+    findings, checks, sensitivity = list[Passage](), list[Passage](), list[Part]()
+    with _own_colours():
+        for title, result in results.items():
+            gallery, heading = Gallery(PlotData(result)), Heading(f"For {title}")
+            findings += [Passage([heading]), *finding_passages(explanation(result), gallery)]
+            if result.sample is not None:
+                found = run_checks(result)
+                own = verdict_passages(found, Advice(result, found, shell), gallery)
+                checks += [Passage([heading]), *(_labelled(each, title) for each in own)]
+            if term is not None:
+                result.rows("The sensitivity of a term")
+                if (section := sensitivity_section(result, term)) is not None:
+                    sensitivity += [heading, *section.parts[1:]]
+    content: dict[str, Any] = {
+        "picture": picture,
+        "findings": findings,
+        "checks": checks,
+        "pictures": [],
+    }
+    content["sensitivity"] = html_of(sensitivity) if sensitivity else None
+    content["method"] = f"Fits for {', '.join(results)}"
+    return _page(content, next(iter(results.values())), formula, estimates)
+
+
+def _own_colours() -> AbstractContextManager[None]:
+    """The page has colours of its own, whatever style the user has given Matplotlib."""
+    return rc_context({key: rcParamsDefault[key] for key in rcParamsDefault if "color" in key})
+
+
+def _page(content: Mapping[str, Any], result: Result, formula: str, estimates: Document) -> str:
     environment = Environment(
         loader=PackageLoader("betahat.present.report"), autoescape=True, trim_blocks=True
     )
     return environment.get_template("report.html").render(
         content,
         stylesheet=Markup(stylesheet()),
-        method=naming.estimator(result),
-        formula=naming.shortened(result.formula),
+        method=content.get("method") or naming.estimator(result),
+        formula=naming.shortened(formula),
         rows=naming.rows_used(result.estimate.tally),
-        summary=_body(summary(result)),
+        summary=_body(estimates),
     )

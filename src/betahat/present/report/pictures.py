@@ -49,6 +49,17 @@ class Image:
     height: int
 
 
+def image_of(figure: Figure, caption: str) -> Image:
+    """`savefig` would lay the figure out twice and draw it twice."""
+    canvas, buffer = FigureCanvasAgg(figure), io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Tight layout")
+        if not figure.get_constrained_layout():
+            TightLayoutEngine(pad=0.5).execute(figure)
+        canvas.print_png(buffer, pil_kwargs={"compress_level": 3})  # type: ignore[no-untyped-call]
+    return Image(base64.b64encode(buffer.getvalue()).decode(), caption, *canvas.get_width_height())
+
+
 @dataclass
 class Gallery:
     """Draws each plot of one fit at most once."""
@@ -73,22 +84,15 @@ class Gallery:
         width, height = _LARGE_SIZE if large or kind == "path" else _SIZE
         if kind == "coefficients":
             width, height = _LARGE_SIZE[0], 1.2 + 0.24 * coefficient_count(self.data)
-        figure, buffer = Figure((width, height), _DOTS_PER_INCH), io.BytesIO()
+        figure = Figure((width, height), _DOTS_PER_INCH)
         (panel,), _ = panels_of(self.data, kind, variable)
         figure.set_layout_engine("none")
-        canvas = FigureCanvasAgg(figure)
         panel(ax := figure.add_subplot())
         if kind == "effects":
             # On an axis of its own, the slightest effect would look as steep as the largest.
             ends = [*ax.get_ylim(), *self._usual_predictions]
             ax.set_ylim(min(ends), max(ends))
-        # `savefig` would lay the figure out twice and draw it twice.
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph .* missing|Tight layout")
-            TightLayoutEngine(pad=0.5).execute(figure)
-            canvas.print_png(buffer, pil_kwargs={"compress_level": 3})  # type: ignore[no-untyped-call]
-        encoded = base64.b64encode(buffer.getvalue()).decode()
-        return Image(encoded, _CAPTIONS[kind], *canvas.get_width_height())
+        return image_of(figure, _CAPTIONS[kind])
 
     def first_of(self, kinds: Sequence[str], *, large: bool = False) -> Image | None:
         """The first of these that can still be drawn."""
