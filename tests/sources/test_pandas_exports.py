@@ -28,3 +28,14 @@ def test_levels_that_were_times_of_day_match_durations():
     new = {"t": [timedelta(hours=hours) for hours in (9.5, 0, 24)]}
     found = fit.predict(new, unseen="null")["prediction"].to_numpy()
     np.testing.assert_allclose(found, [7, 2, np.nan])
+
+
+@pytest.mark.parametrize("hours", [[1.5, -1, 0.0001, None, 300], [24, 48, -72, None, 0]])
+def test_durations_in_text(tmp_path, either_way, hours):
+    waits = [None if each is None else timedelta(hours=each) for each in hours]
+    pd.DataFrame({"y": range(5), "wait": waits}).to_csv(path := tmp_path / "d.csv", index=False)
+    assert bh.read(path).to_polars()["wait"].to_list() == waits
+
+
+def test_a_few_numbers_of_days_stay_categories(save):
+    assert bh.read(save("y,g\n1,7 days\n2,14 days\n3,7 days\n")).kind("g") == "text"

@@ -401,3 +401,19 @@ def test_a_series_that_doubles_is_no_sum(save):
 def test_a_plain_file_needs_no_detector(save, monkeypatch):
     monkeypatch.setitem(sys.modules, "chardet", None)
     assert read(save(CLEAN)).to_polars().rows() == ROWS
+
+
+@pytest.mark.parametrize("separator", [" ", ",", "\t"])
+@pytest.mark.parametrize("label", ['say "hi" twice', '5" pipe', 'pipe of 5"', '"a", b', 'x\\y "z"'])
+def test_quotes_that_r_escapes_with_a_backslash(save, either_way, separator, label):
+    labels = ["plain", label, "other"] * 101
+    written = (each.replace('"', '\\"') for each in labels)
+    rows = [f'"{at}"{separator}"{each}"{separator}{at}.5\n' for at, each in enumerate(written, 1)]
+    found = bh.read(save(f'"g"{separator}"y"\n' + "".join(rows))).to_polars()
+    assert found["g"].to_list() == labels
+    assert found["y"].to_list() == [at + 1.5 for at in range(303)]
+
+
+def test_a_backslash_before_a_closing_or_doubled_quote_is_text(save):
+    found = bh.read(save('"g","y"\n"C:\\dir\\",1\n"a\\""b",2\n"D:\\",3\n')).to_polars()
+    assert found["g"].to_list() == ["C:\\dir\\", 'a\\"b', "D:\\"]

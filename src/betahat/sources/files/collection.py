@@ -11,6 +11,7 @@ from betahat.errors import DataError, OptionError, listing, suggestion
 from betahat.sources.batch import ValueCodes, kind_of
 from betahat.sources.files.data_file import SMALL_BYTES, DataFile
 from betahat.sources.files.formats.registry import open_table
+from betahat.sources.files.kept_columns import KeptColumns
 from betahat.sources.files.options import ReadOptions
 from betahat.sources.files.table import Chunk, FileTable, Plain, Span, reading
 from betahat.sources.files.values.inference import (
@@ -23,6 +24,7 @@ from betahat.sources.files.values.spelling import Numbers, Spelling, StrayError,
 from betahat.sources.source import ROW_NAMES, ROW_NAMES_NOTE
 
 _SAMPLED_FILES = 8
+_KEPT_MULTIPLE = 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -130,6 +132,7 @@ class Collection:
                 hint = suggestion(name, self.columns, "columns")
                 raise OptionError(f"text={name!r} is not a column of {self.title}. {hint}")
         self.is_small = sum(table.weight for table in self.tables) <= SMALL_BYTES
+        self.kept = KeptColumns(_KEPT_MULTIPLE * SMALL_BYTES)
         self._spellings: dict[str, Spelling] = {}
 
     @cached_property

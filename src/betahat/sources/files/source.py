@@ -20,6 +20,7 @@ from betahat.sources.files.collection import (
     typed_chunks,
 )
 from betahat.sources.files.finding import find_files
+from betahat.sources.files.kept_columns import FileBatch
 from betahat.sources.files.options import ReadOptions
 from betahat.sources.files.table import FileTable, Span
 from betahat.sources.files.values.spelling import Spelling
@@ -45,17 +46,6 @@ def empty_batch(spellings: Mapping[str, Spelling], start: int = 0) -> Batch:
     """No rows, with the columns' types."""
     columns = {name: pl.Series(dtype=each.dtype) for name, each in spellings.items()}
     return Batch(columns, start, 0, _value_codes(spellings))
-
-
-@dataclass(frozen=True)
-class _Loaded:
-    """A loader that knows how far through the files it is."""
-
-    batch: Batch
-    share: float
-
-    def __call__(self) -> Batch:
-        return self.batch
 
 
 @dataclass(frozen=True)
@@ -185,7 +175,7 @@ class HeldFiles(FileSource):
 
 
 class StreamedFiles(FileSource):
-    """Files that are read again for each pass, on the columns that the pass uses."""
+    """Files that are read on the columns that a pass uses, and again unless those are kept."""
 
     def __init__(self, files: Collection) -> None:
         super().__init__(files)
@@ -208,7 +198,7 @@ class StreamedFiles(FileSource):
         columns = {name: pl.concat([chunk.columns[name] for chunk in chunks]) for name in names}
         return batch_of(columns, spellings, 0, size).slice(0, HEAD_ROWS)
 
-    def loaders(self, names: Sequence[str], rows: int) -> Iterator[BatchLoader]:
+    def _read(self, names: Sequence[str]) -> Iterator[FileBatch]:
         spellings = self.spellings(names)
         total = sum(table.file.size for table in self.files.tables)
         start = done = 0
@@ -216,11 +206,20 @@ class StreamedFiles(FileSource):
             for chunk in typed_chunks(table, spellings, serial=self.threads == 1):
                 if chunk.size:
                     share = (done + chunk.share * table.file.size) / total
-                    yield _Loaded(batch_of(chunk.columns, spellings, start, chunk.size), share)
+                    yield FileBatch(batch_of(chunk.columns, spellings, start, chunk.size), share)
                     start += chunk.size
             done += table.file.size
         if not start:
-            yield loaded(empty_batch(spellings))
+            yield FileBatch(empty_batch(spellings), 1.0)
+
+    def loaders(self, names: Sequence[str], rows: int) -> Iterator[BatchLoader]:
+        # Other formats are quick to read again, and the columns of text have no value codes.
+        if not all(table.place == "line" for table in self.files.tables):
+            return self._read(names)
+        for table in self.files.tables:
+            table.file.require_unchanged()
+        self.spellings(names)
+        return self.files.kept.batches(names, self.threads == 1, self._read)
 
     def _count_to(self, row: int) -> Sequence[Counted]:
         """Spans as far as a row. They are counted only when a message needs one."""

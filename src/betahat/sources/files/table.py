@@ -12,11 +12,12 @@ import polars as pl
 from betahat.errors import DataError
 from betahat.sources.batch import ValueCodes
 from betahat.sources.files.data_file import DataFile
+from betahat.sources.files.values.spelling import PlainNumbers
 
 Span = Any
 """A stretch of a file that can be read on its own, in the format's terms. None is all of it."""
-Plain = Mapping[str, tuple[str, str | None]]
-"""Columns of unadorned numbers, each with its decimal mark and its usual marker for missing."""
+Plain = Mapping[str, PlainNumbers]
+"""The columns that a reader may parse as Float64 by itself."""
 
 
 @contextmanager

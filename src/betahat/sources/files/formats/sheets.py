@@ -1,5 +1,6 @@
 """Excel and OpenDocument workbooks."""
 
+import zipfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -23,6 +24,7 @@ from betahat.sources.files.text.header import TOP_ROWS, find_header
 from betahat.sources.files.values.typed_cells import as_text, column_of
 
 _SHORT_ROWS = 3_000
+_MERGE_TAG, _SEARCHED_BYTES = b"mergeCell", 1 << 18
 Grid = list[list[Any]]
 Merges = Sequence[tuple[tuple[int, int], tuple[int, int]]]
 """The first and last cell of each merged range, as (row, column) from 0."""
@@ -39,10 +41,24 @@ def _is_table(grid: Grid) -> bool:
     return has_numbers and sum(sum(map(bool, column)) > 2 for column in columns) > 1
 
 
-def _load(book: CalamineWorkbook, name: str) -> tuple[Grid, Merges]:
+def _may_merge_cells(file: DataFile) -> bool:
+    """Calamine parses a sheet twice to list its merged cells, and most workbooks have none."""
+    if not zipfile.is_zipfile(file.local()):
+        return True
+    with zipfile.ZipFile(file.local()) as archive:
+        for name in (name for name in archive.namelist() if "worksheets/" in name):
+            with archive.open(name) as sheet:
+                piece = b""
+                while more := sheet.read(_SEARCHED_BYTES):
+                    if _MERGE_TAG in (piece := piece[-len(_MERGE_TAG) :] + more):
+                        return True
+        return "xl/workbook.xml" not in archive.namelist()
+
+
+def _load(book: CalamineWorkbook, name: str, with_merges: bool) -> tuple[Grid, Merges]:
     try:
-        sheet = book.get_sheet_by_name(name, load_merged_cells=True)
-        merges = sheet.merged_cell_ranges
+        sheet = book.get_sheet_by_name(name, load_merged_cells=with_merges)
+        merges = sheet.merged_cell_ranges if with_merges else []
     except MergedCellsNotSupported:
         sheet, merges = book.get_sheet_by_name(name, load_merged_cells=False), []
     return sheet.to_python(skip_empty_area=False, empty_as_none=True), merges
@@ -66,17 +82,18 @@ class SheetTable(LoadedTable):
 
     def _choose(self, book: CalamineWorkbook) -> tuple[str, Grid, Merges]:
         names, wanted = book.sheet_names, self._options.sheet
+        with_merges = _may_merge_cells(self.file)
         if wanted is not None:
             if wanted not in names and str(wanted).isdecimal() and 0 < int(wanted) <= len(names):
                 wanted = names[int(wanted) - 1]
             if wanted not in names:
                 hint = suggestion(str(wanted), names, "sheets")
                 raise OptionError(f"{self.file.title} has no sheet {wanted!r}. {hint}")
-            return str(wanted), *_load(book, str(wanted))
+            return str(wanted), *_load(book, str(wanted), with_merges)
         chosen: tuple[str, Grid, Merges] = "", [], []
         for sheet in book.sheets_metadata:
             if (sheet.visible, sheet.typ) == (SheetVisibleEnum.Visible, SheetTypeEnum.WorkSheet):
-                grid, merges = _load(book, sheet.name)
+                grid, merges = _load(book, sheet.name, with_merges)
                 if (is_table := _is_table(grid)) or not chosen[1]:
                     chosen = sheet.name, grid, merges
                 if is_table:
@@ -103,7 +120,10 @@ class SheetTable(LoadedTable):
     def load(self) -> Mapping[str, pl.Series]:
         options = self._options
         # From the open file, so that the content decides the format and the file's name does not.
-        with reading(self.file.title, CalamineError), self.file.local().open("rb") as content:
+        with (
+            reading(self.file.title, CalamineError, zipfile.BadZipFile),
+            self.file.local().open("rb") as content,
+        ):
             self._sheet, grid, merges = self._choose(CalamineWorkbook.from_filelike(content))
         # Ranges are filled sideways only in the data: a wide title would pass for a row of names.
         _repeat_merged(grid, [(first, (last[0], first[1])) for first, last in merges])

@@ -116,16 +116,21 @@ class TextBlock:
     share: float
 
 
+def _count(sign: bytes, data: bytes) -> int:
+    """`bytes.count` is several times slower where the sign is common."""
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord(sign)))
+
+
 def _finish_record(stream: IO[bytes], data: bytes, quote: bytes) -> bytes:
     """Read on to a line end that is not inside quotes."""
     pieces = [data, b"" if data.endswith(b"\n") else stream.readline()]
     if quote and any(quote in piece for piece in pieces):
-        inside, extra = sum(piece.count(quote) for piece in pieces) % 2, 0
+        inside, extra = sum(_count(quote, piece) for piece in pieces) % 2, 0
         # A quote that never closes is an inch mark or the like.
         while inside and extra < _LONGEST_QUOTED_BYTES and (line := stream.readline()):
             pieces.append(line)
             inside, extra = (inside + line.count(quote)) % 2, extra + len(line)
-    return b"".join(pieces)
+    return b"".join(filter(None, pieces))
 
 
 def _detect_encoding(start: bytes) -> str:
@@ -202,7 +207,13 @@ class TextFile:
                 stream.read(start)
             held = b""
             while stop is None or start < stop:
-                data = stream.read(size if stop is None else min(size, stop - start))
+                wanted = size if stop is None else min(size, stop - start)
+                if self.is_seekable and stop is None and not self.file.is_streamed:
+                    # Looking ahead for the line's end spares a copy of the block.
+                    stream.seek(start + size - 1)
+                    wanted += max(len(stream.readline()) - 1, 0)
+                    stream.seek(start)
+                data = stream.read(wanted)
                 if not data:
                     break
                 if stop is None or start + len(data) < stop:

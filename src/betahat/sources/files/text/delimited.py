@@ -6,6 +6,7 @@ from codecs import BOM_UTF8
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice, takewhile
+from typing import Any
 
 import polars as pl
 
@@ -19,6 +20,7 @@ from betahat.sources.files.text.header import TOP_ROWS, find_header
 from betahat.sources.files.text.line_table import LineTable, ParsedBlock
 from betahat.sources.files.text.records import Fields, RecordError
 from betahat.sources.files.text.separators import find_separator
+from betahat.sources.files.values.spelling import LARGEST_EXACT
 
 _TOP_BYTES = 1 << 17
 _SHORT_BYTES = 1 << 15
@@ -26,6 +28,12 @@ _WINDOWS, _WINDOW_BYTES = 8, 1 << 15
 _END_OF_FILE = b"\x1a"
 _SEPARATOR_LINE = re.compile(rb'"?sep=([ -~\t])"?[,;\t]*\r?\n', re.IGNORECASE)
 _SEPARATOR_NAMES = {";": "semicolons", "\t": "tabs", " ": "blanks"}
+
+
+def _is_rounded(values: pl.Series) -> bool:
+    """Whether any is too large for float64 to hold each whole number near it."""
+    ends: list[Any] = [values.min(), values.max()]
+    return any(abs(end or 0) >= LARGEST_EXACT for end in ends)
 
 
 class DelimitedTable(LineTable):
@@ -65,7 +73,7 @@ class DelimitedTable(LineTable):
         options = self._options
         declared = _SEPARATOR_LINE.match(top, self._offset)
         self._skip(top, max(options.skip_rows or 0, declared is not None))
-        rest = top[self._offset :]
+        rest = records.with_doubled_quotes(top[self._offset :])
         self.separator = options.separator or (
             declared[1].decode() if declared else find_separator(rest)
         )
@@ -138,7 +146,8 @@ class DelimitedTable(LineTable):
 
     def _prepared(self, block: TextBlock, with_summary: bool = False) -> bytes:
         """A block's lines of data, in the form that the parsers take."""
-        data = records.squeezed(block.data.removesuffix(_END_OF_FILE), self.separator)
+        data = records.with_doubled_quotes(block.data.removesuffix(_END_OF_FILE))
+        data = records.squeezed(data, self.separator)
         data += b"" if data.endswith(b"\n") else b"\n"
         if block.is_last:
             data = self._without_footer(data, with_summary)
@@ -152,15 +161,20 @@ class DelimitedTable(LineTable):
     def _parse(self, block: TextBlock, names: Sequence[str], plain: Plain) -> ParsedBlock:
         data, positions = self._prepared(block), [self._positions[name] for name in names]
         # Polars takes a point for the decimal mark even when told of commas.
-        has_commas = any(mark == "," for mark, _ in plain.values())
+        has_commas = any(each.decimal == "," for each in plain.values())
         decimal = "," if has_commas and b"." not in data else "."
+        plain = {name: plain[name] for name in names if name in plain}
+        codes = [self._positions[name] for name, each in plain.items() if each.may_be_codes]
+        is_padded = bool(codes) and records.has_leading_zeros(data, self.separator)
         numbers = {
-            self._positions[name]: marker
-            for name, (mark, marker) in plain.items()
-            if mark == decimal and name in names
+            self._positions[name]: each.marker
+            for name, each in plain.items()
+            if each.decimal == decimal and not (each.may_be_codes and is_padded)
         }
         where = data, self.separator, self._width, positions
         fields = records.split_regular(*where, numbers, decimal) if numbers else None
+        if fields and any(_is_rounded(fields[0][at]) for at in codes if at in numbers):
+            fields = None
         columns, lines = fields or self._fields(data, positions)
         length = len(lines) if isinstance(lines, range) else data.count(b"\n")
         return {name: columns[self._positions[name]] for name in names}, lines, length

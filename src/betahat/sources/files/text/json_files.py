@@ -97,7 +97,9 @@ class JsonLinesTable(LineTable):
 
     def _frame(self, data: bytes, names: Sequence[str], plain: Plain) -> pl.DataFrame:
         schema = {name: self.dtypes[name] or pl.String() for name in names}
-        numbers = {name: pl.Float64() for name in names if name in plain}
+        numbers = {
+            name: pl.Float64() for name in names if name in plain and not plain[name].may_be_codes
+        }
         if not data or data.isspace():
             return pl.DataFrame(schema=schema)
         with reading(self.file.title):

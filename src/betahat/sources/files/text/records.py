@@ -1,6 +1,6 @@
 """Cut a block of delimited text into rows, and refuse a row with the wrong number of fields.
 
-Quoting follows RFC 4180: only double quotes quote, and nothing else escapes.
+Quoting follows RFC 4180: only double quotes quote, and a quote is escaped by doubling it.
 """
 
 import csv
@@ -8,16 +8,22 @@ import io
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from betahat.errors import counted
 
-_LINE_END, _QUOTE = b'\n"'
+_LINE_END, _QUOTE, _ZERO = b'\n"0'
+# Bytes are searched in pieces that stay in the processor's cache.
+_PIECE_BYTES = 1 << 17
 _SAFE_STARTS = b"-0123456789"
 _WORD = re.compile(rb'(?:"[^"]*"|\S)+')
+_QUOTED_WITH = rb'(?:[^"]++|(?<![^\s;|,])"(?:%b)*+"(?![^\s;|,]))*+'
+_DOUBLED = _QUOTED_WITH % rb'[^"]++|""'
+_ESCAPED = _QUOTED_WITH % rb'[^"\\]++|\\"?'
 _UNCLOSED = "opens a quotation that never closes"
 Fields = tuple[dict[int, pl.Series], Sequence[int]]
 """Columns by position, and the line that each row starts on, counted from 0."""
@@ -30,6 +36,13 @@ class RecordError(Exception):
     line: int
     problem: str
     fields: Sequence[str] = ()
+
+
+def with_doubled_quotes(data: bytes) -> bytes:
+    r"""With "" for the \" of R's write.table, in text whose quotes pair up in no other way."""
+    if b"\\" not in data or b'\\"' not in data or re.fullmatch(_DOUBLED, data):
+        return data
+    return data.replace(b'\\"', b'""') if re.fullmatch(_ESCAPED, data) else data
 
 
 def squeezed(data: bytes, separator: str) -> bytes:
@@ -71,6 +84,32 @@ def without_bare_na(data: bytes, separator: str) -> bytes:
     return codes.tobytes()
 
 
+def has_leading_zeros(data: bytes, separator: str) -> bool:
+    """Whether any field of some whole lines starts as 01 does."""
+    codes = np.frombuffer(data, np.uint8)
+    if re.match(rb"0\d", data):
+        return True
+    openers = [ord(separator), _LINE_END, *([_QUOTE] if b'"' in data else [])]
+    for start in range(0, len(codes), _PIECE_BYTES):
+        piece = codes[start : start + _PIECE_BYTES + 2]
+        found = reduce(np.bitwise_or, (piece[:-2] == each for each in openers))
+        found &= piece[1:-1] == _ZERO
+        found &= piece[2:] - _ZERO < 10
+        if found.any():
+            return True
+    return False
+
+
+def _counts_before(marks: NDArray[np.bool_], places: NDArray[np.intp]) -> NDArray[np.int64]:
+    """How many marks precede each place. As bits, they are counted 64 at a time."""
+    bits = np.packbits(marks, bitorder="little")
+    words = np.pad(bits, (0, -len(bits) % 8)).view("<u8")
+    through = np.cumsum(np.bitwise_count(words), dtype=np.int64)
+    own = places >> 6
+    later = np.bitwise_count(words[own] >> (places & 63).astype(np.uint64))
+    return np.asarray(through[own] - later)
+
+
 def _even_lines(data: bytes, separator: str, width: int) -> Sequence[int] | None:
     """The line of each record, counted from 0, if every one has `width` fields."""
     codes = np.frombuffer(data, np.uint8)
@@ -88,11 +127,8 @@ def _even_lines(data: bytes, separator: str, width: int) -> Sequence[int] | None
                 return None
             lines = [0, *(np.flatnonzero(closing)[:-1] + 1).tolist()]
             ends = ends[closing]
-    starts = np.concatenate([[0], ends[:-1] + 1])
-    # Bytes add fastest, and the total shows any count that wrapped around.
-    counts = np.add.reduceat(separators.view(np.uint8), starts, dtype=np.uint8)
-    even = (counts == (width - 1) % 256).all()
-    return lines if even and np.count_nonzero(separators) == len(ends) * (width - 1) else None
+    counts = _counts_before(separators, ends)
+    return lines if (counts == (width - 1) * np.arange(1, len(ends) + 1)).all() else None
 
 
 def split_regular(

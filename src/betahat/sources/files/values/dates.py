@@ -16,6 +16,8 @@ _MONTH_NUMBERS = {
 }
 _CLOCKS = ("%H:%M:%S%.f", "%H:%M", "%I:%M:%S %p", "%I:%M %p")
 _ZONED_CLOCKS = ("%H:%M:%S%.f%#z", "%H:%M%#z")
+_DURATION = r"^(?P<days>-?[0-9]{1,7}) days(?: \+?(?P<clock>\d\d:\d\d:\d\d(?:\.\d+)?))?$"
+_DAY_MICROSECONDS = 86_400_000_000
 # Two-digit years from here on are in the 1900s, as POSIX has it.
 _PIVOT = 69
 ORDER_NAMES = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
@@ -89,6 +91,21 @@ def parse_dates(text: pl.Series, order: str, clock: bool) -> pl.Series:
     if not clock:
         values = values.dt.date().set(distinct.str.contains(":", literal=True), None)
     return text.replace_strict(distinct, values, default=None, return_dtype=values.dtype)
+
+
+def looks_like_durations(text: pl.Series) -> bool:
+    """Whether pandas wrote these. People write "7 days" too, but as a category."""
+    if not all(part.str.contains(_DURATION).all() for part in (text.head(1), text)):
+        return False
+    return bool(text.str.contains(r":|^1 days$").any())
+
+
+def parse_durations(text: pl.Series) -> pl.Series:
+    """Lengths of time as pandas writes them: "-1 days +23:00:00" is minus an hour."""
+    parts = text.str.extract_groups(_DURATION).struct.unnest()
+    clock = parse_clocks(parts["clock"].fill_null("00:00:00")).cast(pl.Int64) // 1_000
+    days = parts["days"].cast(pl.Int64)
+    return (days * _DAY_MICROSECONDS + clock).cast(pl.Duration("us"))
 
 
 def parse_clocks(text: pl.Series) -> pl.Series:

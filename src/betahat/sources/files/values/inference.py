@@ -229,6 +229,8 @@ def infer(name: str, raw: pl.Series, where: ColumnContext) -> Spelling | None:
     values = text if is_bare else text.filter(text != name)
     found = _numbers(name, values, where) if len(values) else None
     found = found or _dates(name, text, where)
+    if found is None and dates.looks_like_durations(text):
+        found = Parsed(parse=dates.parse_durations, noun="durations")
     for parse, noun in ((_truths, "true and false"), (dates.parse_clocks, "times of day")):
         if found is None and parse(text.head(1)).count() and not parse(text).has_nulls():
             found = Parsed(parse=parse, noun=noun)

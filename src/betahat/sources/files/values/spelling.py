@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import polars as pl
 
@@ -35,6 +36,15 @@ class StrayError(Exception):
         return DataError(f"{self.problem} in {place}. {remedy}")
 
 
+class PlainNumbers(NamedTuple):
+    """Unadorned numbers, with their decimal mark and their usual marker for missing."""
+
+    decimal: str
+    marker: str | None
+    may_be_codes: bool
+    """If so, leading zeros and digits beyond float64 must reach `convert` as text."""
+
+
 def tidy(text: pl.Series) -> pl.Series:
     """Text with single spaces, none at its ends, and composed accents. Null where blank."""
     if not text.str.contains(_UNTIDY).any():
@@ -61,6 +71,8 @@ def unevenly_padded(text: pl.Series, width: int) -> pl.Series:
     """The rows whose digits are not those of their number, padded with zeros to `width`."""
     lengths = text.str.len_bytes()
     suspects = ((text.str.starts_with("0") & (lengths > width)) | (lengths < width)).arg_true()
+    if not len(suspects):
+        return suspects
     return suspects.filter(text.gather(suspects).str.contains(_DIGITS))
 
 
@@ -77,8 +89,8 @@ class Spelling(ABC):
         """The type of the result."""
 
     @property
-    def plain(self) -> tuple[str, str | None] | None:
-        """If a reader may parse the column as Float64 by itself, its entry in `Plain`."""
+    def plain(self) -> PlainNumbers | None:
+        """If a reader may parse the column as Float64 by itself, how it is written."""
         return None
 
     @abstractmethod
@@ -189,10 +201,12 @@ class Numbers(Spelling):
         return pl.Int64() if self.is_integer else pl.Float64()
 
     @property
-    def plain(self) -> tuple[str, str | None] | None:
-        direct = self.is_plain and self.code_width is None and not self.is_integer
+    def plain(self) -> PlainNumbers | None:
+        direct = self.is_plain and self.code_width in (None, 1) and not self.is_integer
         as_written = self.decimal == "," and self.missing
-        return (self.decimal, self.marker) if direct and not as_written else None
+        if as_written or not direct:
+            return None
+        return PlainNumbers(self.decimal, self.marker, self.code_width is not None)
 
     def convert(self, name: str, raw: pl.Series) -> pl.Series:
         if raw.dtype.is_numeric():
@@ -201,8 +215,10 @@ class Numbers(Spelling):
         values = numerals.pointed(text, self.decimal).cast(self.dtype, strict=False)
         if values.null_count() > text.null_count():
             rows = (values.is_null() & text.is_not_null()).arg_true()
+            rows = rows.filter(text.gather(rows) != self.marker) if self.marker else rows
             try:
-                values = values.scatter(rows, self._convert_unusual(name, text.gather(rows)))
+                if len(rows):
+                    values = values.scatter(rows, self._convert_unusual(name, text.gather(rows)))
             except StrayError as error:
                 raise replace(error, row=rows[error.row]) from None
         if self.code_width is not None:
