@@ -43,6 +43,7 @@ def test_renaming_passes_on_all_that_a_source_may_override():
     assert public - {*vars(RenamedSource), *vars(WrappedSource)} == {
         "threads",
         "stored_index",
+        "variable_labels",
         "is_distributed",
         "has_range_index",
         "is_in_memory",

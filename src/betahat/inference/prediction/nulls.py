@@ -34,7 +34,10 @@ def unseen_causes(
     """For all rows of the frame's batch: the level, where it is unseen."""
     if not unseen.any():
         return {}
-    levels = as_series(factor_values(factor.variable, frame, constants)).cast(pl.String)
+    levels = as_series(factor_values(factor.variable, frame, constants))
+    levels = (
+        levels.dt.to_string("polars") if levels.dtype == pl.Duration else levels.cast(pl.String)
+    )
     places = frame.scatter(np.where(unseen, np.arange(frame.size), np.nan))
     return {_UNSEEN + factor.variable.label: levels.gather(as_series(places).cast(pl.Int64))}
 
