@@ -119,3 +119,19 @@ def test_past_its_size_the_exact_search_offers_forward():
         with pytest.raises(bh.OptionError, match='method="forward"'):
             bh.select("y ~ .", some)
     assert bh.select("y ~ .", data, method="forward").path()["size"].max() == 40
+
+
+def test_a_given_size_and_the_other_criteria(tmp_path):
+    x, y, data = correlated(0, columns=5)
+    fit, sizes = bh.select("y ~ .", data, size=4), np.arange(6)
+    close(fit.coef, fitted(x, y, best_of_size(x, y, 4))[1])
+    rss = np.array([fitted(x, y, best_of_size(x, y, size))[0] for size in sizes])
+    close(fit.path()["cp"], rss / (rss[5] / 54) - 60 + 2 * (sizes + 1))
+    close(fit.path()["adj_r_squared"], 1 - rss / (59 - sizes) / y.var(ddof=1))
+    fit.save(tmp_path / "fit.json")
+    assert "best subsets at the given size" in str(bh.load(tmp_path / "fit.json"))
+    assert fit.update(vcov="HC3").coef == fit.coef
+    with pytest.raises(bh.OptionError, match="sizes are 0, 1, 2, 3, 4 and 5"):
+        bh.select("y ~ .", data, size=6)
+    with pytest.raises(bh.OptionError, match="only one"):
+        bh.select("y ~ .", data, criterion="aic", size=2)

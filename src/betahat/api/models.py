@@ -238,6 +238,7 @@ def select(
     method: str | None = None,
     criterion: str | None = None,
     *,
+    size: int | None = None,
     folds: int | str | None = None,
     rule: str | None = None,
     seed: int | None = None,
@@ -260,6 +261,7 @@ def select(
 
     - method: 'best' (default) for the exact best subsets, 'forward' or 'backward'.
     - criterion: 'bic' (default), 'aic', or 'cv' with `folds`, `rule` and `seed` as in `lasso`.
+    - size: instead of a criterion, the number of coefficients besides the intercept.
 
     Other options are as in `ols`. The p-values ignore the search.
     """

@@ -24,6 +24,11 @@ def _subset_table(selection: Selection, tally: Tally) -> pl.DataFrame:
     measures = linear_measures(
         nobs, nobs - 1 - selection.sizes, True, rss, rss[0] - rss, tally.log_weights
     )
+    # Mallows' Cp takes the error variance from the fit of every term.
+    is_complete = selection.method != "forward" or len(selection.subsets[-1]) == len(
+        selection.offered
+    )
+    variance = measures["sigma"][-1] ** 2 if is_complete and rss[-1] > 0 else np.nan
     terms = [" + ".join(selection.offered[at] for at in own) or "1" for own in selection.subsets]
     return frame_of(
         {
@@ -32,6 +37,8 @@ def _subset_table(selection: Selection, tally: Tally) -> pl.DataFrame:
             "rss": rss,
             **{key: measures[key] for key in ("r_squared", "aic", "bic")},
             "chosen": np.arange(len(rss)) == selection.chosen,
+            "adj_r_squared": measures["adj_r_squared"],
+            "cp": rss / variance - nobs + 2 * (selection.sizes + 1),
         }
     )
 

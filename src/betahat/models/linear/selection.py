@@ -14,7 +14,7 @@ from betahat.design.frame import RequiredColumns
 from betahat.design.matrix.design import Design
 from betahat.design.preparation import prepare
 from betahat.design.sample import Sample
-from betahat.errors import FitError, FormulaError, OptionError, require_choice
+from betahat.errors import FitError, FormulaError, OptionError, listing, require_choice
 from betahat.formula.editing import right_side
 from betahat.formula.terms import term_label
 from betahat.linalg.arrays import Floats, Mask
@@ -91,7 +91,7 @@ def _path(candidates: Candidates, search: Search) -> dict[int, tuple[Mask, float
 def _search(method: str, criterion: str, sample: Sample, training_share: float) -> Search:
     terms, columns = len(sample.design.specification.terms.terms), len(sample.design.names) - 1
     nobs, rows = sample.counted.nobs, int(sample.counted.used * training_share)
-    charge = (math.log(nobs) if criterion == "bic" else 2.0) / nobs
+    charge = (math.log(nobs) if criterion in ("bic", "size") else 2.0) / nobs
     if method == "forward":
         # Near a perfect fit, every criterion would reward more columns.
         most = columns if columns < rows - 1 else rows // 2
@@ -128,6 +128,8 @@ def _cross_validated(
 
 def _select(sample: Sample, options: Options) -> tuple[Selection, CrossValidation | None, Sample]:
     method, criterion = options.get("method", "best"), options.get("criterion", "bic")
+    if "size" in options:
+        criterion = "size"
     folds = Folds(1)
     if criterion == "cv":
         count, seed = options.get("folds", DEFAULT_FOLDS), options.get("seed", 0)
@@ -145,6 +147,13 @@ def _select(sample: Sample, options: Options) -> tuple[Selection, CrossValidatio
     if criterion == "cv":
         curve = _cross_validated(moments, search, [*path], options.get("rule", "min"))
         chosen = curve.chosen
+    elif criterion == "size":
+        if options["size"] not in path:
+            raise OptionError(
+                f"The search has no subset of size={options['size']!r}, which counts coefficients "
+                f"besides the intercept. Its sizes are {listing(path)}."
+            )
+        chosen = [*path].index(options["size"])
     else:
         # Below the floor, fits are exact but for rounding, and the smallest of them wins.
         charge = math.log(nobs) if criterion == "bic" else 2.0
@@ -160,6 +169,8 @@ def _prepare(formula: str, source: Source, options: Options) -> Estimator:
     require_choice("criterion", options.get("criterion", "bic"), ("bic", "aic", "cv"))
     if options.get("criterion") != "cv" and (given := options.keys() & {"folds", "rule"}):
         raise OptionError(f"{min(given)}= is for cross-validation. Add criterion='cv'.")
+    if options.keys() >= {"size", "criterion"}:
+        raise OptionError("size= and criterion= each choose the size. Give only one.")
     roles = roles_of(options)
     offered = prepare(formula, source, roles)
     terms = offered.design.specification.terms
@@ -184,6 +195,7 @@ SELECT = Model(
     (
         Option("method", str, "select: best, forward or backward."),
         Option("criterion", str, "select: bic, aic or cv."),
+        Option("size", int, "select: this many coefficients, instead of a criterion."),
         *TUNING,
         *OLS.options,
     ),

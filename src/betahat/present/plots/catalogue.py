@@ -65,7 +65,7 @@ def kinds_for(result: Result) -> list[str]:
         **dict.fromkeys(_ON_NEW_ROWS, result.has_event),
         **dict.fromkeys(("qq", "scale_location"), not result.has_event),
         "time": "order" in result.options,
-        "path": isinstance(estimate, HasPath),
+        "path": isinstance(estimate, HasPath) or result.selection is not None,
         "leverage": isinstance(estimate, HasLeverage) and estimate.knows_leverage,
         "added_variable": isinstance(estimate, HasLeverage),
         **dict.fromkeys(("effects", "coefficients"), True),

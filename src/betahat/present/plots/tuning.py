@@ -2,9 +2,10 @@
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
 from scipy.special import gammaln
 
-from betahat.inference.penalty_path import penalty_path
+from betahat.inference.penalty_path import path_table, penalty_path
 from betahat.inference.summaries import cross_validation, term_errors
 from betahat.linalg.arrays import Floats
 from betahat.models.protocol import (
@@ -27,8 +28,38 @@ from betahat.present.plots.data import PlotData
 _MOST_LINES = 200
 
 
+def subset_path(ax: Axes, data: PlotData) -> None:
+    """Each criterion over the sizes of a search, with a ring at the size that it favours."""
+    table = path_table(data.result)
+    sizes, nobs = table["size"].to_numpy(), data.result.estimate.tally.nobs
+    criteria = {
+        "BIC": table["bic"].to_numpy(),
+        "AIC": table["aic"].to_numpy(),
+        "Cp": table["cp"].to_numpy(),
+        # In these units a difference means what it does for the others.
+        "Adjusted R²": nobs * np.log(np.maximum(1 - table["adj_r_squared"].to_numpy(), 1e-300)),
+    }
+    for (name, values), colour in zip(criteria.items(), PALETTE, strict=False):
+        if np.isfinite(values).all():
+            best = values.argmin()
+            label = f"{name}: {sizes[best]}"
+            ax.plot(sizes, values - values[best], ".-", color=colour, linewidth=1, label=label)
+            ax.plot(sizes[best], 0, "o", color=colour, markersize=9, markerfacecolor="none")
+    used = table.filter("chosen")["size"].item()
+    ax.axvline(used, color=ink(), linewidth=0.9, linestyle="--", label=f"Size used: {used}")
+    ax.set_yscale("symlog", linthresh=10)
+    ax.yaxis.set_major_formatter("{x:g}")
+    ax.set_ylim(bottom=-1)
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    legend(ax)
+    finish(ax, "The best subset of each size", "Coefficients", "Worse than the best size by")
+
+
 def path(ax: Axes, data: PlotData) -> None:
-    """Each coefficient as the penalty eases, with the largest named."""
+    """Each coefficient as the penalty eases, with the largest named; or a search's sizes."""
+    if data.result.selection is not None:
+        subset_path(ax, data)
+        return
     result, found = data.result, penalty_path(data.result)
     assert isinstance(result.estimate, HasPath)
     first = int(result.design.intercept)

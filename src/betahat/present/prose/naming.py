@@ -80,9 +80,11 @@ def search(selection: Selection) -> str:
     """How the terms were chosen, and which were not."""
     kept = selection.subsets[selection.chosen]
     method = "best subsets" if selection.method == "best" else f"{selection.method} search"
-    text = (
-        f"{len(kept):,} of {counted(len(selection.offered), 'term')} chosen by {method} and "
-        f"{selection.criterion.upper()}"
+    how = (
+        "at the given size"
+        if selection.criterion == "size"
+        else f"and {selection.criterion.upper()}"
     )
+    text = f"{len(kept):,} of {counted(len(selection.offered), 'term')} chosen by {method} {how}"
     others = [term for at, term in enumerate(selection.offered) if at not in kept]
     return f"{text}; left out: {listing(others)}" if others else text

@@ -33,7 +33,7 @@ _CAPTIONS = {
     "time": "Independent errors make no long runs on one side of zero.",
     "leverage": "Rows far from zero stand apart. Those to the right can steer the fit.",
     "weights": "Rows near zero have no say in the fit.",
-    "path": "How the coefficients grow as the penalty eases.",
+    "path": "The candidates that the fit was chosen from. The dashed line marks the one used.",
     "cv": "The error on held-out rows for each candidate.",
     "posterior": "What was believed about this coefficient before and after the data.",
 }
