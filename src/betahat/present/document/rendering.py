@@ -69,7 +69,7 @@ def _html_verdict(verdict: Verdict) -> str:
         # Each test is kept on one line with its p-value, if there is room.
         tests = " ".join(f"<span>{each}</span>" for each in re.split("(?<=,) ", evidence))
         head += f' <span class="evidence">{tests}</span>'
-    body = f' <span class="reason">{text}</span>' if text else ""
+    body = f"<br>{text}" if text else ""
     return f'<p class="verdict {verdict.style}">{head}{body}</p>'
 
 
