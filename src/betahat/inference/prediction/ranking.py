@@ -13,6 +13,8 @@ from betahat.linalg.columns import sums_by
 from betahat.linalg.grouped import GroupSums, Keys, number_keys
 
 EXACT_UP_TO = 100_000
+TIED_WITHIN = 2.0**-40
+"""Equal rows can differ in the last bits of their linear predictors, and must still tie."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +33,7 @@ def rounding_step(result: Result, sample: Sample) -> float:
     of its square.
     """
     if sample.counted.used <= EXACT_UP_TO:
-        return 2.0**-40
+        return TIED_WITHIN
     equation = result.equation
 
     def spread(head: Rows) -> float:

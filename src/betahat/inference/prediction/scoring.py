@@ -10,7 +10,7 @@ import polars as pl
 from betahat.errors import DataError, OptionError, counted, require_choice
 from betahat.inference.prediction.new_rows import Request, predict
 from betahat.inference.prediction.nulls import Nulls
-from betahat.inference.prediction.ranking import EXACT_UP_TO, Ranked, area
+from betahat.inference.prediction.ranking import EXACT_UP_TO, TIED_WITHIN, Ranked, area
 from betahat.inference.result import Result
 from betahat.linalg.arrays import Floats
 from betahat.sources.source import Source
@@ -75,18 +75,20 @@ def _probabilities(result: Result, linear: Floats) -> Floats:
     return np.asarray(np.clip(link.mean(linear), *link.mean_range))
 
 
+def _pooled(ranked: pl.DataFrame, step: float) -> pl.DataFrame:
+    return ranked.group_by((pl.col("linear") / step).round() * step).sum()
+
+
 def _with_batch(ranked: pl.DataFrame | None, rows: _Scored, *batch: Floats) -> pl.DataFrame:
     """Add linear predictors, with the weight of non-events and of events at each."""
     added = pl.DataFrame(dict(zip(("linear", "others", "events"), batch, strict=True)))
     ranked = added if ranked is None else pl.concat([ranked, added])
-    if rows.nobs > EXACT_UP_TO:
-        return ranked.group_by((pl.col("linear") / _GRID).round() * _GRID).sum()
-    return ranked
+    return _pooled(ranked, _GRID) if rows.nobs > EXACT_UP_TO else ranked
 
 
 def _in_order(ranked: pl.DataFrame | None) -> Floats:
     assert ranked is not None
-    return ranked.group_by("linear").sum().sort("linear").to_numpy()
+    return _pooled(ranked, TIED_WITHIN).sort("linear").to_numpy()
 
 
 def _classification(rows: _Scored) -> dict[str, float]:
