@@ -20,7 +20,7 @@ from betahat.linalg.block import Block, times, total
 from betahat.linalg.columns import sums_by
 from betahat.linalg.grouped import GroupSums
 from betahat.models.options import cluster_names
-from betahat.models.protocol import HasLeverage, HasScores
+from betahat.models.protocol import HasLeverage, HasQuantile, HasScores
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,7 +140,8 @@ def ranked(result: Result, place: int, sign: float, critical: float, most: int) 
     error, change = covariance.term_errors[place], None
     if critical and covariance.kind == "classical":
         change = _classical_change(result, estimate, place)
-    elif critical:
+    elif critical and not isinstance(estimate, HasQuantile):
+        # A quantile's error rests on its density, whose change no derivative foretells.
         change = _sandwich_change(result, estimate, place, direction)
 
     def work(rows: Rows) -> Candidates:

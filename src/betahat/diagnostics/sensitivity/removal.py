@@ -170,14 +170,14 @@ class Search:
         return end
 
     def _from(self, trial: _Trial) -> _Trial | None:
-        barred, failures = list[int](), 0
+        barred, failures, least = list[int](), 0, 1
         while trial.margin > 0:
             if trial.removal.size >= self.limit or failures > _MOST_FAILURES:
                 return None
             candidates = self._ranked(trial, barred)
             if not len(candidates.index):
                 return None
-            step = self._step(trial, candidates)
+            step = min(max(self._step(trial, candidates), least), self.limit - trial.removal.size)
             while not (after := self._refitted(trial.removal.and_first(candidates, step))):
                 if step == 1:
                     barred.append(int(candidates.index[0]))
@@ -186,6 +186,10 @@ class Search:
             if after is None:
                 failures += 1
             else:
+                # Where rows keep doing far less than promised, single steps would take long.
+                promised = candidates.gains[: len(after.removal.index) - len(trial.removal.index)]
+                is_short = trial.margin - after.margin < promised.sum() / 4
+                least = min(2 * step, after.removal.size // 4 + 1) if is_short else 1
                 trial = after if after.margin > 0 else self._shortened(trial, candidates, after)
         return trial
 
