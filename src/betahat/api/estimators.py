@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Container
+from functools import cache
 from typing import Any, Self
 
 import numpy as np
@@ -79,6 +80,12 @@ class _Linear(BaseEstimator):  # type: ignore[misc]
 
     def _estimate(self, formula: str, data: dict[str, Any], **options: Any) -> Fit:
         raise NotImplementedError
+
+    @classmethod
+    @cache
+    def _get_param_names(cls) -> Any:
+        """scikit-learn would read the signature again at every fit."""
+        return super()._get_param_names()
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

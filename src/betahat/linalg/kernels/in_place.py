@@ -114,8 +114,10 @@ class ColumnsInPlace(Columns):
         return picked if len(places) <= WIDEST_IN_PLACE else Columns(picked.array)
 
     def take(self, rows: slice | Indices) -> Floats:
-        taken = [source[rows] for source in self._sources]
-        return np.array(taken) - self._shifts[:, None] if taken else self.array[:, rows]
+        taken = np.empty((len(self), len(ones(self._rows)[rows])))
+        for source, shift, row in zip(self._sources, self._shifts.tolist(), taken, strict=True):
+            np.subtract(source[rows], shift, out=row)
+        return taken
 
     def times(self, coefficients: Floats) -> Floats:
         vectors = np.atleast_2d(coefficients)
