@@ -18,7 +18,9 @@ def without_credentials(location: str) -> str:
 
 def _without_addresses_credentials(message: str) -> str:
     """For an address given in the wrong place, such as that of the formula."""
-    return re.sub(r"\w{2,16}://[^\s'\"]+", lambda found: without_credentials(found[0]), message)
+    return re.sub(
+        r"\w{2,16}://(?:[^\s/]*@)?[^\s'\"]+", lambda found: without_credentials(found[0]), message
+    )
 
 
 def printable(text: str) -> str:

@@ -12,6 +12,7 @@ import threading
 import traceback
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from types import SimpleNamespace
 from uuid import uuid4
 
@@ -232,6 +233,18 @@ def test_a_server_that_fails_within_a_pass(web, long_files, format):
     data = bh.read(f"{web.private}/data?{SIGNED}")
     web.is_broken = True
     assert "status 500" in failure(lambda: slope(data))
+
+
+@pytest.mark.parametrize(
+    ("use", "message"),
+    [
+        (lambda url: bh.read(Path(url)), "Give it as text"),
+        (bh.load, "Download it"),
+        (lambda url: bh.ols("y ~ x", DATA).save(url), "Give a path"),
+    ],
+)
+def test_an_address_where_only_a_path_will_do(web, use, message):
+    assert message in failure(lambda: use(f"{web.private}/d.json?{SIGNED}"))
 
 
 def test_an_address_in_the_place_of_the_formula(web):

@@ -6,7 +6,7 @@ from betahat.api.fit import Fit
 from betahat.api.grouped import GroupedFit
 from betahat.api.quantiles import QuantileFits
 from betahat.api.responses import ResponseFits
-from betahat.errors import DataError
+from betahat.errors import ADDRESS, DataError
 from betahat.inference.groupwise.result import GroupedResult
 from betahat.inference.result import Result
 from betahat.storage.files import PathLike
@@ -30,6 +30,8 @@ def unpickled(content: bytes) -> Loaded:
 
 def load(path: PathLike) -> Loaded:
     """Open a model written by `save`. It prints, tests and predicts as it did before."""
+    if ADDRESS.match(str(path)):
+        raise DataError(f"Cannot read a model from {path!r}. Download it, and give its path.")
     try:
         content = Path(path).expanduser().read_bytes()
     except (OSError, TypeError, ValueError) as error:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from betahat.design.frame import RequiredColumns
 from betahat.design.matrix.design import Design
@@ -10,15 +10,17 @@ from betahat.design.sample import Sample
 from betahat.errors import DataError
 from betahat.inference.covariance.matrix import Covariance
 from betahat.inference.covariance.options import CovarianceOptions
-from betahat.inference.repair_record import RepairRecord
 from betahat.models.equation import Equation
 from betahat.models.families.family import Family
 from betahat.models.options import Options
 from betahat.models.protocol import Estimate, HasScores
 from betahat.models.registration import Model
-from betahat.models.tuning.folds import CrossValidation
-from betahat.models.tuning.selection import Selection
 from betahat.sources.source import Source
+
+if TYPE_CHECKING:
+    from betahat.inference.repair_record import RepairRecord
+    from betahat.models.tuning.folds import CrossValidation
+    from betahat.models.tuning.selection import Selection
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,12 +54,12 @@ class Result:
     notes: tuple[str, ...]
     warnings: tuple[str, ...]
     variance_model: Equation | None
-    validation: CrossValidation | None
+    validation: "CrossValidation | None"
     settings: Mapping[str, float]
     remembered: dict[str, Any] = field(default_factory=dict)
     """Measures that take a pass of their own, kept once they have been asked for."""
-    selection: Selection | None = None
-    repair: RepairRecord | None = None
+    selection: "Selection | None" = None
+    repair: "RepairRecord | None" = None
     sample: Sample | None = None
     refit: Refit | None = None
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
@@ -23,7 +23,9 @@ from betahat.models.protocol import (
     HasScores,
     HasSumsOfSquares,
 )
-from betahat.models.tuning.folds import CrossValidation
+
+if TYPE_CHECKING:
+    from betahat.models.tuning.folds import CrossValidation
 
 _GLANCE_ORDER = (
     *("nobs", "df_residual", "df_posterior", "penalty", "l1_ratio", "nonzero"),
@@ -144,7 +146,7 @@ def _overall_tests(result: Result) -> dict[str, Any]:
     }
 
 
-def _penalty_choice(curve: CrossValidation | None) -> dict[str, float]:
+def _penalty_choice(curve: "CrossValidation | None") -> dict[str, float]:
     return {
         "penalty_min": curve.candidates[curve.best] if curve else math.nan,
         "penalty_1se": curve.candidates[curve.simplest] if curve else math.nan,

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from betahat.design.frame import RequiredColumns
 from betahat.design.sample import Sample
@@ -10,9 +11,11 @@ from betahat.models.equation import Equation
 from betahat.models.families.family import Family
 from betahat.models.options import ROWS, Option, Options, roles_of
 from betahat.models.protocol import Estimate
-from betahat.models.tuning.folds import CrossValidation
-from betahat.models.tuning.selection import Selection
 from betahat.sources.source import Source
+
+if TYPE_CHECKING:
+    from betahat.models.tuning.folds import CrossValidation
+    from betahat.models.tuning.selection import Selection
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,8 +25,8 @@ class Fitted:
     estimate: Estimate
     sample: Sample
     variance_model: Equation | None = None
-    validation: CrossValidation | None = None
-    selection: Selection | None = None
+    validation: "CrossValidation | None" = None
+    selection: "Selection | None" = None
     settings: Mapping[str, float] = field(default_factory=dict)
     """What shaped the fit besides its coefficients, such as a degree. `glance` shows them."""
 

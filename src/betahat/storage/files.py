@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from betahat.errors import OptionError
+from betahat.errors import ADDRESS, OptionError
 
 PathLike = str | os.PathLike[str]
 
@@ -42,6 +42,8 @@ def _as_path(path: PathLike) -> Path:
     name = os.fspath(path) if isinstance(path, str | os.PathLike) else None
     if not isinstance(name, str) or not name or "\0" in name:
         raise OptionError(f"Expected the path of a file to write, not {path!r:.60}.")
+    if ADDRESS.match(name):
+        raise OptionError(f"Cannot write to the address {name!r}. Give a path, and copy the file.")
     if name.endswith(("/", os.sep)):
         raise OptionError(f"Cannot write {name}: that names a folder. Add a name for the file.")
     return Path(os.path.expanduser(name))

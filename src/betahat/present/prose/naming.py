@@ -1,12 +1,16 @@
 """What to call a fit, its rows and its options."""
 
+from typing import TYPE_CHECKING
+
 from betahat.design.frame import Tally
 from betahat.design.trials import is_cbind
 from betahat.errors import counted, listing
 from betahat.inference.result import Result
 from betahat.models.absorbed.effects import AbsorbedEffects
 from betahat.models.protocol import HasInstruments
-from betahat.models.tuning.selection import Selection
+
+if TYPE_CHECKING:
+    from betahat.models.tuning.selection import Selection
 
 _LONGEST_FORMULA = 300
 
@@ -76,7 +80,7 @@ def absorbed_effects(absorbed: AbsorbedEffects) -> str:
     return f"{text}, which take {bound}{counted(absorbed.rank, 'degree')} of freedom"
 
 
-def search(selection: Selection) -> str:
+def search(selection: "Selection") -> str:
     """How the terms were chosen, and which were not."""
     kept = selection.subsets[selection.chosen]
     method = "best subsets" if selection.method == "best" else f"{selection.method} search"

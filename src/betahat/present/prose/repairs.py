@@ -1,12 +1,15 @@
 """What `repair` did, for the summary of the fit that it returns."""
 
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
-from betahat.inference.repair_record import RepairRecord, RepairStep
 from betahat.inference.result import Result
 from betahat.present.document.numbers import number
 from betahat.present.document.parts import Heading, Lines, Paragraph, Part, Table
 from betahat.present.prose import naming
+
+if TYPE_CHECKING:
+    from betahat.inference.repair_record import RepairRecord, RepairStep
 
 _MOST_NAMED = 4
 _WHAT_REMAINS = {
@@ -30,7 +33,7 @@ def change_in(before: float, after: float) -> str:
     return f"{percent:+.1f}%" if abs(percent) >= 0.05 else "0%"
 
 
-def _action(step: RepairStep) -> str:
+def _action(step: "RepairStep") -> str:
     named = ", ".join(step.changes[:_MOST_NAMED])
     if len(step.changes) > _MOST_NAMED:
         named += f" and {len(step.changes) - _MOST_NAMED} more"
@@ -44,7 +47,7 @@ def _action(step: RepairStep) -> str:
     return "As first fitted"
 
 
-def _steps(result: Result, steps: Sequence[RepairStep]) -> Table:
+def _steps(result: Result, steps: "Sequence[RepairStep]") -> Table:
     is_linear = result.family.is_linear
     rows, before = [], None
     for step in steps:
@@ -63,7 +66,7 @@ def _steps(result: Result, steps: Sequence[RepairStep]) -> Table:
     return Table(header, rows, "ldrdr", notes=[note])
 
 
-def _outcomes(record: RepairRecord) -> Iterator[str]:
+def _outcomes(record: "RepairRecord") -> Iterator[str]:
     if record.mended:
         yield f"Mended: {', '.join(record.mended)}"
     if record.allowed_for:

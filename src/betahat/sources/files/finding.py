@@ -3,6 +3,7 @@
 import atexit
 import glob
 import os
+import re
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -105,6 +106,8 @@ def _identified(given: str, storage_options: Mapping[str, Any]) -> list[tuple[st
         from urllib.request import url2pathname
 
         given = url2pathname(given.removeprefix("file://"))
+    if re.match(r"(?:https?|s3):[/\\](?![/\\])", given):
+        raise DataError("An address needs // after its colon. Give it as text: Path() drops one.")
     if ADDRESS.match(given):
         from betahat.sources.files.remote.listing import remote_files
 
