@@ -168,3 +168,14 @@ def test_a_wide_word_table_fits_its_page_with_raised_stars(tmp_path):
     assert sum(column.width for column in grid.columns) <= room + 1000
     assert [run.font.superscript for run in grid.cell(1, 1).paragraphs[0].runs] == [None, True]
     assert [each.text[:7] for each in document.paragraphs] == ["Table 1", "Mine. R"]
+
+
+def test_summary_statistics_give_a_category_its_share_and_names_no_row(tmp_path):
+    data = {"name": [*"abcd"], "g": [*"uuuv"], "x": [1, 2, 6, None]}
+    bh.describe(data).save(tmp_path / "t.docx")
+    document = docx.Document(tmp_path / "t.docx")
+    assert [[cell.text for cell in row.cells] for row in document.tables[0].rows][1:] == [
+        ["g: u", "4", "0.750", "", "", "", ""],
+        ["x", "3", "3", "2.65", "1", "2", "6"],
+    ]
+    assert document.paragraphs[-1].text == "Not shown: name."

@@ -31,7 +31,8 @@ def _line(row: Mapping[str, Any], name: str) -> list[str]:
 
 def summary_statistics(columns: pl.DataFrame) -> Table:
     """From the table of `describe`. A category gets the share of its commonest level."""
-    has_line = (pl.col("kind") == "number") | pl.col("commonest").is_not_null()
+    # Text that never repeats names the rows, and has no statistics.
+    has_line = (pl.col("kind") == "number") | (pl.col("commonest_count").fill_null(0) > 1)
     rows = columns.filter(has_line).to_dicts()
     lines = [_line(row, row["label"] or row["column"]) for row in rows]
     notes = []
