@@ -172,8 +172,12 @@ def test_a_long_path_scores_folds_as_their_own_fits_do(family):
     linear = 0.8 * x + 0.2 * (level % 3)
     y = random.poisson(np.exp(linear)) if family == "poisson" else random.logistic(linear) > 0
     data = pl.DataFrame({"y": 1.0 * y, "x": x, "g": level, "fold": np.arange(rows) % 3})
-    formula = "y ~ x + factor(g)"
-    curve = bh.lasso(formula, data, family=family, folds="fold")._result.validation
+    data = data.with_columns(h=random.integers(10, size=rows))
+    formula = "y ~ x + factor(g) + factor(h)"
+    fit = bh.lasso(formula, data, family=family, folds="fold")
+    chosen = bh.lasso(formula, data, family=family, penalty=fit.glance()["penalty"][0])
+    assert fit.coef == pytest.approx(chosen.coef, abs=1e-6)
+    curve = fit._result.validation
     for at in (22, 47, 74):
         deviance = 0.0
         for fold in range(3):

@@ -137,3 +137,15 @@ def test_compare_uses_absolute_errors():
     comparison = bh.compare({"ols": bh.ols(FORMULA, data), "robust": bh.robust(FORMULA, data)})
     assert "mean absolute error" in " ".join(str(comparison).split())
     assert comparison.tidy()["model"][0] == "robust"
+
+
+@pytest.mark.parametrize(("gap", "is_captured"), [(15, True), (30, False)])
+def test_a_tight_cluster_captures_the_fit_only_where_it_has_the_least_scale(gap, is_captured):
+    random = np.random.default_rng(0)
+    x = np.append(3 + random.normal(0, 0.1, 80), random.normal(size=120))
+    errors = np.append(random.normal(-gap, 0.1, 80), random.normal(size=120))
+    fit = bh.robust("y ~ x", {"x": x, "y": x + errors})
+    assert (abs(fit.coef["x"] - 1) > 0.5) == is_captured
+    # The true line's own scale is larger, since its losses at this one pass their target.
+    sizes = np.minimum(np.abs(errors) / (1.54764 * fit.glance()["scale"][0]), 1)
+    assert (1 - (1 - sizes**2) ** 3).sum() > (200 - 2) / 2

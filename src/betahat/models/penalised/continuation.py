@@ -5,7 +5,7 @@ smoothly along a path even where coefficients enter, so its last few values pred
 need no losses for as long as each halves the distance from optimality, which proves convergence.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from betahat.models.penalised.streamed import StreamedLoss
 
 # A fold's fit only scores its held-out rows, so a step this short in every standardised coefficient
 # is its last. Only a small share of it is left as error, and that matters less with many rows.
+# The first fit then stops so too, except at the penalty that is chosen.
 _LAST_STEP, _LAST_STEP_OF_MANY = 1e-5, 1e-4
 # A curvature is measured again when a step leaves more than this share of the distance.
 _SLOW, _SLOW_FOR_FOLD = 0.03, 0.2
@@ -45,6 +46,7 @@ class Continuation:
 
     loss: StreamedLoss
     paths: list[Floats] = field(default_factory=list)
+    goals: list[Goal] = field(default_factory=list)
     first: list[_Solution] = field(default_factory=list)
     others: list[_Solution] = field(default_factory=list)
     """All fits less the first, at the penalties where the rows confirmed them."""
@@ -69,6 +71,7 @@ class Continuation:
             state.losses[:], state.descents[:] = exact.losses, exact.descents
         solution = np.array([coefs, state.descents])
         self.paths.append(solution[0])
+        self.goals.append(goal)
         self.first.append((goal.penalty, solution[:, :1]))
         if not self.unread:
             self.others.append((goal.penalty, solution[:, 1:] - solution[:, :1]))
@@ -76,6 +79,13 @@ class Continuation:
     def held_out(self) -> Floats:
         """Each fit's deviance on its own fold at each penalty, in one pass."""
         return self.loss.held_out(np.stack(self.paths, axis=1))
+
+    def refined(self, at: int) -> tuple[Floats, float]:
+        """The first fit and its loss at one of the penalties, to the full tolerance."""
+        first, coefs, goal = np.zeros(1, dtype=np.intp), self.paths[at][:1].copy(), self.goals[at]
+        state = self.loss.assess(first, coefs)
+        optimise(self.loss, coefs, state, replace(goal, l1=goal.l1[:1], l2=goal.l2[:1]))
+        return coefs[0], float(state.losses[0])
 
     def _step(self, fits: Indices, coefs: Floats, descents: Floats, goal: Goal) -> Floats:
         """The optimum of each fit's quadratic, and its descent there."""
@@ -123,7 +133,8 @@ class Continuation:
     ) -> bool:
         """Improve the first fit, or else the others, in place. False if a step gains too little."""
         loss, tolerance, is_first, is_prediction = self.loss, goal.tolerance, fits[0] == 0, True
-        last_step = _LAST_STEP_OF_MANY if loss.sample.counted.used >= _MANY_ROWS else _LAST_STEP
+        has_many = loss.sample.counted.used >= _MANY_ROWS
+        last_step = _LAST_STEP_OF_MANY if has_many else 0.0 if is_first else _LAST_STEP
         before = goal.distances(fits, coefs[fits], state.descents[fits])
         while len(fits):
             found = loss.assess(fits, trials) if is_first else None
@@ -139,9 +150,8 @@ class Continuation:
                 loss.measure(fits[is_slow], trials[is_slow])
             trials, state.descents[fits] = self._step(fits, trials, descents, goal)
             steps, done = trials - coefs[fits], after * np.minimum(3 * shares, 1.0) <= tolerance
-            if found is None:
-                done |= np.abs(steps).max(axis=1) <= last_step
-            else:
+            done |= np.abs(steps).max(axis=1) <= last_step
+            if found is not None:
                 state.losses[0] = found.losses[0] - (descents + state.descents[0])[0] @ steps[0] / 2
             coefs[fits[done]] = trials[done]
             fits, trials, before, is_prediction = fits[~done], trials[~done], after[~done], False

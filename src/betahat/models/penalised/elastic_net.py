@@ -215,6 +215,10 @@ def fit_penalised(
         )
         chosen = validation.chosen
 
+    if solved.refined is not None:
+        with blas_for(min(width, 1_000), sample.source.threads):
+            coefs[chosen], losses[chosen] = solved.refined(chosen - len(penalties))
+
     block_coefs = solved.columns.block_coef(coefs)
     estimates = (coefs / solved.columns.units)[:, 1 - design.intercept :]
     if design.intercept and 0 in design.shifting.rows:

@@ -1,7 +1,7 @@
 """What a penalised fit is asked for, the penalties that it solves at, and what it finds."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -75,6 +75,8 @@ class Solved:
     losses: Floats
     """Mean half-deviance: of the null model, then at each penalty."""
     held_out: Floats
+    refined: Callable[[int], tuple[Floats, float]] | None = None
+    """The coefficients and loss at one place on the path, if those above may be rougher."""
 
 
 def read_penalties(penalty: object) -> tuple[float, ...] | None:

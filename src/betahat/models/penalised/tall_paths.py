@@ -91,22 +91,31 @@ def solve_tall(sample: Sample, settings: Settings, folds: Folds) -> Solved:
     spreads = fits.spreads[0]
     columns = plain.in_units_of(spreads)
 
-    def solve(fits: _Fits, grid: _Grid, may_stop: bool) -> _Paths:
+    def solve(fits: _Fits, grid: _Grid, may_stop: bool) -> tuple[_Paths, Continuation | None]:
         scales = columns.penalty_scales(fits.spreads, settings.standardize)
         if family.is_linear:
-            return _linear_paths(fits, columns, scales, ratio, grid)
+            return _linear_paths(fits, columns, scales, ratio, grid), None
         loss = StreamedLoss(
             sample, family, columns, folds, fits.left_out, fits.weights, settings.null
         )
         advance = Continuation(loss)
-        return *follow_path(loss, scales, ratio, grid, may_stop, advance)[:-1], advance.held_out()
+        penalties, coefs, losses, _ = follow_path(loss, scales, ratio, grid, may_stop, advance)
+        return (penalties, coefs, losses, advance.held_out()), advance
 
     scales = columns.penalty_scales(spreads, settings.standardize)
     grid = partial(settings.grid, scales, sample.counted.used)
-    penalties, coefs, losses, first = solve(fits, grid, settings.penalties is None)
+    (penalties, coefs, losses, first), advance = solve(fits, grid, settings.penalties is None)
     held_out = [first[1:]]
     for fits in groups:
-        held_out.append(solve(fits, lambda _: penalties, False)[-1])
+        held_out.append(solve(fits, lambda _: penalties, False)[0][-1])
     return Solved(
-        sample, columns, spreads, moments.totals, penalties, coefs, losses, np.vstack(held_out)
+        sample,
+        columns,
+        spreads,
+        moments.totals,
+        penalties,
+        coefs,
+        losses,
+        np.vstack(held_out),
+        None if advance is None else advance.refined,
     )
