@@ -17,7 +17,7 @@ from betahat.models.penalised.streamed import StreamedLoss
 # A fold's fit only scores its held-out rows, so a step this short in every standardised coefficient
 # is its last. Only a small share of it is left as error, and that matters less with many rows.
 # The first fit then stops so too, except at the penalty that is chosen.
-_LAST_STEP, _LAST_STEP_OF_MANY = 1e-5, 1e-4
+_LAST_STEP, _LAST_STEP_OF_MANY = 1e-6, 1e-4
 # A curvature is measured again when a step leaves more than this share of the distance.
 _SLOW, _SLOW_FOR_FOLD = 0.03, 0.2
 # With fewer rows than this for each column, a fold's curvature is too unlike the first fit's.
