@@ -42,8 +42,10 @@ def fit_sentences(result: Result, measures: Mapping[str, Any]) -> Iterator[str]:
         terms = "terms" if result.equation.absorbed is None else "terms and absorbed effects"
         yield f"{sample} the {terms} remove {removed} of the deviance (a pseudo R-squared)."
     if _is_known(measures, "sigma"):
-        row = "A row of weight 1" if result.weighted else "A row"
-        yield f"{row} typically misses its fitted value by {plain(measures['sigma'])} (sigma)."
+        row, factor = naming.typical_row(result)
+        name = "sigma" if row == "row" else "sigma over the root of that weight"
+        miss = plain(factor * measures["sigma"])
+        yield f"A {row} typically misses its fitted value by {miss} ({name})."
     if _is_known(measures, "auc"):
         yield (
             "The model ranks a row with the event above one without it "
@@ -69,9 +71,9 @@ def fit_sentences(result: Result, measures: Mapping[str, Any]) -> Iterator[str]:
         and not result.family.is_linear
         and _is_known(measures, "dispersion")
     ):
-        row = "a row of weight 1" if result.weighted else "a row"
-        spread = plain(100 * measures["dispersion"] ** 0.5)
-        yield f"The standard deviation of {row} is about {spread}% of its mean."
+        row, factor = naming.typical_row(result)
+        spread = plain(100 * factor * measures["dispersion"] ** 0.5)
+        yield f"The standard deviation of a {row} is about {spread}% of its mean."
     if isinstance(estimate := result.estimate, HasPath):
         yield (
             f"A penalty of {plain(estimate.penalty)} pulls the estimates towards zero, accepting "

@@ -1,5 +1,6 @@
 """What to call a fit, its rows and its options."""
 
+import math
 from typing import TYPE_CHECKING
 
 from betahat.design.frame import Tally
@@ -8,6 +9,7 @@ from betahat.errors import counted, listing
 from betahat.inference.result import Result
 from betahat.models.absorbed.effects import AbsorbedEffects
 from betahat.models.protocol import HasInstruments
+from betahat.present.document.numbers import plain
 
 if TYPE_CHECKING:
     from betahat.models.tuning.selection import Selection
@@ -92,3 +94,15 @@ def search(selection: "Selection") -> str:
     text = f"{len(kept):,} of {counted(len(selection.offered), 'term')} chosen by {method} {how}"
     others = [term for at, term in enumerate(selection.offered) if at not in kept]
     return f"{text}; left out: {listing(others)}" if others else text
+
+
+def typical_row(result: Result) -> tuple[str, float]:
+    """A row to describe, and its standard deviation as a multiple of that at weight 1.
+
+    Weights such as populations are far from 1, so it has their geometric mean.
+    """
+    tally = result.estimate.tally
+    if not result.weighted or (result.sampling_column is not None and not tally.log_weights):
+        return "row", 1.0
+    weight = math.exp(tally.log_weights / tally.nobs)
+    return f"row of typical weight ({plain(weight)})", weight**-0.5

@@ -9,6 +9,7 @@ from betahat.errors import DataError, counted, listing
 from betahat.inference.result import Result
 from betahat.models.protocol import HasQuantile, HasRobustnessWeights
 from betahat.present.document.numbers import number, plain, share
+from betahat.present.prose import naming
 
 
 def _percent(value: float) -> str:
@@ -75,10 +76,11 @@ def resistant_fit(result: Result, measures: Mapping[str, Any]) -> Iterator[str]:
     if not isinstance(fit, HasRobustnessWeights):
         return
     if fit.scale:
-        row = "A row of weight 1" if result.weighted else "A row"
+        row, factor = naming.typical_row(result)
+        name = "the robust scale" if row == "row" else "the robust scale at that weight"
         yield (
-            f"{row} in the majority typically misses its fitted {response} by about "
-            f"{plain(fit.scale)} (the robust scale). Among such rows the model accounts for "
+            f"A {row} in the majority typically misses its fitted {response} by about "
+            f"{plain(factor * fit.scale)} ({name}). Among such rows the model accounts for "
             f"{_percent(measures['robust_r_squared'])} of the variation."
         )
     text = f"{_discounted(result, fit)}."
