@@ -244,3 +244,20 @@ def test_a_power_law_is_repaired_though_its_largest_rows_look_like_a_masked_grou
     fit = bh.ols("y ~ x", {"x": x, "y": x**0.3 * random.lognormal(0, 0.15, 25)})
     assert "mask each other" in " ".join(str(fit.check()).split())
     assert fit.repair().formula == "log(y) ~ log(x)"
+
+
+def test_the_caveat_outlives_an_update_to_the_same_data(tmp_path):
+    cars = bh.dataset("mtcars")
+    repaired = bh.ols("mpg ~ wt", cars).repair()
+    changed = repaired.update(vcov="HC3").update(". ~ . + qsec")
+    changed.save(tmp_path / "changed.json")
+    for fit in (changed, bh.load(tmp_path / "changed.json"), repaired.repair()):
+        assert "ignore the search" in " ".join(str(fit).split())
+    assert "search" not in str(repaired.update(data=cars.head(20)))
+
+
+def test_a_symmetric_predictor_gets_no_shifted_log():
+    for seed in range(5):
+        x, e = np.random.default_rng(seed).normal(size=(2, 150))
+        fit = bh.ols("y ~ x", {"x": x, "y": x - 0.15 * x * x + e / 4})
+        assert fit.repair().formula == "y ~ x + I(x^2)"

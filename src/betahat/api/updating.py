@@ -1,6 +1,7 @@
 """`Fit.update`: the call that made a fit, made again with changes."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import betahat
@@ -21,4 +22,6 @@ def update(result: Result, formula: str | None, given: Mapping[str, Any]) -> Fit
         source = with_matrix(source, each) or source
     model, text, options = updated_call(result, Update(formula, name, changes), source)
     fit: Fit = getattr(betahat, model.name)(text, source, **options, **running)
+    if data is None and result.repair is not None and isinstance(fit, Fit):
+        return Fit(replace(fit._result, repair=result.repair.after_update()))
     return fit

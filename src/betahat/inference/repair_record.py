@@ -32,10 +32,20 @@ class RepairRecord:
     slight: tuple[str, ...]
     """In doubt, on evidence that chance could well give."""
     unmended: tuple[str, ...]
+    follows_search: bool = False
+    """Whether an earlier repair, of which these are not the steps, changed the fit."""
+
+    def after_update(self) -> "RepairRecord | None":
+        """What stays true of a changed fit to the same data: only that there was a search."""
+        is_searched = bool(self.steps) or self.follows_search
+        return RepairRecord(self.formula, (), (), (), (), (), True) if is_searched else None
 
     def saved(self) -> Mapping[str, Any]:
         """The record in the file format, whose keys are the names of its fields."""
-        return asdict(self)
+        saved = asdict(self)
+        if not self.follows_search:
+            del saved["follows_search"]
+        return saved
 
     @staticmethod
     def restore(saved: Mapping[str, Any]) -> "RepairRecord":
@@ -49,5 +59,6 @@ class RepairRecord:
             for step in saved["steps"]
         )
         outcomes = ("mended", "allowed_for", "slight", "unmended")
-        lists = (tuple(map(str, saved[key])) for key in outcomes)
-        return RepairRecord(str(saved["formula"]), steps, *lists)
+        lists = {key: tuple(map(str, saved[key])) for key in outcomes}
+        follows = bool(saved.get("follows_search"))
+        return RepairRecord(str(saved["formula"]), steps, follows_search=follows, **lists)

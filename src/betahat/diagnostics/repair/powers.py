@@ -15,6 +15,7 @@ _NARROWEST = 1.2
 # How each is written, and the evidence that it needs beyond a log, which reads most easily.
 _LADDER = (("log({})", 0.0), ("sqrt({})", 1.0), ("I(1/{})", 3.0), ("I(1/sqrt({}))", 6.0))
 _SHIFTED, _ASINH = 2.0, 4.0
+_SKEWED = 0.75
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,18 +52,20 @@ def _forms(name: str, values: Floats, low: float, high: float) -> list[tuple[str
     if high < 0:
         return [(f"log(-{name})", 0.0)] if low <= _NARROWEST * high else []
     if low == 0:
-        shift = _rounded_up(smallest_step(values))
-        if (values % 1 == 0).all() and float(shift) < 10:
-            shift = "1"
+        step = smallest_step(values)
+        is_count = (values % 1 == 0).all() and step < 10
+        shift = "1" if is_count else f"{10.0 ** round(math.log10(step)):.12g}"
         return [(f"sqrt({name})", 0.0), (f"log({name} + {shift})", _SHIFTED)]
+    unit = _rounded_up(smallest_step(np.abs(values)))
+    signed = f"asinh({name})" if 0.1 <= float(unit) <= 1 else f"asinh({name}/{unit})", _ASINH
+    centred = values - values.mean()
+    if np.mean((centred / (centred.std() or 1.0)) ** 3) < _SKEWED:
+        # Without a long right tail, the least value is no floor from which to measure.
+        return [signed]
     # A shift that only just clears zero would make an outlier of the least value.
     margin = 0.1 * (float(np.median(values)) - low) or 0.1 * (high - low)
     digits = 1 + max(0, math.floor(math.log10(margin - low)) - math.floor(math.log10(margin)))
-    unit = _rounded_up(smallest_step(np.abs(values)))
-    return [
-        (f"log({name} + {_rounded_up(margin - low, digits)})", _ASINH),
-        (f"asinh({name})" if 0.1 <= float(unit) <= 1 else f"asinh({name}/{unit})", _ASINH),
-    ]
+    return [(f"log({name} + {_rounded_up(margin - low, digits)})", _ASINH), signed]
 
 
 def ladder(column: Name, values: Floats, low: float, high: float) -> list[Power]:

@@ -55,6 +55,7 @@ def _record(start: Trial, final: Trial, steps: list[RepairStep]) -> RepairRecord
     allowed_for = [each for each in final.problems if final.allows_for(each)]
     left = [each for each in final.problems if each not in allowed_for]
     slight = [each for each in left if final.is_slight(each)]
+    earlier = start.result.repair
     return RepairRecord(
         start.result.formula,
         (_step("start", [], start), *steps) if steps else (),
@@ -62,6 +63,7 @@ def _record(start: Trial, final: Trial, steps: list[RepairStep]) -> RepairRecord
         allowed_for=tuple(allowed_for),
         slight=tuple(slight),
         unmended=tuple(each for each in left if each not in slight),
+        follows_search=earlier is not None and earlier.after_update() is not None,
     )
 
 

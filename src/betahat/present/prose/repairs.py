@@ -24,6 +24,10 @@ _WHAT_REMAINS = {
     "outliers and influence": "some rows stand apart, and none is ever deleted",
     "sample size": "there is little data for each coefficient",
 }
+_FOLLOWS_SEARCH = (
+    "This fit descends from one that a repair chose on the same data. Its p-values ignore the "
+    "search, so they overstate the evidence."
+)
 _FOR_OTHER_MODELS = {"constant variance", "normality", "outliers and influence", "sample size"}
 
 
@@ -84,6 +88,10 @@ def repair_parts(result: Result) -> list[Part]:
     record = result.repair
     if record is None:
         return []
+    if record.follows_search and not record.steps:
+        outcomes = [*_outcomes(record)]
+        note = Paragraph(f"Note: {_FOLLOWS_SEARCH}", "note")
+        return [Heading("Repair"), Lines(outcomes), note] if outcomes else [note]
     if not record.steps:
         reason = "no change is clearly needed" if record.slight else "nothing needs mending"
         if record.unmended:
@@ -96,6 +104,6 @@ def repair_parts(result: Result) -> list[Part]:
     if outcomes := [*_outcomes(record)]:
         parts.append(Lines(outcomes))
     caveat = "This fit was chosen by a search on the same data. Its p-values ignore the search"
-    if any(step.kind in ("powers", "term") for step in record.steps):
+    if record.follows_search or any(step.kind in ("powers", "term") for step in record.steps):
         caveat += ", so they are too small, and its intervals too narrow"
     return [*parts, Paragraph(f"Note: {caveat}.", "note")]
