@@ -1,19 +1,19 @@
 """How often `check` raises a false alarm, and how often it finds and names a real departure.
 
-    python -m benchmarks.verdicts [--only TEXT] [--scale 0.2]
+    python -m benchmarks.verdicts [--only TEXT] [--scale 0.2] [--seed 0]
 
 Each cell draws seeded samples of `y ~ x + z + g` from a known truth: a model, a number of rows, a
 structure of errors and a departure from the mean. Every assumption that holds in a cell should
 raise an alarm at most 10% of the time. Every departure should be found, and named, at least 80%.
+A cell with a rate near or past its bound gets fresh samples, and is judged on them all.
 """
 
 import argparse
 import re
 import warnings
 import zlib
-from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
@@ -43,6 +43,9 @@ STRUCTURES = {
     "poisson": ("clean", "overdispersed", "clustered/CR"),
 }
 REPLICATIONS = {15: 40, 50: 40, 200: 40, 2_000: 20, 50_000: 2, 1_000_000: 1}
+# In standard errors: how far inside its bound, or past it, a rate needs no more samples.
+SAFE_MARGIN, SURE_MISS = 1.5, 4.0
+MOST_DOUBLINGS, FEWEST_FOR_A_MISS, ORACLE_SAMPLES = 4, 40, 4_000
 
 
 @dataclass(frozen=True)
@@ -175,20 +178,22 @@ def truth(cell: Cell) -> tuple[set[str], set[str]]:
     return broken, unscored - broken
 
 
-def run(cell: Cell, replications: int) -> dict[str, float]:
-    """For each assumption tested: how often it is found and named if broken, else its alarms."""
-    rng, (broken, unscored) = np.random.default_rng(zlib.crc32(str(cell).encode())), truth(cell)
+def _generator(cell: Cell, *seeds: int) -> np.random.Generator:
+    return np.random.default_rng([zlib.crc32(str(cell).encode()), *seeds])
+
+
+def _outcomes(cell: Cell, rng: np.random.Generator, count: int) -> Iterator[dict[str, bool]]:
+    """For each sample and each assumption tested: whether it raised an alarm, rightly named."""
+    broken, unscored = truth(cell)
     named = {"curve": "z", "interaction": "x:z", "outlier": "row 1"}.get(cell.departure)
-    hits, tested, fitted = Counter[str](), set(broken), 0
-    for _ in range(replications):
+    for _ in range(count):
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", bh.BetahatWarning)
             try:
                 findings = run_checks(fit(cell, draw(cell, rng))._result)
             except bh.FitError:
                 continue
-        fitted += 1
-        tested |= {each.assumption for each in findings if each.verdict != "skipped"}
+        tested = broken | {each.assumption for each in findings if each.verdict != "skipped"}
         alarms = set()
         for each in findings:
             blamed = [*each.details.get("terms", ()), *(n for n, _ in each.details.get("rows", ()))]
@@ -197,8 +202,68 @@ def run(cell: Cell, replications: int) -> dict[str, float]:
                 not must_name or named in (blamed if each.assumption == OUTLIERS else blamed[:1])
             ):
                 alarms.add(each.assumption)
-        hits.update(alarms)
-    return {name: hits[name] / fitted for name in SCORED if name in tested - unscored and fitted}
+        yield {name: name in alarms for name in tested - unscored}
+
+
+def _rates(outcomes: Sequence[dict[str, bool]]) -> dict[str, float]:
+    return {
+        name: sum(each.get(name, False) for each in outcomes) / len(outcomes)
+        for name in SCORED
+        if any(name in each for each in outcomes)
+    }
+
+
+def run(cell: Cell, replications: int, seed: int = 1) -> dict[str, float]:
+    """For each assumption tested: how often it is found and named if broken, else its alarms."""
+    return _rates([*_outcomes(cell, _generator(cell, seed), replications)])
+
+
+def is_in_doubt(cell: Cell, rates: dict[str, float], count: int) -> bool:
+    """Whether some verdict was wrong, at a rate that chance could put on the wrong side."""
+    broken = truth(cell)[0]
+    for name, rate in rates.items():
+        wrong, bound = (1 - rate, 1 - LEAST_FOUND) if name in broken else (rate, MOST_FALSE)
+        excess = (wrong - bound) / (bound * (1 - bound) / count) ** 0.5
+        if wrong and excess > -SAFE_MARGIN and (excess < SURE_MISS or count < FEWEST_FOR_A_MISS):
+            return True
+    return False
+
+
+def settled(cell: Cell, first: int, seed: int) -> tuple[int, dict[str, float]]:
+    """The number of samples and their pooled rates. Fresh ones double them while in doubt."""
+    rng = _generator(cell, seed)
+    outcomes = [*_outcomes(cell, rng, first)]
+    for doubling in range(MOST_DOUBLINGS):
+        if not is_in_doubt(cell, _rates(outcomes), len(outcomes)):
+            break
+        outcomes += _outcomes(cell, rng, first * 2**doubling)
+    return len(outcomes), _rates(outcomes)
+
+
+def _shares_explained(cell: Cell, seed: int) -> Any:
+    """For each sample, the share of the residual sum of squares of each second-order term."""
+    rng, shares = _generator(cell, seed, 1), []
+    for _ in range(ORACLE_SAMPLES):
+        data = draw(cell, rng)
+        x, z, g = data["x"], data["z"], data["g"] == "b"
+        roots = np.sqrt(data["w"]) if "weight" in cell.errors else 1.0
+        columns = np.array([x**0, x, z, g, z * z, x * z, x * x, x * g, z * g, data["y"]]) * roots
+        left = np.linalg.qr(columns.T, mode="r")[4:, 4:]
+        left /= np.linalg.norm(left, axis=0)
+        shares.append(np.square(left[:, -1] @ left[:, :-1]))
+    return np.array(shares)
+
+
+def oracles(cell: Cell, false_alarms: float, seed: int) -> tuple[float, float]:
+    """The power of least squares when told the missed term, and when told that it is one of five.
+
+    Both take their critical values from the cell's true errors, which no real test knows.
+    """
+    null, shares = (_shares_explained(c, seed) for c in (replace(cell, departure="none"), cell))
+    true = ("curve", "interaction").index(cell.departure)
+    is_clear = shares[:, true] > np.quantile(null[:, true], 1 - false_alarms)
+    is_best = shares[:, true] > np.quantile(null.max(axis=1), 1 - false_alarms)
+    return is_clear.mean(), (is_best & (shares.argmax(axis=1) == true)).mean()
 
 
 def cells() -> Iterator[Cell]:
@@ -227,22 +292,22 @@ def cells() -> Iterator[Cell]:
 def misses(cell: Cell, rates: dict[str, float]) -> list[str]:
     broken = truth(cell)[0]
     return [
-        f"{name} {'found' if name in broken else 'false'} {rate:.0%}"
+        f"{name} {'found' if name in broken else 'false'} {rate:.1%}"
         for name, rate in rates.items()
         if (rate < LEAST_FOUND if name in broken else rate > MOST_FALSE)
     ]
 
 
 def _table(results: Sequence[tuple[Cell, int, dict[str, float]]]) -> Iterator[str]:
-    """Rates pooled over sample sizes, a row for each model and structure."""
+    """A row for each model and structure. A cell counts by its first number of samples."""
     yield "| Model | Errors | False alarms | Worst | Errors found | Curve | Interaction | Outlier |"
     yield "|---|---|--:|---|--:|--:|--:|--:|"
     for key in dict.fromkeys((cell.model, cell.structure) for cell, _, _ in results):
         pools: dict[str, list[tuple[float, int]]] = {}
-        for cell, count, rates in results:
+        for cell, _, rates in results:
             for name, rate in rates.items() if (cell.model, cell.structure) == key else ():
                 for pool in [cell.departure] if name in truth(cell)[0] else ["false", name]:
-                    pools.setdefault(pool, []).append((rate, count))
+                    pools.setdefault(pool, []).append((rate, REPLICATIONS[cell.n]))
         mean = {
             pool: sum(r * c for r, c in own) / sum(c for _, c in own) for pool, own in pools.items()
         }
@@ -252,20 +317,42 @@ def _table(results: Sequence[tuple[Cell, int, dict[str, float]]]) -> Iterator[st
         yield f"| {' | '.join(key)} | {false} | {found} |"
 
 
+def _beside_oracles(
+    results: Sequence[tuple[Cell, int, dict[str, float]]], seed: int
+) -> Iterator[str]:
+    """Each missed term of a linear model, beside oracles with as many false alarms as `check`."""
+    linearity = {cell: rates.get("linearity", 0.0) for cell, _, rates in results}
+    for cell, found in linearity.items():
+        if cell.is_linear and "linearity" in truth(cell)[0] and found < LEAST_FOUND:
+            false = run(replace(cell, departure="none"), 10 * REPLICATIONS[cell.n], seed)[
+                "linearity"
+            ]
+            told, searching = oracles(cell, false, seed)
+            yield (
+                f"{cell}: at {false:.1%} false alarms, found {found:.0%}; "
+                f"told the term, {told:.0%}; told that it is one of five, {searching:.0%}"
+            )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="", help="A regular expression for the cells to run.")
     parser.add_argument("--scale", type=float, default=1.0, help="Multiplies the replications.")
+    parser.add_argument(
+        "--seed", type=int, default=0, help="Tune on any but 0, which is published."
+    )
     arguments = parser.parse_args()
     results = []
     for cell in cells():
         if re.search(arguments.only, str(cell)):
-            count = max(round(REPLICATIONS[cell.n] * arguments.scale), 1)
-            rates = run(cell, count)
+            first = max(round(REPLICATIONS[cell.n] * arguments.scale), 1)
+            count, rates = settled(cell, first, arguments.seed)
             results.append((cell, count, rates))
             if missed := misses(cell, rates):
                 print(f"{cell} ({count} runs): {', '.join(missed)}", flush=True)
-    print(f"\n{len(results)} cells, {sum(len(rates) for _, _, rates in results)} rates\n")
+    print("\n".join(_beside_oracles(results, arguments.seed)))
+    samples = sum(count for _, count, _ in results)
+    print(f"\n{len(results)} cells, {sum(len(r) for *_, r in results)} rates, {samples} samples\n")
     print("\n".join(_table(results)))
     for n in REPLICATIONS:
         own = [(cell, count, rates) for cell, count, rates in results if cell.n == n]

@@ -328,3 +328,54 @@ def test_estimated_weights_fail_only_if_their_model_is_wrong(variance, least, mo
     counts = count_alarms(fit_of)
     assert least <= counts["constant variance"] <= most
     assert counts["normality"] <= 3
+
+
+def test_a_curve_in_fifteen_rows_is_not_blamed_on_rows():
+    rates = verdicts.run(verdicts.Cell("ols", "heteroscedastic/HC3", "curve", 15), 20)
+    assert rates["linearity"] >= 0.8
+    assert rates["outliers and influence"] <= 0.1
+
+
+def test_a_strong_interaction_in_few_counts_is_found():
+    assert (
+        verdicts.run(verdicts.Cell("poisson", "clean", "interaction", 50), 15)["linearity"] >= 0.8
+    )
+
+
+def test_remote_rows_that_agree_with_the_rest_are_no_problem():
+    def fit_of(random):
+        x = random.lognormal(0, 1.5, 60)
+        return bh.ols("y ~ x", {"x": x, "y": x + random.normal(size=60)})
+
+    assert count_alarms(fit_of)["outliers and influence"] <= 3
+
+
+def test_a_remote_row_that_disagrees_is_named_and_sets_off_nothing():
+    x, e = normal(14, 2, 25)
+    x[0], e[0] = 8, -12
+    fit = bh.ols("y ~ x", {"x": x, "y": x + e})
+    assert alarms(fit) == {"outliers and influence"}
+    assert found(fit)["cooks_distance"].details["rows"][0][0] == "row 1"
+
+
+def test_a_power_law_over_six_decades_fails_linearity():
+    random = default_rng(0)
+    x = np.exp(random.normal(1.3, 3.1, 62))
+    fit = bh.ols("y ~ x", {"x": x, "y": 8 * x**0.6 * random.lognormal(0, 0.5, 62)})
+    assert found(fit)["curvature"].verdict == "fail"
+
+
+def test_a_rate_near_its_bound_gets_more_samples():
+    cell = verdicts.Cell("ols", "clean", "curve", 50)
+    assert verdicts.is_in_doubt(cell, {"linearity": 0.75, "normality": 0.0}, 40)
+    assert verdicts.is_in_doubt(cell, {"linearity": 1.0, "normality": 0.075}, 40)
+    assert not verdicts.is_in_doubt(cell, {"linearity": 0.95, "normality": 0.025}, 40)
+    assert not verdicts.is_in_doubt(cell, {"linearity": 0.3, "normality": 0.0}, 40)
+
+
+def test_the_typical_miss_ignores_the_unit_of_the_weights():
+    x, e = normal(15, 2, 50)
+    for weight in (4.0, 4e6):
+        fit = bh.ols("y ~ x", {"x": x, "y": x + e, "w": np.full(50, weight)}, weights="w")
+        miss = " ".join(str(fit.explain()).split()).split("fitted value by ")[1].split()[0]
+        close(float(miss), np.sqrt(np.polyfit(x, x + e, 1, full=True)[1][0] / 48), 0.01)

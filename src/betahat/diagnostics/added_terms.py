@@ -17,12 +17,17 @@ from betahat.diagnostics.auxiliary import Auxiliary
 from betahat.diagnostics.dependence import Dependence
 from betahat.diagnostics.reference import Reference
 from betahat.inference.distributions import f_upper_tail
-from betahat.linalg.arrays import Floats, Indices
+from betahat.linalg.arrays import Floats, Indices, Mask
 from betahat.linalg.block import times, total
 
 # The squared t ratio that a departure must keep without any one row; and the larger one, if
 # that row alone gave it most of its gain.
 _STILL_CLEAR, _CLEAR_IN_ITS_OWN_RIGHT = 5.0, 12.0
+# Any row may be the stray one, so a row must fit this much better than the curve, in deviance, to
+# be blamed for it; unless its leverage is this many times the mean.
+_STRONG, _REMOTE = 6.0, 3.0
+# At this many degrees of freedom, HC3's variance and the classical one count equally.
+_HALF_MODERATED = 14
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +81,26 @@ class Robust:
     """The least share of its gain that is left without a single row."""
 
 
+def _rival_gain(test: Added) -> float:
+    """What a dummy for one row must gain to be a far better account than the tested columns."""
+    if test.df > 1:
+        # Several columns can bend to any one row.
+        return -1.0
+    return test.before.left - (test.before.left - test.gain) * math.exp(-_STRONG / test.df_residual)
+
+
+def _moderated(
+    robust: Floats, df: Floats, classical: Floats, tests: Sequence[Added]
+) -> tuple[Floats, Floats]:
+    """Variances and their degrees of freedom, drawn towards the classical ones in a small sample.
+
+    There HC3 is far too large and rests on two or three rows, so that it would confirm nothing.
+    """
+    most = np.array([test.df_residual for test in tests], dtype=np.float64)
+    share = 1 / (1 + (most / _HALF_MODERATED) ** 4)
+    return robust ** (1 - share) * classical**share, df ** (1 - share) * most**share
+
+
 def robust_tests(
     reference: Reference,
     sample: Sample,
@@ -99,9 +124,11 @@ def robust_tests(
     used = width + np.flatnonzero(mixes[:, width:-1].any(axis=0))
     ends = np.cumsum([3 * count, len(shared), *map(len, bases)])
     effects = np.sqrt([[test.gain] for test in tests])
+    rivalling = np.array([[_rival_gain(test)] for test in tests])
+    remote = _REMOTE * (1 - reference.df_residual / reference.nobs)
 
-    def parts(rows: Rows) -> tuple[Floats, Floats, Floats, Floats]:
-        """Weights and departures; then residuals and gains, each with its own row left out."""
+    def parts(rows: Rows) -> tuple[Floats, Floats, Floats, Floats, Mask]:
+        """Weights and departures; residuals and gains, each without its own row; and suspects."""
         working, slopes = reference.working(rows)
         weights = times(np.ones(rows.frame.size), times(slopes, rows.precision))
         mixed = reference.columns(rows).times(mixes[:, :width])
@@ -109,25 +136,33 @@ def robust_tests(
         mixed[count : 3 * count] += working / reference.scale
         departures, before, after = np.split(mixed[: 3 * count], 3)
         common, *own = (np.einsum("ij,ij->j", of, of) for of in np.split(mixed, ends[:-1])[1:])
-        spare = np.maximum(1 - reference.hat(rows), 1e-8)
+        hat = reference.hat(rows)
+        spare = np.maximum(1 - hat, 1e-8)
         pulls = departures * (weights / spare)
         gains = np.square(effects - pulls * before) / np.maximum(1 - pulls * departures, 1e-8)
         left_out = after / np.maximum(spare - weights * (common + np.array(own)), 1e-8)
-        return weights, departures, left_out, gains
+        suspects = (hat > remote) | (before * before * (weights / spare) > rivalling)
+        return weights, departures, left_out, gains, suspects
 
     def scores(rows: Rows) -> Floats:
-        weights, departures, residuals, _ = parts(rows)
+        weights, departures, residuals, *_ = parts(rows)
         return np.vstack([departures * residuals, departures * departures]) * weights
 
     def by_row(rows: Rows) -> tuple[Floats, float, list[Floats]]:
-        weights, departures, residuals, gains = parts(rows)
+        weights, departures, residuals, gains, suspects = parts(rows)
         shares, counts = weights * departures * departures, rows.frame.counts
-        values = (shares * weights * residuals**2, shares * shares, shares * departures**2)
+        values = (
+            shares * weights * residuals**2,
+            shares * shares,
+            shares * departures**2,
+            times(shares, rows.frame.sampling_weights),
+        )
         sums = np.array([total(each, counts) for each in values])
-        return sums, total(weights, counts), [gains.min(axis=1, initial=np.inf)]
+        least = [gains.min(axis=1, initial=np.inf, where=among) for among in (True, suspects)]
+        return sums, total(weights, counts), [np.array(least)]
 
     sums, weight, least = sample.reduce(by_row, extra_width=2 * len(mixes))
-    variances, concentration, fourth = sums
+    variances, concentration, fourth, design_effects = sums
     df = np.array([test.df_residual for test in tests], dtype=np.float64)
     if dependence is not None:
         both, most = dependence.variances(scores, 2 * count)
@@ -138,14 +173,20 @@ def robust_tests(
         concentration, df = pooled, np.minimum(df, most)
     # A departure that rests on few rows has as few degrees of freedom (Bell and McCaffrey).
     df = np.minimum(df, 2 + 1 / np.maximum(concentration, 1e-300))
+    dispersions = np.array(
+        [after.left / test.df_residual for after, test in zip(afters, tests, strict=True)]
+    )
+    if dependence is None:
+        classical = dispersions * design_effects
+        variances, df = _moderated(variances, df, classical, tests)
+    kept, kept_without_suspect = np.min(least, axis=0)
     found = []
     for at, test in enumerate(tests):
         statistic = float(test.gain / test.df / max(variances[at], 1e-200))
         p_value = float(f_upper_tail(statistic, test.df, df[at]))
         sizes = math.sqrt(test.gain / weight), math.sqrt(test.gain * fourth[at])
-        dispersion = afters[at].left / test.df_residual
-        kept = min(each[at] for each in least)
-        needed = _STILL_CLEAR if kept > test.gain / 4 else _CLEAR_IN_ITS_OWN_RIGHT
-        is_fragile = kept < needed * dispersion
-        found.append(Robust(statistic, p_value, *sizes, bool(is_fragile), kept / (test.gain or 1)))
+        left = kept_without_suspect[at]
+        needed = _STILL_CLEAR if left > test.gain / 4 else _CLEAR_IN_ITS_OWN_RIGHT
+        is_fragile = bool(left < needed * dispersions[at])
+        found.append(Robust(statistic, p_value, *sizes, is_fragile, kept[at] / (test.gain or 1)))
     return found

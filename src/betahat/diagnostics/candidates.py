@@ -50,7 +50,7 @@ class Predictor:
         return self.expr.text
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Candidate:
     """Columns that are tested together."""
 

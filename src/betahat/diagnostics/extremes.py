@@ -1,7 +1,7 @@
 """The rows with the largest residuals and Cook's distances, and how large is too large."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,11 +11,14 @@ from betahat.diagnostics.influence import deletion_measures, largest
 from betahat.diagnostics.reference import Reference, Values
 from betahat.inference.covariance.sandwich import FULL_LEVERAGE
 from betahat.inference.distributions import t_two_sided
+from betahat.linalg.arrays import Floats
 
 # An outlier matters once it holds this share of the residual sum of squares, or is this far out.
 _SHARE_MATTERS, _SIZE_MATTERS = 0.005, 8.0
 MOST_NAMED, _TAIL = 10, 30
-_WIDE_GAP = 8.0
+# As multiples of the mean gap below: for a group, whose size is open to choice, and for one row.
+_WIDE_GAP, _WIDE_FIRST_GAP = 8.0, 5.0
+_INFLUENCE_LEVEL = 0.03
 DOMINANT = 6.0
 """A row with this many times the limit of Cook's distance decides the fit by itself."""
 
@@ -34,7 +37,7 @@ class Leaders:
 
 
 def leaders_kernel(fit: Reference, spread: Values | None) -> Callable[[Rows], tuple[Leaders, ...]]:
-    """The largest studentised residuals and Cook's distances, and rows of leverage 1.
+    """The largest studentised residuals and Cook's distances and leverages.
 
     `spread` gives each row its own standard deviation, as a multiple of the fit's.
     """
@@ -49,20 +52,21 @@ def leaders_kernel(fit: Reference, spread: Values | None) -> Callable[[Rows], tu
         if spread is not None:
             scales = spread(rows)
             sizes, distances = np.abs(measures["std_residual"]) / scales, distances / scales**2
-        exact = np.flatnonzero(hat >= FULL_LEVERAGE)[:_TAIL]
-        ranked = (
+        return tuple(
             Leaders([(float(values[at]), int(index[at])) for at in largest(values, _TAIL)])
-            for values in (sizes, distances)
+            for values in (sizes, distances, hat)
         )
-        return *ranked, Leaders([(1.0, int(at)) for at in index[exact]])
 
     return work
 
 
+def _estimates_scale(fit: Reference) -> bool:
+    return fit.equation.family.is_linear or fit.equation.family.has_dispersion
+
+
 def bonferroni(fit: Reference, size: float) -> float:
     """The chance that any studentised residual is this large, at most."""
-    family = fit.equation.family
-    df = fit.df_residual - 1 if family.is_linear or family.has_dispersion else math.inf
+    df = fit.df_residual - 1 if _estimates_scale(fit) else math.inf
     return min(1.0, fit.nobs * float(t_two_sided(size, df)))
 
 
@@ -79,6 +83,30 @@ def influential_from(df_residual: int) -> float:
     return 0.5 * math.pow(max(30 / max(df_residual, 1), 1.0), 1.4)
 
 
+def beyond_chance(fit: Reference, distances: Pairs, leverages: Pairs) -> Pairs:
+    """The Cook's distances that their rows' leverage does not account for.
+
+    A remote row reaches the limit with an ordinary residual. So each residual's p-value is summed
+    over the rows, but no row adds more than its own chance of reaching the limit (Tarone).
+    """
+    df, rank = fit.df_residual, max(fit.nobs - fit.df_residual, 1)
+    hats = {index: hat for hat, index in leverages if 0 < hat < FULL_LEVERAGE}
+
+    def chance(distance: float, hat: Floats) -> Floats:
+        squares = distance * rank * (1 - hat) / hat
+        if not _estimates_scale(fit):
+            return np.asarray(t_two_sided(np.sqrt(squares), math.inf))
+        studentised = np.sqrt(squares * (df - 1) / np.maximum(df - squares, 1e-12))
+        return np.asarray(t_two_sided(studentised, df - 1))
+
+    def p_value(distance: float, index: int) -> float:
+        own = chance(distance, np.array(hats[index])) if index in hats else 0.0
+        reaching = chance(influential_from(df), np.array([*hats.values()]))
+        return float(np.minimum(reaching, own).sum())
+
+    return [pair for pair in distances if p_value(*pair) < _INFLUENCE_LEVEL]
+
+
 def apart(fit: Reference, residuals: Pairs) -> Pairs:
     """The residuals above a gap that the tail below it cannot account for.
 
@@ -87,6 +115,13 @@ def apart(fit: Reference, residuals: Pairs) -> Pairs:
     sizes = np.minimum([size for size, _ in residuals[: max(fit.nobs // 4, 5)]], 1e100)
     gaps = -np.diff(sizes) * np.arange(1, len(sizes))
     for count in range(min(MOST_NAMED, len(gaps) // 3), 0, -1):
-        if gaps[count - 1] > _WIDE_GAP * gaps[count:].mean():
+        if gaps[count - 1] > (_WIDE_GAP if count > 1 else _WIDE_FIRST_GAP) * gaps[count:].mean():
             return outlying(fit, residuals[:count])
     return []
+
+
+def isolated(fit: Reference, leaders: Sequence[Leaders]) -> Pairs:
+    """The outliers that stand apart; or else one that steers, and so drags the others after it."""
+    residuals, distances, leverages = (each.pairs for each in leaders)
+    steering = [pair for pair in distances[:1] if pair[0] > influential_from(fit.df_residual)]
+    return apart(fit, residuals) or beyond_chance(fit, steering, leverages)

@@ -13,6 +13,7 @@ from betahat.inference.covariance.sandwich import FULL_LEVERAGE
 from betahat.inference.result import Result
 from betahat.inference.tables import float_columns
 from betahat.linalg.arrays import Floats, Indices
+from betahat.linalg.block import times
 from betahat.models.families.family import Family
 from betahat.models.protocol import Estimate, HasBread, HasLeverage, HasRobustnessWeights
 
@@ -41,7 +42,11 @@ def deletion_measures(
             student = np.copysign(np.sqrt(squares), residuals)
         else:
             pearson = standard
-            student = standard * np.sqrt((df - 1) / np.maximum(df - standard * standard, 0))
+            sampling = rows.frame.sampling_weights
+            left = np.maximum(df - times(standard * standard, sampling), 0)
+            # A row's weight raises its leverage, but not the error of its prediction by the others.
+            own = 1.0 if sampling is None else spare + leverages / sampling
+            student = standard * np.sqrt((df - 1) / (left * own))
         odds = leverages / spare
         return {
             "std_residual": standard,

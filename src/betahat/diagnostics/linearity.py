@@ -39,7 +39,8 @@ def _has_dominant_row(review: Review) -> bool:
 def _finding(review: Review, tested: Tested, culprits: Sequence[Tested]) -> Finding:
     trial, robust = tested.trial, tested.robust
     statistic, p_value = trial.statistic, trial.p_value
-    if (review.errors != "nothing" or review.is_reweighted) and robust is not None:
+    is_robust = review.errors != "nothing" or review.is_reweighted
+    if is_robust and robust is not None and not tested.by_likelihood:
         statistic, p_value = robust.statistic, robust.p_value
     elif review.dispersion_known and not tested.by_likelihood:
         statistic, p_value = trial.added.classical(True)
@@ -86,8 +87,7 @@ def _findings(review: Review) -> list[Finding]:
         finding = _finding(review, best, blamed)
         if best.fails and not blamed:
             finding = finding.explained_by(["linearity"])
-        tried = review.search.tried[test]
-        findings.append(replace(finding, p_value=min(1.0, finding.p_value * tried)))
+        findings.append(replace(finding, p_value=min(1.0, finding.p_value * best.trial.rivals)))
     if findings and findings[0].test == general:
         return findings
     is_full = review.reference.df_residual < 3

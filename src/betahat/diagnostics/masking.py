@@ -30,7 +30,9 @@ from betahat.models.resistant.starts import quick_s_start, ridged
 
 SET_OFF = ("linearity", "constant variance")
 """The assumptions whose checks such a group can set off."""
-_SAMPLED_ROWS, _MOST_COLUMNS, _FEWEST_SPARE_ROWS = 800, 60, 6
+_SAMPLED_ROWS, _MOST_COLUMNS, _FEWEST_SPARE_ROWS = 800, 60, 10
+# With fewer degrees of freedom than this, some majority lies close to a plane by chance.
+_FEWEST_IN_MAJORITY = 8
 _LEVEL, _TAIL_LEVEL = 0.02, 0.15
 # In standard deviations of the majority: where its tail begins, and the nearest that a group lies.
 _TAIL_FROM, _GROUP_FROM = 2.5, 4.0
@@ -38,10 +40,12 @@ _TAIL_FROM, _GROUP_FROM = 2.5, 4.0
 _TAIL_POWER, _TAIL_SPAN = 1.0, 8.0
 # The shift in the majority's fitted values that matters, in its standard deviations.
 _SHIFT_MATTERS = 0.3
-_FEWEST_VALUES = 6
+_FEWEST_VALUES, _REMOTE = 6, 8.0
 _EXACT = 1e-9
 # Where a curve or a fan may be the cause, a group must lie this many times as far out as any other.
 _CLEAR_GAP = 2.0
+# And this many, if the other rows show the curve or the fan too.
+_VAST_GAP = 5.0
 
 
 def may_mask(result: Result) -> bool:
@@ -125,6 +129,8 @@ class _Group:
     p_value: float
     gap: float
     """How many times as far out as any other row the nearest of them lies."""
+    is_remote: bool
+    """Whether their predictors are so far from the others' that any curve could reach them."""
 
 
 def _group(rows: HeldRows) -> _Group | None:
@@ -138,13 +144,16 @@ def _group(rows: HeldRows) -> _Group | None:
         return None
     majority, in_group = _Majority.of(rows, sizes < cut), sizes >= cut
     shift = np.square(rows.x.times(majority.coef)[~in_group] / majority.sigma).mean()
-    if majority.df < 2 or shift - rows.x.width / len(rows) < _SHIFT_MATTERS**2:
+    if majority.df < _FEWEST_IN_MAJORITY or shift - rows.x.width / len(rows) < _SHIFT_MATTERS**2:
         return None
     p_value, sizes = _group_p_value(rows, majority, in_group), majority.sizes(rows)
     nearest, farthest_other = sizes[in_group].min(), max(sizes[~in_group].max(), _TAIL_FROM)
     if p_value >= _LEVEL or nearest <= farthest_other:
         return None
-    return _Group(majority, math.sqrt(nearest * farthest_other), p_value, nearest / farthest_other)
+    leverages = majority.leverages(rows)
+    is_remote = bool(leverages[in_group].min() > _REMOTE * leverages[~in_group].mean())
+    cut, gap = math.sqrt(nearest * farthest_other), nearest / farthest_other
+    return _Group(majority, cut, p_value, gap, is_remote)
 
 
 def _is_sound_without(group: _Group, rows: HeldRows, coef: Floats) -> bool:
@@ -164,6 +173,12 @@ def _is_sound_without(group: _Group, rows: HeldRows, coef: Floats) -> bool:
     return bool(
         min(f_upper_tail(curve, 2, majority.df - 2), chi_squared_upper_tail(fan, 1)) > _LEVEL
     )
+
+
+def _curve_p_value(review: Review) -> float:
+    """The evidence for a missed term, as a rival account of a group."""
+    failing = (each.trial for each in review.tested if each.fails)
+    return min((trial.p_value * trial.rivals for trial in failing), default=1.0)
 
 
 def unmasked(findings: list[Finding]) -> list[Finding]:
@@ -202,7 +217,12 @@ def masked_outliers(review: Review) -> Checking:
     drawn = HeldRows.joined(parts)
     if _has_few_values(np.concatenate(responses)) or not (found := _group(drawn)):
         return []
-    if found.gap < _CLEAR_GAP and (review.is_curved or review.is_uneven):
+    is_sound = _is_sound_without(found, drawn, coef)
+    if found.gap < (_CLEAR_GAP if is_sound else _VAST_GAP) and (
+        review.is_curved or review.is_uneven
+    ):
+        return []
+    if not found.is_remote and _curve_p_value(review) < found.p_value:
         return []
     majority, cut, p_value = found.majority, found.cut, found.p_value
 
@@ -224,7 +244,7 @@ def masked_outliers(review: Review) -> Checking:
     names = row_names(review.sample.source, [index for _, index in pairs])
     details = {
         "rows": [(names[index], size) for size, index in pairs],
-        "is_whole_cause": found.gap >= _CLEAR_GAP and _is_sound_without(found, drawn, coef),
+        "is_whole_cause": found.gap >= _CLEAR_GAP and is_sound,
     }
     return [
         Finding(ASSUMPTION, "masked_outliers", "warning", count, None, p_value, details=details)

@@ -100,13 +100,15 @@ def _other_causes(review: Review, findings: list[Finding]) -> list[str]:
         return causes
     spread, hidden = None, []
     if review.is_uneven:
-        spread, causes = review.spread.of, [*causes, "constant variance"]
+        fit, spread, causes = review.evened, review.spread.of, [*causes, "constant variance"]
         hidden = [index for _, index in apart(review.mended, review.scaled_leaders[0].pairs)]
 
     def residuals_of(rows: Rows) -> Floats:
         if spread is None:
             return fit.standardised(rows)
-        scaled = fit.standardised(rows) / spread(rows)
+        scaled = fit.standardised(rows)
+        if fit.precisions is None:
+            scaled /= spread(rows)
         return np.where(np.isin(rows.frame.index, hidden), np.nan, scaled)
 
     if causes:

@@ -12,6 +12,7 @@ from betahat.diagnostics.extremes import (
     MOST_NAMED,
     Pairs,
     apart,
+    beyond_chance,
     bonferroni,
     influential_from,
     leaders_kernel,
@@ -21,6 +22,7 @@ from betahat.diagnostics.findings import Finding, Verdict, skipped
 from betahat.diagnostics.review import Review
 from betahat.diagnostics.row_labels import row_names
 from betahat.diagnostics.sharing import Checking
+from betahat.inference.covariance.sandwich import FULL_LEVERAGE
 
 ASSUMPTION = "outliers and influence"
 
@@ -47,12 +49,19 @@ def _survivors(review: Review) -> tuple[list[str], set[int], set[int]]:
     return causes, {index for _, index in outliers}, steering
 
 
+def _is_clearly_uneven(review: Review) -> bool:
+    if not review.is_uneven or review.is_exact_curve:
+        return False
+    return review.has_uneven_spread(review.trimmed, 0.025)
+
+
 def outliers_and_influence(review: Review) -> Checking:
     """Bonferroni's test of the largest studentised residual, and the largest Cook's distance."""
     fit = review.reference
     leaders = yield leaders_kernel(fit, None), review.result.design.dense_width + 12
     review.sums["leaders"] = leaders
-    residuals, distances, exact = (found.pairs for found in leaders)
+    residuals, distances, leverages = (found.pairs for found in leaders)
+    exact = sorted((pair for pair in leverages if pair[0] >= FULL_LEVERAGE), key=lambda p: p[1])
     if not residuals or not distances or fit.df_residual < 2:
         return [skipped(ASSUMPTION, None)]
     limit = influential_from(fit.df_residual)
@@ -63,9 +72,13 @@ def outliers_and_influence(review: Review) -> Checking:
     # Counts have no estimated scale, so any misfit inflates every row's distance.
     misfit = fit.deviance / fit.df_residual if review.result.family.may_be_overdispersed else 1.0
     dominant = DOMINANT * limit * max(misfit, 1.0)
-    # Nothing excuses such a row but a curve that the other rows show too.
-    if steering and not review.shows_curve:
-        still_steering |= {index for distance, index in steering if distance > dominant}
+    # Nothing excuses such a row but a curve or a spread that the other rows show too.
+    surprising = beyond_chance(fit, steering, leverages)
+    if surprising and not review.shows_curve:
+        decisive = {index for distance, index in surprising if distance > dominant}
+        if decisive and _is_clearly_uneven(review):
+            decisive &= {index for size, index in review.scaled_leaders[0].pairs if size > 2}
+        still_steering |= decisive
     still_far |= still_steering
     names = row_names(review.sample.source, [index for _, index in (*far, *steering, *exact)])
 
@@ -80,6 +93,9 @@ def outliers_and_influence(review: Review) -> Checking:
     outliers = finding("outliers", top, bonferroni(fit, top), far, still_far)
     if fit.leverages is None:
         return [outliers]
-    cooks = finding("cooks_distance", distances[0][0], math.nan, steering, still_steering)
+    largest = distances[0][0]
+    cooks = finding("cooks_distance", largest, math.nan, surprising or steering, still_steering)
+    if cooks.is_concern and not surprising:
+        cooks = cooks.explained_by(["leverage"])
     cooks = cooks.with_details(exact=[names[index] for _, index in exact[:MOST_NAMED]])
     return [outliers, replace(cooks, verdict="warning") if exact else cooks]

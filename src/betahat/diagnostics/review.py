@@ -19,13 +19,13 @@ from betahat.diagnostics.candidates import (
     roots_beside_logs,
 )
 from betahat.diagnostics.dependence import Dependence, autocorrelation
-from betahat.diagnostics.extremes import Leaders, apart, leaders_kernel
+from betahat.diagnostics.extremes import Leaders, isolated, leaders_kernel
 from betahat.diagnostics.reference import Reference, refitted
 from betahat.diagnostics.scedasticity import VarianceColumns, tempered_sizes
-from betahat.diagnostics.search import Candidates, Search, Trial, screened, search
-from betahat.diagnostics.spread import Spread, spread_of
+from betahat.diagnostics.search import SMALL_SAMPLE, Candidates, Search, Trial, screened, search
+from betahat.diagnostics.spread import Spread, evened, settled_spread, spread_of
 from betahat.inference.covariance.options import covariance_options
-from betahat.inference.distributions import chi_squared_upper_tail
+from betahat.inference.distributions import chi_squared_upper_tail, f_upper_tail
 from betahat.inference.result import Result
 from betahat.linalg.arrays import Floats, Indices
 from betahat.linalg.block import Block, times, total
@@ -36,14 +36,16 @@ from betahat.models.protocol import HasInstruments, HasSerialErrors
 SHARE_MATTERS, LOCAL_MATTERS, TYPICAL_MATTERS = 0.005, 0.3, 0.1
 _MOST_CONFIRMED = 8
 _OVERDISPERSED = 1.2
-# An estimated spread may be too small by this factor.
-_SPREAD_MARGIN = 1.2
+# An estimated spread may be too small by this factor. Overdispersed counts have a long tail too.
+_SPREAD_MARGIN, _COUNT_MARGIN = 1.2, 1.6
 # Past this many rows a robust test needs no help from weights.
 _MOST_REWEIGHTED = 50_000
 # A test under estimated weights is a second chance of a false alarm, so it gets less of one.
 _REWEIGHTED_LEVEL = 0.2
 # Above this deviance there are so many events that the score and the likelihood ratio agree.
 _FEW_EVENTS = 1_000
+# Up to this many rows, a few of them can bend a fit enough to distort the other residuals.
+_EASILY_BENT = 1_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,7 +151,8 @@ class Review:
             return None
         if self.errors != "time":
             correlation, _ = autocorrelation(self.flexible, self.sample, options.order)
-            if correlation * math.sqrt(self.reference.nobs) < 1.3:
+            needed = 1.65 if self.reference.df_residual < SMALL_SAMPLE else 1.3
+            if correlation * math.sqrt(self.reference.nobs) < needed:
                 return None
         return Dependence(
             self.sample, replace(options, kind="DK" if options.kind == "DK" else "HAC")
@@ -176,8 +179,12 @@ class Review:
         """Whether counts vary noticeably more than their family allows."""
         if not self.result.family.may_be_overdispersed:
             return False
-        pearson = self.sample.reduce(lambda rows: total(fit.pearson(rows) ** 2, rows.frame.counts))
-        return bool(pearson > _OVERDISPERSED * fit.df_residual)
+        return self._pearson(fit) > _OVERDISPERSED * fit.df_residual
+
+    def _pearson(self, fit: Reference) -> float:
+        return float(
+            self.sample.reduce(lambda rows: total(fit.pearson(rows) ** 2, rows.frame.counts))
+        )
 
     @cached_property
     def trusts_classical(self) -> bool:
@@ -185,7 +192,8 @@ class Review:
         if self.errors != "nothing" or self.is_reweighted or self.dependence is not None:
             return False
         if self.result.family.is_linear:
-            return not self.has_uneven_spread(self.flexible, 0.1)
+            level = 0.3 if self.reference.df_residual < SMALL_SAMPLE else 0.1
+            return not self.has_uneven_spread(self.flexible, level)
         return self.dispersion_known and not self.is_overdispersed(self.flexible)
 
     def confirms(self, robust: Robust, level: float) -> bool:
@@ -229,6 +237,30 @@ class Review:
         refit = replace(trial, statistic=ratio, p_value=p_value)
         return Tested(refit, robust, fails=True, by_likelihood=True)
 
+    def _by_deviance(self, tested: Tested) -> Tested | None:
+        """A trial of counts, fitted in full, if it then leaves the variance of its family.
+
+        A strong curve puts the score test's variance in a few large counts, and so hides itself.
+        """
+        trial, fit = tested.trial, self.reference
+        is_count = self.result.family.may_be_overdispersed and self.dispersion_known
+        if not (is_count and trial.candidate.name and trial.p_value < 0.05):
+            return None
+        if fit.nobs > _EASILY_BENT or fit.equation.absorbed is not None or self.dependence:
+            return None
+        full = self._with_columns(trial.added.columns)
+        pearson, df = self._pearson(full), full.df_residual
+        if df < 1 or chi_squared_upper_tail(pearson, df) < 0.01:
+            return None
+        fall = fit.deviance - full.deviance
+        statistic = max(fall, 0.0) / trial.added.df / max(pearson / df, 1.0)
+        p_value = float(f_upper_tail(statistic, trial.added.df, df))
+        farthest = self.sample.reduce(leaders_kernel(fit, None))[0].pairs[0][0]
+        if p_value >= trial.level * _REWEIGHTED_LEVEL or fall < farthest**2:
+            return None
+        refit = replace(trial, statistic=statistic, p_value=p_value)
+        return Tested(refit, tested.robust, fails=True, by_likelihood=True)
+
     @cached_property
     def tested(self) -> list[Tested]:
         """The chosen candidates, the best of each kind, and the runners-up, each with a verdict."""
@@ -245,12 +277,31 @@ class Review:
             suspect = trial.is_clear and self._matters(trial.added, own)
             fails = suspect and self.confirms(own, trial.level)
             tested.append(Tested(trial, own, fails, suspect and not fails))
-        return tested
+        if any(each.fails for each in tested):
+            return tested
+        refits = [*filter(None, map(self._by_deviance, tested))]
+        best = min(refits, key=lambda each: each.trial.p_value, default=None)
+        if best is None:
+            return tested
+        return [best if each.trial.added is best.trial.added else each for each in tested]
 
     @property
     def shows_curve(self) -> bool:
         """Whether any trial fails."""
         return any(each.fails for each in self.tested)
+
+    @property
+    def _can_reweight(self) -> bool:
+        is_plain = self.result.family.is_linear and self.reference.equation.absorbed is None
+        return is_plain and not isinstance(self.result.estimate, HasInstruments)
+
+    @property
+    def _is_easily_bent(self) -> bool:
+        return self._can_reweight and self.reference.nobs <= _EASILY_BENT
+
+    def _spread_of(self, fit: Reference) -> Spread:
+        learn = settled_spread if self._is_easily_bent else spread_of
+        return learn(fit, self.sample, *self.predictors)
 
     @cached_property
     def reweighted(self) -> "Review | None":
@@ -260,19 +311,13 @@ class Review:
         A mean that is right is right under any weights that depend on the predictors alone.
         """
         fit = self.reference
-        if self.shows_curve or not self.result.family.is_linear or fit.nobs > _MOST_REWEIGHTED:
-            return None
-        if fit.equation.absorbed is not None or isinstance(self.result.estimate, HasInstruments):
+        if self.shows_curve or not self._can_reweight or fit.nobs > _MOST_REWEIGHTED:
             return None
         if not any(each.is_clear for each in self.search.alone):
             return None
         if not self.has_uneven_spread(fit, 0.01):
             return None
-        spread = spread_of(fit, self.sample, *self.predictors).of
-        weighted = replace(fit, precisions=lambda rows: spread(rows) ** -2)
-        other = Review(
-            self.result, self.sample, refitted(weighted, self.sample, fit.columns, fit.width)
-        )
+        other = Review(self.result, self.sample, evened(fit, self.sample, self._spread_of(fit).of))
         return other if other.shows_curve else None
 
     @property
@@ -280,9 +325,12 @@ class Review:
         """Whether the mean is wrong."""
         return self.shows_curve or self.reweighted is not None
 
-    @property
+    @cached_property
     def mended(self) -> Reference:
         """The fit with any missed curve taken out."""
+        refit = next((each.trial for each in self.tested if each.by_likelihood), None)
+        if refit is not None and not self.search.chosen:
+            return self._with_columns(refit.added.columns)
         return self.flexible if self.is_curved else self.reference
 
     @property
@@ -301,7 +349,7 @@ class Review:
     def trimmed(self) -> Reference:
         """The mended fit, with a dummy for each outlier that stands apart from the rest."""
         fit = self.mended
-        indices = np.array([index for _, index in apart(fit, self.leaders[0].pairs)])
+        indices = np.array([index for _, index in isolated(fit, self.leaders)])
         if not len(indices) or self.is_exact_curve or fit.df_residual < len(indices) + 3:
             return fit
 
@@ -323,13 +371,22 @@ class Review:
     @cached_property
     def spread(self) -> Spread:
         """How the spread of the trimmed fit's residuals changes."""
-        return spread_of(self.trimmed, self.sample, *self.predictors)
+        return self._spread_of(self.trimmed)
+
+    @cached_property
+    def evened(self) -> Reference:
+        """The trimmed fit; in a small sample, with weights that even out its spread."""
+        fit = self.trimmed
+        return evened(fit, self.sample, self.spread.of) if self._is_easily_bent else fit
 
     @cached_property
     def scaled_leaders(self) -> tuple[Leaders, ...]:
         """The most extreme rows of the mended fit, each measured against its own spread."""
         fit, spread = self.mended, self.spread.of
-        factor = _SPREAD_MARGIN * self.trimmed.scale / fit.scale
+        if self._is_easily_bent:
+            fit = evened(fit, self.sample, spread)
+        margin = _COUNT_MARGIN if self.result.family.may_be_overdispersed else _SPREAD_MARGIN
+        factor = margin * self.evened.scale / fit.scale
         work = leaders_kernel(fit, lambda rows: spread(rows) * factor)
         return self.sample.reduce(work, extra_width=fit.width + 12)
 
@@ -340,5 +397,5 @@ class Review:
             # Estimated weights always leave some.
             return True
         # A small sample seldom proves unequal variance, which distorts its shape all the same.
-        level = 0.025 if self.reference.nobs > 100 else 0.1
+        level = 0.025 if self.reference.nobs > 100 else 0.2
         return self.result.family.is_linear and self.has_uneven_spread(self.trimmed, level)

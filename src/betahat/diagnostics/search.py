@@ -1,8 +1,8 @@
 """Which candidate columns the residuals follow, by forward selection from one Gram matrix."""
 
 import math
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -20,6 +20,11 @@ from betahat.linalg.grouped import scramble
 
 # The chance of a false alarm that each kind of test gets. They overlap, and come to about 5%.
 _LEVELS = {"reset": 0.025, "link_test": 0.025, "curvature": 0.02, "interaction": 0.015}
+# In a small sample the second look withdraws more false alarms, and a cube can seldom be told from
+# noise. So the searches get more of that chance, the cubes little, and RESET by itself less.
+SMALL_SAMPLE = 20
+_SMALL_LEVELS = {**_LEVELS, "curvature": 0.035, "interaction": 0.035}
+_SHARE_OF_CUBE, _RESET_ALONE = 0.2, 0.005
 _MOST_CHOSEN = 6
 _SCREENED_ON, _SCREENED_FROM, _RUNNERS_UP = 60_000, 200_000, 2
 
@@ -73,6 +78,8 @@ class Trial:
     statistic: float
     p_value: float
     level: float
+    rivals: float
+    """What its p-value is multiplied by, to allow for the others of its kind."""
 
     @property
     def is_clear(self) -> bool:
@@ -95,8 +102,16 @@ class Search:
     chosen: list[Trial]
     settled: Auxiliary
     """The regression on the chosen ones."""
-    tried: Mapping[str, int]
-    """How many candidates each test had."""
+
+
+def _rivals(tried: Sequence[Candidate], is_small: bool) -> dict[Candidate, float]:
+    """Bonferroni's multiplier for each candidate, among those of its test."""
+    shares, totals = dict.fromkeys(tried, 1.0), defaultdict[str, float](float)
+    for each in tried:
+        if is_small and each.test == "curvature" and len(each.products) > 1:
+            shares[each] = _SHARE_OF_CUBE
+        totals[each.test] += shares[each]
+    return {each: totals[each.test] / share for each, share in shares.items()}
 
 
 def search(candidates: Candidates, gram: Floats, dispersion_known: bool) -> Search:
@@ -108,16 +123,21 @@ def search(candidates: Candidates, gram: Floats, dispersion_known: bool) -> Sear
         for candidate, places in zip(candidates.all, candidates.places, strict=True)
         if current.gain(places)[1]
     ]
-    tried = Counter(each.test for each in (*(c for c, _ in pairs), *candidates.screened_out))
+    is_small = reference.df_residual < SMALL_SAMPLE
+    levels = _SMALL_LEVELS if is_small else _LEVELS
+    rivals = _rivals([*(each for each, _ in pairs), *candidates.screened_out], is_small)
 
     def trials(before: Auxiliary) -> list[Trial]:
         df = reference.df_residual - len(before.basis)
+        # A first choice must not make a second easier.
+        own = _LEVELS if len(before.basis) else levels
         return [
             Trial(
                 each,
                 added,
                 *added.classical(dispersion_known),
-                _LEVELS[each.test] / tried[each.test],
+                own[each.test] / rivals[each],
+                rivals[each],
             )
             for each, places in pairs
             if (added := Added.of(before, places, df)).is_testable
@@ -129,11 +149,17 @@ def search(candidates: Candidates, gram: Floats, dispersion_known: bool) -> Sear
         clear = [trial for trial in latest if trial.is_clear and trial.candidate.name]
         if not clear:
             break
-        chosen.append(max(clear, key=lambda trial: trial.merit))
+        chosen.append(
+            max(clear, key=lambda trial: trial.merit - 2 * math.log(trial.rivals) * is_small)
+        )
         current = current.taking(chosen[-1].added.columns)
         # What is left of an exact curve is rounding error.
         latest = trials(current) if current.left > 1e-12 * gram[-1, -1] else []
-    return Search(candidates, alone, chosen, current, tried)
+    if is_small and not chosen:
+        alone = [
+            each if each.candidate.name else replace(each, level=_RESET_ALONE) for each in alone
+        ]
+    return Search(candidates, alone, chosen, current)
 
 
 def screened(candidates: Candidates, sample: Sample) -> Candidates:

@@ -6,20 +6,24 @@ predictor. It names what the spread follows, and lets other checks allow for it.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from betahat.design.sample import Rows, Sample
 from betahat.diagnostics.auxiliary import Auxiliary
 from betahat.diagnostics.candidates import Ingredient, Predictor, values_of
-from betahat.diagnostics.reference import Reference, Values
+from betahat.diagnostics.reference import Reference, Values, refitted
 from betahat.diagnostics.thinning import sampled
 from betahat.linalg.arrays import Floats
+from betahat.linalg.block import total
 
 _SAMPLED, _MOST_INGREDIENTS, _STEPS, _SHAPES = 5_000, 40, 10, 6
 # No residual counts for more than this many times the mean, so an outlier cannot excuse itself.
 _CAP = 4.0
+# The mean change in the log of the spread that ends the rounds.
+_SETTLED, _MOST_ROUNDS = 0.15, 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,16 +37,20 @@ class Spread:
 def _shapes(values: Floats, marks: Floats) -> Floats:
     """Shapes of each row of values, given its least, median and greatest value and its spread."""
     low, middle, high, unit = marks[:, :, None]
+    # A power law may be followed past the greatest value, and its lower half sets its unit.
+    above = np.maximum(values - low, 0) / np.where(
+        middle > low, np.minimum(middle - low, unit), unit
+    )
     values = np.clip(values, low, high)
     centred = (values - middle) / unit
-    logs = np.log(np.array([np.abs(values - middle), values - low, high - values]) / unit + 0.05)
+    logs = np.log(np.array([np.abs(centred), above, (high - values) / unit]) + 0.05)
     return np.concatenate([centred, np.abs(centred), centred * centred, *logs])
 
 
 def spread_of(
     reference: Reference, sample: Sample, fitted: Ingredient, predictors: Sequence[Predictor]
 ) -> Spread:
-    """Fit the spread of the reference fit's residuals."""
+    """Fit the spread of the reference fit's residuals, as they are before any `precisions`."""
     used = sample.counted.used
     named = [(each, p.name) for p in predictors for each in p.ingredients][:_MOST_INGREDIENTS]
     named.append((fitted, ""))
@@ -50,11 +58,10 @@ def spread_of(
 
     def gather(rows: Rows) -> list[Floats]:
         counts = np.ones(rows.frame.size) if rows.frame.counts is None else rows.frame.counts
-        values = [
-            values_of(reference, products, rows),
-            counts,
-            np.abs(reference.standardised(rows)),
-        ]
+        sizes = np.abs(reference.standardised(rows))
+        if reference.precisions is not None:
+            sizes /= np.sqrt(reference.precisions(rows))
+        values = [values_of(reference, products, rows), counts, sizes]
         return [np.vstack(values)[:, sampled(rows.frame, _SAMPLED, used)]]
 
     held = np.hstack(sample.reduce(gather, extra_width=2 * len(products)))
@@ -95,3 +102,31 @@ def spread_of(
 
     first = named[chosen[1] % len(products)][1]
     return Spread(of, [first] if first else [p.name for p in predictors if len(predictors) == 1])
+
+
+def evened(fit: Reference, sample: Sample, spread: Values) -> Reference:
+    """The same columns, fitted with weights that even out a spread."""
+    weighted = replace(fit, precisions=lambda rows: spread(rows) ** -2)
+    return refitted(weighted, sample, fit.columns, fit.width)
+
+
+def settled_spread(
+    fit: Reference, sample: Sample, fitted: Ingredient, predictors: Sequence[Predictor]
+) -> Spread:
+    """`spread_of` the fit under its own weights, repeated until it settles.
+
+    The errors of the noisiest rows spill into the residuals of the others, until they weigh less.
+    """
+    spread = spread_of(fit, sample, fitted, predictors)
+    for _ in range(_MOST_ROUNDS):
+        before, spread = (
+            spread,
+            spread_of(evened(fit, sample, spread.of), sample, fitted, predictors),
+        )
+        if sample.reduce(partial(_change, before.of, spread.of)) < _SETTLED * fit.nobs:
+            break
+    return spread
+
+
+def _change(before: Values, after: Values, rows: Rows) -> float:
+    return float(total(np.abs(np.log(after(rows) / before(rows))), rows.frame.counts))

@@ -30,6 +30,7 @@ _CAUSES = {
     "dispersion": "the overdispersion",
     "independence": "the dependence between rows",
     "outliers and influence": "a few extreme rows",
+    "leverage": "remote predictor values, whose rows weigh heavily but agree with the rest",
     "weights": "the error in the estimated weights",
 }
 EXOGENEITY = (
