@@ -26,11 +26,11 @@ WHY_SKIPPED = {
 }
 _CAUSES = {
     "linearity": "the missed curve",
-    "constant variance": "the unequal variance",
+    "constant variance": "any unequal variance",
     "dispersion": "the overdispersion",
     "independence": "the dependence between rows",
     "outliers and influence": "a few extreme rows",
-    "leverage": "remote predictor values, whose rows weigh heavily but agree with the rest",
+    "leverage": "the leverage of remote rows",
     "weights": "the error in the estimated weights",
 }
 EXOGENEITY = (
