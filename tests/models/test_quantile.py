@@ -205,8 +205,8 @@ def test_several_quantiles(tmp_path):
         assert str(again) == str(fits)
     with pytest.raises(KeyError, match=r"only at 0\.1"):
         fits[0.2]
-    with pytest.raises(bh.OptionError, match=r"fits\[0.1\].check"):
-        fits.check()
+    with pytest.raises(bh.OptionError, match=r"fits\[0.1\].repair"):
+        fits.repair()
 
 
 @pytest.mark.parametrize("tau", [0, 1, 50, -0.1, np.nan, "0.5", True, [], [0.5, 2]])
