@@ -3,7 +3,7 @@
 import numpy as np
 
 from betahat.design.sample import Rows, Sample
-from betahat.linalg.arrays import Floats
+from betahat.linalg.arrays import Floats, Mask
 from betahat.linalg.block import times
 from betahat.linalg.elimination import upper_root
 from betahat.linalg.reweighting import Coordinates
@@ -15,6 +15,16 @@ _MOST_STEPS = 30
 _TOLERANCE = 1e-4
 # A resample has lost a direction if it keeps less than this share of its information.
 _SINGULAR = 1e-8
+
+
+def _are_definite(matrices: Floats) -> Mask:
+    """By Cholesky's method, which is several times faster than finding eigenvalues."""
+    try:
+        return np.asarray(np.isfinite(np.linalg.cholesky(matrices)[:, -1, -1]))
+    except np.linalg.LinAlgError:
+        if len(matrices) == 1:
+            return np.zeros(1, dtype=bool)
+        return np.concatenate([_are_definite(each[None]) for each in matrices])
 
 
 def family_replicates(
@@ -60,7 +70,7 @@ def family_replicates(
 
         deviance, score, products = sample.reduce(work, extra_width=sample.design.dense_width)
         information, score = coordinates.grams(products), coordinates.crosses(score)
-        usable[np.linalg.eigvalsh(information)[:, 0] <= _SINGULAR] = False
+        usable[~_are_definite(information - _SINGULAR * np.eye(rank))] = False
         information[~usable] = np.eye(rank)
         return Point(changes, deviance, deviance, score * usable[:, None], information, information)
 
