@@ -45,7 +45,7 @@ if TYPE_CHECKING:
     from betahat.api.simulation import Simulation, simulate
     from betahat.present.document.document import Document
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "BetahatError",
     "BetahatWarning",
