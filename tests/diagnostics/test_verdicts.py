@@ -379,3 +379,8 @@ def test_the_typical_miss_ignores_the_unit_of_the_weights():
         fit = bh.ols("y ~ x", {"x": x, "y": x + e, "w": np.full(50, weight)}, weights="w")
         miss = " ".join(str(fit.explain()).split()).split("fitted value by ")[1].split()[0]
         close(float(miss), np.sqrt(np.polyfit(x, x + e, 1, full=True)[1][0] / 48), 0.01)
+
+
+def test_a_count_that_bends_the_fit_is_no_curve():
+    rates = verdicts.run(verdicts.Cell("poisson", "clean", "outlier", 50), 15)
+    assert (rates["linearity"], rates["outliers and influence"]) == (0, 1)

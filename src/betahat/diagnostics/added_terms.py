@@ -22,7 +22,7 @@ from betahat.linalg.block import times, total
 
 # The squared t ratio that a departure must keep without any one row; and the larger one, if
 # that row alone gave it most of its gain.
-_STILL_CLEAR, _CLEAR_IN_ITS_OWN_RIGHT = 5.0, 12.0
+STILL_CLEAR, _CLEAR_IN_ITS_OWN_RIGHT = 5.0, 12.0
 # Any row may be the stray one, so a row must fit this much better than the curve, in deviance, to
 # be blamed for it; unless its leverage is this many times the mean.
 _STRONG, _REMOTE = 6.0, 3.0
@@ -186,7 +186,7 @@ def robust_tests(
         p_value = float(f_upper_tail(statistic, test.df, df[at]))
         sizes = math.sqrt(test.gain / weight), math.sqrt(test.gain * fourth[at])
         left = kept_without_suspect[at]
-        needed = _STILL_CLEAR if left > test.gain / 4 else _CLEAR_IN_ITS_OWN_RIGHT
+        needed = STILL_CLEAR if left > test.gain / 4 else _CLEAR_IN_ITS_OWN_RIGHT
         is_fragile = bool(left < needed * dispersions[at])
         found.append(Robust(statistic, p_value, *sizes, is_fragile, kept[at] / (test.gain or 1)))
     return found

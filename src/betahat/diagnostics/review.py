@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from betahat.design.sample import Rows, Sample
-from betahat.diagnostics.added_terms import Added, Robust, robust_tests
+from betahat.diagnostics.added_terms import STILL_CLEAR, Added, Robust, robust_tests
 from betahat.diagnostics.auxiliary import extended
 from betahat.diagnostics.candidates import (
     Ingredient,
@@ -19,7 +19,13 @@ from betahat.diagnostics.candidates import (
     roots_beside_logs,
 )
 from betahat.diagnostics.dependence import Dependence, autocorrelation
-from betahat.diagnostics.extremes import Leaders, isolated, leaders_kernel
+from betahat.diagnostics.extremes import (
+    DOMINANT,
+    Leaders,
+    influential_from,
+    isolated,
+    leaders_kernel,
+)
 from betahat.diagnostics.reference import Reference, refitted
 from betahat.diagnostics.scedasticity import VarianceColumns, tempered_sizes
 from betahat.diagnostics.search import SMALL_SAMPLE, Candidates, Search, Trial, screened, search
@@ -237,6 +243,25 @@ class Review:
         refit = replace(trial, statistic=ratio, p_value=p_value)
         return Tested(refit, robust, fails=True, by_likelihood=True)
 
+    @cached_property
+    def _steering_count(self) -> Indices:
+        """The row, if any, whose count so bends the fit that one step cannot undo it."""
+        fit = self.reference
+        if not self.result.family.may_be_overdispersed or fit.nobs > _EASILY_BENT:
+            return np.empty(0, np.intp)
+        distances = self.sample.reduce(leaders_kernel(fit, None))[1].pairs[:1]
+        limit = DOMINANT * influential_from(fit.df_residual)
+        return np.array([index for size, index in distances if size > limit], np.intp)
+
+    def _needs_steering_count(self, trial: Trial) -> bool:
+        """Whether a full fit without that row leaves the trial insignificant."""
+        if not len(row := self._steering_count):
+            return False
+        fits = self.reference, self._with_columns(trial.added.columns)
+        plain, curved = (self._with_dummies(fit, row) for fit in fits)
+        dispersion = max(curved.deviance / max(curved.df_residual, 1), 1.0)
+        return plain.deviance - curved.deviance < STILL_CLEAR * trial.added.df * dispersion
+
     def _by_deviance(self, tested: Tested) -> Tested | None:
         """A trial of counts, fitted in full, if it then leaves the variance of its family.
 
@@ -275,6 +300,8 @@ class Review:
         tested = []
         for trial, own in zip(trials, self._robust_tests(trials), strict=True):
             suspect = trial.is_clear and self._matters(trial.added, own)
+            if suspect and self.confirms(own, trial.level) and self._needs_steering_count(trial):
+                own = replace(own, rests_on_one_row=True)
             fails = suspect and self.confirms(own, trial.level)
             tested.append(Tested(trial, own, fails, suspect and not fails))
         if any(each.fails for each in tested):
@@ -352,7 +379,9 @@ class Review:
         indices = np.array([index for _, index in isolated(fit, self.leaders)])
         if not len(indices) or self.is_exact_curve or fit.df_residual < len(indices) + 3:
             return fit
+        return self._with_dummies(fit, indices)
 
+    def _with_dummies(self, fit: Reference, indices: Indices) -> Reference:
         def columns(rows: Rows) -> Block:
             dummies = np.asarray(rows.frame.index == indices[:, None], dtype=np.float64)
             return extended(fit.columns(rows), dummies)
