@@ -105,7 +105,8 @@ class SideBySide:
 
     def __init__(self, named: Mapping[str, Result], style: TableStyle) -> None:
         self.style, self.names = style, list(named)
-        self.results = results = [*named.values()]
+        # The fits are not kept, since they hold the rows and a table can be pickled.
+        results = [*named.values()]
         self.own_rows = style.own_rows(len(named))
         self.rows = [_estimates(each, style) for each in results]
         self.measures = [glance(each) for each in results]
@@ -129,6 +130,8 @@ class SideBySide:
         }
         self.descriptions = [_descriptions(each, names) for each in results]
         self.absorbed = _absorbed(results, names)
+        self.plain_absorbed = _absorbed(results, {})
+        self.plain_descriptions = [_descriptions(each, {}) for each in results]
         self.instruments = _instrument_rows(results, names)
         self.clusters = [_clustering(each, names) for each in results]
         self.keys = [key for key in _MEASURES if any(key in own for own in self.measures)]
@@ -209,8 +212,7 @@ class SideBySide:
 
     def frame(self) -> pl.DataFrame:
         """For a spreadsheet: plain numbers at full precision, as (0.5) would be read as -0.5."""
-        absorbed = _absorbed(self.results, {})
-        descriptions = [_descriptions(each, {}) for each in self.results]
+        absorbed, descriptions = self.plain_absorbed, self.plain_descriptions
         labels = [*absorbed, *(_MEASURES[key][0] for key in self.keys)]
         columns: dict[str, Any] = {"term": [*self.terms.values(), *labels]}
         blank = [None] * len(labels)
