@@ -15,7 +15,7 @@ from betahat.design.sample import Rows, Sample
 from betahat.diagnostics.auxiliary import Auxiliary, extended
 from betahat.inference.covariance.sandwich import FULL_LEVERAGE
 from betahat.inference.result import Result
-from betahat.linalg.arrays import Floats
+from betahat.linalg.arrays import Floats, Indices
 from betahat.linalg.block import Block, times, total
 from betahat.models.equation import Equation
 from betahat.models.glm.newton import Point, maximise, predictor_length
@@ -23,6 +23,8 @@ from betahat.models.protocol import HasBread, HasInstruments, HasLeverage, HasPa
 
 _MOST_REFITTED = 1_000
 _MOST_STEPS = 8
+EASILY_BENT = 1_000
+"""Up to this many rows, a few of them can bend a fit enough to distort the other residuals."""
 Values = Callable[[Rows], Floats]
 
 
@@ -144,6 +146,21 @@ def refitted(
         deviance=deviance,
         df_residual=df_residual,
     )
+
+
+def with_dummies(fit: Reference, sample: Sample, indices: Indices) -> Reference:
+    """The fit in which each of some rows has its own dummy, and so no say."""
+
+    def columns(rows: Rows) -> Block:
+        dummies = np.asarray(rows.frame.index == indices[:, None], dtype=np.float64)
+        return extended(fit.columns(rows), dummies)
+
+    return refitted(fit, sample, columns, fit.width + len(indices))
+
+
+def pearson_statistic(fit: Reference, sample: Sample) -> float:
+    """The sum of the squared Pearson residuals."""
+    return float(sample.reduce(lambda rows: total(fit.pearson(rows) ** 2, rows.frame.counts)))
 
 
 def reference_of(result: Result, sample: Sample) -> Reference | None:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from betahat.design.sample import Rows, Sample
-from betahat.diagnostics.added_terms import STILL_CLEAR, Added, Robust, robust_tests
+from betahat.diagnostics.added_terms import Added, Robust, robust_tests
 from betahat.diagnostics.auxiliary import extended
 from betahat.diagnostics.candidates import (
     Ingredient,
@@ -20,21 +20,25 @@ from betahat.diagnostics.candidates import (
 )
 from betahat.diagnostics.dependence import Dependence, autocorrelation
 from betahat.diagnostics.extremes import (
-    DOMINANT,
     Leaders,
-    influential_from,
     isolated,
     leaders_kernel,
 )
-from betahat.diagnostics.reference import Reference, refitted
+from betahat.diagnostics.full_fits import by_deviance, by_likelihood_ratio, needs_one_count
+from betahat.diagnostics.reference import (
+    EASILY_BENT,
+    Reference,
+    pearson_statistic,
+    refitted,
+    with_dummies,
+)
 from betahat.diagnostics.scedasticity import VarianceColumns, tempered_sizes
 from betahat.diagnostics.search import SMALL_SAMPLE, Candidates, Search, Trial, screened, search
 from betahat.diagnostics.spread import Spread, evened, settled_spread, spread_of
 from betahat.inference.covariance.options import covariance_options
-from betahat.inference.distributions import chi_squared_upper_tail, f_upper_tail
 from betahat.inference.result import Result
 from betahat.linalg.arrays import Floats, Indices
-from betahat.linalg.block import Block, times, total
+from betahat.linalg.block import Block, times
 from betahat.models.protocol import HasInstruments, HasSerialErrors
 
 # A departure matters from this share of the residual variance; or from this size, in standard
@@ -48,10 +52,6 @@ _SPREAD_MARGIN, _COUNT_MARGIN = 1.2, 1.6
 _MOST_REWEIGHTED = 50_000
 # A test under estimated weights is a second chance of a false alarm, so it gets less of one.
 _REWEIGHTED_LEVEL = 0.2
-# Above this deviance there are so many events that the score and the likelihood ratio agree.
-_FEW_EVENTS = 1_000
-# Up to this many rows, a few of them can bend a fit enough to distort the other residuals.
-_EASILY_BENT = 1_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,9 +137,10 @@ class Review:
         roomy = reference.df_residual >= 60 or not names
         wanted = [trial for trial in found.alone if roomy and trial.candidate.name in {"", *names}]
         trials = (*found.chosen, *wanted)
-        return self._with_columns(np.unique(np.concatenate([t.added.columns for t in trials])))
+        return self.with_columns(np.unique(np.concatenate([t.added.columns for t in trials])))
 
-    def _with_columns(self, places: Indices) -> Reference:
+    def with_columns(self, places: Indices) -> Reference:
+        """The fit with some of the candidates' columns."""
         reference, candidates = self.reference, self.candidates
 
         def columns(rows: Rows) -> Block:
@@ -185,12 +186,7 @@ class Review:
         """Whether counts vary noticeably more than their family allows."""
         if not self.result.family.may_be_overdispersed:
             return False
-        return self._pearson(fit) > _OVERDISPERSED * fit.df_residual
-
-    def _pearson(self, fit: Reference) -> float:
-        return float(
-            self.sample.reduce(lambda rows: total(fit.pearson(rows) ** 2, rows.frame.counts))
-        )
+        return pearson_statistic(fit, self.sample) > _OVERDISPERSED * fit.df_residual
 
     @cached_property
     def trusts_classical(self) -> bool:
@@ -223,68 +219,12 @@ class Review:
         )
 
     def _by_likelihood(self, trial: Trial) -> Tested:
-        """A trial that the score test nearly chose, fitted in full if events are few.
-
-        The score test then has little power against a curve that takes events away from the ends.
-        """
-        has_few = self.result.has_event and self.reference.deviance < _FEW_EVENTS
-        if not (has_few and trial.candidate.name and trial.p_value < 0.05):
-            return Tested(trial)
-        if not self.trusts_classical:
-            return Tested(trial)
-        ratio = self.reference.deviance - self._with_columns(trial.added.columns).deviance
-        p_value = float(chi_squared_upper_tail(max(ratio, 0.0), trial.added.df))
-        # With few events its p-values are about half what they should be.
-        if p_value >= trial.level / 2:
+        if (refit := by_likelihood_ratio(self, trial)) is None:
             return Tested(trial)
         (robust,) = self._robust_tests([trial])
         if robust.share_kept < 0.5 or not self._matters(trial.added, robust):
             return Tested(trial)
-        refit = replace(trial, statistic=ratio, p_value=p_value)
         return Tested(refit, robust, fails=True, by_likelihood=True)
-
-    @cached_property
-    def _steering_count(self) -> Indices:
-        """The row, if any, whose count so bends the fit that one step cannot undo it."""
-        fit = self.reference
-        if not self.result.family.may_be_overdispersed or fit.nobs > _EASILY_BENT:
-            return np.empty(0, np.intp)
-        distances = self.sample.reduce(leaders_kernel(fit, None))[1].pairs[:1]
-        limit = DOMINANT * influential_from(fit.df_residual)
-        return np.array([index for size, index in distances if size > limit], np.intp)
-
-    def _needs_steering_count(self, trial: Trial) -> bool:
-        """Whether a full fit without that row leaves the trial insignificant."""
-        if not len(row := self._steering_count):
-            return False
-        fits = self.reference, self._with_columns(trial.added.columns)
-        plain, curved = (self._with_dummies(fit, row) for fit in fits)
-        dispersion = max(curved.deviance / max(curved.df_residual, 1), 1.0)
-        return plain.deviance - curved.deviance < STILL_CLEAR * trial.added.df * dispersion
-
-    def _by_deviance(self, tested: Tested) -> Tested | None:
-        """A trial of counts, fitted in full, if it then leaves the variance of its family.
-
-        A strong curve puts the score test's variance in a few large counts, and so hides itself.
-        """
-        trial, fit = tested.trial, self.reference
-        is_count = self.result.family.may_be_overdispersed and self.dispersion_known
-        if not (is_count and trial.candidate.name and trial.p_value < 0.05):
-            return None
-        if fit.nobs > _EASILY_BENT or fit.equation.absorbed is not None or self.dependence:
-            return None
-        full = self._with_columns(trial.added.columns)
-        pearson, df = self._pearson(full), full.df_residual
-        if df < 1 or chi_squared_upper_tail(pearson, df) < 0.01:
-            return None
-        fall = fit.deviance - full.deviance
-        statistic = max(fall, 0.0) / trial.added.df / max(pearson / df, 1.0)
-        p_value = float(f_upper_tail(statistic, trial.added.df, df))
-        farthest = self.sample.reduce(leaders_kernel(fit, None))[0].pairs[0][0]
-        if p_value >= trial.level * _REWEIGHTED_LEVEL or fall < farthest**2:
-            return None
-        refit = replace(trial, statistic=statistic, p_value=p_value)
-        return Tested(refit, tested.robust, fails=True, by_likelihood=True)
 
     @cached_property
     def tested(self) -> list[Tested]:
@@ -300,17 +240,20 @@ class Review:
         tested = []
         for trial, own in zip(trials, self._robust_tests(trials), strict=True):
             suspect = trial.is_clear and self._matters(trial.added, own)
-            if suspect and self.confirms(own, trial.level) and self._needs_steering_count(trial):
+            if suspect and self.confirms(own, trial.level) and needs_one_count(self, trial):
                 own = replace(own, rests_on_one_row=True)
             fails = suspect and self.confirms(own, trial.level)
             tested.append(Tested(trial, own, fails, suspect and not fails))
         if any(each.fails for each in tested):
             return tested
-        refits = [*filter(None, map(self._by_deviance, tested))]
-        best = min(refits, key=lambda each: each.trial.p_value, default=None)
-        if best is None:
-            return tested
-        return [best if each.trial.added is best.trial.added else each for each in tested]
+        refits = filter(None, (by_deviance(self, trial) for trial in trials))
+        best = min(refits, key=lambda trial: trial.p_value, default=None)
+        return [
+            Tested(best, each.robust, fails=True, by_likelihood=True)
+            if best is not None and each.trial.added is best.added
+            else each
+            for each in tested
+        ]
 
     @property
     def shows_curve(self) -> bool:
@@ -324,7 +267,7 @@ class Review:
 
     @property
     def _is_easily_bent(self) -> bool:
-        return self._can_reweight and self.reference.nobs <= _EASILY_BENT
+        return self._can_reweight and self.reference.nobs <= EASILY_BENT
 
     def _spread_of(self, fit: Reference) -> Spread:
         learn = settled_spread if self._is_easily_bent else spread_of
@@ -357,7 +300,7 @@ class Review:
         """The fit with any missed curve taken out."""
         refit = next((each.trial for each in self.tested if each.by_likelihood), None)
         if refit is not None and not self.search.chosen:
-            return self._with_columns(refit.added.columns)
+            return self.with_columns(refit.added.columns)
         return self.flexible if self.is_curved else self.reference
 
     @property
@@ -379,14 +322,7 @@ class Review:
         indices = np.array([index for _, index in isolated(fit, self.leaders)])
         if not len(indices) or self.is_exact_curve or fit.df_residual < len(indices) + 3:
             return fit
-        return self._with_dummies(fit, indices)
-
-    def _with_dummies(self, fit: Reference, indices: Indices) -> Reference:
-        def columns(rows: Rows) -> Block:
-            dummies = np.asarray(rows.frame.index == indices[:, None], dtype=np.float64)
-            return extended(fit.columns(rows), dummies)
-
-        return refitted(fit, self.sample, columns, fit.width + len(indices))
+        return with_dummies(fit, self.sample, indices)
 
     @property
     def taken_out(self) -> list[str]:
