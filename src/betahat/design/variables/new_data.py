@@ -22,6 +22,10 @@ def require_new_column(source: Source, name: str, kind: Kind) -> None:
     if name not in source.names:
         hint = suggestion(name, source.names, "columns")
         raise DataError(f"The new data has no column {name!r}, which the model needs. {hint}")
+    _require_kind(source, name, kind)
+
+
+def _require_kind(source: Source, name: str, kind: Kind) -> None:
     expected, found = (_FAMILIES.get(each, each) for each in (kind, source.kind(name)))
     if expected == found or (expected in ("text", "labelled") and found != "other"):
         return
@@ -49,15 +53,18 @@ def with_matrices_of(source: Source, designs: Sequence[Design]) -> Source:
 
 def match_columns(source: Source, designs: Sequence[Design]) -> RequiredColumns:
     """The columns to read for prediction, checked against those of the fit."""
+    # Searching the list of names for each of many thousand columns would take seconds.
+    present = set(source.names)
     for specification in (design.specification for design in designs):
         for name in specification.predictors.names:
             kind = specification.kinds[name]
             by_code = kind == "labelled" and name in specification.predictors.numbers
-            if by_code and name in source.names and source.kind(name) == "text":
+            if by_code and name in present and source.kind(name) == "text":
                 raise DataError(
                     f"The formula computes with the codes of {name!r}, but the new data has text. "
                     "Give the codes, as numbers."
                 )
-            require_new_column(source, name, "number" if by_code else kind)
+            require = _require_kind if name in present else require_new_column
+            require(source, name, "number" if by_code else kind)
     each = (replace(own.specification.predictors, filling=own.filling) for own in designs)
     return reduce(operator.or_, each)
