@@ -130,7 +130,8 @@ def _machine_code(loop: Function, stand_ins: StandIns, kinds: Kind) -> bytes:
     from platformdirs import user_cache_path
 
     (llvm, *processor), functions = _processor(), _functions(loop, stand_ins)
-    sources = [(own.__name__, _digest(inspect.getfile(own))) for own in functions.values()]
+    # Newer Pythons list a function's globals in another order in each process.
+    sources = sorted((own.__name__, _digest(inspect.getfile(own))) for own in functions.values())
     tools = [_digest(__file__), _digest(__file__.replace("compiling.py", "machine_code.py"))]
     key = (sources, tools, kinds, processor, llvm.llvm_version_info)
     name = f"{loop.__name__}-{hashlib.sha256(repr(key).encode()).hexdigest()[:24]}"
