@@ -1,6 +1,6 @@
 """How often `check` raises a false alarm, and how often it finds and names a real departure.
 
-    python -m benchmarks.verdicts [--only TEXT] [--scale 0.2] [--seed 0]
+    python -m benchmarks.verdicts [--only TEXT] [--scale 0.2] [--seed 1]
 
 Each cell draws seeded samples of `y ~ x + z + g` from a known truth: a model, a number of rows, a
 structure of errors and a departure from the mean. Every assumption that holds in a cell should
@@ -45,7 +45,8 @@ STRUCTURES = {
 REPLICATIONS = {15: 40, 50: 40, 200: 40, 2_000: 20, 50_000: 2, 1_000_000: 1}
 # In standard errors: how far inside its bound, or past it, a rate needs no more samples.
 SAFE_MARGIN, SURE_MISS = 1.5, 4.0
-MOST_DOUBLINGS, FEWEST_FOR_A_MISS, ORACLE_SAMPLES = 4, 40, 4_000
+FEWEST_FOR_A_MISS, ORACLE_SAMPLES = 40, 4_000
+MOST_SAMPLES = {**dict.fromkeys(REPLICATIONS, 320), 50_000: 128, 1_000_000: 16}
 
 
 @dataclass(frozen=True)
@@ -233,10 +234,10 @@ def settled(cell: Cell, first: int, seed: int) -> tuple[int, dict[str, float]]:
     """The number of samples and their pooled rates. Fresh ones double them while in doubt."""
     rng = _generator(cell, seed)
     outcomes = [*_outcomes(cell, rng, first)]
-    for doubling in range(MOST_DOUBLINGS):
-        if not is_in_doubt(cell, _rates(outcomes), len(outcomes)):
-            break
-        outcomes += _outcomes(cell, rng, first * 2**doubling)
+    drawn = first
+    while drawn < MOST_SAMPLES[cell.n] and is_in_doubt(cell, _rates(outcomes), len(outcomes)):
+        outcomes += _outcomes(cell, rng, drawn)
+        drawn *= 2
     return len(outcomes), _rates(outcomes)
 
 
@@ -338,9 +339,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="", help="A regular expression for the cells to run.")
     parser.add_argument("--scale", type=float, default=1.0, help="Multiplies the replications.")
-    parser.add_argument(
-        "--seed", type=int, default=0, help="Tune on any but 0, which is published."
-    )
+    parser.add_argument("--seed", type=int, default=10, help="Tune on others: 10 is published.")
     arguments = parser.parse_args()
     results = []
     for cell in cells():

@@ -14,6 +14,7 @@ import numpy as np
 from betahat.design.sample import Rows
 from betahat.diagnostics.added_terms import Added
 from betahat.diagnostics.findings import Finding, judge, skipped
+from betahat.diagnostics.reference import Reference, Values
 from betahat.diagnostics.review import Review
 from betahat.diagnostics.scedasticity import VarianceColumns, tempered_sizes
 from betahat.diagnostics.sharing import Checking
@@ -73,6 +74,29 @@ def _is_modelled(review: Review, test: str) -> bool:
     return not added.is_testable or added.classical(False)[1] >= _CONFIRMED_AT
 
 
+def _squares_kernel(columns: VarianceColumns, fit: Reference) -> Values:
+    mean_square = fit.df_residual / fit.nobs or 1.0
+
+    def work(rows: Rows) -> Floats:
+        squares = np.square(fit.pearson(rows)) / mean_square - 1
+        return columns.gram(rows, squares, rows.frame.counts)
+
+    return work
+
+
+def _needs_curve(review: Review, test: str, size: float) -> bool:
+    """Whether a slight pattern in the tempered sizes is absent from the mended fit's squares.
+
+    Tempering magnifies the error of the fit wherever many errors are exactly zero.
+    """
+    if size >= 3 * MATTERS_FROM:
+        return False
+    columns, fit = VarianceColumns(review.reference), review.trimmed
+    work = _squares_kernel(columns, fit)
+    gram = review.sample.reduce(work, extra_width=2 * columns.extra_width)
+    return not _koenker(test, columns.regressions(gram)[test], fit.nobs).is_concern
+
+
 def _confirmed(review: Review, finding: Finding) -> Finding:
     assert finding.test is not None
     added = review.size_regressions(review.trimmed)[finding.test]
@@ -83,7 +107,7 @@ def _confirmed(review: Review, finding: Finding) -> Finding:
     statistic, alone = added.classical(False)
     # A cube root varies a third as much as the variance does, about a mean of 0.8.
     size = 3 * math.sqrt(added.gain / review.reference.nobs) / 0.8
-    if review.is_curved and size < MATTERS_FROM:
+    if review.is_curved and (size < MATTERS_FROM or _needs_curve(review, finding.test, size)):
         return finding.explained_by(["linearity"])
     if alone >= _CONFIRMED_AT:
         return finding.explained_by(causes)
@@ -100,13 +124,7 @@ def _confirmed(review: Review, finding: Finding) -> Finding:
 def breusch_pagan_and_white(review: Review) -> Checking:
     """Both tests. With many regressors, White's uses the fitted values instead."""
     reference, columns = review.reference, VarianceColumns(review.reference)
-    mean_square = reference.df_residual / reference.nobs or 1.0
-
-    def work(rows: Rows) -> Floats:
-        squares = np.square(reference.pearson(rows)) / mean_square - 1
-        return columns.gram(rows, squares, rows.frame.counts)
-
-    gram = yield work, 2 * columns.extra_width
+    gram = yield _squares_kernel(columns, reference), 2 * columns.extra_width
     pagan, white = (_koenker(*pair, reference.nobs) for pair in columns.regressions(gram).items())
     findings = [pagan, white.with_details(on_fitted=not columns.in_full)]
     return [_confirmed(review, each) if each.is_concern else each for each in findings]
