@@ -380,7 +380,7 @@ def test_the_boundary_of_the_log_link_is_named(terms):
         (lambda: bh.logit("cbind(s, 2 - s) ~ x", DATA), r"2 - s is -\d in row \d+"),
         (lambda: bh.logit("cbind(0 * s, m) ~ x", DATA), "nothing to model"),
         (lambda: bh.logit(f"{PAIR} ~ x", DATA, weights="m"), "gives the trials already"),
-        (lambda: bh.ols(f"{PAIR} ~ x", DATA), "binomial model"),
+        (lambda: bh.ridge(f"{PAIR} ~ x", DATA), "binomial model"),
         (lambda: bh.logit("cbind(s) ~ x", DATA), "successes, failures"),
         (lambda: fitted("probit", firth=True), "needs the logit link"),
         (lambda: fitted("probit").tidy(exponentiate=True), "no ratio"),

@@ -151,7 +151,7 @@ def test_dates_are_regressors_with_a_stated_unit():
         ("y ~ x", {"y": [1, 2, 3], "x": [1, "2o", 3]}, "'2o' in row 2"),
         ("y ~ x", {"y": [1, 2, 3], "x": [1, 2]}, "same number of rows"),
         ("y ~ x", np.ones((3, 2)), "no named columns"),
-        ("y ~ x", D.with_columns(x=[1, 2]), "'x' holds neither"),
+        ("y ~ x", D.with_columns(x=pl.struct("x")), "'x' holds neither"),
         ("y ~ poly(c, 4)", D, "at least 5 distinct values"),
         ("y ~ id", {"y": np.arange(200), "id": [f"n{i}" for i in range(200)]}, "id has a level"),
     ],
