@@ -4,6 +4,7 @@ from sklearn import linear_model
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.utils import estimator_checks
 from sklearn.utils.estimator_checks import check_estimator
 
 import betahat.sklearn as estimators
@@ -17,14 +18,30 @@ pytestmark = pytest.mark.filterwarnings("ignore::betahat.BetahatWarning")
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
 @pytest.mark.parametrize("name", estimators.__all__)
 def test_scikit_learn_accepts_the_estimator(name):
-    # A binomial path is slow on the checks' separable samples. Three folds run the same code.
-    options = {"cv": 3} if name == "PenalizedLogisticRegression" else {}
+    # Binomial paths are slow on the checks' separable samples, so the next test picks among them.
+    options = {"penalty": 0.01} if name == "PenalizedLogisticRegression" else {}
     results = check_estimator(getattr(estimators, name)(**options), on_fail=None)
     assert [
         (each["check_name"], str(each["exception"])[:300])
         for each in results
         if each["status"] == "failed"
     ] == []
+
+
+@pytest.mark.parametrize(
+    "check",
+    [
+        "check_sample_weight_equivalence_on_dense_data",
+        "check_classifiers_classes",
+        "check_classifiers_one_label",
+        "check_fit2d_1sample",
+        "check_fit2d_1feature",
+        "check_fit_idempotent",
+    ],
+)
+def test_the_checks_that_bear_on_tuning_accept_the_tuned_classifier(check):
+    classifier = estimators.PenalizedLogisticRegression()
+    getattr(estimator_checks, check)(type(classifier).__name__, classifier)
 
 
 @pytest.mark.parametrize(
