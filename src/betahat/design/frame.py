@@ -335,7 +335,8 @@ def _not_nan(values: Column) -> Mask | None:
 
 def _not_null(values: pl.Series) -> pl.Series:
     """True, or else false or null. A comparison starts no query, but is slow on much text."""
-    return values == values if len(values) <= FEW_ROWS else values.is_not_null()
+    is_long_text = len(values) > 25 * FEW_ROWS and values.dtype == pl.String
+    return values.is_not_null() if is_long_text else values == values
 
 
 def _drop_missing(frame: Frame, nulls: Mapping[str, pl.Series], search: Iterable[str]) -> Frame:
