@@ -17,6 +17,9 @@ T = TypeVar("T")
 
 # By process and size. Starting threads would take as long as a product with a large sparse table.
 _idle_pools: dict[tuple[int, int], list[Any]] = {}
+# This also holds the pools in use. Collected with an abandoned pass, one would lose its threads.
+_markers: dict[Any, object] = {}
+_thread = threading.local()
 
 
 def available_threads() -> int:
@@ -101,6 +104,10 @@ def keep_freed_memory() -> None:
     np.empty(30_000_000, dtype=np.uint8)
 
 
+def _mark_thread(marker: object) -> None:
+    _thread.marker = marker
+
+
 def _next_result(running: deque[Any]) -> Any:
     """It stays among the running while it is awaited, in case of an interrupt."""
     result = running[0].result()
@@ -121,10 +128,12 @@ def run_ahead(work: Callable[[S], T], tasks: Iterable[S], threads: int) -> Itera
 
     from concurrent.futures import ThreadPoolExecutor, wait
 
+    idle = _idle_pools.setdefault((os.getpid(), threads), [])
     try:
-        pool = _idle_pools.setdefault((os.getpid(), threads), []).pop()
+        pool = idle.pop()
     except IndexError:
-        pool = ThreadPoolExecutor(threads, thread_name_prefix="betahat")
+        pool = ThreadPoolExecutor(threads, "betahat", _mark_thread, (marker := object(),))
+        _markers[pool] = marker
     running = deque(pool.submit(work, task) for task in opening)
     del opening
     try:
@@ -135,8 +144,11 @@ def run_ahead(work: Callable[[S], T], tasks: Iterable[S], threads: int) -> Itera
         while running:
             yield _next_result(running)
     finally:
-        wait([future for future in running if not future.cancel()])
-        _idle_pools[os.getpid(), threads].append(pool)
+        begun = [future for future in running if not future.cancel()]
+        # The garbage collector may close this on one of the pool's own threads.
+        if getattr(_thread, "marker", None) is not _markers[pool]:
+            wait(begun)
+        idle.append(pool)
 
 
 def map_in_order(work: Callable[[S], T], tasks: Iterable[S], threads: int | None) -> Iterator[T]:

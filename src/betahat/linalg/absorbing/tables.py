@@ -164,7 +164,7 @@ class PairWeights:
         if not _is_dense(self.shape[0] * self.shape[1], self._held):
             return self.loops.sparse_table([*self.runs, *map(_entries, self.blocks)], self.shape)
         are_counts = not self.runs and all(block[2].dtype == np.uint8 for block in self.blocks)
-        is_small = are_counts and len(self.blocks) < 256
+        is_small = are_counts and sum(int(block[2].max()) for block in self.blocks) < 2**16
         table: Any = np.zeros(self.shape, np.uint16) if is_small else _cleared(self.shape)
         for top, left, block in self.blocks:
             table[top : top + len(block), left : left + block.shape[1]] += block
