@@ -20,8 +20,9 @@ from betahat.models.protocol import HasBread, HasLeverage, HasRobustnessWeights
 
 # A 95% interval whose standard error is short by this share still covers 92.5% of the time.
 _TOLERATED = 0.1
-# Chance alone makes the jackknife longer in some direction by about sqrt(p / n).
-_CHANCE = 1.5
+# Chance alone makes the jackknife longer in some direction by about sqrt(p / n), and by this many
+# times that in about one sample in twenty.
+_CHANCE = 3
 
 
 def with_effective_rows(
