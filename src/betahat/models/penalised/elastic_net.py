@@ -50,7 +50,7 @@ from betahat.models.protocol import (
 from betahat.models.registration import Estimator, Fitted, Model, Titles
 from betahat.models.tuning.folds import CrossValidation, Dependence, Folds, relearnt_folds
 from betahat.sources.source import Source
-from betahat.sources.threads import blas_for
+from betahat.sources.threads import blas_for, serial_blas
 
 MAX_WIDE_COLUMNS = 100_000
 # A wide fit holds three copies of its cells, and some twenty of its folds x columns.
@@ -192,7 +192,7 @@ def fit_penalised(
             "can be held. Use fewer."
         )
     # A path is many small solves, which BLAS threads only slow down.
-    with blas_for(min(width, 1_000), sample.source.threads):
+    with serial_blas if folds.count > 1 else blas_for(min(width, 1_000), sample.source.threads):
         solve = solve_wide if is_wide else solve_tall
         if design.filling is not None and folds.count > 1:
             solved = _solved_fold_by_fold(solve, sample, settings, folds)
