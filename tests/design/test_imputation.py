@@ -268,3 +268,9 @@ def test_predict_says_why_rows_are_null(supply, model):
     )
     assert caught[0].filename == __file__
     assert all(name.startswith(("prediction", "extrapolated")) for name in found.columns)
+
+
+def test_describe_counts_the_gaps_of_a_matrix():
+    found = bh.describe({"X": np.array([[1, np.nan], [2, 3], [np.nan, np.nan]])})
+    assert found.tidy().select("count", "missing").row(0) == (1, 2)
+    assert "No value is missing" not in str(found)

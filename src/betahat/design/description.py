@@ -103,8 +103,18 @@ def _of_categories() -> Learner[_Summary]:
     return summary | {"levels": sizes.height, "commonest": level, "commonest_count": rows}
 
 
+def _whole_rows(values: Column, _: object) -> tuple[int, int]:
+    """`_presence`, in which a row of a matrix is missing if any of its numbers is."""
+    series = as_series(values)
+    if not getattr(series.dtype, "inner", pl.String()).is_numeric():
+        return _presence(values)
+    gaps = series.cast(pl.List(pl.Float64)).list.eval(pl.element().fill_nan(None).is_null())
+    missing = int(gaps.list.any().fill_null(True).sum())
+    return len(series) - missing, missing
+
+
 def _of_others() -> Learner[_Summary]:
-    count, missing = yield Query(lambda values, _: _presence(values))
+    count, missing = yield Query(_whole_rows)
     return {"count": count, "missing": missing}
 
 
