@@ -36,12 +36,15 @@ def by_hand(rows, training=MESSY, rare=8):
     level = pl.col("g").fill_null("(missing)")
     sizes = dict(training.select(level).to_series().value_counts().iter_rows())
     kept = [each for each in [*"abcdef", "(missing)"] if sizes.get(each, 0) >= rare]
-    pooled = pl.when(level.is_in(kept)).then(level).otherwise(pl.lit("(other)"))
+    has_pool = sum(size for each, size in sizes.items() if each not in kept) >= rare
+    pooled = (
+        pl.when(level.is_in(kept)).then(level).otherwise(pl.lit("(other)" if has_pool else "a"))
+    )
     return rows.with_columns(
         x=pl.col("x").fill_null(training["x"].median()),
         x_gap=pl.col("x").is_null().cast(float),
         z=pl.col("z").fill_null(training["z"].median()),
-        g=pooled.cast(pl.Enum([*kept, "(other)"])),
+        g=pooled.cast(pl.Enum([*kept, "(other)"] if has_pool else kept)),
     )
 
 
@@ -181,21 +184,21 @@ def test_without_a_pool_the_commonest_level_stands_in_and_is_flagged():
 @pytest.mark.parametrize(
     "levels",
     [
-        [1, 2, 30],
-        [0.1, 0.2, 0.3],
-        ["(other)", "(missing)", "c"],
-        [date(2020, 1, 1) + timedelta(day) for day in range(3)],
+        [1, 2, 30, 31],
+        [0.1, 0.2, 0.3, 0.4],
+        ["(other)", "(missing)", "c", "d"],
+        [date(2020, 1, 1) + timedelta(day) for day in range(4)],
     ],
 )
 def test_levels_of_any_kind_are_pooled(levels):
-    g = [levels[0]] * 3 + [levels[1]] * 3 + [levels[2]] + [None] * 3
+    g = [levels[0]] * 3 + [levels[1]] * 3 + [levels[2], levels[3]] + [None] * 2
     data = pl.DataFrame({"y": np.arange(10.0), "g": g})
     fit = pickle.loads(pickle.dumps(bh.ols("y ~ factor(g)", data, impute=True, rare=2)))
     assert len(fit.coef) == 4
     assert "(missing)" in str(
         bh.ols("y ~ factor(g) + x", data.with_columns(x=MESSY["z"][:10]), impute=True).explain()
     )
-    assert_allclose(fit.predict(data)["prediction"], np.repeat([1, 4, 6, 8], [3, 3, 1, 3]))
+    assert_allclose(fit.predict(data)["prediction"], np.repeat([1, 4, 6.5, 8.5], [3, 3, 2, 2]))
 
 
 def test_counts_weigh_the_median_and_the_pools():
@@ -274,3 +277,41 @@ def test_describe_counts_the_gaps_of_a_matrix():
     found = bh.describe({"X": np.array([[1, np.nan], [2, 3], [np.nan, np.nan]])})
     assert found.tidy().select("count", "missing").row(0) == (1, 2)
     assert "No value is missing" not in str(found)
+
+
+@pytest.mark.filterwarnings("ignore:No coefficient")
+@pytest.mark.parametrize("g", [[*"aabbcc"], [1, 1, 2, 2, 3, 3], ["(missing)", *"ab", *[None] * 3]])
+def test_a_loaded_model_predicts_when_every_level_was_pooled(g):
+    data = {"y": [1, 2, 3, 5, 4, 7.0], "x": [1, 2, 3, 4, 5, 6.0], "g": g}
+    fit = bh.ols("y ~ x + factor(g)", data, impute=True, rare=3)
+    assert_allclose(pickle.loads(pickle.dumps(fit)).predict(data)["prediction"], fit.fitted)
+
+
+EVENTS = {"b": [0, 1, 1] * 10 + [1] * 3, "g": ["a"] * 18 + ["b"] * 12 + ["c", None, None]}
+
+
+def test_a_pool_that_is_rare_itself_joins_the_commonest_level():
+    fit = bh.logit("b ~ g", EVENTS, impute=True, rare=5)
+    assert_allclose([*fit.coef.values()], np.log([15 / 6, 2 / (15 / 6)]))
+    summary = " ".join(str(fit).split())
+    assert "g[a] takes 1 level and 2 missing values" in summary
+    assert "counts as a level" not in summary
+    pooled = bh.ols("b ~ g", EVENTS, impute=True, rare=3)
+    assert "(other) in g (1 level and 2 missing values)" in " ".join(str(pooled).split())
+
+
+def test_separation_by_a_term_that_the_options_made_names_a_remedy_that_works():
+    with pytest.raises(bh.FitError, match=r"rare=10, to merge g\[\(other\)\]"):
+        bh.logit("b ~ g", EVENTS, impute=True, rare=3)
+    assert bh.logit("b ~ g", EVENTS, impute=True, rare=10).nobs == 33
+    data = EVENTS | {"x": [*range(31), None, None]}
+    with pytest.raises(bh.FitError, match=r"where='!is.na\(x\)'"):
+        bh.logit("b ~ x", data, impute=True)
+    assert bh.logit("b ~ x", data, impute=True, where="!is.na(x)").nobs == 31
+
+
+def test_spelling_is_vetted_only_among_the_levels_that_are_kept():
+    data = {"y": np.arange(10.0), "g": ["a"] * 4 + ["b"] * 2 + ["B"] * 2 + ["A", "c"]}
+    assert_allclose(bh.ols("y ~ g", data, rare=3).predict(data)["prediction"][4:], 6.5)
+    with pytest.raises(bh.DataError, match="stop: 'B' and 'b'"):
+        bh.ols("y ~ g", data, rare=2)

@@ -229,14 +229,15 @@ def learn_sample(
     if labels:
         raise _RowLabelsError(labels)
     factors = tuple(learnt.factors[variable] for variable in specification.factors)
+    pooled, notes = pooled_factors(source, used_columns, factors, learnt.constants)
+    kept = {each.variable: each.pooling.kept for each in pooled if each.pooling}
     warnings = [
         warning
         for factor in (*factors, *(learnt.factors[each] for each in (*outcomes, *grouped)))
         if factor.variable not in learnt.declared and factor.levels.dtype == pl.String
-        for warning in vet_levels(source, factor)
+        for warning in vet_levels(source, factor, kept.get(factor.variable))
     ]
-    factors, notes = pooled_factors(source, used_columns, factors, learnt.constants)
-    layout = lay_out(specification, factors, max_columns)
+    layout = lay_out(specification, pooled, max_columns)
     if isinstance(source, LaggedSource):
         learnt.constants[STEP] = source.step.as_constants()
     if specification.coding == "proportion":
@@ -244,7 +245,7 @@ def learn_sample(
     design = Design(
         specification,
         learnt.constants,
-        factors,
+        pooled,
         layout,
         plan_shifts(layout, specification.coding == "shifted"),
         np.zeros(len(layout.atoms) + 1),

@@ -7,6 +7,8 @@ file predicts. The columns are rebuilt from the formula, and must have the store
 from dataclasses import replace
 from typing import Any
 
+import polars as pl
+
 from betahat.design.filling import Filling
 from betahat.design.matrix.design import Design
 from betahat.design.matrix.layout import Layout, lay_out
@@ -27,13 +29,21 @@ def _kept(factor: Factor) -> Factor:
     return factor if factor.pooling is None else factor.pooling.kept
 
 
+def _saved_pooling(pooling: Pooling) -> dict[str, Any]:
+    return {
+        "kept": pooling.kept.values,
+        "is_text": pooling.kept.levels.dtype == pl.String,
+        "missing": pooling.missing,
+        "unseen": pooling.unseen,
+        "checksums": sorted(pooling.checksums),
+    }
+
+
 def _saved_filling(design: Design) -> dict[str, Any]:
     if design.filling is None:
         return {}
     pools = {
-        each.variable.text: {"kept": own.kept.values, "missing": own.missing, "unseen": own.unseen}
-        for each in design.factors
-        if (own := each.pooling)
+        each.variable.text: _saved_pooling(own) for each in design.factors if (own := each.pooling)
     }
     filling = {
         "columns": sorted(design.filling.columns),
@@ -85,7 +95,11 @@ def _factor(variable: Expr, levels: list[Any], saved: Saved) -> Factor:
     if pool is None:
         return _plain_factor(variable, levels, saved)
     kept = _plain_factor(variable, pool["kept"], saved)
-    pooling = Pooling(kept, pool["missing"], pool["unseen"])
+    if not pool["kept"]:
+        # Without a level, nothing else shows what kind of values the factor has.
+        kept = replace(kept, levels=pl.Series(dtype=pl.String if pool["is_text"] else pl.Float64))
+    checksums = frozenset(map(int, pool["checksums"]))
+    pooling = Pooling(kept, pool["missing"], pool["unseen"], checksums)
     return replace(Factor.of(variable, levels), value_codes=kept.value_codes, pooling=pooling)
 
 

@@ -1,5 +1,6 @@
 """Factors: their levels, and each row's level as an integer code."""
 
+import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -39,6 +40,11 @@ def level_label(level: Level) -> str:
     return str(level)
 
 
+def checksum(level: Level) -> int:
+    """A number by which a level can be recognised, without being named."""
+    return zlib.crc32(level_label(level).encode())
+
+
 def factor_values(variable: Expr, frame: Frame, constants: Constants) -> Column:
     """The values that a factor groups by."""
     require_polars_threads()
@@ -58,6 +64,8 @@ class Pooling:
     missing: int
     unseen: int
     """For a level that is rare or new; -1 if there is none."""
+    checksums: frozenset[int]
+    """Those of the rare levels, which tell them from new ones."""
 
 
 def _distinct_in(frame: Frame, column: Column) -> tuple[pl.Series, Indices]:

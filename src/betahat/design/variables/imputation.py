@@ -1,7 +1,8 @@
 """Learn what `impute` and `rare` need: each number's median, and each factor's pooled levels.
 
 A gap in a number is filled with the median, and marked by an indicator, so that a plain term's
-slope comes from the rows that have it. A gap in a factor is a level. Rare levels share one more.
+slope comes from the rows that have it. A gap in a factor is a level. Rare levels share one more,
+unless that would be rare too: they then join the commonest level.
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -14,7 +15,7 @@ import polars as pl
 from betahat.design.filling import Filling, is_missing
 from betahat.design.frame import Frame, RequiredColumns, naming_rows, read_frame
 from betahat.design.variables.expressions import Constants
-from betahat.design.variables.factors import MISSING, Factor, Pooling
+from betahat.design.variables.factors import MISSING, Factor, Pooling, checksum
 from betahat.design.variables.learning import rows_at_once
 from betahat.design.variables.queries import (
     Learner,
@@ -139,7 +140,8 @@ def _pooled(factor: Factor, sizes: Floats, gaps: float, rare: int) -> Factor:
     if gaps >= max(rare, 1):
         missing = len(labels)
         labels.append(_unused(MISSING_LEVEL, labels))
-    if sizes[~is_kept].any() or (gaps and missing < 0):
+    in_pool = sizes[~is_kept].sum() + (gaps if missing < 0 else 0)
+    if in_pool >= max(rare, 1) or (in_pool and not labels):
         other = len(labels)
         labels.append(_unused(OTHER_LEVEL, labels))
     elif len(kept.levels):
@@ -147,8 +149,38 @@ def _pooled(factor: Factor, sizes: Floats, gaps: float, rare: int) -> Factor:
     else:
         other = missing
     levels = kept.levels if len(labels) == len(kept.levels) else pl.Series(labels)
-    pooling = Pooling(kept, other if missing < 0 else missing, other if rare else -1)
+    checksums = frozenset(map(checksum, factor.levels.filter(~is_kept).to_list()))
+    pooling = Pooling(kept, other if missing < 0 else missing, other if rare else -1, checksums)
     return replace(factor, levels=levels, pooling=pooling)
+
+
+def _pooling_notes(
+    factors: Sequence[Factor], pooled: Sequence[Factor], gaps: Sequence[float], rare: int
+) -> list[str]:
+    """Where each factor's gaps and rare levels went."""
+    with_gaps, with_pools, joined = [], [], []
+    for factor, new, lacking in zip(factors, pooled, gaps, strict=True):
+        if (pooling := new.pooling) is None:
+            continue
+        name, kept = factor.variable.label, len(pooling.kept.levels)
+        moved = [counted(len(factor.levels) - kept, "level")] if len(factor.levels) > kept else []
+        if lacking >= max(rare, 1):
+            with_gaps.append(f"{name} ({counted(lacking, 'row')})")
+        elif lacking:
+            moved.append(counted(lacking, "missing value"))
+        is_joined = pooling.unseen < kept + (lacking >= max(rare, 1))
+        if moved and is_joined:
+            joined.append(f"{name}[{new.labels[pooling.unseen]}] takes {listing(moved)}")
+        elif moved:
+            with_pools.append(f"{name} ({listing(moved)})")
+    notes, few = [], f"under {counted(rare, 'row')}"
+    if with_gaps:
+        notes.append(f"A missing value counts as a level in {listing(with_gaps)}.")
+    if with_pools:
+        notes.append(f"Levels with {few} are pooled as {OTHER_LEVEL} in {listing(with_pools)}.")
+    if joined:
+        notes.append(f"A pool of {few} joins the commonest level: {'; '.join(joined)}.")
+    return notes
 
 
 def pooled_factors(
@@ -170,22 +202,12 @@ def pooled_factors(
             for each in factors
         )
 
-    pooled, with_gaps, with_pools = [], [], []
-    for factor, sizes in zip(
-        factors, _over_training_rows(source, used_columns, count), strict=True
-    ):
-        pooled.append(new := _pooled(factor, sizes[-MISSING:], sizes[0], filling.rare))
-        if sizes[0]:
-            with_gaps.append(f"{factor.variable.label} ({counted(sizes[0], 'row')})")
-        if new.pooling and (fewer := len(factor.levels) - len(new.pooling.kept.levels)):
-            with_pools.append(f"{factor.variable.label} ({counted(fewer, 'level')})")
-    notes = []
-    if with_gaps:
-        notes.append(f"A missing value counts as a level in {listing(with_gaps)}.")
-    if with_pools:
-        few = f"Levels with under {counted(filling.rare, 'row')}"
-        notes.append(f"{few} are pooled as {OTHER_LEVEL} in {listing(with_pools)}.")
-    return tuple(pooled), notes
+    sizes = _over_training_rows(source, used_columns, count)
+    pooled = tuple(
+        _pooled(factor, own[-MISSING:], own[0], filling.rare)
+        for factor, own in zip(factors, sizes, strict=True)
+    )
+    return pooled, _pooling_notes(factors, pooled, [own[0] for own in sizes], filling.rare)
 
 
 def median_notes(gaps: Mapping[str, int]) -> list[str]:

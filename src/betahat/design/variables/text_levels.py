@@ -219,11 +219,16 @@ def vet_spelling(name: str, levels: Sequence[str], refuse: bool = False) -> list
     return [f"{problem} They count as different levels."]
 
 
-def vet_levels(source: Source, factor: Factor) -> list[str]:
-    """Refuse undeclared text levels that are probably mistakes; return warnings for the rest."""
+def vet_levels(source: Source, factor: Factor, kept: Factor | None = None) -> list[str]:
+    """Refuse undeclared text levels that are probably mistakes; return warnings for the rest.
+
+    Where rare levels are pooled, spelling matters only among those that are `kept`.
+    """
     term = factor_operand(factor.variable)
-    if not isinstance(term, Name) or len(factor.levels) > MOST_VETTED:
+    kept = kept or factor
+    if not isinstance(term, Name) or len(kept.levels) > MOST_VETTED:
         return []
+    factor = kept if len(factor.levels) > MOST_VETTED else factor
     # Clusters, groups and outcomes do not come after a ~, and are categories by declaration.
     name, is_bare = term.name, isinstance(unwrap(factor.variable), Name) and term.position > 0
     levels: list[str] = list(map(str, factor.values))
@@ -232,4 +237,4 @@ def vet_levels(source: Source, factor: Factor) -> list[str]:
         warnings = _vet_codes(source, name, levels)
     elif is_bare and sum(map(bool, map(_STARTS_AS_NUMBER.match, levels))) > 1:
         _refuse_numbers(source, name, levels)
-    return warnings + vet_spelling(name, levels, is_bare)
+    return warnings + vet_spelling(name, kept.labels, is_bare)

@@ -12,8 +12,10 @@ from functools import partial
 import numpy as np
 
 from betahat.design.frame import Frame
+from betahat.design.matrix.design import Design
 from betahat.design.sample import Rows, Sample
 from betahat.errors import FitError, counted, listing
+from betahat.formula.syntax import quote
 from betahat.formula.terms import term_label
 from betahat.linalg.arrays import Floats, Mask
 from betahat.linalg.elimination import eliminate
@@ -116,6 +118,34 @@ def _culprits(equation: Equation, direction: Floats, errors: Floats) -> list[str
     return names
 
 
+def _remedy(design: Design, family: Family, names: list[str], rows: int) -> str | None:
+    """A term that `impute` or `rare` made is not the user's to remove or merge."""
+    if design.filling is None or family.separation_remedy is None:
+        return family.separation_remedy
+    made = [
+        f"{factor.variable.label}[{label}]"
+        for factor in design.factors
+        if factor.pooling is not None
+        for label in factor.labels[len(factor.pooling.kept.levels) :]
+    ]
+    levels = [level for level in made if any(level in name for name in names)]
+    gaps = [f"is.na({quote(name)})" for name in design.specification.indicated]
+    gaps = [gap for gap in gaps if gap in names]
+    remedies = []
+    if levels:
+        enough = max(10, 2 * design.filling.rare, 2 * rows)
+        remedies.append(f"a larger rare, such as rare={enough}, to merge {listing(levels)}")
+    if gaps:
+        condition = " & ".join(f"!{gap}" for gap in gaps)
+        remedies.append(f"where={condition!r} to leave out the rows with those gaps")
+    if not remedies:
+        return family.separation_remedy
+    return (
+        f"The options impute and rare made {listing([*levels, *gaps])}. Pass "
+        f"{', and '.join(remedies)}. Or keep every term with a logit's firth=True."
+    )
+
+
 def watch_for_separation(sample: Sample, equation: Equation, errors: Floats) -> Watch:
     """A watcher for `maximise`. `errors` give each term a scale that is free of units."""
     family, response = equation.family, sample.design.response.label
@@ -134,19 +164,17 @@ def watch_for_separation(sample: Sample, equation: Equation, errors: Floats) -> 
         )
         if at_point > 0:
             names = _lone_separators(sample) or _culprits(equation, point.coef, errors)
-            raise SeparationError(
-                f"Complete separation: {finding(names)} {family.separation_remedy}"
-            )
+            remedy = _remedy(sample.design, family, names, 0)
+            raise SeparationError(f"Complete separation: {finding(names)} {remedy}")
         if along_step < -_SLACK * longest:
             return
         count, first = _moved(sample, step, 1e-6 * longest)
         if not count:
             return
-        found = finding(_culprits(equation, step, errors))
-        if family.separation_remedy is not None:
+        found = finding(names := _culprits(equation, step, errors))
+        if (remedy := _remedy(sample.design, family, names, count)) is not None:
             raise SeparationError(
-                f"Quasi-complete separation: in {counted(count, 'row')}, {found} "
-                f"{family.separation_remedy}"
+                f"Quasi-complete separation: in {counted(count, 'row')}, {found} {remedy}"
             )
         places = places_named(sample, first, count)
         raise SeparatedRowsError(
