@@ -64,3 +64,21 @@ def test_rows_held_during_a_fit_do_not_hide_a_later_change():
     data["y"][ROWS // 2] += 1
     with pytest.raises(DataError, match="has changed"):
         fit.augment()
+
+
+def test_random_identifiers_give_the_fit_and_the_effects_of_consecutive_ones(
+    supply, small_batches, tmp_path
+):
+    rng, row = np.random.default_rng(1), np.arange(ROWS)
+    codes = {"a": rng.permutation(3_000)[row // 3], "b": rng.permutation(row % 2_250)}
+    x = rng.normal(size=ROWS)
+    plain = pl.DataFrame({"x": x, "y": x + rng.normal(size=ROWS), **codes})
+    spread = plain.with_columns(pl.col("a", "b") ** 2 * 1_009 - 10**6)
+    data = supply(spread)
+    small_batches(2_500)
+    fit, expected = (bh.ols("y ~ x | a + b", each, cluster="a") for each in (data, plain))
+    close(fit.se, expected.se)
+    fit.save(tmp_path / "fit.json")
+    for each in (fit, bh.load(tmp_path / "fit.json")):
+        close(each.absorbed()["estimate"], expected.absorbed()["estimate"], atol=1e-8)
+        close(each.predict(spread)["prediction"], expected.fitted, atol=1e-8)

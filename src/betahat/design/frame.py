@@ -180,7 +180,7 @@ class Frame:
     loops: Loops = NUMPY_LOOPS
     """Those that suit the size of the whole job."""
     memory: dict[Any, Any] | None = None
-    """If the frame is held for more passes: what has been worked out from its columns."""
+    """In a large job: what has been worked out from its columns."""
 
     def once(self, purpose: object, column: Column, work: Callable[[], T]) -> T:
         """`work`, which depends only on its purpose and a column, and must not be written to."""
@@ -449,8 +449,8 @@ def read_frame(
             frame = _without_zero_weights(frame, _require_weights(frame, option, column))
     if used_columns.trials is not None:
         frame = _without_zero_weights(frame, used_columns.trials(frame) != 0)
-    if used_columns.keep is not None:
-        frame = frame.where(used_columns.keep(frame))
+    if used_columns.keep is not None and not (wanted := used_columns.keep(frame)).all():
+        frame = frame.where(wanted)
     if used_columns.uncounted is not None and (counts := used_columns.counts) is not None:
         fewer = frame.floats(counts) - used_columns.uncounted(frame)
         frame = replace(frame, numbers={**frame.numbers, counts: fewer})

@@ -66,9 +66,10 @@ class FrameReader:
             return self.held[place]
         incomplete = None if tally is None else tally.missing
         frame = read_frame(batch, self.used_columns, incomplete, self.loops)
+        if self.loops.is_compiled:
+            frame = replace(frame, memory={})
         if self.held is None:
             return frame
-        frame = replace(frame, memory={})
         # Frames of a pass with other batches would only take room.
         if sum(size for _, size in [*self.held]) < _MOST_CELLS // len(self.used_columns.names):
             self.held[place] = replace(frame, ranges={})

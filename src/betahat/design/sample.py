@@ -257,7 +257,7 @@ class Sample:
 
     def on_head(self, kernel: Callable[[Rows], T]) -> T:
         """`kernel` of the first few rows, before any change of basis."""
-        sample = replace(self._detached(), loops=NUMPY_LOOPS, reader=None)
+        sample = replace(self._detached(), reader=None)
         return self.source.on_head(
             self.used_columns.names, lambda batch: kernel(sample.rows_of(batch))
         )

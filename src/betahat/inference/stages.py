@@ -30,9 +30,9 @@ def absorbed_table(result: Result) -> pl.DataFrame:
             'absorbed() needs absorbed effects, as in "y ~ x | id", which this fit does not have.'
         )
     tables = [
-        pl.DataFrame(
-            {"factor": factor.label, "level": factor.level_names(), "estimate": values}
-        ).filter(~np.isnan(values))
+        pl.DataFrame({"factor": factor.label, "level": factor.level_names(), "estimate": values})[
+            factor.order
+        ].filter(~np.isnan(values))
         for factor, values in zip(absorbed.factors, level_effects(result.equation), strict=True)
     ]
     return pl.concat(tables)

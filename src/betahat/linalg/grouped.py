@@ -33,8 +33,12 @@ def number_keys(keys: Keys, loops: Loops = NUMPY_LOOPS) -> tuple[Keys, Indices]:
         if most - least < len(keys) and max(-least, most) < 2**53:
             low, high = int(least), int(most)
             return low + np.arange(high - low + 1), (keys - low).astype(np.intp, copy=False)
-    distinct, codes = np.unique(keys, return_inverse=True)
-    return distinct, codes
+    if not loops.is_compiled:
+        distinct, codes = np.unique(keys, return_inverse=True)
+        return distinct, codes
+    rows, places = loops.distinct(keys)
+    distinct, codes = np.unique(keys.take(rows), return_inverse=True)
+    return distinct, loops.look_up(codes, 0, places)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,8 +1,9 @@
 """Factors: their levels, and each row's level as an integer code."""
 
+import threading
 import zlib
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -31,6 +32,7 @@ from betahat.sources.forking import require_polars_threads
 Level = str | float | bool
 MISSING = -2
 _LONGEST_TABLE = 1 << 22
+_building = threading.Lock()
 
 
 def level_label(level: Level) -> str:
@@ -87,6 +89,9 @@ class Factor:
     value_codes: ValueCodes = field(default_factory=dict)
     """For a labelled column, by which a number can name a level."""
     pooling: Pooling | None = None
+
+    as_met: pl.Series | None = None
+    """Many whole-number levels in an order that keeps those of neighbouring rows together."""
 
     @staticmethod
     def of(variable: Expr, levels: Iterable[Level]) -> "Factor":
@@ -163,8 +168,14 @@ class Factor:
         return int(low) - 1, table
 
     @cached_property
-    def _sorted_places(self) -> Indices:
-        return self.levels.to_numpy().argsort()
+    def _finders(self) -> dict[bool, Callable[[Any], Indices]]:
+        return {}
+
+    def _finder(self, loops: Loops) -> Callable[[Any], Indices]:
+        with _building:
+            if loops.is_compiled not in self._finders:
+                self._finders[loops.is_compiled] = loops.finder(self.levels.to_numpy())
+        return self._finders[loops.is_compiled]
 
     def find(self, frame: Frame, constants: Constants) -> Indices:
         """Each row's code, or -1 where its level is not known."""
@@ -235,9 +246,8 @@ class Factor:
             if values.dtype.kind != "f" or (whole == values).all():
                 return loops.look_up(table, origin, whole)
         levels = self.levels.to_numpy()
-        order = self._sorted_places
-        found = order.take(levels.searchsorted(values, sorter=order), mode="clip")
-        found = np.where(levels[found] == values, found, -1)
+        are_whole = len(levels) > 0 and values.dtype.kind == levels.dtype.kind == "i"
+        found = self._finder(loops if are_whole else NUMPY_LOOPS)(values)
         if values.dtype.kind == "f" and (unknown := found < 0).any():
             found[unknown] = find_rounded(levels, values[unknown])
         return found
@@ -258,7 +268,7 @@ class Factor:
 
 
 def _present_integers(values: Column, loops: Loops) -> pl.Series | None:
-    """The distinct values of whole numbers in a short range, which need no hashing."""
+    """Distinct whole numbers: sorted if their range is short, or else as they appear."""
     if isinstance(values, pl.Series):
         if values.dtype not in (pl.Int32, pl.Int64):
             return None
@@ -267,7 +277,7 @@ def _present_integers(values: Column, loops: Loops) -> pl.Series | None:
         return None
     ((low, high),) = loops.spans([values], len(values))
     if high - low > 8 * len(values) or max(-low, high) >= 2**53:
-        return None
+        return pl.Series(values.take(loops.distinct(values)[0])) if loops.is_compiled else None
     present = loops.examples(values, range(int(low), int(high) + 1)) >= 0
     return pl.Series((np.flatnonzero(present) + int(low)).astype(values.dtype, copy=False))
 
@@ -337,4 +347,7 @@ def learn_levels(
         return _releveled(Factor(variable, found.sort().cast(pl.String))), True
     if isinstance(found.dtype, pl.Categorical):
         found = found.cast(pl.String)
-    return _releveled(Factor(variable, settled(found))), found.dtype.is_temporal()
+    factor = Factor(variable, settled(found))
+    if loops.is_compiled and found.dtype.is_signed_integer() and len(found) > FEW_ROWS:
+        factor = replace(factor, as_met=found)
+    return _releveled(factor), found.dtype.is_temporal()

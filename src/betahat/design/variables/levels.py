@@ -101,4 +101,6 @@ def settled(distinct: pl.Series) -> pl.Series:
         return distinct.sort().cast(pl.String) if short.has_nulls() else short
     if distinct.dtype.is_float():
         distinct = pl.Series(_unrounded(distinct.cast(pl.Float64).to_numpy()))
-    return distinct.sort()
+    # NumPy sorts many whole numbers several times faster.
+    is_plain = distinct.dtype in (pl.Int32, pl.Int64) and not distinct.has_nulls()
+    return pl.Series(np.sort(distinct.to_numpy())) if is_plain else distinct.sort()

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from betahat.design.sample import Rows, Sample
+from betahat.design.variables.factors import Factor
 from betahat.design.variables.keys import groups_of, paired
 from betahat.design.variables.text_levels import MOST_VETTED, vet_spelling
 from betahat.errors import DataError, OptionError, listing
@@ -54,15 +55,26 @@ class _Summed:
 
 
 def _summed(
-    scores: RowScores, sample: Sample, names: Sequence[str], reliance: Reliance | None = None
+    scores: RowScores,
+    sample: Sample,
+    names: Sequence[str],
+    reliance: Reliance | None = None,
+    known: Sequence[Factor] = (),
 ) -> _Summed:
+    """Clusters that are the levels of a `known` factor go by its codes, which are found already."""
+    factors = {each.variable.label: each for each in known}
     of, is_large = scores.of, sample.counted.used * scores.width > _MOST_DENSE_ENTRIES
 
     def work(rows: Rows) -> tuple[tuple[Any, ...], tuple[GroupSums, ...], tuple[_Labels, ...]]:
         own = of(rows)
         multipliers = times(own.multipliers, rows.frame.counts)
         columns = [rows.frame.labels[name] for name in names]
-        groupings = [groups_of(column, rows.frame.loops) for column in columns]
+        groupings = [
+            groups_of(
+                factors[name].find(rows.frame, {}) if name in factors else column, rows.frame.loops
+            )
+            for name, column in zip(names, columns, strict=True)
+        ]
         labels = tuple(
             _Labels.of(column, codes, len(keys), rows.frame.loops)
             for column, (keys, codes) in zip(columns, groupings, strict=True)
@@ -160,13 +172,27 @@ def _suits_cr2(estimate: HasScores, sample: Sample, options: CovarianceOptions) 
     return levels <= MOST_UNNESTED_LEVELS
 
 
+def _many_numbered_levels(estimate: HasScores) -> list[Factor]:
+    absorbed = estimate.equation.absorbed
+    counted = () if absorbed is None else zip(absorbed.factors, absorbed.level_counts, strict=True)
+    return [
+        factor.parts[0]
+        for factor, count in counted
+        if count >= FEW_CLUSTERS
+        and factor.cells is None
+        and factor.parts[0].levels.dtype.is_integer()
+    ]
+
+
 def clustered(
     estimate: HasScores, sample: Sample, options: CovarianceOptions
 ) -> tuple[Covariance, list[str]]:
     """CR2 if chosen, or with few clusters where it is defined; otherwise CR1. Also any warnings."""
     names = options.cluster
     reliance = Reliance.screening(estimate) if isinstance(estimate, HasLeverage) else None
-    summed = _summed(RowScores.of_estimate(estimate), sample, names, reliance)
+    # CR2 looks clusters up by their own keys.
+    known = () if options.kind == "CR2" else _many_numbered_levels(estimate)
+    summed = _summed(RowScores.of_estimate(estimate), sample, names, reliance, known)
     few = options.kind is None and len(names) == 1 and len(summed.keys[0]) < FEW_CLUSTERS
     if estimate.equation.absorbed is not None and (few or options.kind == "CR2"):
         few = _suits_cr2(estimate, sample, options)

@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from itertools import pairwise
 from typing import Any, TypeVar
 
@@ -35,7 +35,7 @@ T = TypeVar("T")
 # that the order of additions does not depend on the number of threads.
 _PART_ENTRIES, _MOST_PARTS = 200_000, 8
 _BUFFER_ENTRIES = 1 << 20
-_FEW_HASHES = 1 << 13
+_FEW_KEYS = 1 << 13
 
 
 def _packed(values: Any) -> Any:
@@ -83,6 +83,20 @@ def _scattered(table: Sparse, columns: Floats, width: int) -> Floats:
     for four, out in zip(groups, result, strict=True):
         over_tables.scatter(table, four, out)
     return result
+
+
+def _numbered(values: Indices, most: int) -> tuple[Any, Indices, Indices] | None:
+    """A hash table, a row for each distinct value and each row's place; None if there are more."""
+    slots = np.zeros(max(2 << most.bit_length(), 8 * _FEW_KEYS), np.int32)
+    keys, rows, places = (np.empty(size, np.intp) for size in (most, most, len(values)))
+    count = over_rows.number_keys(as_indices(values), slots, keys, rows, places)
+    return None if count < 0 else (slots, rows[:count], places)
+
+
+def _found(slots: Any, keys: Indices, values: Indices) -> Indices:
+    places = np.empty(len(values), np.intp)
+    over_rows.find_keys(as_indices(values), slots, keys, places)
+    return places
 
 
 class CompiledLoops(Loops):
@@ -144,14 +158,17 @@ class CompiledLoops(Loops):
         over_rows.mark_examples(as_indices(values), levels.start, rows)
         return rows
 
-    def distinct(self, hashes: Indices) -> tuple[Indices, Indices]:
-        places, count, most = np.empty(len(hashes), np.intp), -1, _FEW_HASHES // 8
+    def distinct(self, keys: Indices) -> tuple[Indices, Indices]:
         # A table for few values stays in the cache, so that comes first.
-        while count < 0:
+        most = _FEW_KEYS
+        while (numbered := _numbered(keys, min(most, len(keys)))) is None:
             most *= 8
-            slots, examples = np.zeros(8 * most, np.int32), np.empty((most, 2), np.intp)
-            count = over_rows.number_hashes(as_indices(hashes), slots, examples, places)
-        return examples[:count, 0], places
+        return numbered[1:]
+
+    def finder(self, keys: Indices) -> Callable[[Indices], Indices]:
+        numbered = _numbered(keys, len(keys))
+        assert numbered is not None
+        return partial(_found, numbered[0], as_indices(keys))
 
     def kept(self, columns: Sequence[Any], marks: Mask) -> list[Any]:
         size, marks = int(np.count_nonzero(marks)), _packed(marks)

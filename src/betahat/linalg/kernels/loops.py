@@ -6,6 +6,7 @@ matrix: dense, or sparse by rows, in which case an entry may be stored as severa
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -70,6 +71,11 @@ def without_diagonal(table: Table) -> Table:
     return table
 
 
+def _searched(keys: Indices, order: Indices, values: Indices) -> Indices:
+    found = order.take(keys.searchsorted(values, sorter=order), mode="clip")
+    return np.where(keys[found] == values, found, -1)
+
+
 class Loops:
     """What each loop computes. Compiled ones differ only in the order of their additions."""
 
@@ -121,17 +127,24 @@ class Loops:
         rows[values - levels.start if levels.start else values] = np.arange(len(values))
         return rows
 
-    def distinct(self, hashes: Indices) -> tuple[Indices, Indices]:
-        """Some rows that have every hash, with few repeats; and each row's place among them."""
-        slots, rows = hashes & ((1 << len(hashes).bit_length()) - 1), np.arange(len(hashes))
-        owners = np.empty(2 * len(hashes), dtype=np.intp)
+    def distinct(self, keys: Indices) -> tuple[Indices, Indices]:
+        """Some rows that have every key, and each row's place among them.
+
+        Compiled, they are the first row of each. Here a few keys repeat, or many unless random.
+        """
+        slots, rows = keys & ((1 << len(keys).bit_length()) - 1), np.arange(len(keys))
+        owners = np.empty(2 * len(keys), dtype=np.intp)
         owners[slots] = rows
         # Each row follows the last one in its slot, unless that has another value.
         leaders = owners.take(slots)
-        leaders = np.where(hashes.take(leaders) == hashes, leaders, rows)
+        leaders = np.where(keys.take(leaders) == keys, leaders, rows)
         distinct = np.flatnonzero(leaders == rows)
         owners[distinct] = rows[: len(distinct)]
         return distinct, owners.take(leaders)
+
+    def finder(self, keys: Indices) -> Callable[[Indices], Indices]:
+        """What gives each value's place among these distinct keys, or -1."""
+        return partial(_searched, keys, keys.argsort())
 
     def kept(self, columns: Sequence[Any], marks: Mask) -> list[Any]:
         """The marked rows of each column."""

@@ -11,6 +11,9 @@ import numpy as np
 from betahat.linalg.arrays import Floats, Indices, Mask
 from betahat.linalg.kernels.compiling import compiled
 
+# Multiplying by this odd number, 2^64 over the golden ratio, spreads any pattern of keys.
+_SPREADER = 0x9E3779B97F4A7C15
+
 
 @compiled
 def look_up(table: Indices, origin: int, values: Indices, out: Indices) -> None:
@@ -28,25 +31,45 @@ def mark_examples(values: Indices, first: int, out: Indices) -> None:
         out[min(np.uintp(values[row] - first), last)] = row
 
 
-@compiled
-def number_hashes(hashes: Indices, slots: Any, examples: Indices, places: Indices) -> int:
-    """Number the distinct hashes as they appear, and count them. Gives -1 if `examples` fills up.
+def _slot_of(key: int, slots: Any, keys: Indices) -> Any:
+    """The slot that holds one more than the key's place among `keys`, or else the empty one for it.
 
-    `slots` starts as zeros, and has a power of two of them, more than there are examples.
+    There is a power of two of slots, and more of them than keys.
     """
-    count, mask = 0, len(slots) - 1
-    for row in range(len(hashes)):
-        slot = np.uintp(hashes[row] & mask)
-        while slots[slot] and examples[np.uintp(slots[slot] - 1), 1] != hashes[row]:
-            slot = np.uintp((slot + np.uintp(1)) & np.uintp(mask))
+    mask = np.uintp(len(slots) - 1)
+    slot = (np.uintp(key) * np.uintp(_SPREADER) >> np.uintp(32)) & mask
+    while slots[slot] and keys[np.uintp(slots[slot] - 1)] != key:
+        slot = (slot + np.uintp(1)) & mask
+    return slot
+
+
+@compiled
+def number_keys(values: Indices, slots: Any, keys: Indices, rows: Indices, places: Indices) -> int:
+    """Number the distinct values as they appear, and count them. Gives -1 if `keys` fills up."""
+    count = 0
+    for row in range(len(values)):
+        slot = _slot_of(values[row], slots, keys)
         if not slots[slot]:
-            if count == len(examples):
+            if count == len(keys):
                 return -1
-            examples[count, 0], examples[count, 1] = row, hashes[row]
+            keys[count], rows[count] = values[row], row
             count += 1
             slots[slot] = count
         places[row] = slots[slot] - 1
     return count
+
+
+@compiled
+def find_keys(values: Indices, slots: Any, keys: Indices, places: Indices) -> None:
+    """Each value's place among keys that `number_keys` has numbered, or -1."""
+    place, last = 0, len(keys) - 1
+    for row in range(len(values)):
+        # In a panel a row mostly has the last row's key or the next one, which spares a search.
+        if keys[np.uintp(place)] != values[row]:
+            place = min(place + 1, last)
+            if keys[np.uintp(place)] != values[row]:
+                place = slots[_slot_of(values[row], slots, keys)] - 1
+        places[row], place = place, max(place, 0)
 
 
 @compiled

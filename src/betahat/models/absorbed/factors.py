@@ -48,6 +48,13 @@ class AbsorbedFactor:
         places = self.cells.searchsorted(cells)
         return np.where(self.cells.take(places, mode="clip") == cells, places, -1)
 
+    @property
+    def order(self) -> Indices:
+        """The levels in the order in which they are shown."""
+        levels = self.parts[0].levels
+        is_as_met = self.cells is None and levels.dtype.is_signed_integer()
+        return levels.to_numpy().argsort() if is_as_met else np.arange(self.size)
+
     def level_names(self) -> pl.Series:
         """The levels as text."""
         names = [pl.Series(part.labels, dtype=pl.String) for part in self.parts]
@@ -74,6 +81,14 @@ def _combined(sample: Sample, every: AbsorbedFactor) -> AbsorbedFactor:
     return replace(every, cells=np.unique(np.concatenate(sample.reduce(work, merge))))
 
 
+def _as_met(factor: AbsorbedFactor) -> AbsorbedFactor:
+    """So that a batch of a panel meets a short range of levels, even with random identifiers."""
+    (part,) = factor.parts
+    if part.as_met is None:
+        return factor
+    return replace(factor, parts=(replace(part, levels=part.as_met, as_met=None),))
+
+
 def absorbed_factors(sample: Sample) -> tuple[AbsorbedFactor, ...]:
     """The factors after the formula's bar. Each combination of columns takes a pass."""
     groups = [
@@ -81,4 +96,6 @@ def absorbed_factors(sample: Sample) -> tuple[AbsorbedFactor, ...]:
         for names in sample.design.specification.terms.absorbed
     ]
     factors = (AbsorbedFactor(parts, None, sample.loops) for parts in groups)
-    return tuple(each if len(each.parts) == 1 else _combined(sample, each) for each in factors)
+    return tuple(
+        _as_met(each) if len(each.parts) == 1 else _combined(sample, each) for each in factors
+    )

@@ -104,8 +104,9 @@ def level_effects(equation: Equation) -> list[Floats]:
     assert absorbed is not None
     values = [own.copy() for own in absorbed.values]
     values[0] += _constant(equation)
-    for own, (of_first, of_own) in zip(values[1:], absorbed.components(), strict=True):
-        used = np.flatnonzero(~np.isnan(own))
+    later = zip(absorbed.factors[1:], values[1:], absorbed.components(), strict=True)
+    for factor, own, (of_first, of_own) in later:
+        used = (order := factor.order)[~np.isnan(own[order])]
         numbers, firsts = np.unique(of_own[used], return_index=True)
         references = np.zeros(max(of_first.max(), of_own.max()) + 1)
         references[numbers] = own[used[firsts]]
