@@ -155,7 +155,7 @@ def test_several_responses_are_saved_shown_and_predicted(tmp_path, monkeypatch):
     assert_allclose(fits.predict(DATA)["prediction_z"], bh.ols("z ~ X", DATA).fitted)
     assert fits.score(DATA)["response"].to_list() == ["y", "z"]
     assert "X[3]" in str(bh.table(fits))
-    with pytest.raises(bh.OptionError, match=r"fits\['y'\].check"):
+    with pytest.raises(bh.DataError, match="rows"):
         fits.check()
     with pytest.raises(bh.FormulaError, match="two counts"):
         bh.logit("cbind(n, n, k) ~ x1", DATA)

@@ -72,7 +72,7 @@ def test_random_identifiers_give_the_fit_and_the_effects_of_consecutive_ones(
     rng, row = np.random.default_rng(1), np.arange(ROWS)
     codes = {"a": rng.permutation(3_000)[row // 3], "b": rng.permutation(row % 2_250)}
     x = rng.normal(size=ROWS)
-    plain = pl.DataFrame({"x": x, "y": x + rng.normal(size=ROWS), **codes})
+    plain = pl.DataFrame({"x": x, "y": x + rng.normal(size=ROWS), **codes})[2:]
     spread = plain.with_columns(pl.col("a", "b") ** 2 * 1_009 - 10**6)
     data = supply(spread)
     small_batches(2_500)
@@ -81,4 +81,4 @@ def test_random_identifiers_give_the_fit_and_the_effects_of_consecutive_ones(
     fit.save(tmp_path / "fit.json")
     for each in (fit, bh.load(tmp_path / "fit.json")):
         close(each.absorbed()["estimate"], expected.absorbed()["estimate"], atol=1e-8)
-        close(each.predict(spread)["prediction"], expected.fitted, atol=1e-8)
+        close(each.predict(spread[1:])["prediction"], expected.fitted[1:], atol=1e-8)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-import numpy as np
 import polars as pl
 
 from betahat.design.matrix.design import Design
@@ -29,12 +28,10 @@ def absorbed_table(result: Result) -> pl.DataFrame:
         raise OptionError(
             'absorbed() needs absorbed effects, as in "y ~ x | id", which this fit does not have.'
         )
-    tables = [
-        pl.DataFrame({"factor": factor.label, "level": factor.level_names(), "estimate": values})[
-            factor.order
-        ].filter(~np.isnan(values))
-        for factor, values in zip(absorbed.factors, level_effects(result.equation), strict=True)
-    ]
+    tables = []
+    for factor, values in zip(absorbed.factors, level_effects(result.equation), strict=True):
+        columns = {"factor": factor.label, "level": factor.level_names(), "estimate": values}
+        tables.append(pl.DataFrame(columns)[factor.order].drop_nans("estimate"))
     return pl.concat(tables)
 
 

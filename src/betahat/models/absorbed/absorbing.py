@@ -38,6 +38,7 @@ _REFINED_BELOW = 1e-4
 _NOISE = 1e-12
 # With fewer rows, another pass costs too little to give up any digits for.
 _ROWS_WORTH_A_SHORTCUT = 20_000
+_MOST_ROWS_KEPT = 10_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,8 +125,20 @@ def _usable_moments(
 ) -> tuple[EffectMoments, Any, Sample]:
     moments_of, width = moments_kernel(factors), len(sample.design.names)
 
+    # Rows are only ever set aside, so a batch that still has as many has the same sums.
+    known: dict[int, tuple[int, tuple[EffectMoments, Any]]] = {}
+    may_keep = sample.source.is_in_memory and sample.counted.total <= _MOST_ROWS_KEPT
+    # Sampling weights are scaled afresh for the rows that stay.
+    may_keep &= sample.used_columns.sampling_weights is None
+
     def kernel(rows: Rows) -> tuple[EffectMoments, Any]:
-        return moments_of(rows), also(rows)
+        start, size = rows.frame.batch.start, rows.frame.size
+        if start in known and known[start][0] == size:
+            return known[start][1]
+        sums = moments_of(rows), also(rows)
+        if may_keep:
+            known[start] = size, sums
+        return sums
 
     (moments, others), sample = sample.first_pass(kernel, width)
     while (useless := _useless_levels(sample, factors, moments, zeros_separate)) is not None:
