@@ -248,8 +248,47 @@ def test_an_interaction_that_the_formula_forces_is_not_called_clear():
     ("terms", "words"),
     [
         ("factor(gear) * factor(am)", "comparisons of gear are clear"),
-        ("wt + wt:factor(am):factor(vs)", "comparisons of vs could be chance"),
+        ("hp * factor(cyl)", "comparisons of hp could be chance"),
     ],
 )
 def test_the_joint_test_is_given_where_the_intervals_disagree_with_it(terms, words):
     assert words in flat(bh.ols(f"mpg ~ {terms}", bh.dataset("mtcars")).explain())
+
+
+def arch():
+    random, x = np.random.default_rng(0), np.linspace(0, 10, 200)
+    noise, z = random.normal(size=(2, 200))
+    return {"x": x, "z": z, "g": ["a", "b"] * 100, "h": [*"ppqq"] * 50, "y": noise - (x - 5) ** 2}
+
+
+@pytest.mark.parametrize(
+    ("full", "without", "term"),
+    [
+        ("x*g + x^2", "g", "x"),
+        ("poly(x, 2) * z", "z", "x"),
+        ("ns(x, 4) * g", "g", "x"),
+        ("ns(x, 4) * g", "ns(x, 4)", "g"),
+        ("0 + g/x + g:h", "x + h", "g"),
+        ("g:h + z", "h + z", "g"),
+        ("x*g + I(2 * x) + x^2", "g", "x"),
+        ("z*g + z*h", "g + h", "z"),
+    ],
+)
+def test_the_evidence_is_that_of_dropping_the_variable(full, without, term):
+    fit, smaller = (bh.ols(f"y ~ {each}", arch()) for each in (full, without))
+    expected = bh.anova(smaller, fit)["p_value"][-1]
+    text = " ".join(str(fit.explain(term=term)).split())
+    verdict, stated = re.search(rf"(good|little) evidence of .*? \(p = ({NUMBER})", text).groups()
+    assert float(stated) == pytest.approx(expected, rel=0.01, abs=0)
+    assert (verdict == "good") == (expected < 0.05)
+
+
+def test_an_arch_that_interacts_shows_its_middle():
+    text = " ".join(str(bh.ols("y ~ x*g + x^2", arch()).explain()).split())
+    assert text.index("x = 5 rather than 0") < text.index("too little evidence")
+
+
+def test_one_coefficient_is_not_passed_off_as_a_variables_effect():
+    fit = bh.ols("y ~ x*g + x^2", arch())
+    assert "the estimate" not in " ".join(str(fit.explain(term="x")).split())
+    assert "The coefficient of x:g[b] is" in " ".join(str(fit.explain(term="x:g[b]")).split())

@@ -27,7 +27,7 @@ from betahat.models.protocol import (
 )
 
 
-def _null_space(matrix: Floats) -> Floats:
+def null_space(matrix: Floats) -> Floats:
     """Rows that span the vectors v with matrix v = 0."""
     lengths = np.linalg.norm(matrix, axis=1)
     if not lengths.any():
@@ -44,7 +44,7 @@ def _dropping(result: Result, terms: Sequence[Term]) -> Floats:
     positions = np.flatnonzero(np.isin(equation.kept, columns))
     # A remaining term that was aliased takes over some of what the dropped ones explained.
     successors = equation.aliases[~np.isin(equation.aliased, columns)][:, positions]
-    return orthonormal(_null_space(successors) @ equation.term_rows[positions])[0]
+    return orthonormal(null_space(successors) @ equation.term_rows[positions])[0]
 
 
 def _marginal(result: Result, term: Term) -> Floats:

@@ -10,6 +10,7 @@ from betahat.inference.distributions import t_two_sided
 from betahat.inference.margins.averages import averages
 from betahat.inference.margins.comparisons import Plan, link_predictions
 from betahat.inference.margins.delta import Columns, delta_columns, errors_of, within_reach
+from betahat.inference.margins.joint import joint_p_value
 from betahat.inference.margins.quantities import Quantities
 from betahat.inference.margins.settings import Variable, absorbed_names, names_by_term, variables_of
 from betahat.inference.result import Result
@@ -34,9 +35,9 @@ class Association:
     changes: Columns
     """The columns of `tidy`, with a row for each condition of each pair in turn."""
     p_value: float
-    """Of the test that the prediction is the same at all of the plan's values."""
+    """Of the test that the prediction does not depend on the variable."""
     interaction_p_value: float
-    """Of the test that the changes are the same under all of the plan's conditions."""
+    """Of the test that the variable does not interact with its partner."""
     size: float
     """The largest change in the linear predictor across the bulk of the data."""
     is_on_link: bool = True
@@ -74,6 +75,12 @@ def _p_value(result: Result, changes: Quantities) -> float:
         return float(
             np.minimum(len(changes) * np.fmin.reduce(t_two_sided(estimates / errors, df)), 1)
         )
+
+
+def _whole_p_value(result: Result, variables: Sequence[Variable], changes: Quantities) -> float:
+    """The joint test of the variables' terms; failing that, the test of these changes."""
+    p_value = joint_p_value(result, variables)
+    return _p_value(result, changes) if math.isnan(p_value) else p_value
 
 
 def _rank(changes: Quantities) -> int:
@@ -131,8 +138,10 @@ def _association(result: Result, plan: Plan, predictions: Quantities, level: flo
     size = float(plan.reach * np.fmax.reduce(np.abs(changes["estimate"]), initial=0.0))
     # Without a main effect, as in x / z, the changes differ whenever they are not zero.
     is_forced = len(crossed) and _rank(crossed) == _rank(every)
-    p_values = _p_value(result, every), math.nan if is_forced else _p_value(result, crossed)
-    return Association(plan, pairs, conditions, changes, *p_values, size)
+    p_value, interaction = _whole_p_value(result, [plan.variable], every), math.nan
+    if plan.partner is not None and not is_forced:
+        interaction = _whole_p_value(result, [plan.variable, plan.partner], crossed)
+    return Association(plan, pairs, conditions, changes, p_value, interaction, size)
 
 
 def associations(result: Result, plans: Sequence[Plan], level: float) -> list[Association]:

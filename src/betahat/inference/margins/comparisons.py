@@ -158,7 +158,7 @@ class Planner:
             first = round_values(math.sqrt(low * high / ratio), math.sqrt(low * high), 2)[0]
             values = [first, float(f"{first * ratio:.15g}")]
             return Plan(variable, "ratio", values, ratio, math.log(high / low, ratio))
-        return Plan(variable, "values", self.values(variable, 2 if self.partners(variable) else 3))
+        return Plan(variable, "values", self.values(variable, 3))
 
     def plan(self, variable: Variable, partner: Variable | None = None) -> Plan:
         """The comparisons for a variable, at values of this partner or else of its first."""

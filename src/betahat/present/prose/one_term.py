@@ -23,6 +23,7 @@ from betahat.present.prose.instruments import is_weak
 from betahat.present.prose.levels import mean_parts, pair_parts
 from betahat.present.prose.overview import (
     NEEDS_ROWS,
+    belies_intervals,
     interaction_sentences,
     is_clear,
     turning_sentences,
@@ -54,11 +55,12 @@ def _evidence(result: Result, found: Association, level: float) -> Iterator[str]
             return
         claim = "an effect of"
     test = f"{claim} {variable.name} ({p_phrase(found.p_value)})"
+    lead = "Tested together, its terms give" if belies_intervals(found, level) else "That is"
     if is_clear(found, level):
-        yield f"That is good evidence of {test}."
+        yield f"{lead} good evidence of {test}."
     else:
         yield (
-            f"That is too little evidence of {test}, which does not show there is no "
+            f"{lead} too little evidence of {test}, which does not show there is no "
             "relationship: the intervals give the sizes that remain plausible."
         )
 

@@ -73,12 +73,15 @@ def interaction_sentences(found: Sequence[Association], level: float) -> Iterato
             yield f"The interaction of {', and of '.join(pairs)} {words}."
 
 
-def _joint_remark(found: Association, level: float) -> str:
-    """The joint test, where the intervals that are shown would suggest the opposite."""
-    if math.isnan(found.p_value):
-        return ""
+def belies_intervals(found: Association, level: float) -> bool:
+    """Whether the intervals that are shown would suggest the opposite of the joint test."""
     lows, highs = found.changes["conf_low"], found.changes["conf_high"]
-    if bool(((lows > 0) | (highs < 0)).any()) == is_clear(found, level):
+    excludes_zero = bool(((lows > 0) | (highs < 0)).any())
+    return not math.isnan(found.p_value) and excludes_zero != is_clear(found, level)
+
+
+def _joint_remark(found: Association, level: float) -> str:
+    if not belies_intervals(found, level):
         return ""
     verdict = "are clear" if is_clear(found, level) else "could be chance"
     name = found.plan.variable.name

@@ -13,6 +13,7 @@ from betahat.diagnostics.sensitivity.analysis import (
 from betahat.diagnostics.sensitivity.confounding import Control
 from betahat.diagnostics.sensitivity.removal import Outcome
 from betahat.errors import counted, listing
+from betahat.inference.margins.settings import names_by_term
 from betahat.inference.result import Result
 from betahat.present.document.document import Document
 from betahat.present.document.numbers import number, p_phrase, percent, plain, share
@@ -180,7 +181,15 @@ def explained_sensitivity(result: Result, term: str, level: float) -> list[Part]
             f"To see how easily one of {listing(names)} could be overturned, give it as the term."
         )
         return [Paragraph(text, "note")]
-    return sensitivity_parts(analysis(result, names[0], level))
+    if sum(term in own for own in names_by_term(result.design).values()) > 1:
+        text = (
+            f"{term} acts through several terms, so no one coefficient is its effect. To see how "
+            "easily one of them could be overturned, name it in sensitivity."
+        )
+        return [Paragraph(text, "note")]
+    found = analysis(result, names[0], level)
+    opening = [Paragraph(_opening(found))] if found.relatives else []
+    return [*opening, *sensitivity_parts(found)]
 
 
 def sensitivity_document(found: Analysis, unsearched: str = "") -> Document:
