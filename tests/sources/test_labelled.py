@@ -10,6 +10,7 @@ import pyreadstat
 import pytest
 
 import betahat as bh
+from tests.cli.test_commands import run_here
 from tests.support import close
 
 RNG = np.random.default_rng(3)
@@ -129,3 +130,30 @@ def test_display_formats_declare_dates_and_durations(tmp_path, writer, display, 
     path = str(tmp_path / "data")
     getattr(pyreadstat, f"write_{writer}")(frame, path, variable_format={"t": display})
     assert bh.read(path).to_polars()["t"].to_list() == [expected, None]
+
+
+def test_a_number_that_is_a_code_and_another_label_is_refused(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    table = pd.DataFrame({"sex": [1.0, 1, 1, 2, 2], "y": [1.0, 2, 3, 10, 12]})
+    pyreadstat.write_dta(table, "d.dta", variable_value_labels={"sex": {1: "0", 2: "1"}})
+    fit = bh.ols("y ~ sex", "d.dta")
+    for ambiguous in (
+        lambda: bh.ols("y ~ 1", "d.dta", where="sex == 1"),
+        lambda: bh.ols("y ~ 1", "d.dta", where="sex != 0"),
+        lambda: bh.ols("y ~ I(sex %in% c(1, 7))", "d.dta"),
+        lambda: bh.ols("y ~ factor(sex, ref=1)", "d.dta"),
+        lambda: bh.logit("sex ~ y", "d.dta", event=1),
+        lambda: bh.ols("y ~ 1", "d.dta", by="sex")[1],
+        lambda: fit.means("sex", at={"sex": 1}),
+    ):
+        with pytest.raises(bh.BetahatError, match="is ambiguous for sex"):
+            ambiguous()
+    for where, rows in (("as.numeric(sex) == 1", 3), ('sex == "1"', 2), ("sex == 2", 2)):
+        assert bh.ols("y ~ 1", "d.dta", where=where).nobs == rows
+    for line in (
+        "means y~sex d.dta sex --at sex=1",
+        "contrasts y~sex d.dta sex --against 1",
+        "fit sex~y d.dta --model logit --event 1",
+    ):
+        assert "is ambiguous for sex" in run_here(f"betahat {line}")[2]
+    assert "11.000" in run_here("""betahat means y~sex d.dta sex --at 'sex="1"'""")[1]

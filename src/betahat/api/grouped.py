@@ -15,6 +15,7 @@ from betahat.api.fit import Fit
 from betahat.api.options import strict, warn
 from betahat.api.predicting import Predictor
 from betahat.api.result_frame import shown
+from betahat.design.variables.coded_levels import label_with_code
 from betahat.design.variables.levels import settled
 from betahat.errors import OptionError, counted, suggestion
 from betahat.present.document.document import Document, Showable
@@ -60,8 +61,9 @@ class GroupedFit(Showable, Predictor, Mapping[Any, Fit]):
 
     def _place(self, key: Any) -> int | None:
         key = tuple(map(_as_level, key)) if isinstance(key, tuple) else _as_level(key)
-        by_code = {code: label for label, code in self._result.groups.value_codes.items()}
-        return self._places.get(by_code.get(key, key))
+        groups = self._result.groups
+        coded = label_with_code(groups.variable.label, key, groups.value_codes)
+        return self._places.get(coded or key)
 
     def __getitem__(self, key: Any) -> Fit:
         result, group = self._result, self._place(key)

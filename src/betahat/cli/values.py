@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
+from betahat.design.variables.coded_levels import Unquoted
 from betahat.errors import OptionError
 
 
@@ -25,7 +26,10 @@ def listed_values(flag: str, settings: Sequence[str] | None, example: str) -> di
     values: dict[str, list[str]] = {}
     for setting in settings or ():
         name, listed = assignment(flag, setting, example)
-        values.setdefault(name, []).extend(*csv.reader([listed], skipinitialspace=True))
+        (cells,) = csv.reader([listed], skipinitialspace=True)
+        values.setdefault(name, []).extend(
+            cell if f'"{cell}"' in listed else Unquoted(cell) for cell in cells
+        )
     return values
 
 

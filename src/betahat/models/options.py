@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from betahat.design.preparation import FillingOptions, Roles
+from betahat.design.variables.coded_levels import as_typed
 from betahat.errors import OptionError
 
 Options = Mapping[str, Any]
@@ -57,7 +58,7 @@ COUNTS = Option("counts", str, "A column that says how often each row occurred."
 BY = Option(
     "by", list[str], "Fit each group of this column separately. Repeatable.", from_flag=lone_or_list
 )
-EVENT = Option("event", str, "The outcome that counts as the event.")
+EVENT = Option("event", str, "The outcome that counts as the event.", from_flag=as_typed)
 FAMILY = Option(
     "family", str, "gaussian, binomial, poisson; for glm also negative_binomial and gamma."
 )

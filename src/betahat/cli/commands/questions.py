@@ -11,6 +11,7 @@ from betahat.cli.commands.arguments import Shared, start
 from betahat.cli.emitting import Destination
 from betahat.cli.options import Data, Format, Formula, Level, Output
 from betahat.cli.values import listed_values
+from betahat.design.variables.coded_levels import as_typed
 from betahat.errors import OptionError, require_choice
 
 Compared = Annotated[list[str], "The variables to set to each of their values."]
@@ -140,7 +141,7 @@ def contrasts(
     betahat contrasts "mpg ~ factor(cyl) + wt" example:mtcars cyl --against 4 --adjust holm
     """
     model, to, how = _margins(formula, data, shared, format, output, at)
-    how |= {"average": average, "adjust": adjust, "against": against}
+    how |= {"average": average, "adjust": adjust, "against": against and as_typed(against)}
     to.table(model.contrasts(variables, level, **how))
 
 

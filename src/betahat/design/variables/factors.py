@@ -12,6 +12,7 @@ import polars as pl
 
 from betahat.design.filling import is_missing
 from betahat.design.frame import FEW_ROWS, Frame
+from betahat.design.variables.coded_levels import label_with_code
 from betahat.design.variables.expressions import Constants, evaluate_levels
 from betahat.design.variables.keys import distinct_values
 from betahat.design.variables.levels import (
@@ -110,8 +111,7 @@ class Factor:
 
     def label_of(self, level: Level) -> str:
         """The label of the level that a user names, perhaps by its code."""
-        by_code = {code: label for label, code in self.value_codes.items()}
-        return by_code.get(level, level_label(level))  # type: ignore[arg-type]
+        return label_with_code(self.variable.label, level, self.value_codes) or level_label(level)
 
     @property
     def sum_coded(self) -> bool:

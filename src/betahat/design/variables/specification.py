@@ -7,6 +7,7 @@ from itertools import filterfalse
 from typing import Literal
 
 from betahat.design.frame import RequiredColumns
+from betahat.design.variables.coded_levels import label_reading_as, label_with_code
 from betahat.dialects import column_hint
 from betahat.errors import DataError, FormulaError, OptionError, suggestion
 from betahat.formula.editing import right_side
@@ -26,12 +27,13 @@ from betahat.formula.syntax import (
     error_at,
     is_na,
     is_read,
+    number,
     quote,
     stored_columns,
     unwrap,
 )
 from betahat.formula.terms import Terms, expand
-from betahat.sources.batch import Kind
+from betahat.sources.batch import Kind, ValueCodes
 from betahat.sources.matrices import OtherKindError, matrix_widths
 from betahat.sources.source import Source
 
@@ -307,6 +309,27 @@ def restore(
     return _specification(formula, dot, terms, used, tuple(kinds[name] for name in used), coding)
 
 
+def _require_clear_codes(formula: Formula, codes: Mapping[str, ValueCodes]) -> None:
+    """Refuse a number that stands for a labelled column's code, but reads as another's label."""
+    for node in (node for side in formula.parts for node in side.walk()):
+        is_comparison = isinstance(node, Chain) and node.operators[0] in COMPARISONS
+        operands = [*map(unwrap, node.operands)]
+        name = next((e.name for e in operands if isinstance(e, Name) and e.name in codes), None)
+        if name is None:
+            continue
+        if isinstance(node, Call) and node.function == "factor":
+            label_with_code(name, node.options.get("ref"), codes[name])
+        for value in map(number, operands) if is_comparison else ():
+            if value is not None and (label := label_reading_as(value, codes[name])):
+                as_code = node.text.replace(quote(name), f"as.numeric({quote(name)})", 1)
+                problem = (
+                    f"{value:g} is ambiguous for {name}: a number means a code, but "
+                    f'"{label}" is the label of code {codes[name][label]:g}. For the code, write '
+                    f'{as_code}. For the label, put it in quotes: "{label}".'
+                )
+                raise error_at(formula.text, node.position, problem)
+
+
 def specify(
     text: str, source: Source, reserved: Collection[str], coding: ResponseCoding
 ) -> Specification:
@@ -342,6 +365,9 @@ def specify(
         raise error_at(text, *terms.lost_arithmetic)
     kinds = tuple(map(kind, used)) if indicators else source.kinds(used)
     specification = _specification(formula, dot, terms, used, kinds, coding)
+    if "labelled" in kinds:
+        labelled = [name for name, own in specification.kinds.items() if own == "labelled"]
+        _require_clear_codes(formula, source.value_codes(labelled))
     if not (stored := source.variable_labels):
         return specification
     named = (*used, *columns_named(text), *reserved)
