@@ -72,3 +72,21 @@ def test_variable_labels_are_shown(tmp_path):
     found = bh.describe(tmp_path / "d.dta")
     assert found.tidy()["label"].to_list() == ["Hourly pay", None]
     assert "Hourly pay" in str(found)
+
+
+def test_chosen_and_weighted_rows(supply, monkeypatch):
+    monkeypatch.setattr(queries, "MOST_HELD", 8)
+    counts = np.arange(43) % 4
+    data = DATA.with_columns(w=counts / 7, k=np.arange(43))
+    options = {"where": "k > 4 & k < 42", "sampling_weights": "w"}
+    found = bh.describe(supply(data), keep=["x", "g"], complete=True, **options)
+    x = found.tidy().row(0, named=True)
+    used = [at for at in range(5, 40) if counts[at] and DATA["g"][at]]
+    repeated = X[used].repeat(counts[used])
+    assert x["count"] == len(used) == bh.ols("x ~ g", data, **options).nobs
+    quartiles = np.quantile(repeated, [0.25, 0.5, 0.75], method="averaged_inverted_cdf")
+    assert_allclose([x["q25"], x["median"], x["q75"]], quartiles, rtol=1e-15)
+    assert_allclose(x["mean"], repeated.mean(), rtol=1e-15)
+    assert_allclose(x["sd"] ** 2, repeated.var() * len(used) / (len(used) - 1), rtol=1e-6)
+    share = counts[[at for at in used if DATA["g"][at] == "a"]].sum() / len(repeated)
+    assert_allclose(found._census.shares["g"][0][2], share)

@@ -136,6 +136,7 @@ def test_a_number_that_is_a_code_and_another_label_is_refused(tmp_path, monkeypa
     monkeypatch.chdir(tmp_path)
     table = pd.DataFrame({"sex": [1.0, 1, 1, 2, 2], "y": [1.0, 2, 3, 10, 12]})
     pyreadstat.write_dta(table, "d.dta", variable_value_labels={"sex": {1: "0", 2: "1"}})
+    assert '1 = "0" and 2 = "1"' in str(bh.describe("d.dta"))
     fit = bh.ols("y ~ sex", "d.dta")
     for ambiguous in (
         lambda: bh.ols("y ~ 1", "d.dta", where="sex == 1"),

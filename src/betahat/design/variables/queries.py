@@ -21,6 +21,8 @@ MOST_HELD = 1 << 20
 _BINS = 1 << 16
 # Variables that are summarised together share the memory of this many.
 _SHARES, _FEWEST_BINS = 4, 256
+# Shares of the weight that are closer than this differ only by rounding.
+_TIE = 1e-11
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,18 +127,27 @@ def _look_between(
     return tuple(found)
 
 
-def quantiles(spread: Spread, shares: Sequence[float], among: int = 1) -> Learner[list[float]]:
+def quantiles(
+    spread: Spread, shares: Sequence[float], among: int = 1, weighted: bool = False
+) -> Learner[list[float]]:
     """Exact quantiles (R's type 7) in bounded memory, by narrowing a window on each rank.
 
-    The variable is one `among` so many that are summarised in the same passes.
+    The variable is one `among` so many that are summarised in the same passes. If the counts are
+    `weighted`, a quantile is where their running share passes it, or midway at a tie, as in Stata.
     """
     parts = max(among // _SHARES, 1)
     held, bins = MOST_HELD // parts, max(_BINS // parts, min(_BINS, _FEWEST_BINS))
     places = [share * (spread.count - 1) for share in shares]
+    # For each quantile: two ranks, and how far it lies from the first to the second.
+    between: list[tuple[float, float, float]] = [
+        (math.floor(place), math.ceil(place), place % 1) for place in places
+    ]
+    if weighted:
+        between = [((s - _TIE) * spread.count, (s + _TIE) * spread.count, 0.5) for s in shares]
     low, high = map(int, _keys(np.array([spread.low, spread.high])))
     whole = (low, high, spread.count <= held)
     # For each rank: its window, and how many values lie below that.
-    state = {end(place): (whole, 0.0) for place in places for end in (math.floor, math.ceil)}
+    state = {rank: (whole, 0.0) for *ranks, _ in between for rank in ranks}
     while windows := sorted({window for window, _ in state.values() if window[0] < window[1]}):
         answers = yield Query(partial(_look_between, windows, bins))
         for window, answer in zip(windows, answers, strict=True):
@@ -154,7 +165,4 @@ def quantiles(spread: Spread, shares: Sequence[float], among: int = 1) -> Learne
                     narrower = (start, end, bool(answer[at] * len(state) <= held))
                     state[rank] = (narrower, below + running[at] - answer[at])
     value = {rank: _float_of(window[0]) for rank, (window, _) in state.items()}
-    return [
-        value[math.floor(place)] + place % 1 * (value[math.ceil(place)] - value[math.floor(place)])
-        for place in places
-    ]
+    return [value[first] + part * (value[second] - value[first]) for first, second, part in between]

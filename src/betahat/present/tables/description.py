@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Any
 
 import polars as pl
@@ -13,6 +14,7 @@ from betahat.present.document.document import Document
 from betahat.present.document.numbers import plain
 from betahat.present.document.parts import Heading, Paragraph, Part, Table
 from betahat.present.prose.naming import shortened
+from betahat.present.tables.summary_statistics import choice_notes
 
 _Row = Mapping[str, Any]
 _MOST_ROWS, _LONGEST_LEVEL = 500, 30
@@ -34,8 +36,9 @@ def _time(kind: str, value: float | None) -> str:
         return _number(value)
 
 
-def _numbers(row: _Row) -> list[str]:
-    return [_number(row[key]) for key in ("mean", "sd", "min", "q25", "median", "q75", "max")]
+def _numbers(row: _Row, decimals: int | None = None) -> list[str]:
+    values = [row[key] for key in ("mean", "sd", "min", "q25", "median", "q75", "max")]
+    return [_number(e) if e is None or decimals is None else f"{e:z,.{decimals}f}" for e in values]
 
 
 def _times(row: _Row) -> list[str]:
@@ -69,9 +72,15 @@ _SECTIONS = (
 )
 
 
-def description_document(census: Census, notes: Sequence[str], title: str | None) -> Document:
+def description_document(
+    census: Census,
+    notes: Sequence[str],
+    title: str | None,
+    names: Mapping[str, str],
+    decimals: int | None,
+) -> Document:
     """The columns by kind, each kind in the data's order."""
-    table = census.table
+    table = census.table.with_columns(pl.col("column").replace(names))
     size = f"{counted(census.rows, 'row')} and {counted(table.height, 'column')}"
     lacking = table.filter(pl.col("missing") > 0).height
     gaps = (
@@ -82,8 +91,9 @@ def description_document(census: Census, notes: Sequence[str], title: str | None
     parts: list[Part] = [Heading(title or "The data", 1), Paragraph(f"{size}. {gaps}")]
     for section, kinds, header, align, cells in _SECTIONS:
         own = table.filter(pl.col("kind").is_in(kinds))
+        write = partial(_numbers, decimals=decimals) if cells is _numbers else cells
         rows = [
-            [row["column"], f"{row['missing']:,}", *cells(row)]
+            [row["column"], f"{row['missing']:,}", *write(row)]
             for row in own.head(_MOST_ROWS).iter_rows(named=True)
         ]
         rest = own.height - len(rows)
@@ -95,7 +105,12 @@ def description_document(census: Census, notes: Sequence[str], title: str | None
             ]
     if labels := table.select("column", "label").drop_nulls().head(_MOST_ROWS).rows():
         parts += [Heading("Labels"), Table(["Column", "Label"], labels, "ll")]
-    notes = [*notes]
+    if coded := [
+        [names.get(name, name), listing(f'{code:.15g} = "{label}"' for label, code in own.items())]
+        for name, own in [*census.codes.items()][:_MOST_ROWS]
+    ]:
+        parts += [Heading("Value labels"), Table(["Column", "Code = label"], coded, "ll")]
+    notes = [*notes, *choice_notes(census.choice)]
     if infinite := table.filter(pl.col("infinite") > 0).select("column", "infinite").rows():
         where = listing(f"{name} ({counted(count, 'row')})" for name, count in infinite)
         notes.append(f"The statistics leave out the infinite values of {where}.")

@@ -7,7 +7,7 @@ from decimal import Decimal
 from numbers import Real
 from typing import Any
 
-from betahat.errors import OptionError, require_choice
+from betahat.errors import OptionError, counted, listing, require_choice
 from betahat.present.document.numbers import STAR_BOUNDS, digits_for, number, p_value, percent
 
 _LEAST_PLAIN = 1e-6
@@ -20,7 +20,8 @@ _BENEATH = {
 }
 
 
-def _require_whole(name: str, value: Any, least: int) -> None:
+def require_whole(name: str, value: Any, least: int) -> None:
+    """Check a number of digits or decimals."""
     if type(value) is not int or not least <= value <= 15:
         raise OptionError(f"{name}={value!r} must be a whole number from {least} to 15.")
 
@@ -57,9 +58,9 @@ class TableStyle:
     note: str | None = None
 
     def __post_init__(self) -> None:
-        _require_whole("digits", self.digits, 1)
+        require_whole("digits", self.digits, 1)
         if self.decimals is not None:
-            _require_whole("decimals", self.decimals, 0)
+            require_whole("decimals", self.decimals, 0)
         require_choice("show", self.show, _BENEATH)
         if self.exponentiate and self.show == "effects":
             raise OptionError("Effects are differences, not logs. Leave out exponentiate.")
@@ -73,7 +74,7 @@ class TableStyle:
     def written(self, value: float | None, digits: int | None = None) -> str:
         """To the fixed decimals if there are any, and otherwise to significant digits."""
         if self.decimals is not None and value is not None and math.isfinite(value):
-            return f"{value:.{self.decimals}f}"
+            return f"{value:z.{self.decimals}f}"
         text = number(value, digits or self.digits)
         # Journals write 0.000504, not 5.04e-04.
         return f"{Decimal(text):f}" if value and _LEAST_PLAIN <= abs(value) < 1 else text
@@ -104,8 +105,14 @@ class TableStyle:
         """The user's rows, each with its label first."""
         found = []
         for label, cells in self.rows.items():
-            if isinstance(cells, str) or not hasattr(cells, "__len__") or len(cells) != columns:
-                raise OptionError(f"The row {label!r} needs a list of {columns} cells, one a fit.")
+            needs = f"The row {label!r} needs a list of {counted(columns, 'cell')}, one a fit"
+            if isinstance(cells, str) or not hasattr(cells, "__len__"):
+                raise OptionError(f"{needs}.")
+            if len(cells) != columns:
+                raise OptionError(
+                    f"{needs}, and has {len(cells)}: {listing(map(repr, cells))}. On the command "
+                    """line commas part the cells, so quote one that has any: --row 'N="1,234"'."""
+                )
             found.append([str(label), *map(self._cell, cells)])
         return found
 
