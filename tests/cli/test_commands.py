@@ -216,3 +216,25 @@ def test_a_small_fit_imports_only_what_it_needs():
     own += ("inference.margins", "inference.groupwise", "inference.resampling")
     unneeded = (*libraries, *(f"betahat.{name}" for name in own))
     assert not [name for name in imported if name.startswith(unneeded)]
+
+
+@pytest.mark.parametrize(
+    ("row", "words"),
+    [
+        ("p = 0 test=0.03", "more than one ="),
+        ("=x=1", "has no name"),
+        ("N=1,234", "quote one that has any"),
+        ('"p = 0 test"=0.03', "p = 0 test 0.03"),
+        ('N="1,234"', "N 1,234"),
+    ],
+)
+def test_a_row_of_a_table_is_never_split_by_guessing(row, words):
+    _, out, errors = run_here(f"betahat table mpg~wt example:mtcars --row '{row}'")
+    assert words in " ".join((out + errors).split())
+
+
+def test_printed_results_are_plain_and_say_what_they_are():
+    assert " 30 " in run_here("betahat test mpg~wt example:mtcars wt=0")[1].replace("\n", " ")
+    assert "e+" not in run_here("betahat anova 'I(mpg * 2000) ~ wt' example:mtcars")[1]
+    text = run_here("betahat contrasts 'mpg ~ factor(cyl)' example:mtcars cyl")[1]
+    assert "over the rows. Tests and intervals are adjusted by Tukey" in " ".join(text.split())

@@ -234,3 +234,19 @@ def test_poisson_effects_beside_absorbed_clusters_equal_those_beside_dummies():
 def test_a_new_exposure_is_no_extrapolation(model, by):
     fit = model("carb ~ wt + offset(log(hp))", bh.dataset("mtcars"), by=by)
     assert not fit.predict({"wt": 3, "hp": 1, "am": 0})["extrapolated"].any()
+
+
+@pytest.mark.parametrize("response", ["log10(mpg)", "log(2 * mpg)", "I(-log(mpg))"])
+def test_a_log_is_undone_as_in_emmeans(response):
+    fit = bh.ols(f"{response} ~ factor(cyl) + wt", CARS)
+    means = fit.means("cyl", scale="original")
+    close(means.select(NUMBERS).to_numpy(), R["geometric"], 1e-6)
+    ratios = fit.contrasts("cyl", against=4, adjust="none", scale="original")
+    check_contrasts(ratios, R["ratios"])
+    assert (ratios["contrast"][0], ratios["statistic"][0] < 0) == ("6 / 4", True)
+    assert "geometric mean mpg" in str(means)
+
+
+def test_other_transformations_give_differences_on_the_original_scale():
+    fit = bh.ols("sqrt(mpg) ~ factor(cyl) + wt", CARS)
+    check_contrasts(fit.contrasts("cyl", scale="original"), R["root_pairs"])

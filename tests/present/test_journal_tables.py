@@ -170,12 +170,34 @@ def test_a_wide_word_table_fits_its_page_with_raised_stars(tmp_path):
     assert [each.text[:7] for each in document.paragraphs] == ["Table 1", "Mine. R"]
 
 
-def test_summary_statistics_give_a_category_its_share_and_names_no_row(tmp_path):
+def test_summary_statistics_give_each_level_its_share_and_names_no_row(tmp_path):
     data = {"name": [*"abcd"], "g": [*"uuuv"], "x": [1, 2, 6, None]}
     bh.describe(data).save(tmp_path / "t.docx")
     document = docx.Document(tmp_path / "t.docx")
     assert [[cell.text for cell in row.cells] for row in document.tables[0].rows][1:] == [
-        ["g: u", "4", "0.750", "", "", "", ""],
+        ["g", "4", "", "", "", "", ""],
+        ["    u", "3", "0.750", "", "", "", ""],
+        ["    v", "1", "0.250", "", "", "", ""],
         ["x", "3", "3", "2.65", "1", "2", "6"],
     ]
     assert document.paragraphs[-1].text == "Not shown: name."
+    bh.describe(data, keep="g", rename={"g": "Group"}, decimals=1).save(tmp_path / "t.docx")
+    rows = [
+        [c.text for c in row.cells] for row in docx.Document(tmp_path / "t.docx").tables[0].rows
+    ]
+    assert rows[:3] == [["", "N", "Share"], ["Group", "4", ""], ["    u", "3", "0.8"]]
+
+
+def test_two_way_clusters_are_both_counted(tmp_path):
+    fit = bh.ols("mpg ~ wt", bh.dataset("mtcars"), cluster=["carb", "cyl"])
+    fit.save(tmp_path / "m.json")
+    table = bh.table([bh.load(tmp_path / "m.json")])
+    assert "Clusters 6 and 3" in " ".join(str(table).split())
+    counts = dict(table.tidy()[:, :2].rows())
+    assert (counts["Clusters"], counts["Clusters, second way"]) == (6, 3)
+
+
+def test_fixed_decimals_give_no_negative_zero():
+    assert "-0.000" not in str(
+        bh.table([bh.ols("I(mpg / 1e6) ~ wt", bh.dataset("mtcars"))], decimals=3)
+    )

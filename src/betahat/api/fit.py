@@ -11,7 +11,7 @@ import polars as pl
 from betahat.api import saving
 from betahat.api.options import strict, warn
 from betahat.api.predicting import Predictor, deliver
-from betahat.api.result_frame import shown
+from betahat.api.result_frame import noted, shown
 from betahat.api.term_values import FirstStages, TermValues
 from betahat.errors import OptionError
 from betahat.inference import summaries
@@ -214,7 +214,6 @@ class Fit(Showable, Predictor):
 
         return effects.effects(self._result, level, by, at)
 
-    @shown
     @strict
     def means(
         self,
@@ -224,18 +223,21 @@ class Fit(Showable, Predictor):
         by: "Names" = None,
         at: "At" = None,
         average: str = "rows",
+        scale: str = "response",
     ) -> pl.DataFrame:
         """Adjusted means: the average prediction with a variable, or several, set to each value.
 
         `average="rows"` averages over the data. `"equal"` counts the levels of other factors
         equally, with numbers at their means. `by` and `at` are as in `effects`.
+        `scale="original"` transforms the means back, which after a log gives geometric means.
         """
         from betahat.inference.margins.means import adjusted_means, means_table
+        from betahat.present.prose.averaging import means_note
 
-        found = adjusted_means(self._result, variable, by, at, average)
-        return means_table(self._result, found, level)
+        found = adjusted_means(self._result, variable, by, at, average, scale)
+        table = means_table(self._result, found, level)
+        return noted(table, means_note(self._result, found, average))
 
-    @shown
     @strict
     def contrasts(
         self,
@@ -247,16 +249,20 @@ class Fit(Showable, Predictor):
         average: str = "rows",
         adjust: str = "tukey",
         against: Any = None,
+        scale: str = "response",
     ) -> pl.DataFrame:
         """Differences between `means`: all pairs, or each level less the one named `against`.
 
         `adjust` allows for their number, in tests and intervals: 'tukey', 'holm' or 'none'.
+        With `scale="original"` they compare means transformed back: by ratios, after a log.
         """
         from betahat.inference.margins.contrasts import contrasts_table
         from betahat.inference.margins.means import adjusted_means
+        from betahat.present.prose.averaging import contrasts_note
 
-        found = adjusted_means(self._result, variable, by, at, average)
-        return contrasts_table(self._result, found, adjust, against, level)
+        found = adjusted_means(self._result, variable, by, at, average, scale)
+        table = contrasts_table(self._result, found, adjust, against, level)
+        return noted(table, contrasts_note(self._result, found, average, adjust, against is None))
 
     @shown
     @strict

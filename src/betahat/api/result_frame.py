@@ -15,8 +15,11 @@ P = ParamSpec("P")
 class ResultFrame(Showable, pl.DataFrame):
     """A Polars frame in all but how it shows."""
 
+    notes: tuple[str, ...] = ()
+    """How to read it. A frame that is derived from this one has none."""
+
     def _document(self) -> Document:
-        return frame_document(self)
+        return frame_document(self, self.notes)
 
     def _repr_html_(self, **_: Any) -> str:
         return super()._repr_html_()
@@ -24,6 +27,13 @@ class ResultFrame(Showable, pl.DataFrame):
     def __reduce__(self) -> tuple[Any, ...]:
         # So that reading the pickle takes only Polars.
         return pl.DataFrame, (), self.__getstate__()
+
+
+def noted(table: pl.DataFrame, note: str) -> pl.DataFrame:
+    """A table that shows with a note beneath it."""
+    frame = ResultFrame(table)
+    frame.notes = (note,)
+    return frame
 
 
 def shown(function: Callable[P, pl.DataFrame]) -> Callable[P, pl.DataFrame]:

@@ -101,7 +101,7 @@ class Destination:
         else:
             self._write([document.render(self.format)])
 
-    def batches(self, tables: Iterable[pl.DataFrame]) -> None:
+    def batches(self, tables: Iterable[pl.DataFrame], notes: Sequence[str] = ()) -> None:
         """One table in parts, each written as it comes."""
         if self.format in WRITERS:
             with self._opened() as file:
@@ -112,12 +112,12 @@ class Destination:
         parts = map(frame_table, in_slices(tables))
         first = next(parts)
         rows = chain(first.rows, chain.from_iterable(part.rows for part in parts))
-        lines = TABLE_LINES[self.format](replace(first, rows=()), rows)
+        lines = TABLE_LINES[self.format](replace(first, rows=(), notes=notes), rows)
         self._write(coloured_table(lines) if self._is_coloured else lines)
 
     def table(self, table: pl.DataFrame) -> None:
         """A table of results."""
-        self.batches([table])
+        self.batches([table], getattr(table, "notes", ()))
 
     def printable(self, result: Printable) -> None:
         """Prose for people, or its table for programs."""

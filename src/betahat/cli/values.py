@@ -1,6 +1,7 @@
 """Flags whose values have parts, as in --at age=30,50."""
 
 import csv
+import re
 from collections.abc import Sequence
 from functools import reduce
 from typing import Any
@@ -8,9 +9,13 @@ from typing import Any
 from betahat.design.variables.coded_levels import Unquoted
 from betahat.errors import OptionError
 
+_QUOTING = """Put a name or value that holds = in double quotes, as in '"p = 0"=0.03'."""
+
 
 def assignment(flag: str, text: str, example: str) -> tuple[str, str]:
     """The parts of NAME=VALUE. A name may hold = in brackets, as factor(g, ref=2) does."""
+    if quoted := re.fullmatch(r'\s*"([^"]+)"\s*=(.*)', text, re.S):
+        return quoted[1], quoted[2]
     name, equals, value = text.partition("=")
     depth = name.count("(") - name.count(")")
     while equals and depth > 0 and "=" in value:
@@ -18,6 +23,8 @@ def assignment(flag: str, text: str, example: str) -> tuple[str, str]:
         name, depth = f"{name}={more}", depth + more.count("(") - more.count(")")
     if not equals:
         raise OptionError(f"{flag} {text} needs values, as in {flag} {text}={example}.")
+    if not name.strip():
+        raise OptionError(f"{flag} {text} has no name before the =. {_QUOTING}")
     return name.strip(), value
 
 
@@ -31,6 +38,15 @@ def listed_values(flag: str, settings: Sequence[str] | None, example: str) -> di
             cell if f'"{cell}"' in listed else Unquoted(cell) for cell in cells
         )
     return values
+
+
+def table_rows(settings: Sequence[str] | None) -> dict[str, list[str]]:
+    """The rows of --row. Both sides are free text, so a second = could belong to either."""
+    rows = listed_values("--row", settings, "No,Yes")
+    for name, cells in rows.items():
+        if any(isinstance(cell, Unquoted) and "=" in cell for cell in cells):
+            raise OptionError(f"--row has more than one = after {name!r}. {_QUOTING}")
+    return rows
 
 
 def numbers(flag: str, text: str) -> list[float]:

@@ -17,6 +17,7 @@ from betahat.errors import OptionError, require_choice
 Compared = Annotated[list[str], "The variables to set to each of their values."]
 Settings = Annotated[list[str] | None, "Set a variable in every row, as in age=30,50. Repeatable."]
 Average = Annotated[str, "Over the rows, or with equal weight on each level: rows or equal."]
+Scale = Annotated[str, "response, or original to undo a transformation such as a log."]
 
 
 def test(
@@ -106,6 +107,7 @@ def means(
     variables: Compared,
     at: Settings = None,
     average: Average = "rows",
+    scale: Scale = "response",
     level: Level = 0.95,
     format: Format = None,
     output: Output = None,
@@ -118,7 +120,7 @@ def means(
     betahat means "mpg ~ wt + hp" example:mtcars wt --at wt=2,3,4
     """
     model, to, how = _margins(formula, data, shared, format, output, at)
-    to.table(model.means(variables, level, average=average, **how))
+    to.table(model.means(variables, level, average=average, scale=scale, **how))
 
 
 def contrasts(
@@ -129,6 +131,7 @@ def contrasts(
     against: Annotated[str | None, "Compare each level with this one only."] = None,
     at: Settings = None,
     average: Average = "rows",
+    scale: Scale = "response",
     level: Level = 0.95,
     format: Format = None,
     output: Output = None,
@@ -142,7 +145,7 @@ def contrasts(
     """
     model, to, how = _margins(formula, data, shared, format, output, at)
     how |= {"average": average, "adjust": adjust, "against": against and as_typed(against)}
-    to.table(model.contrasts(variables, level, **how))
+    to.table(model.contrasts(variables, level, scale=scale, **how))
 
 
 def bootstrap(

@@ -9,7 +9,7 @@ from betahat.api.printable import OFFICE_FORMATS
 from betahat.cli.commands.arguments import Shared, picture_beside, resolved, start
 from betahat.cli.emitting import TABLE_FORMATS, Destination
 from betahat.cli.options import Format, Given, Level, Output
-from betahat.cli.values import assignment, listed_values, numbers
+from betahat.cli.values import assignment, numbers, table_rows
 from betahat.errors import OptionError
 
 Several = Annotated[list[str], "Formulas, then the data."]
@@ -72,7 +72,7 @@ def table(
         "drop": drop,
         "order": first,
         "rename": dict(assignment("--rename", each, "Label") for each in rename or ()),
-        "rows": listed_values("--row", row, "No,Yes"),
+        "rows": table_rows(row),
         "show": show,
         "level": level,
         "exponentiate": exponentiate,

@@ -1,6 +1,7 @@
 """The covariance of a fit's coefficients, and what follows for any combination of them."""
 
 import math
+import re
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -61,6 +62,12 @@ class Covariance:
     def allows_for_time(self) -> bool:
         """Whether it is robust to autocorrelation."""
         return self.kind in OVER_TIME
+
+    @property
+    def cluster_counts(self) -> list[int]:
+        """How many clusters there are each way. A saved model has them only in the description."""
+        found = re.search(r"([\d,]+)(?: and ([\d,]+))? clusters, (?:t with|Satt)", self.description)
+        return [int(each.replace(",", "")) for each in found.group(1, 2) if each] if found else []
 
     @cached_property
     def degrees(self) -> Floats | float:

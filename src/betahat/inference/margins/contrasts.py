@@ -15,6 +15,7 @@ from betahat.inference.margins.averages import stretches
 from betahat.inference.margins.delta import Columns, errors_of, keyed_table, within_reach
 from betahat.inference.margins.means import Means
 from betahat.inference.margins.multiplicity import ADJUSTMENTS, adjusted
+from betahat.inference.margins.original_scale import as_ratios, means_undone
 from betahat.inference.margins.quantities import Quantities
 from betahat.inference.margins.settings import shown_values, value_of
 from betahat.inference.result import Result
@@ -105,15 +106,24 @@ def contrasts_table(
             f"That is {total:,} contrasts, and the limit is {MOST_CONTRASTS:,}. Compare with one "
             "level by against=, or choose levels with at=."
         )
+    undone, quantities, sign = means.undone, means.quantities, "-"
+    if undone is not None and undone.is_log:
+        sign = "/"
+    elif undone is not None:
+        quantities = means_undone(quantities, undone)
     parts = [
-        family_columns(result, means.quantities[start : start + count], control, adjust, level)
+        family_columns(result, quantities[start : start + count], control, adjust, level)
         for start in range(0, len(means.quantities), count)
     ]
     shown = (shown_values(result.design, *axis) for axis in means.compared.items())
     names = [", ".join(map(level_label, values[::-1])) for values in product(*shown)]
-    names = [f"({name})" if " - " in name else name for name in names]
-    labels = [f"{names[b]} - {names[a]}" for a, b in zip(*pairs_of(count, control), strict=True)]
+    names = [f"({name})" if f" {sign} " in name else name for name in names]
+    labels = [
+        f"{names[b]} {sign} {names[a]}" for a, b in zip(*pairs_of(count, control), strict=True)
+    ]
     columns = {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
+    if undone is not None and undone.is_log:
+        columns = as_ratios(columns, undone)
     return keyed_table(
         result,
         requests.key_columns(means.by, means.subgroups, means.outer, len(labels)),

@@ -7,6 +7,7 @@ coefficient through which the variables act, so it is the same under any coding.
 import math
 from collections.abc import Iterator, Sequence
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
@@ -39,7 +40,7 @@ def _pieces(design: Design, variables: Sequence[Variable]) -> Iterator[tuple[Pie
 
 def _restrictions(design: Design, piece: Piece, tested: set[Expr]) -> Floats:
     """The coefficients are zero; or equal, across a tested factor with a column for each level."""
-    blocks: list[Floats] = [np.ones((1, 1))]
+    blocks: list[Any] = [np.ones((1, 1))]
     for index, full in reversed(piece.codings):
         factor = design.factors[index]
         levels = np.eye(len(factor.levels) - (not full))

@@ -19,8 +19,10 @@ from betahat.inference.margins.averages import (
 from betahat.inference.margins.columns import column_summaries, indicators
 from betahat.inference.margins.delta import keyed_table, mean_columns
 from betahat.inference.margins.grid import free_factors, grid_means
+from betahat.inference.margins.original_scale import columns_undone
 from betahat.inference.margins.quantities import Quantities
 from betahat.inference.margins.settings import Variable, absorbed_names
+from betahat.inference.prediction.transformation import Transformation, response_transformation
 from betahat.inference.result import Result
 
 
@@ -33,6 +35,8 @@ class Means:
     subgroups: Sequence[Subgroup]
     outer: Axes
     compared: Axes
+    undone: Transformation | None = None
+    """The response's transformation, if the means are to be shown without it."""
 
 
 def _every_value(result: Result, variable: Variable) -> Sequence[Any]:
@@ -77,11 +81,19 @@ def _rest_of_grid(result: Result, axes: Axes) -> Axes:
 
 
 def adjusted_means(
-    result: Result, variables: requests.Names, by: requests.Names, at: requests.At, average: str
+    result: Result,
+    variables: requests.Names,
+    by: requests.Names,
+    at: requests.At,
+    average: str,
+    scale: str = "response",
 ) -> Means:
     """Check the request, and average."""
     require_choice("average", average, ("rows", "equal"))
+    require_choice("scale", scale, ("response", "original"))
     design, equation = result.design, result.equation
+    undone = response_transformation(result) if scale == "original" else None
+    undone = undone if undone and undone.steps else None
     if average == "equal" and equation.absorbed is not None:
         raise OptionError("Absorbed effects are averaged over the rows. Use average='rows'.")
     chosen = requests.chosen_values(design, at)
@@ -100,11 +112,16 @@ def adjusted_means(
     require_room(equation, math.prod(map(len, axes.values())))
     if average == "equal":
         return Means(
-            grid_means(equation, axes, _rest_of_grid(result, axes)), [], [()], outer, compared
+            grid_means(equation, axes, _rest_of_grid(result, axes)),
+            [],
+            [()],
+            outer,
+            compared,
+            undone,
         )
     found = averages_by(result, [Predictions(axes, result.family.link)], splitting)
     joined = Quantities.joined([each for (each,) in found.values()])
-    return Means(joined, splitting, list(found), outer, compared)
+    return Means(joined, splitting, list(found), outer, compared, undone)
 
 
 def means_table(result: Result, means: Means, level: float) -> pl.DataFrame:
@@ -112,4 +129,6 @@ def means_table(result: Result, means: Means, level: float) -> pl.DataFrame:
     keys = requests.key_columns(means.by, means.subgroups, {**means.outer, **means.compared})
     order = [*reversed(list(means.compared)), *means.by, *means.outer]
     columns = mean_columns(result, means.quantities, level)
+    if means.undone is not None:
+        columns = columns_undone(columns, means.undone)
     return keyed_table(result, {each: keys[each] for each in order}, columns)

@@ -14,12 +14,17 @@ if TYPE_CHECKING:
     from betahat.inference.resampling.comparison import Ranking
 
 _MOST_ROWS, _FIRST_ROWS, _MOST_COLUMNS, _MOST_ACROSS, _LONG_TEXT = 500, 30, 60, 8, 80
+_LARGEST_EXACT = 1e15
 
 
 def _cell(name: str, value: Any) -> str:
     if value is None:
         return ""
     if isinstance(value, float):
+        is_count = "df" in name.split("_") and value.is_integer()
+        # Large sums are written out, so that they line up with their smaller neighbours.
+        if (is_count or abs(value) >= 1e5) and abs(value) < _LARGEST_EXACT:
+            return f"{value:.0f}"
         return p_value(value) if name.endswith("p_value") else number(value, 5)
     return str(value)
 
@@ -35,9 +40,9 @@ def _is_long(column: pl.Series) -> bool:
     return column.dtype == pl.String and bool((column.str.len_chars() > _LONG_TEXT).any())
 
 
-def frame_document(frame: pl.DataFrame) -> Document:
+def frame_document(frame: pl.DataFrame, remarks: Sequence[str] = ()) -> Document:
     """A table to read. One long row is turned on its side, and a huge table says what it omits."""
-    part, notes = frame[:, :_MOST_COLUMNS], []
+    part, notes = frame[:, :_MOST_COLUMNS], [*remarks]
     if part.height > _MOST_ROWS:
         part = part.head(_FIRST_ROWS)
     # Long text goes last, where it does not push the numbers out of sight.

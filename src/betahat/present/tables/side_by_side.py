@@ -22,7 +22,7 @@ from betahat.present.tables.variable_names import bare, in_words, stored_labels
 
 _MEASURES: Mapping[str, tuple[str, Callable[[Any], str]]] = {
     "nobs": ("Observations", "{:,}".format),
-    "clusters": ("Clusters", "{:,}".format),
+    "clusters": ("Clusters", lambda counts: listing(f"{each:,}" for each in counts)),
     "r_squared": ("R²", lambda value: share(value, 3)),
     "adj_r_squared": ("Adjusted R²", lambda value: share(value, 3)),
     "within_r_squared": ("Within R²", lambda value: share(value, 3)),
@@ -92,6 +92,14 @@ def _instrument_rows(results: Sequence[Result], names: Names) -> list[list[str]]
     ]
 
 
+def _measures(result: Result) -> dict[str, Any]:
+    """`glance`, but with the number of clusters each way rather than the least."""
+    measures = glance(result)
+    if "clusters" not in measures:
+        return measures
+    return measures | {"clusters": result.test_covariance.cluster_counts or [measures["clusters"]]}
+
+
 def _estimates(result: Result, style: TableStyle) -> dict[str, dict[str, Any]]:
     if style.show == "effects":
         found = effects(result, style.level, None, None)
@@ -109,7 +117,7 @@ class SideBySide:
         results = [*named.values()]
         self.own_rows = style.own_rows(len(named))
         self.rows = [_estimates(each, style) for each in results]
-        self.measures = [glance(each) for each in results]
+        self.measures = [*map(_measures, results)]
         self.tested = any(row["p_value"] is not None for own in self.rows for row in own.values())
         designs = [each.design for each in results]
         terms = term_rows(chain(*self.rows), designs)
@@ -182,9 +190,9 @@ class SideBySide:
         for key in self.keys:
             label, write = _MEASURES[key]
             if key.endswith("r_squared") and self.style.decimals is not None:
-                write = f"{{:.{max(self.style.decimals, 2)}f}}".format
+                write = f"{{:z.{max(self.style.decimals, 2)}f}}".format
             elif key == "aic" and self.style.decimals is not None:
-                write = "{:.1f}".format
+                write = "{:z.1f}".format
             about.append(
                 [
                     label,
@@ -213,7 +221,11 @@ class SideBySide:
     def frame(self) -> pl.DataFrame:
         """For a spreadsheet: plain numbers at full precision, as (0.5) would be read as -0.5."""
         absorbed, descriptions = self.plain_absorbed, self.plain_descriptions
-        labels = [*absorbed, *(_MEASURES[key][0] for key in self.keys)]
+        names = {key: _MEASURES[key][0] for key in self.keys}
+        counts = [own.get("clusters", []) for own in self.measures]
+        if any(len(own) > 1 for own in counts):
+            names["second_way"] = "Clusters, second way"
+        labels = [*absorbed, *names.values()]
         columns: dict[str, Any] = {"term": [*self.terms.values(), *labels]}
         blank = [None] * len(labels)
         for at, (name, rows, measures, about) in enumerate(
@@ -222,7 +234,8 @@ class SideBySide:
             found = [rows.get(term, {}) for term in self.labels]
             values = [row.get("estimate") for row in found]
             values += [float(own[at]) for own in absorbed.values()]
-            values += map(measures.get, self.keys)
+            ways = dict(zip(("clusters", "second_way"), counts[at], strict=False))
+            values += map((measures | ways).get, names)
             numbers = {
                 f"{about['Estimator']} estimate, {about['Response']}": values,
                 f"std. error, {about['Standard errors']}": [r.get("std_error") for r in found]
