@@ -8,6 +8,12 @@ from betahat.dialects import value_hint
 _MOST_LISTED = 10
 ADDRESS = re.compile(r"([a-zA-Z][a-zA-Z0-9+]{1,15}://)(?:[^/?#]*@)?([^?#]*)")
 """The start of a URL: its scheme, and its host and path."""
+# An address whose scheme was left out: a user before a host and a path, or a query after them.
+_HOST = r"(?:localhost|[\w-]+(?:\.[\w-]+)+|[\w-]+(?=:\d))(?::\d+)?/"
+BARE_ADDRESS = re.compile(
+    rf"(?<![^\s'\"])(?!\w+://)(?:[^\s'\"/:]+(?::[^\s'\"]*)?@)?"
+    rf"({_HOST}[^\s'\"?]*)(?:\?[^\s'\"=]*=[^\s'\"]*)?"
+)
 
 
 def without_credentials(location: str) -> str:
@@ -17,7 +23,8 @@ def without_credentials(location: str) -> str:
 
 
 def _without_addresses_credentials(message: str) -> str:
-    """For an address given in the wrong place, such as that of the formula."""
+    """For an address given in the wrong place, such as that of the formula, or with no scheme."""
+    message = BARE_ADDRESS.sub(r"\1", message)
     return re.sub(
         r"\w{2,16}://(?:[^\s/]*@)?[^\s'\"]+", lambda found: without_credentials(found[0]), message
     )

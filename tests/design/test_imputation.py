@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 import betahat as bh
 from tests.cli.test_commands import run_here
 
-pytestmark = pytest.mark.filterwarnings("ignore:Extrapolation")
+pytestmark = pytest.mark.filterwarnings("ignore:Extrapolation", "ignore:Levels that the fit never")
 FILLED = {"impute": True, "rare": 8}
 STATED, BY_HAND = "x + z + g", "x + z + g + x_gap"
 
@@ -301,7 +301,7 @@ def test_a_pool_that_is_rare_itself_joins_the_commonest_level():
 
 
 def test_separation_by_a_term_that_the_options_made_names_a_remedy_that_works():
-    with pytest.raises(bh.FitError, match=r"rare=10, to merge g\[\(other\)\]"):
+    with pytest.raises(bh.FitError, match=r"rare=10 to merge g\[\(other\)\]"):
         bh.logit("b ~ g", EVENTS, impute=True, rare=3)
     assert bh.logit("b ~ g", EVENTS, impute=True, rare=10).nobs == 33
     data = EVENTS | {"x": [*range(31), None, None]}
@@ -315,3 +315,54 @@ def test_spelling_is_vetted_only_among_the_levels_that_are_kept():
     assert_allclose(bh.ols("y ~ g", data, rare=3).predict(data)["prediction"][4:], 6.5)
     with pytest.raises(bh.DataError, match="stop: 'B' and 'b'"):
         bh.ols("y ~ g", data, rare=2)
+
+
+@pytest.mark.filterwarnings("ignore:.* groups")
+@pytest.mark.parametrize("options", [{}, {"by": "fold"}])
+@pytest.mark.parametrize(("slip", "said"), [("A", "'A'"), ("a ", "'a '"), (1, "a number")])
+def test_a_misspelt_level_is_not_pooled(options, slip, said):
+    fit = pickle.loads(pickle.dumps(bh.ols("y ~ x + g", MESSY, **FILLED, **options)))
+    new = MESSY.with_columns(g=pl.lit(slip), x=None)
+    for method in (fit.predict, fit.score):
+        with pytest.raises(bh.DataError, match=f"{said}.*'a'"):
+            method(new)
+    with pytest.warns(bh.BetahatWarning, match="No prediction for 120") as caught:
+        fit.predict(new, unseen="null")
+    assert "rare=" not in str(caught[0].message)
+
+
+def test_new_levels_are_counted_and_rare_ones_are_not(supply):
+    fit = pickle.loads(pickle.dumps(bh.ols("y ~ g", MESSY, **FILLED)))
+    new = supply(pl.DataFrame({"y": [1, 2, 3, 4, 5], "g": ["a", "f", "new", None, "new"]}))
+    for method in (fit.predict, fit.score):
+        with pytest.warns(bh.BetahatWarning, match=r"never saw .* 2 of 5 rows.*\('new'\) in 2"):
+            method(new)
+
+
+def test_advice_is_given_only_where_it_helps():
+    data = MESSY.with_columns(b=pl.when("b").then(pl.lit("good")).otherwise(pl.lit("bad")))
+    with pytest.raises(bh.DataError, match="'Bad'") as error:
+        bh.logit("b ~ z", data).score(data.with_columns(b=pl.lit("Bad")))
+    assert "unseen" not in str(error.value)
+    for options in ({}, {"impute": True}):
+        with pytest.warns(bh.BetahatWarning, match=r"'fold' is missing in 1\.$"):
+            bh.ols("y ~ z", data, by="fold", **options).predict({"z": [0, 0], "fold": [1, None]})
+    weighted = data.with_columns(w=pl.when(pl.col("t") > 2).then(1.0))
+    with pytest.warns(bh.BetahatWarning, match="^Left out 3 rows whose weight"):
+        bh.ols("y ~ z", weighted, sampling_weights="w").score(weighted)
+
+
+@pytest.mark.filterwarnings("ignore::betahat.BetahatWarning")
+@pytest.mark.parametrize(("model", "response"), [(bh.ols, "y"), (bh.logit, "b")])
+def test_groups_score_as_their_fully_interacted_model(supply, model, response):
+    new = supply(MESSY.with_columns(z=pl.col("z") / 2, fold=pl.when(pl.col("t") > 3).then("fold")))
+    fits = model(f"{response} ~ z", MESSY, by="fold")
+    expected = model(f"{response} ~ z * factor(fold)", MESSY).score(new).row(0)
+    for each in (fits, pickle.loads(pickle.dumps(fits))):
+        assert_allclose(each.score(new).row(0), expected, rtol=1e-6)
+
+
+def test_a_note_on_one_group_names_it():
+    summary = " ".join(str(bh.ols("y ~ x", MESSY, by="fold", impute=True)).split())
+    assert summary.count("The median fills") == 1
+    assert "For fold = 0: The median fills" in summary

@@ -304,3 +304,21 @@ def test_s3_on_dask_and_on_the_command_line(store, long_files, workers):
     assert status == 0
     assert store.root in checked
     assert SECRET not in checked
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        "me:SECRET@127.0.0.1:9/a.csv?sig=SECRET",
+        "me:SECRET/x@localhost/a.csv",
+        "SECRET@127.0.0.1/a.csv",
+        "127.0.0.1:9/a.csv?sig=SECRET",
+    ],
+)
+def test_an_address_without_its_scheme_keeps_its_credentials_unsaid(given):
+    with pytest.raises(bh.DataError, match=r"a\.csv'\. An address starts with") as error:
+        bh.ols("y ~ x", given)
+    assert "SECRET" not in repr(error.value)
+    with pytest.raises(bh.BetahatError) as misplaced:
+        bh.load(given)
+    assert "SECRET" not in str(misplaced.value)

@@ -18,7 +18,9 @@ from betahat.api.result_frame import shown
 from betahat.design.variables.coded_levels import label_with_code
 from betahat.design.variables.levels import settled
 from betahat.errors import OptionError, counted, suggestion
+from betahat.inference.tables import one_row
 from betahat.present.document.document import Document, Showable
+from betahat.sources.opening import open_source
 from betahat.sources.source import Source
 from betahat.storage.files import PathLike
 
@@ -130,6 +132,27 @@ class GroupedFit(Showable, Predictor, Mapping[Any, Fit]):
 
         return prediction.predict(self._result, source, request)
 
+    @shown
+    @strict
+    def score(
+        self,
+        data: Any,
+        *,
+        scale: str = "response",
+        unseen: str = "error",
+        where: str | None = None,
+        threads: int | None = None,
+        scheduler: Any = None,
+    ) -> pl.DataFrame:
+        """As `Fit.score`: one row for all of `data`, each row predicted by its own group's fit."""
+        from betahat.inference.groupwise.prediction import first_fit
+        from betahat.inference.prediction.scoring import score
+
+        source, first = open_source(data, threads, scheduler), first_fit(self._result)
+        measures, warnings = score(first, source, scale, unseen, where, self._predictions)
+        warn(warnings)
+        return one_row(measures)
+
     def _completed(self) -> "GroupedResult":
         from betahat.storage.groups import withheld
 
@@ -165,7 +188,7 @@ class GroupedFit(Showable, Predictor, Mapping[Any, Fit]):
             raise AttributeError(f"'GroupedFit' object has no attribute {name!r}")
         key = next(iter(self), "key")
         raise _SingleFitError(
-            f"With by=, a fit has tidy(), glance(), predict() and save(), but no {name}. "
+            f"With by=, a fit has tidy(), glance(), predict(), score() and save(), but no {name}. "
             f"Each group's own fit has it, as in fits[{key!r}].{name}."
         )
 

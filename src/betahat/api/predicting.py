@@ -28,7 +28,7 @@ def _with_warnings(batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
             first = first or seen + int(batch["extrapolated"].arg_true()[0]) + 1
         seen, count = seen + batch.height, count + outside
         yield batch
-    warn(nulls.warnings)
+    warn([*nulls.warnings, *nulls.new_levels])
     if count:
         warn(
             [
@@ -88,7 +88,8 @@ class Predictor(ABC):
         - scale: 'original' undoes a monotone response, such as a log or a root: `prediction` is
           then the median, and `mean` the smeared mean, which a confidence interval surrounds.
           'link' gives a logistic model's log-odds.
-        - unseen: 'null' leaves the prediction empty for a new level, instead of raising.
+        - unseen: 'null' leaves the prediction empty for a new level, instead of raising. With
+          `rare`, a new level is pooled, and only a misspelt one raises.
         - where: predict only the rows that meet this condition, and leave out the others.
         - keep: columns of `data` to copy into the result, such as an identifier.
         - output: stream the rows to this .csv, .parquet or .json file instead of returning them.

@@ -60,7 +60,7 @@ def score(
     to = Destination.of(format, output, [*inputs_of(given), resolved(model)])
     if kind is not None and plot is None:
         raise OptionError("--kind chooses a picture. Name its file with --plot.")
-    save, fit = picture_beside(plot, to), _single(model)
+    save, fit = picture_beside(plot, to), _single(model, or_grouped=plot is None)
     source = open_source(given.data, **given.options)
     scores = fit.score(source, scale=scale, unseen=unseen, where=where)
     if save is not None:
@@ -91,7 +91,7 @@ def confusion(
     )
 
 
-def _single(path: str) -> Any:
-    if not isinstance(model := bh.load(path), bh.Fit):
+def _single(path: str, or_grouped: bool = False) -> Any:
+    if not isinstance(model := bh.load(path), (bh.Fit, bh.GroupedFit) if or_grouped else bh.Fit):
         raise OptionError(f"{path} holds several fits, and this command takes one.")
     return model

@@ -34,6 +34,8 @@ Level = str | float | bool
 MISSING = -2
 _LONGEST_TABLE = 1 << 22
 _building = threading.Lock()
+OR_NULL = 'Correct the value, or pass unseen="null" to leave such predictions empty.'
+_OR_POOL = f"{OR_NULL} A fit with rare= predicts new levels too."
 
 
 def level_label(level: Level) -> str:
@@ -252,7 +254,7 @@ class Factor:
             found[unknown] = find_rounded(levels, values[unknown])
         return found
 
-    def codes(self, frame: Frame, constants: Constants) -> Indices:
+    def codes(self, frame: Frame, constants: Constants, remedy: str = _OR_POOL) -> Indices:
         """Each row's code. A level that the fit never saw is an error."""
         codes = self.find(frame, constants)
         if codes.min(initial=0) < 0:
@@ -261,8 +263,7 @@ class Factor:
                 codes < 0,
                 f"{self.variable.label} is {level_label(column[int(codes.argmin())])!r}",
                 f", a level that the fit never saw. It knows {listing(map(repr, self.labels))}. "
-                'Correct the value, or pass unseen="null" to leave such predictions empty. A fit '
-                "with rare= predicts new levels too.",
+                + remedy,
             )
         return codes
 

@@ -188,7 +188,8 @@ def _vet_codes(source: Source, name: str, levels: Sequence[str]) -> list[str]:
     ]
 
 
-def _normalised(level: str) -> str:
+def normalised(level: str) -> str:
+    """A level without its letter case, its spaces or a final full stop."""
     plain = level if level.isascii() else unicodedata.normalize("NFKC", level)
     return "".join(plain.casefold().split()).removesuffix(".")
 
@@ -196,7 +197,7 @@ def _normalised(level: str) -> str:
 def _near_matches(levels: Sequence[str]) -> str:
     groups: dict[str, list[str]] = {}
     for level in levels:
-        groups.setdefault(_normalised(level), []).append(level)
+        groups.setdefault(normalised(level), []).append(level)
     alike = [listing(map(repr, group)) for group in groups.values() if len(group) > 1]
     return "; ".join(alike if len(alike) <= 10 else [*alike[:10], f"and {len(alike) - 10:,} more"])
 
@@ -204,7 +205,7 @@ def _near_matches(levels: Sequence[str]) -> str:
 def vet_spelling(name: str, levels: Sequence[str], refuse: bool = False) -> list[str]:
     """Refuse, or else warn of, levels that differ only in how they are typed."""
     # One long text is normalised far faster than many short ones.
-    plain = _normalised("\0".join(levels)).replace(".\0", "\0").split("\0")
+    plain = normalised("\0".join(levels)).replace(".\0", "\0").split("\0")
     if len(set(plain)) == len(plain) or not (alike := _near_matches(levels)):
         return []
     problem = (

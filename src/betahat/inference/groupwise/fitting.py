@@ -231,8 +231,27 @@ def _each_alone(
     result = replace(result, sizes=fit.rows.sizes)
     result = _with_fits(result, fit, range(len(groups.levels)), factors)
     fits = list(result.alone.values())
-    notes = tuple(dict.fromkeys(note for each in fits for note in each.notes))
-    return replace(result, tally=_tally_of(tally, fits), notes=notes)
+    return replace(result, tally=_tally_of(tally, fits), notes=_notes(result))
+
+
+def _notes(result: GroupedResult) -> tuple[str, ...]:
+    """The notes that every group has, and then the others of one group, which is named."""
+    times = Counter(note for each in result.alone.values() for note in dict.fromkeys(each.notes))
+    shared = [note for note, seen in times.items() if seen == len(result.alone)]
+    own = {
+        group: rest
+        for group, each in result.alone.items()
+        if (rest := [note for note in each.notes if note not in shared])
+    }
+    if not own:
+        return tuple(shared)
+    group = next(iter(own))
+    return (
+        *shared,
+        f"Notes on {len(own):,} of {counted(len(result.reasons), 'group')} are in their own "
+        f"summaries. For {result.options['by']} = {result.groups.labels[group]}: "
+        + " ".join(own[group]),
+    )
 
 
 def _warnings(result: GroupedResult) -> list[str]:

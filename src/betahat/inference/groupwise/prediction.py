@@ -12,8 +12,9 @@ from betahat.design.frame import RequiredColumns, naming_rows, read_frame
 from betahat.design.lags import with_lags_of
 from betahat.design.matrix.design import Design
 from betahat.design.variables.by_row import condition_of
-from betahat.design.variables.factors import Factor
+from betahat.design.variables.factors import OR_NULL, Factor, Pooling
 from betahat.design.variables.new_data import match_columns, require_new_column, with_matrices_of
+from betahat.design.variables.new_levels import misspelt, never_seen
 from betahat.design.variables.specification import columns_named, require_column
 from betahat.errors import DataError
 from betahat.inference.groupwise import stack as stacks
@@ -22,7 +23,9 @@ from betahat.inference.groupwise.fitting import group_codes
 from betahat.inference.groupwise.result import GroupedResult
 from betahat.inference.prediction import new_rows
 from betahat.inference.prediction.new_rows import Request
-from betahat.inference.prediction.nulls import missing_causes, unseen_causes
+from betahat.inference.prediction.nulls import marked, missing_causes, unseen_causes
+from betahat.inference.prediction.outcomes import outcome_names
+from betahat.inference.result import Result
 from betahat.linalg.arrays import Indices
 from betahat.sources.batch import Batch
 from betahat.sources.letter_case import matching_case
@@ -38,6 +41,7 @@ from betahat.sources.source import Source
 
 _READ_ROWS = 1 << 16
 _STACKED = -2
+_NO_FIT = "No group of this model has a fit, so it cannot predict."
 
 
 def _designs(result: GroupedResult) -> list[Design]:
@@ -52,7 +56,17 @@ def _columns(result: GroupedResult, request: Request) -> list[str]:
     named = [name for name in columns_named(result.formula) if name not in response]
     predictors = (name for each in designs for name in each.specification.predictors.names)
     by_option = (result.options.get(option) for option in ("by", "weights", "order", "panel"))
-    return [*dict.fromkeys([*named, *predictors, *filter(None, by_option), *request.keep])]
+    observed = outcome_names(first_fit(result)) if request.with_outcomes else []
+    return [
+        *dict.fromkeys([*named, *predictors, *filter(None, by_option), *observed, *request.keep])
+    ]
+
+
+def first_fit(result: GroupedResult) -> Result:
+    """A group's fit, for what all groups share, such as the family."""
+    if not result.is_fitted.any():
+        raise DataError(_NO_FIT)
+    return result.without_rows(int(result.is_fitted.argmax()))
 
 
 def _known_levels(designs: Sequence[Design]) -> list[Factor]:
@@ -68,6 +82,22 @@ def _known_levels(designs: Sequence[Design]) -> list[Factor]:
     return [replace(factor, levels=pl.Series([*levels])) for factor, levels in found.values()]
 
 
+def _pooling_levels(designs: Sequence[Design]) -> list[Factor]:
+    """Each factor that pools, with the levels that any group keeps, and those that any pools."""
+    found: dict[str, list[tuple[Factor, Pooling]]] = {}
+    for factor in (factor for design in designs for factor in design.factors):
+        if factor.pooling is not None and factor.pooling.unseen >= 0:
+            found.setdefault(factor.variable.text, []).append((factor, factor.pooling))
+    joined = []
+    for pairs in found.values():
+        factor, pooling = pairs[0]
+        levels = pl.Series([*dict.fromkeys(each for _, own in pairs for each in own.kept.values)])
+        checksums = frozenset[int]().union(*(own.checksums for _, own in pairs))
+        pooling = replace(pooling, kept=replace(pooling.kept, levels=levels), checksums=checksums)
+        joined.append(replace(factor, pooling=pooling))
+    return joined
+
+
 def _runs(frames: Iterable[pl.DataFrame]) -> Iterator[list[pl.DataFrame]]:
     """As many rows at a time as can be held, since each group has a fixed cost in each run."""
     run, size = [], 0.0
@@ -81,6 +111,10 @@ def _runs(frames: Iterable[pl.DataFrame]) -> Iterator[list[pl.DataFrame]]:
         yield run
 
 
+def _suits_stack(request: Request) -> bool:
+    return request.scale != "original" and not request.with_outcomes
+
+
 def _from_stack(result: GroupedResult, source: Source, request: Request) -> Iterator[pl.DataFrame]:
     assert result.stack is not None
     return stacks.predict(result.stack, source, request, result.options.get("weights"))
@@ -92,7 +126,7 @@ def _why_no_group(result: GroupedResult, part: pl.DataFrame) -> pl.DataFrame:
     frame = read_frame(batch, RequiredColumns({}, (by,)))
     unseen = part[GROUP].to_numpy()[~is_missing(part[by])] < 0
     causes = unseen_causes(result.groups, frame, {}, unseen)
-    return pl.DataFrame({**missing_causes(batch.columns, [by]), **causes})
+    return pl.DataFrame(marked(missing_causes(batch.columns, [by]) | causes))
 
 
 def _for_run(
@@ -105,7 +139,8 @@ def _for_run(
         if group == _STACKED:
             predict = partial(_from_stack, result)
         elif group >= 0 and result.is_fitted[group]:
-            predict = partial(new_rows.predict, result.of(group))
+            fit = result.of if request.scale == "original" else result.without_rows
+            predict = partial(new_rows.predict, fit(group))
         else:
             return part.select(ROW).hstack(_why_no_group(result, part))
         batches = predict(PartSource(source, lambda names: [part]), plain)
@@ -137,9 +172,11 @@ def _by_runs(
         require_column(source, "keep", name)
     if not request.keep:
         source.require_row_order()
-    checked = [groups, *_known_levels(designs)] if request.unseen == "error" else []
+    is_strict = request.unseen == "error"
+    checked, pooling = _known_levels(designs), _pooling_levels(designs)
+    filled = replace(used_columns, filling=designs[0].filling)
     constants, find = designs[0].constants, group_codes(groups)
-    is_stacked = result.is_stacked & (request.scale != "original")
+    is_stacked = result.is_stacked & _suits_stack(request)
 
     def codes(batch: Batch) -> Indices:
         found = find(batch)
@@ -147,8 +184,13 @@ def _by_runs(
 
     def work(batch: Batch) -> pl.DataFrame:
         frame = read_frame(batch, used_columns)
-        for factor in checked:
-            factor.codes(frame, constants)
+        if is_strict:
+            groups.codes(frame, constants, OR_NULL)
+            for factor in checked:
+                factor.codes(frame, constants)
+            frame = read_frame(batch, filled) if pooling else frame
+            for factor in pooling:
+                misspelt(factor, frame, constants, never_seen(factor, frame, constants), True)
         rows = numbered_frame(batch, names, codes)
         return rows if where is None else rows.filter(where.holds(batch))
 
@@ -162,15 +204,16 @@ def _by_runs(
 def predict(result: GroupedResult, source: Source, request: Request) -> Iterator[pl.DataFrame]:
     """Yield the predictions for each batch of rows. A group without a fit gives nulls."""
     if not (result.is_fitted.any() or (result.stack and request.scale != "original")):
-        raise DataError("No group of this model has a fit, so it cannot predict.")
+        raise DataError(_NO_FIT)
     units = [result.options[option] for option in ("by", "panel") if option in result.options]
     if result.keys is not None:
         source = with_new_combinations(matching_case(source, result.keys.columns), result.keys)
     source = with_matrices_of(source, _designs(result))
-    source = with_lags_of(source, _designs(result), result.options.get("order"), units)
+    observed = outcome_names(first_fit(result)) if request.with_outcomes else []
+    source = with_lags_of(source, _designs(result), result.options.get("order"), units, observed)
     wanted = _columns(result, request)
     source = matching_case(source, wanted)
     require_new_column(source, result.options["by"], "text")
-    if result.stack and not result.alone and request.scale != "original":
+    if result.stack and not result.alone and _suits_stack(request):
         return _from_stack(result, source, request)
     return _by_runs(result, source, request, [name for name in wanted if name in source.names])

@@ -11,6 +11,7 @@ import polars as pl
 
 from betahat.design.frame import Frame, RequiredColumns
 from betahat.design.sample import Rows, Sample, batch_rows
+from betahat.design.variables.factors import OR_NULL
 from betahat.design.variables.new_data import match_columns, require_new_column
 from betahat.errors import DataError
 from betahat.inference.covariance.sandwich import FULL_LEVERAGE, hc_factor
@@ -19,6 +20,7 @@ from betahat.inference.prediction.log_response import logarithm
 from betahat.inference.prediction.new_rows import (
     Request,
     bounded_columns,
+    curable,
     new_weights,
     predicted_tables,
 )
@@ -226,7 +228,7 @@ def predict(
     measures, detached = stack.measures, replace(stack, sample=None)
 
     def compute(frame: Frame) -> tuple[Mapping[str, Floats], Mask]:
-        codes, offset = estimate.groups.codes(frame, {}), design.offset(frame)
+        codes, offset = estimate.groups.codes(frame, {}, OR_NULL), design.offset(frame)
         x = design.block(frame, with_response=False).without_last().transposed()
         # A level that the group never had leaves its prediction undefined.
         coef = np.where(estimate.absent[:, codes] & (x != 0), np.nan, estimate.coef[:, codes])
@@ -250,4 +252,6 @@ def predict(
 
     factors = [(factor, design.constants) for factor in (estimate.groups, *design.factors)]
     rows = batch_rows(design, 3 * len(design.names))
-    return predicted_tables(source, used_columns, weight_columns, request, factors, compute, rows)
+    return predicted_tables(
+        source, used_columns, weight_columns, request, factors, compute, rows, curable(design)
+    )

@@ -1,6 +1,6 @@
 """Predictions for new rows, one row out for each row in."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,14 +13,16 @@ from betahat.design.matrix.design import Design
 from betahat.design.sample import Rows, batch_rows
 from betahat.design.variables.by_row import condition_of
 from betahat.design.variables.expressions import Constants
-from betahat.design.variables.factors import Factor
+from betahat.design.variables.factors import OR_NULL, Factor
+from betahat.design.variables.imputation import fillable
 from betahat.design.variables.new_data import match_columns, require_new_column, with_matrices_of
+from betahat.design.variables.new_levels import misspelt, never_seen
 from betahat.design.variables.specification import require_column
 from betahat.errors import DataError, OptionError, require_choice
 from betahat.formula.syntax import Name
 from betahat.inference.distributions import require_level, t_critical
 from betahat.inference.prediction.noise import precision_of
-from betahat.inference.prediction.nulls import missing_causes, unseen_causes
+from betahat.inference.prediction.nulls import marked, missing_causes, unseen_causes
 from betahat.inference.prediction.outcomes import Outcomes, outcome_names
 from betahat.inference.prediction.smearing import Smearing, smearing_of
 from betahat.inference.prediction.transformation import response_transformation
@@ -73,6 +75,19 @@ def outside(frame: Frame, design: Design, ranges: Mapping[str, tuple[float, floa
     return beyond
 
 
+def curable(design: Design) -> set[str]:
+    """The variables in which `impute` would fill a gap, or `rare` take a new level."""
+    specification = design.specification
+    names = fillable(specification, specification.predictors)
+    if design.filling is not None and design.filling.columns:
+        names = set()
+    return names | {each.variable.label for each in design.factors if not _pools(each)}
+
+
+def _pools(factor: Factor) -> bool:
+    return factor.pooling is not None and factor.pooling.unseen >= 0
+
+
 def predicted_tables(
     source: Source,
     used_columns: RequiredColumns,
@@ -81,6 +96,7 @@ def predicted_tables(
     factors: Sequence[tuple[Factor, Constants]],
     compute: Callable[[Frame], tuple[Mapping[str, Floats], Mask]],
     rows: int,
+    remediable: Collection[str],
     outcomes: Outcomes | None = None,
 ) -> Iterator[pl.DataFrame]:
     """Yield what `compute` gives for each batch's usable rows, and nulls for the others.
@@ -101,13 +117,19 @@ def predicted_tables(
     def work(batch: Batch) -> pl.DataFrame:
         frame = read_frame(batch, used_columns)
         causes: dict[str, Any] = missing_causes(batch.columns, frame.missing)
-        if request.unseen == "null":
-            known = np.ones(frame.size, dtype=bool)
-            for factor, constants in factors:
+        known = np.ones(frame.size, dtype=bool)
+        for factor, constants in factors:
+            if _pools(factor):
+                new = never_seen(factor, frame, constants)
+                unseen = misspelt(factor, frame, constants, new, request.unseen == "error")
+                causes |= unseen_causes(factor, frame, constants, new & ~unseen, is_pooled=True)
+            elif request.unseen == "null":
                 unseen = factor.find(frame, constants) < 0
-                causes |= unseen_causes(factor, frame, constants, unseen)
-                known &= ~unseen
-            frame = frame.where(known)
+            else:
+                continue
+            causes |= unseen_causes(factor, frame, constants, unseen)
+            known &= ~unseen
+        frame = frame if known.all() else frame.where(known)
         columns, flags = compute(frame)
         table = {name: frame.scatter(values) for name, values in columns.items()}
         if outcomes is not None:
@@ -119,7 +141,7 @@ def predicted_tables(
             )
         table["extrapolated"] = marks
         kept = {f"{name}_" if name in table else name: batch.columns[name] for name in request.keep}
-        whole, where = frame_of(kept | table | causes), used_columns.where
+        whole, where = frame_of(kept | table | marked(causes, remediable)), used_columns.where
         return whole if where is None else whole.filter(where.holds(batch))
 
     with naming_rows(source):
@@ -257,7 +279,7 @@ def predict(result: Result, source: Source, request: Request) -> Iterator[pl.Dat
         if modelled is not None:
             precision = modelled(frame)
         for factor in absorbed:
-            factor.codes(frame, {})  # Refuses a level that the fit never saw.
+            factor.codes(frame, {}, OR_NULL)  # Refuses a level that the fit never saw.
         flags = outside(frame, design, detached.estimate.tally.ranges)
         columns = predictions_for(detached, frame, request, precision)
         if len(detached.equation.aliases) and detached.equation.absorbed is not None:
@@ -285,6 +307,7 @@ def predict(result: Result, source: Source, request: Request) -> Iterator[pl.Dat
         factors,
         compute,
         batch_rows(design),
+        curable(design),
         outcomes,
     )
 

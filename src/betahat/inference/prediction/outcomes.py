@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from betahat.design.frame import Condition, RequiredColumns, SamplingWeights, read_frame
+from betahat.design.frame import Condition, RequiredColumns, SamplingWeights, as_numbers, read_frame
 from betahat.design.matrix.design import Design
 from betahat.design.trials import with_trials
 from betahat.design.variables.expressions import evaluate
@@ -12,10 +12,12 @@ from betahat.design.variables.new_data import require_new_column
 from betahat.formula.syntax import Expr
 from betahat.inference.prediction.transformation import response_transformation
 from betahat.inference.result import Result
-from betahat.linalg.arrays import Floats
+from betahat.linalg.arrays import Floats, Mask
 from betahat.linalg.block import times
 from betahat.sources.batch import Batch
 from betahat.sources.source import Source
+
+_RESPELL = "Write the response as the fit's data did, or make it missing to leave the row out."
 
 
 def outcome_names(result: Result) -> list[str]:
@@ -58,6 +60,14 @@ class Outcomes:
         response = response_transformation(result).original if undone else design.response
         return Outcomes(design, response, with_trials(specification, used_columns))
 
+    def weightless(self, batch: Batch) -> Mask:
+        """The rows whose count, sampling weight or number of trials is missing or zero."""
+        used, sampling = self.used_columns, self.used_columns.sampling_weights
+        lacking = np.zeros(batch.size, dtype=bool)
+        for name in filter(None, (used.weights, used.counts, sampling.name if sampling else None)):
+            lacking |= ~(as_numbers(batch.columns[name], "number") > 0)
+        return lacking
+
     def only(self, where: Condition | None) -> "Outcomes":
         """For just the rows that meet a condition."""
         return replace(self, used_columns=replace(self.used_columns, where=where))
@@ -67,7 +77,7 @@ class Outcomes:
         if design.event is None:
             observed = evaluate(self.response, frame, design.constants)
         else:
-            observed = design.event.codes(frame, design.constants).astype(np.float64)
+            observed = design.event.codes(frame, design.constants, _RESPELL).astype(np.float64)
         ones = np.ones(frame.size)
         # Only trials are read as precision here.
         columns = {
@@ -75,4 +85,5 @@ class Outcomes:
             "weight": times(times(ones, frame.average_weights), frame.precision),
             "count": times(ones, frame.counts),
         }
-        return {name: frame.scatter(values) for name, values in columns.items()}
+        scattered = {name: frame.scatter(values) for name, values in columns.items()}
+        return scattered | {"weightless": self.weightless(batch).astype(np.float64)}

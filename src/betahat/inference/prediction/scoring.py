@@ -1,8 +1,9 @@
 """How well a fit predicts new rows. They stream past once, so memory does not grow with them."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -18,6 +19,8 @@ from betahat.sources.source import Source
 # With many rows, linear predictors this close count as tied in the area under the curve.
 _GRID = 2.0**-14
 
+Predictions = Callable[[Source, Request], Iterator[pl.DataFrame]]
+
 
 @dataclass
 class _Scored:
@@ -28,33 +31,48 @@ class _Scored:
     scale: str
     unseen: str
     where: str | None
+    by_group: Predictions | None = None
     nobs: int = 0
     left_out: int = 0
+    weightless: int = 0
     nulls: Nulls = field(default_factory=Nulls)
 
     def __iter__(self) -> Iterator[tuple[Floats, Floats, Floats]]:
         request = Request(
             scale=self.scale, unseen=self.unseen, with_outcomes=True, where=self.where
         )
-        for table in map(self.nulls.take, predict(self.result, self.source, request)):
+        predictions = self.by_group or partial(predict, self.result)
+        for table in map(self.nulls.take, predictions(self.source, request)):
             # Squared error judges a mean, which is not what undoing a log gives.
             best = pl.coalesce("mean", "prediction") if "mean" in table.columns else "prediction"
             usable = table.select(best, "observed", "weight", "count").drop_nulls()
-            self.left_out += table.height - usable.height
+            weightless = int(table["weightless"].sum())
+            self.weightless += weightless
+            self.left_out += table.height - usable.height - weightless
             if usable.height:
                 predicted, observed, weights, counts = usable.to_numpy().T
                 self.nobs += round(counts.sum())
                 yield predicted, observed, weights
         if not self.nobs:
             problem = "No row of the new data has both a prediction and a response."
-            raise DataError(" ".join([problem, *self.nulls.warnings]))
+            raise DataError(" ".join([problem, *self._weightless, *self.nulls.warnings]))
+
+    @property
+    def _weightless(self) -> list[str]:
+        rows = counted(self.weightless, "row")
+        return (
+            [f"Left out {rows} whose weight or count is missing or zero."]
+            if self.weightless
+            else []
+        )
 
     @property
     def warnings(self) -> list[str]:
+        others = [*self._weightless, *self.nulls.new_levels]
         if not self.left_out:
-            return []
+            return others
         left_out = f"Left out {counted(self.left_out, 'row')} without a prediction or a response."
-        return [" ".join([left_out, *self.nulls.warnings])]
+        return [" ".join([left_out, *self.nulls.warnings]), *others]
 
 
 def _errors(rows: _Scored) -> dict[str, float]:
@@ -113,12 +131,20 @@ def _is_binomial(result: Result) -> bool:
 
 
 def score(
-    result: Result, source: Source, scale: str, unseen: str, where: str | None
+    result: Result,
+    source: Source,
+    scale: str,
+    unseen: str,
+    where: str | None,
+    by_group: Predictions | None = None,
 ) -> tuple[dict[str, float], list[str]]:
-    """The measures that suit the response, and any warnings."""
+    """The measures that suit the response, and any warnings.
+
+    With `by_group`, that makes the predictions, and `result` is any one group's fit.
+    """
     require_choice("scale", scale, ("response", "original"))
     is_ranked = _is_binomial(result) and scale == "response"
-    rows = _Scored(result, source, "link" if is_ranked else scale, unseen, where)
+    rows = _Scored(result, source, "link" if is_ranked else scale, unseen, where, by_group)
     measures = _classification(rows) if is_ranked else _errors(rows)
     return {"nobs": rows.nobs, **measures}, rows.warnings
 

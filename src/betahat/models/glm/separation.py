@@ -134,14 +134,14 @@ def _remedy(design: Design, family: Family, names: list[str], rows: int) -> str 
     remedies = []
     if levels:
         enough = max(10, 2 * design.filling.rare, 2 * rows)
-        remedies.append(f"a larger rare, such as rare={enough}, to merge {listing(levels)}")
+        remedies.append(f"rare={enough} to merge {listing(levels)}")
     if gaps:
         condition = " & ".join(f"!{gap}" for gap in gaps)
         remedies.append(f"where={condition!r} to leave out the rows with those gaps")
     if not remedies:
         return family.separation_remedy
     return (
-        f"The options impute and rare made {listing([*levels, *gaps])}. Pass "
+        f"Filling or pooling made {listing([*levels, *gaps])}. Pass "
         f"{', and '.join(remedies)}. Or keep every term with a logit's firth=True."
     )
 

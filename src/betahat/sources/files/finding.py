@@ -12,7 +12,7 @@ from itertools import filterfalse
 from pathlib import Path, PurePath
 from typing import IO, Any
 
-from betahat.errors import ADDRESS, DataError, OptionError, suggestion
+from betahat.errors import ADDRESS, BARE_ADDRESS, DataError, OptionError, suggestion
 from betahat.sources.files import folders
 from betahat.sources.files.data_file import DataFile
 
@@ -72,6 +72,7 @@ def _expand(given: str) -> list[DataFile]:
     if given == "-":
         return [_standard_input(sys.stdin)]
     given = os.path.expanduser(given)
+    root: str | None
     if os.path.isfile(given):
         return [DataFile.at(given)]
     if os.path.isdir(given):
@@ -83,6 +84,12 @@ def _expand(given: str) -> list[DataFile]:
         root = os.path.dirname(given[: wild.start()]) or "."
         paths = _matching(given, root)
     else:
+        root, paths = None, []
+    if not paths and (address := BARE_ADDRESS.match(given)) and address[0] != address[1]:
+        raise DataError(
+            f"There is no file {address[1]!r}. An address starts with its scheme, such as https://."
+        )
+    if root is None:
         raise _absent(given)
     if not paths:
         raise DataError(f"There is no data file in {given!r}. Check the path.")
