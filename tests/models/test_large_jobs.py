@@ -78,7 +78,8 @@ def test_random_identifiers_give_the_fit_and_the_effects_of_consecutive_ones(
     small_batches(2_500)
     fit, expected = (bh.ols("y ~ x | a + b", each, cluster="a") for each in (data, plain))
     close(fit.se, expected.se)
+    predicted = expected.predict(plain[1:])["prediction"]
     fit.save(tmp_path / "fit.json")
     for each in (fit, bh.load(tmp_path / "fit.json")):
         close(each.absorbed()["estimate"], expected.absorbed()["estimate"], atol=1e-8)
-        close(each.predict(spread[1:])["prediction"], expected.fitted[1:], atol=1e-8)
+        close(each.predict(spread[1:])["prediction"], predicted, atol=1e-8)

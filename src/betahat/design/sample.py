@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from typing import Any, TypeVar, cast
 
@@ -60,6 +60,8 @@ class Rows:
     frame: Frame
     auxiliary: Floats | None = None
     """Columns that a stage attached for its own model, such as a first stage."""
+    assessed: dict[str, Any] = field(default_factory=dict, init=False)
+    """The scores that an equation last gave these rows."""
 
     @property
     def x(self) -> Block:

@@ -131,9 +131,13 @@ class Equation:
 
     def scores(self, rows: Rows) -> tuple[Floats, Floats | None]:
         """Each row's score multiplier and working weight: its residual and None, if linear."""
-        if rows.frame.loops.is_compiled and self.family.arithmetic is not None:
-            return self.family.assess_in(rows.frame.loops, rows.y, self.linear(rows))[1:]
-        return self.family.scores(rows.y, self.linear(rows))
+        if not rows.frame.loops.is_compiled or self.family.arithmetic is None:
+            return self.family.scores(rows.y, self.linear(rows))
+        # A sandwich asks twice: for the scores, and for the weights in the leverages.
+        if rows.assessed.get("by") is not self:
+            found = self.family.assess_in(rows.frame.loops, rows.y, self.linear(rows))
+            rows.assessed.update(by=self, scores=found[1:])
+        return rows.assessed["scores"]  # type: ignore[no-any-return]
 
     def working_weights(self, rows: Rows) -> Floats | None:
         """The weight of one copy of each row in the information."""
