@@ -250,3 +250,15 @@ def test_a_log_is_undone_as_in_emmeans(response):
 def test_other_transformations_give_differences_on_the_original_scale():
     fit = bh.ols("sqrt(mpg) ~ factor(cyl) + wt", CARS)
     check_contrasts(fit.contrasts("cyl", scale="original"), R["root_pairs"])
+
+
+def test_dunnett_agrees_with_the_multivariate_t():
+    fit = bh.ols("y ~ g * h + k + x * b + log(z)", SURVEY)
+    table = fit.contrasts("k", against=SURVEY["k"].min(), adjust="dunnett")
+    expected = np.array(R["dunnett"])
+    # R's integral is itself random, with errors of about 0.001.
+    assert table["p_value"].to_numpy() == pytest.approx(expected[:, 4], abs=0.002)
+    widths = (table["conf_high"] - table["conf_low"]).to_numpy()
+    assert widths == pytest.approx(expected[:, 3] - expected[:, 2], rel=0.005)
+    with pytest.raises(bh.BetahatError, match="against="):
+        fit.contrasts("k", adjust="dunnett")

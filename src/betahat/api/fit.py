@@ -253,7 +253,8 @@ class Fit(Showable, Predictor):
     ) -> pl.DataFrame:
         """Differences between `means`: all pairs, or each level less the one named `against`.
 
-        `adjust` allows for their number, in tests and intervals: 'tukey', 'holm' or 'none'.
+        `adjust` allows for their number, in tests and intervals: 'tukey', 'holm' or 'none',
+        or with `against` also 'dunnett'.
         With `scale="original"` they compare means transformed back: by ratios, after a log.
         """
         from betahat.inference.margins.contrasts import contrasts_table

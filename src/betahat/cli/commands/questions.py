@@ -127,7 +127,7 @@ def contrasts(
     formula: Formula,
     data: Data,
     variables: Compared,
-    adjust: Annotated[str, "For the number of comparisons: tukey, holm or none."] = "tukey",
+    adjust: Annotated[str, "For their number: tukey, dunnett, holm or none."] = "tukey",
     against: Annotated[str | None, "Compare each level with this one only."] = None,
     at: Settings = None,
     average: Average = "rows",

@@ -69,9 +69,18 @@ def family_columns(
     columns = inferred(result, estimates, errors, df, level)
     if (tested := (errors > 0) & (df > 0)).any():
         statistics = estimates[tested] / errors[tested]
-        p_values, critical = adjusted(
-            adjust, statistics, df[tested], level, len(means), control is None
-        )
+        if adjust == "dunnett":
+            from betahat.inference.margins.dunnett import dunnett
+
+            earlier, later = pairs_of(len(means), control)
+            rows = means.gradients[later[tested]] - means.gradients[earlier[tested]]
+            assert result.covariance is not None
+            among = rows @ result.covariance.matrix @ rows.T
+            p_values, critical = dunnett(statistics, df[tested], among, level)
+        else:
+            p_values, critical = adjusted(
+                adjust, statistics, df[tested], level, len(means), control is None
+            )
         if "prob_positive" not in columns:
             columns["p_value"][tested] = p_values
         columns["conf_low"][tested] = estimates[tested] - critical * errors[tested]
@@ -95,6 +104,8 @@ def contrasts_table(
 ) -> pl.DataFrame:
     """Later less earlier, or each less the control. Each subgroup and setting is one family."""
     require_choice("adjust", adjust, ADJUSTMENTS)
+    if adjust == "dunnett" and against is None:
+        raise OptionError("Dunnett's method compares levels with a control. Name it with against=.")
     count = math.prod(map(len, means.compared.values()))
     if count < 2:
         raise OptionError("A contrast needs a variable with two or more values to compare.")

@@ -16,7 +16,7 @@ from scipy import special
 from betahat.inference.distributions import require_level, t_two_sided
 from betahat.linalg.arrays import Floats
 
-ADJUSTMENTS = ("tukey", "holm", "none")
+ADJUSTMENTS = ("tukey", "dunnett", "holm", "none")
 # The chance of a wider range underflows.
 _WIDEST_RANGE = 52.0
 _ENTRIES_AT_ONCE = 1_000_000

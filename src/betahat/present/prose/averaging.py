@@ -10,6 +10,7 @@ _AVERAGES = {
 }
 _ADJUSTMENTS = {
     "tukey": "Tests and intervals are adjusted by Tukey's method.",
+    "dunnett": "Tests and intervals are adjusted by Dunnett's method.",
     "sidak": "Tests and intervals are adjusted by Sidak's method.",
     "holm": "Tests are adjusted by Holm's method, and intervals by Bonferroni's.",
     "none": "Tests and intervals are not adjusted for their number.",
