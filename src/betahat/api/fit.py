@@ -214,6 +214,7 @@ class Fit(Showable, Predictor):
 
         return effects.effects(self._result, level, by, at)
 
+    @shown
     @strict
     def means(
         self,
@@ -238,6 +239,7 @@ class Fit(Showable, Predictor):
         table = means_table(self._result, found, level)
         return noted(table, means_note(self._result, found, average))
 
+    @shown
     @strict
     def contrasts(
         self,

@@ -41,6 +41,7 @@ def shown(function: Callable[P, pl.DataFrame]) -> Callable[P, pl.DataFrame]:
 
     @wraps(function)
     def showing(*args: P.args, **kwargs: P.kwargs) -> pl.DataFrame:
-        return ResultFrame(function(*args, **kwargs))
+        table = function(*args, **kwargs)
+        return table if isinstance(table, ResultFrame) else ResultFrame(table)
 
     return showing
