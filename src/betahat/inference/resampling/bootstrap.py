@@ -110,6 +110,12 @@ def bootstrap(
     """Estimates with bootstrap standard errors and intervals, and any warning."""
     if kind is not None:
         require_choice("kind", kind, ("pairs", "wild"))
+    if kind != "wild" and result.equation.absorbed and not result.equation.family.is_linear:
+        raise OptionError(
+            "The bootstrap cannot refit a generalised linear model with absorbed effects. Use the "
+            "fit's own robust or clustered errors; or, with few levels, write the effects before "
+            "the bar, as factor() terms."
+        )
     if kind == "wild" or (kind is None and "cluster" in result.options and _splits_levels(result)):
         from betahat.inference.resampling.wild import wild_bootstrap
 

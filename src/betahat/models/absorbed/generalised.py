@@ -165,6 +165,22 @@ def _point(
     )
 
 
+def _starting_point(
+    evaluate: Callable[..., _AbsorbedPoint], predictor: _Predictor, response: ResponseSums
+) -> _AbsorbedPoint:
+    """From a working regression, or from its effects alone if its slopes do harm.
+
+    They can give an outlier a mean so large that the other rows' weights are lost in rounding.
+    """
+    rank, levels = predictor.rank, sum(factor.size for factor in predictor.factors)
+    guess = evaluate(np.zeros(rank + levels), response.mean).regression.step
+    point = evaluate(guess)
+    if point.deviance <= response.deviance:
+        return point
+    flat = evaluate(np.append(np.zeros(rank), guess[rank:]))
+    return point if point.deviance <= flat.deviance else flat
+
+
 def _unmoved(
     equation: Equation,
     projection: Projection,
@@ -177,7 +193,27 @@ def _unmoved(
     return predictor.of(step, equation.basis.apply(block).without_last(), frame) > -least
 
 
+def _spare_rows(absorption: Absorption) -> int:
+    """The number of rows less the rank of the terms and effects."""
+    rank = absorption.equations.structure.rank
+    if not absorption.erased[:-1].all():
+        rank += len(least_squares_from(*absorption.measured(), absorption.noise)[0].kept)
+    return absorption.sample.counted.used - rank
+
+
+def _loses_rank(absorption: Absorption, fewer: Sample) -> bool:
+    """Whether some direction leaves all of the `fewer` rows in place, and moves others.
+
+    If none does, they only seemed to stay in place beside an outlier.
+    """
+    if not absorption.equations.structure.is_exact:
+        return True
+    dropped = absorption.sample.counted.used - fewer.counted.used
+    return _spare_rows(absorb(fewer, fewer.design.rounding)) > _spare_rows(absorption) - dropped
+
+
 def _watch(
+    absorption: Absorption,
     sample: Sample,
     equation: Equation,
     projection: Projection,
@@ -196,7 +232,7 @@ def _watch(
         return np.array([wrong.max(initial=0.0), -moves.min(initial=0.0)])
 
     wrong, longest = sample.reduce(extremes, lambda first, second: np.maximum(first, second))
-    if wrong > _SLACK * longest:
+    if not wrong < _SLACK * longest:
         return
 
     def moved(rows: Rows) -> tuple[int, list[int]]:
@@ -204,12 +240,14 @@ def _watch(
         return len(index), index[:10].tolist()
 
     count, first = sample.reduce(moved)
-    raise SeparatedRowsError(
+    found = SeparatedRowsError(
         f"Separation: in {counted(count, 'row')} ({places_named(sample, first, count)}), the terms "
         f"and effects together predict {sample.design.response.label} = 0 perfectly. Those rows "
         "say nothing about the slopes, and are left out.",
         partial(_unmoved, equation, projection, predictor, step, _MOVED * longest),
     )
+    if _loses_rank(absorption, found.remaining(absorption.sample)):
+        raise found
 
 
 def _reweighted(projection: Projection, equation: Equation, changes: list[Floats]) -> Projection:
@@ -247,9 +285,9 @@ def _maximum_likelihood(absorption: Absorption, family: Family) -> Fitted:
     batch_of = partial(_Batch.of, design, projection.factors)
     over_batches = sample.passes_over(batch_of, width, 3 * equation.rank)
     evaluate = partial(_point, over_batches, family, predictor, absorption.equations.is_direct)
-    start = evaluate(np.zeros(equation.rank + sum(map(len, sizes))), response.mean).regression.step
-    watch = partial(_watch, sample, equation, projection, predictor)
-    peak = require_convergence(maximise(evaluate, evaluate(start), length, watch=watch))
+    start = _starting_point(evaluate, predictor, response)
+    watch = partial(_watch, absorption, sample, equation, projection, predictor)
+    peak = require_convergence(maximise(evaluate, start, length, watch=watch))
     assert isinstance(peak.point, _AbsorbedPoint)
 
     # From here on, the columns are those that the final weights leave, as the sandwich needs.

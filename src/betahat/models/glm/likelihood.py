@@ -13,7 +13,7 @@ from betahat.linalg.kernels.loops import NUMPY_LOOPS, Loops
 from betahat.models.equation import linear_predictor
 from betahat.models.families.family import Family, pearson_squares
 from betahat.models.families.probability_links import LOGIT
-from betahat.models.glm.newton import MAX_STEPS, Maximum, Point, Watch, maximise, predictor_length
+from betahat.models.glm.newton import Maximum, Point, Watch, maximise, predictor_length
 
 
 def likelihood_sums(
@@ -106,7 +106,7 @@ def require_convergence(found: Maximum) -> Maximum:
     """Refuse a search that did not reach its peak."""
     if not found.converged:
         raise FitError(
-            f"The fit did not converge in {MAX_STEPS} steps. Extreme values of a predictor are "
+            "The fit did not converge. Extreme values of a predictor are "
             "the usual cause: correct them, or take its log."
         )
     return found

@@ -97,7 +97,8 @@ def maximise(
         converged = ((size <= tolerance) & (gain <= 1e-6 + 1e-15 * np.abs(point.objective))) | (
             (size <= tolerance * reach) & (gain <= 1e-13)
         )
-        if converged.all() or number == most_steps:
+        # A step that is not finite leads nowhere, and proves nothing to the watcher.
+        if (converged | ~np.isfinite(size)).all() or number == most_steps:
             break
         if watch is not None:
             watch(number, point, step)
