@@ -16,6 +16,7 @@ from betahat.design.sample import Rows, Sample
 from betahat.design.variables.keys import groups_of
 from betahat.errors import OptionError
 from betahat.inference.covariance.matrix import Covariance
+from betahat.inference.covariance.nested_weights import UnevenLevels, adjusted_cluster
 from betahat.inference.covariance.satterthwaite import ClusterMoments, adjustment, stretches
 from betahat.inference.covariance.scores import Meat, sandwiched
 from betahat.linalg.arrays import Floats, Indices
@@ -110,6 +111,31 @@ class _Columns:
             work = partial(self.moments, keys[part])
             yield part, sample.reduce(work, extra_width=3 * self.whiten.shape[1]).pooled()[1]
 
+    def uneven_levels(self, sample: Sample, keys: Keys) -> dict[int, UnevenLevels]:
+        """For each of the sorted clusters, the nested levels within which weights vary."""
+        if self.estimate.equation.absorbed is None or not sample.weighted:
+            return {}
+        from betahat.inference.covariance.nesting import projected_factors
+
+        factors = projected_factors(self.estimate, sample, self.name)
+        if len(factors) != 1:
+            return {}
+
+        def work(rows: Rows) -> GroupSums:
+            assert rows.precision is not None
+            _, clusters, columns, residuals = self.within(rows, keys)
+            ones = np.ones(len(residuals))
+            dummy = times(ones, self._linearised(rows)[1])
+            weighted = dummy * rows.precision / self.typical_weight
+            columns = np.vstack([columns, residuals, dummy, weighted])
+            columns = np.vstack([ones, clusters, columns * dummy, columns * weighted])
+            present, codes = number_keys(factors[0].find(rows.frame))
+            sums = sums_by(codes, times(columns, rows.frame.counts), len(present))
+            return GroupSums.of(present, codes, sums.T)
+
+        sums = sample.reduce(work, extra_width=12 * self.whiten.shape[1]).pooled()[1]
+        return UnevenLevels.of(sums).by_cluster()
+
 
 def _coupling(total: Floats, rank: int) -> tuple[Floats, float]:
     """From U'U of all rows: C, and the squared norm of the hat matrix."""
@@ -138,11 +164,17 @@ def bias_reduced(estimate: HasScores, sample: Sample, name: str, keys: Keys) -> 
     # KF takes the place of K, which is not needed again.
     own, shared = np.empty((count, rank, rank)), moments[:, :, :rank]
     adjusted_scores = np.empty((count, rank))
-    for part in stretches(count, size * size):
+    uneven = {
+        cluster: adjusted_cluster(levels, moments[cluster], scores[cluster, 0], coupling)
+        for cluster, levels in columns.uneven_levels(sample, np.sort(keys)).items()
+    }
+    for part in stretches(count, size * size) if len(uneven) < count else ():
         adjusted = adjustment(moments[part], coupling)[:, :, -rank:]
         adjusted_scores[part] = (scores[part] @ adjusted)[:, 0]
         shared[part] = moments[part] @ adjusted
         own[part] = adjusted.mT @ shared[part]
+    for cluster, found in uneven.items():
+        adjusted_scores[cluster], shared[cluster], own[cluster] = found
     description = (
         f"cluster-robust (CR2) by {name}, {count:,} clusters, Satterthwaite degrees of freedom"
     )

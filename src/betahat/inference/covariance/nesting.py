@@ -84,11 +84,18 @@ def _explicit_factors(
     """The factors whose dummies CR2 needs, and those that can stay projected out."""
     absorbed = estimate.equation.absorbed
     factors = [] if absorbed is None else list(absorbed.factors)
-    # Under weights, nested effects change the adjustment a little, so they count if they can.
-    if sum(each.size for each in factors) <= MOST_UNNESTED_LEVELS // 2 and sample.weighted:
-        return factors, []
     nested = nested_factors(estimate, sample, [name])
+    if sample.weighted and nested:
+        # Under weights, nested effects change the adjustment. One factor can do so without dummies.
+        largest = max(nested, key=lambda each: each.size)
+        if sum(each.size for each in factors) - largest.size <= MOST_UNNESTED_LEVELS:
+            nested = [largest]
     return [each for each in factors if each not in nested], nested
+
+
+def projected_factors(estimate: Estimate, sample: Sample, name: str) -> list[AbsorbedFactor]:
+    """The nested factors that CR2 leaves projected out."""
+    return _explicit_factors(estimate, sample, name)[1]
 
 
 def unnested_levels(estimate: Estimate, sample: Sample, name: str) -> int:
