@@ -127,7 +127,8 @@ def _usable_moments(
 
     # Rows are only ever set aside, so a batch that still has as many has the same sums.
     known: dict[int, tuple[int, tuple[EffectMoments, Any]]] = {}
-    may_keep = sample.source.is_in_memory and sample.counted.total <= _MOST_ROWS_KEPT
+    total = sample.source.size(sample.used_columns.names)
+    may_keep = total is not None and total <= _MOST_ROWS_KEPT
     # Sampling weights are scaled afresh for the rows that stay.
     may_keep &= sample.used_columns.sampling_weights is None
 
