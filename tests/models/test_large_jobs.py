@@ -58,6 +58,19 @@ def test_estimates_and_sandwiches_with_gaps_and_text(model, cluster, supply, sma
     close(fit.se, np.sqrt(np.diag(bread @ scores.T @ scores @ bread)), rtol=1e-7)
 
 
+@pytest.mark.parametrize(
+    ("model", "formula"), [("ols", "y ~ x | sorted + k"), ("poisson", "y ~ x | sorted")]
+)
+def test_a_long_panel_may_have_levels_with_no_complete_row(model, formula, monkeypatch):
+    data = messy(model).with_columns(pl.when(pl.col("sorted") % 50 > 0).then("x"))
+    expected = getattr(bh, model)(formula, data, cluster="sorted")
+    monkeypatch.setattr("betahat.design.preparation.MOST_HELD_CELLS", 0)
+    fit = getattr(bh, model)(formula, data, cluster="sorted")
+    close(fit.se, expected.se, rtol=1e-7)
+    close(fit.absorbed()["estimate"], expected.absorbed()["estimate"], atol=1e-7)
+    assert str(fit) == str(expected)
+
+
 def test_rows_held_during_a_fit_do_not_hide_a_later_change():
     data = {name: own.to_numpy().copy() for name, own in messy("ols")["y", "x"].to_dict().items()}
     fit = bh.ols("y ~ x", data, vcov="HC3")

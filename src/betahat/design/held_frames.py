@@ -13,7 +13,7 @@ from betahat.linalg.kernels.loops import Loops
 from betahat.sources.batch import Batch
 from betahat.sources.source import Source
 
-_MOST_CELLS = 7_000_000
+MOST_HELD_CELLS = 7_000_000
 
 
 @dataclass(eq=False)
@@ -53,7 +53,7 @@ class FrameReader:
         """With the frames of earlier passes, if they are held."""
         held, names = _held.get(), used_columns.names
         rows = source.size(names) if held is not None and loops.is_compiled else None
-        if held is None or rows is None or rows * len(names) > _MOST_CELLS:
+        if held is None or rows is None or rows * len(names) > MOST_HELD_CELLS:
             return FrameReader(used_columns, tally, loops)
         if held.of != (source, used_columns):
             held.of, held.frames = (source, used_columns), {}
@@ -71,6 +71,6 @@ class FrameReader:
         if self.held is None:
             return frame
         # Frames of a pass with other batches would only take room.
-        if sum(size for _, size in [*self.held]) < _MOST_CELLS // len(self.used_columns.names):
+        if sum(size for _, size in [*self.held]) < MOST_HELD_CELLS // len(self.used_columns.names):
             self.held[place] = replace(frame, ranges={})
         return frame

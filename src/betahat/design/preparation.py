@@ -16,6 +16,7 @@ from betahat.design.frame import (
     naming_rows,
     read_frame,
 )
+from betahat.design.held_frames import MOST_HELD_CELLS
 from betahat.design.lags import STEP, LaggedSource, with_lags
 from betahat.design.matrix.design import Design
 from betahat.design.matrix.layout import lay_out
@@ -213,7 +214,7 @@ def learn_sample(
     groupings: Sequence[str] = (),
     event: Level | None = None,
     max_columns: int = MAX_COLUMNS,
-    are_folds: bool = False,
+    allows_unused: bool = False,
 ) -> Sample:
     """Learn a design over the rows that are complete in `needs`."""
     grouped = [column(name) for name in groupings]
@@ -223,7 +224,7 @@ def learn_sample(
     most_levels = _MOST_POOLED if pools else min(max_columns, _MOST_LEVELS)
     with vetting_numbers(source, specification.factors, first=pools):
         learnt = learn(
-            source, specification, used_columns, grouped, outcomes, most_levels, are_folds
+            source, specification, used_columns, grouped, outcomes, most_levels, allows_unused
         )
         labels = _row_labels(specification, learnt, pools)
     if labels:
@@ -301,6 +302,19 @@ def _with_filling(
     return specification, used_columns | specification.used_columns, median_notes(gaps)
 
 
+def _is_long_panel(
+    source: Source, roles: Roles, used_columns: RequiredColumns, absorbed: Sequence[str]
+) -> bool:
+    """Whether to learn absorbed levels from their own columns alone, which spares most of a pass.
+
+    A level whose rows are all incomplete then has no effect, like that of a singleton.
+    """
+    cells = (source.size(used_columns.names) or 0) * len(used_columns.names)
+    is_plain = not roles.groupings and roles.where is None and used_columns.filling is None
+    are_numbers = all(source.kind(name) == "number" for name in absorbed)
+    return is_plain and are_numbers and cells > MOST_HELD_CELLS
+
+
 def prepare(
     formula: str,
     source: Source,
@@ -346,7 +360,7 @@ def prepare(
                 [*roles.groupings, *absorbed],
                 event,
                 max_columns,
-                are_folds and not absorbed,
+                _is_long_panel(source, roles, used_columns, absorbed) if absorbed else are_folds,
             )
         except _RowLabelsError as found:
             skipped += found.args[0]

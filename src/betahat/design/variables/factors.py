@@ -350,5 +350,5 @@ def learn_levels(
         found = found.cast(pl.String)
     factor = Factor(variable, settled(found))
     if loops.is_compiled and found.dtype.is_signed_integer() and len(found) > FEW_ROWS:
-        factor = replace(factor, as_met=found)
+        factor = replace(factor, as_met=None if found.is_sorted() else found)
     return _releveled(factor), found.dtype.is_temporal()

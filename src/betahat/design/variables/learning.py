@@ -148,11 +148,11 @@ def learn(
     groupings: Sequence[Expr],
     outcomes: Sequence[Expr],
     most_levels: int | None,
-    are_folds: bool = False,
+    allows_unused: bool = False,
 ) -> Learnt:
     """Learn what the formula needs, and the levels of binary `outcomes` and of `groupings`.
 
-    Groupings that `are_folds` may have levels that no usable row has.
+    With `allows_unused`, groupings may have levels that no usable row has.
     """
     shared = source.shared_constants
     learnt = Learnt(
@@ -168,7 +168,7 @@ def learn(
         **{(each, True): learn_levels(each, most_levels, loops) for each in specification.factors},
     }
     # With nothing else to learn, the other columns need not be read.
-    is_partial = are_folds and not (specification.learnt or specification.factors or outcomes)
+    is_partial = allows_unused and not (specification.learnt or specification.factors or outcomes)
     if is_partial:
         used_columns = RequiredColumns({}, tuple(each.label for each in groupings))
     asking: dict[tuple[Expr, bool], Query] = {}

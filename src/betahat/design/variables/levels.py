@@ -103,4 +103,6 @@ def settled(distinct: pl.Series) -> pl.Series:
         distinct = pl.Series(_unrounded(distinct.cast(pl.Float64).to_numpy()))
     # NumPy sorts many whole numbers several times faster.
     is_plain = distinct.dtype in (pl.Int32, pl.Int64) and not distinct.has_nulls()
-    return pl.Series(np.sort(distinct.to_numpy())) if is_plain else distinct.sort()
+    if not is_plain:
+        return distinct.sort()
+    return distinct if distinct.is_sorted() else pl.Series(np.sort(distinct.to_numpy()))
