@@ -51,7 +51,7 @@ def main(folder):
                 command = [sys.executable, "-m", "benchmarks.large", path, str(repeats)]
                 subprocess.run(command, check=True)
             for command, *more in (["fit"], ["report", "--output", folder / "report.html"]):
-                if command == "fit" or repeats == 10 or name == "Parquet":
+                if command == "fit" or repeats == 10 or (name, repeats) == ("Parquet", 1):
                     memory, processor, elapsed = measure(command, "y ~ .", path, *more)
                     print(
                         f"| {2 * repeats}M | {name} | {path.stat().st_size / 1e9:.2g} GB | "
