@@ -224,10 +224,10 @@ class Sample:
         """If compiled loops read the rows where they lie: how many more columns a batch holds."""
         if not (self.loops.is_compiled and self.source.is_in_memory) or self.stages:
             return None
-        head = self.source.head(self.used_columns.names)
-        data = [each for each in head.columns.values() if isinstance(each, np.ndarray)]
         if self.counted.used < self.counted.total:
             return None
+        head = self.source.head(self.used_columns.names)
+        data = [each for each in head.columns.values() if isinstance(each, np.ndarray)]
         xy = self._in_basis(self.rows_of(head)).xy
         return xy.columns.copies(data) + 2 * len(xy.cells) + 2 * (len(head.columns) - len(data)) + 1
 

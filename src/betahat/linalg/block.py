@@ -259,12 +259,14 @@ class Block:
         stored = self._as_stored(self._as_stored(matrix).T)
         start = self._dense_start
         result = self.columns.quadratic(stored[start:, start:])
-        parts = list(self._parts())
+        if not self.cells:
+            return result
+        parts, dense = list(self._parts()), self.dense
         for index, (part, columns) in enumerate(parts):
             values = 1.0 if part.values is None else part.values
             by_cell = part.spread(stored[:, columns])
             partners = (2 * by_cell[start:]).take(part.codes, axis=1)
-            result += np.einsum("ij,ij->j", partners, self.dense) * values
+            result += np.einsum("ij,ij->j", partners, dense) * values
             for other, other_columns in parts[: index + 1]:
                 table = other.spread(by_cell[other_columns].T) * (1 if other is part else 2)
                 entries = table.take(part.codes * other.size + other.codes) * values

@@ -11,7 +11,7 @@ from betahat.linalg.columns import Columns, Extra, ones
 from betahat.linalg.kernels import over_columns
 from betahat.linalg.kernels.compiling import Pointers, address
 from betahat.linalg.kernels.fours import as_columns
-from betahat.linalg.kernels.loops import WIDEST_IN_PLACE
+from betahat.linalg.kernels.loops import NUMPY_LOOPS, WIDEST_IN_PLACE
 
 # With more vectors to multiply by, BLAS is faster even with a copy to make.
 _MOST_VECTORS = 8
@@ -71,10 +71,7 @@ class ColumnsInPlace(Columns):
         """Not kept, so that columns which are held for many passes take no more memory."""
         if self._written is not None:
             return self._written
-        array = np.empty(self.shape)
-        for source, shift, row in zip(self._sources, self._shifts.tolist(), array, strict=True):
-            np.subtract(source, shift, out=row)
-        return array
+        return NUMPY_LOOPS.columns(self._sources, self._shifts, self._rows).array
 
     @property
     def shape(self) -> tuple[int, ...]:
