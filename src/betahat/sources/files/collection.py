@@ -13,7 +13,7 @@ from betahat.sources.files.data_file import SMALL_BYTES, DataFile
 from betahat.sources.files.formats.registry import open_table
 from betahat.sources.files.kept_columns import KeptColumns
 from betahat.sources.files.options import ReadOptions
-from betahat.sources.files.table import Chunk, FileTable, Plain, Span, reading
+from betahat.sources.files.table import Chunk, FileTable, Plain, Span, joined, reading
 from betahat.sources.files.values.inference import (
     AmbiguityError,
     ColumnContext,
@@ -203,7 +203,7 @@ class Collection:
             yield pl.Series(given, dtype=pl.String), True
             return
         samples = [each[name].cast(pl.String) for each in self._samples if name in each]
-        seen = pl.concat([pl.Series(dtype=pl.String), *samples])
+        seen = joined(samples, pl.String())
         yield seen, self.is_small
         for table in () if self.is_small else self.tables:
             for chunk in raw_chunks(table, [name], {}):

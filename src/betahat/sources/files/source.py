@@ -22,7 +22,7 @@ from betahat.sources.files.collection import (
 from betahat.sources.files.finding import find_files
 from betahat.sources.files.kept_columns import FileBatch
 from betahat.sources.files.options import ReadOptions
-from betahat.sources.files.table import FileTable, Span
+from betahat.sources.files.table import FileTable, Span, joined
 from betahat.sources.files.values.spelling import Spelling
 from betahat.sources.forking import require_polars_threads
 from betahat.sources.source import HEAD_ROWS, ROW_NAMES, BatchLoader, Source, loaded
@@ -155,7 +155,7 @@ class HeldFiles(FileSource):
             else pl.repeat(None, chunk.size, dtype=spelling[name].dtype, eager=True)
             for table, chunk in self.files.held
         ]
-        return pl.concat([pl.Series(dtype=spelling[name].dtype), *parts], rechunk=True)
+        return joined(parts, spelling[name].dtype).rechunk()
 
     def head(self, names: Sequence[str]) -> Batch:
         self.spellings(names)

@@ -39,6 +39,11 @@ def pick(frame: pl.DataFrame, names: Sequence[str]) -> dict[str, pl.Series]:
     return {name: frame.get_column(name) for name in names}
 
 
+def joined(parts: Sequence[pl.Series], dtype: pl.DataType) -> pl.Series:
+    """Any number of parts of a column, one after another."""
+    return pl.concat(parts) if parts else pl.Series(dtype=dtype)
+
+
 @dataclass(frozen=True, eq=False)
 class Chunk:
     """Consecutive rows of one file, as the file holds them."""

@@ -116,7 +116,7 @@ class TextBlock:
     share: float
 
 
-def _count(sign: bytes, data: bytes) -> int:
+def count_of(sign: bytes, data: bytes) -> int:
     """`bytes.count` is several times slower where the sign is common."""
     return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord(sign)))
 
@@ -125,7 +125,7 @@ def _finish_record(stream: IO[bytes], data: bytes, quote: bytes) -> bytes:
     """Read on to a line end that is not inside quotes."""
     pieces = [data, b"" if data.endswith(b"\n") else stream.readline()]
     if quote and any(quote in piece for piece in pieces):
-        inside, extra = sum(_count(quote, piece) for piece in pieces) % 2, 0
+        inside, extra = sum(count_of(quote, piece) for piece in pieces) % 2, 0
         # A quote that never closes is an inch mark or the like.
         while inside and extra < _LONGEST_QUOTED_BYTES and (line := stream.readline()):
             pieces.append(line)

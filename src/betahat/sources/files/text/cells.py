@@ -14,7 +14,7 @@ _NUMBER = re.compile(r"[-+(\u2212]?[$€£¥]? ?[.,]?\d[\d.,:/' \xa0-]*(?:[eE][-
 
 def is_number(cell: str) -> bool:
     """Whether a cell looks like a number, a date or a time."""
-    return _NUMBER.fullmatch(cell) is not None
+    return cell.isdecimal() or _NUMBER.fullmatch(cell) is not None
 
 
 def is_word(cell: str) -> bool:
@@ -24,7 +24,7 @@ def is_word(cell: str) -> bool:
 
 def filled(row: Row) -> list[str]:
     """The cells that are not blank."""
-    return [cell for cell in row if cell]
+    return list(filter(None, row))
 
 
 def usual_width(rows: Sequence[Row]) -> int:

@@ -6,7 +6,6 @@ from codecs import BOM_UTF8
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice, takewhile
-from typing import Any
 
 import polars as pl
 
@@ -14,13 +13,13 @@ from betahat.errors import DataError
 from betahat.sources.files.options import LAYOUT_OPTIONS, ReadOptions, setting
 from betahat.sources.files.table import Plain
 from betahat.sources.files.text import footer, records
-from betahat.sources.files.text.blocks import TextBlock, TextFile
+from betahat.sources.files.text.blocks import TextBlock, TextFile, count_of
 from betahat.sources.files.text.cells import is_number
 from betahat.sources.files.text.header import TOP_ROWS, find_header
 from betahat.sources.files.text.line_table import LineTable, ParsedBlock
 from betahat.sources.files.text.records import Fields, RecordError
 from betahat.sources.files.text.separators import find_separator
-from betahat.sources.files.values.spelling import LARGEST_EXACT
+from betahat.sources.files.values.spelling import LARGEST_EXACT, PlainNumbers, largest_size
 
 _TOP_BYTES = 1 << 17
 _SHORT_BYTES = 1 << 15
@@ -28,12 +27,10 @@ _WINDOWS, _WINDOW_BYTES = 8, 1 << 15
 _END_OF_FILE = b"\x1a"
 _SEPARATOR_LINE = re.compile(rb'"?sep=([ -~\t])"?[,;\t]*\r?\n', re.IGNORECASE)
 _SEPARATOR_NAMES = {";": "semicolons", "\t": "tabs", " ": "blanks"}
-
-
-def _is_rounded(values: pl.Series) -> bool:
-    """Whether any is too large for float64 to hold each whole number near it."""
-    ends: list[Any] = [values.min(), values.max()]
-    return any(abs(end or 0) >= LARGEST_EXACT for end in ends)
+# With fewer fields in the file, the compiled scanner would not earn the time that it takes to load.
+SCANNED_FROM_FIELDS = 2_000_000
+NumberColumns = Mapping[int, PlainNumbers]
+"""By position."""
 
 
 class DelimitedTable(LineTable):
@@ -67,7 +64,7 @@ class DelimitedTable(LineTable):
 
     def _records(self, data: bytes) -> Iterator[tuple[int, list[str]]]:
         for line, record in records.records(records.squeezed(data, self.separator), self.separator):
-            yield line, [cell.strip() for cell in record] or [""]
+            yield line, list(map(str.strip, record)) or [""]
 
     def _find_table(self, top: bytes) -> None:
         options = self._options
@@ -85,7 +82,9 @@ class DelimitedTable(LineTable):
         self._width, self._positions, self.repeated = found.width, found.positions, found.repeated
         self.dtypes = dict.fromkeys(found.positions)
         self.notes += found.notes
-        self._skip(top, [*rows, top.count(b"\n") + 1][found.body])
+        lines = count_of(b"\n", top)
+        self._is_long = found.width * lines * self.weight / len(top) >= SCANNED_FROM_FIELDS
+        self._skip(top, [*rows, lines + 1][found.body])
         # R quotes all text, so its bare NA is missing even in a text column.
         names = top[: self._offset].removeprefix(BOM_UTF8).rstrip().rpartition(b"\n")[2]
         all_quoted = rb'"[^"]*"(?:%b"[^"]*")*' % re.escape(self.separator.encode())
@@ -134,7 +133,7 @@ class DelimitedTable(LineTable):
     def _count_summaries(self, bottom: Sequence[Sequence[str]]) -> int:
         def read(positions: Sequence[int]) -> Iterator[Mapping[int, pl.Series]]:
             for block in self._text.blocks(self._offset, None, self.quote):
-                yield self._fields(self._prepared(block, with_summary=True), positions)[0]
+                yield self._fields(self._prepared(block, with_summary=True), positions, {})[0]
 
         if self._summaries is None and bottom and len(bottom[-1]) == self._width:
             decimal = self._options.decimal or ("," if self.separator == ";" else ".")
@@ -149,50 +148,92 @@ class DelimitedTable(LineTable):
         data = records.with_doubled_quotes(block.data.removesuffix(_END_OF_FILE))
         data = records.squeezed(data, self.separator)
         data += b"" if data.endswith(b"\n") else b"\n"
-        if block.is_last:
-            data = self._without_footer(data, with_summary)
+        return self._without_footer(data, with_summary) if block.is_last else data
+
+    def _without_bare_na(self, data: bytes) -> bytes:
         return records.without_bare_na(data, self.separator) if self._quotes_text else data
 
-    def _fields(self, data: bytes, positions: Sequence[int]) -> Fields:
-        """Some columns as text."""
-        where = data, self.separator, self._width, positions
-        return records.split_regular(*where, {}) or records.split_irregular(*where)
-
-    def _parse(self, block: TextBlock, names: Sequence[str], plain: Plain) -> ParsedBlock:
-        data, positions = self._prepared(block), [self._positions[name] for name in names]
+    def _regular(
+        self, data: bytes, width: int, positions: Sequence[int], plain: NumberColumns
+    ) -> Fields | None:
+        """Some columns of complete rows: the `plain` ones as numbers if that is safe, else text."""
+        data = self._without_bare_na(data)
         # Polars takes a point for the decimal mark even when told of commas.
         has_commas = any(each.decimal == "," for each in plain.values())
         decimal = "," if has_commas and b"." not in data else "."
-        plain = {name: plain[name] for name in names if name in plain}
-        codes = [self._positions[name] for name, each in plain.items() if each.may_be_codes]
+        codes = [at for at, each in plain.items() if each.may_be_codes]
         is_padded = bool(codes) and records.has_leading_zeros(data, self.separator)
         numbers = {
-            self._positions[name]: each.marker
-            for name, each in plain.items()
+            at: each.marker
+            for at, each in plain.items()
             if each.decimal == decimal and not (each.may_be_codes and is_padded)
         }
-        where = data, self.separator, self._width, positions
+        where = data, self.separator, width, positions
         fields = records.split_regular(*where, numbers, decimal) if numbers else None
-        if fields and any(_is_rounded(fields[0][at]) for at in codes if at in numbers):
-            fields = None
-        columns, lines = fields or self._fields(data, positions)
+        parsed = [fields[0][at] for at in codes if at in numbers] if fields else []
+        if fields and all(largest_size(values) < LARGEST_EXACT for values in parsed):
+            return fields
+        return records.split_regular(*where, {})
+
+    def _scanned(
+        self, data: bytes, positions: Sequence[int], plain: NumberColumns
+    ) -> Fields | None:
+        """`_regular`, with only the fields that the scanner does not convert left to Polars."""
+        short = {at: each for at, each in plain.items() if not each.has_many_digits}
+        if not short:
+            return None
+        from betahat.sources.files.text.scanner import scan
+
+        found = scan(data, self.separator, self._width, positions, short)
+        if found is None or not found.others:
+            return (found.numbers, range(found.size)) if found else None
+        places = found.others
+        left = {place: plain[at] for at, place in places.items() if at in plain}
+        rest = self._regular(found.copy, len(places) + 1, list(places.values()), left)
+        return rest and (found.numbers | {at: rest[0][to] for at, to in places.items()}, rest[1])
+
+    def _fields(self, data: bytes, positions: Sequence[int], plain: NumberColumns) -> Fields:
+        """Some columns, by the fastest way that can read these lines."""
+        width = self._width
+        return (
+            (self._scanned(data, positions, plain) if self._is_long else None)
+            or self._regular(data, width, positions, plain)
+            or records.split_irregular(
+                self._without_bare_na(data), self.separator, width, positions
+            )
+        )
+
+    def _parse(self, block: TextBlock, names: Sequence[str], plain: Plain) -> ParsedBlock:
+        data, positions = self._prepared(block), {name: self._positions[name] for name in names}
+        numbers = {at: plain[name] for name, at in positions.items() if name in plain}
+        columns, lines = self._fields(data, list(positions.values()), numbers)
         length = len(lines) if isinstance(lines, range) else data.count(b"\n")
-        return {name: columns[self._positions[name]] for name in names}, lines, length
+        return {name: columns[at] for name, at in positions.items()}, lines, length
+
+    def _single_lines(self, *blocks: TextBlock) -> dict[int, pl.Series] | None:
+        """All columns as text, if each line is a complete row."""
+        # A window may start inside quotes. Any real fault is found when its line is read.
+        with suppress(RecordError):
+            data = b"".join(map(self._prepared, blocks))
+            fields = self._regular(data, self._width, list(self._positions.values()), {})
+            if fields and isinstance(fields[1], range):
+                return fields[0]
+        return None
 
     def sample(self) -> Mapping[str, pl.Series]:
         """Rows from all through the file, because a sorted file starts with few of its values."""
-        names = list(self.dtypes)
         size = self._offset + max(_TOP_BYTES, 2_000 * self._width)
         top = self._text.start(size, self.quote)
         first = TextBlock(top[self._offset :], len(top) < size, 0.0)
+        windows = list(self._text.windows(self._offset, _WINDOWS, _WINDOW_BYTES))
+        if together := self._single_lines(first, *windows):
+            return {name: together[at] for name, at in self._positions.items()}
         try:
-            parts = [self._parse(first, names, {})[0]]
+            opening = self._parse(first, list(self.dtypes), {})[0]
         except RecordError as error:
             raise self._malformed(error, self._line) from None
-        for window in self._text.windows(self._offset, _WINDOWS, _WINDOW_BYTES):
-            # A window may start inside quotes. Any real fault is found when its line is read.
-            with suppress(RecordError):
-                columns, lines, _ = self._parse(window, names, {})
-                if isinstance(lines, range):
-                    parts.append(columns)
-        return {name: pl.concat([part[name] for part in parts]) for name in names}
+        parts = list(filter(None, map(self._single_lines, windows)))
+        return {
+            name: pl.concat([opening[name], *(part[at] for part in parts)])
+            for name, at in self._positions.items()
+        }

@@ -123,7 +123,7 @@ class _Candidate:
     def ratio(self) -> Floats:
         """How far each value stands out. A column of nearly all zeros has no scale for that."""
         scale = np.where((self.nearby > 0).sum(axis=1) > 3, self.nearby.max(axis=1), np.inf)
-        return np.abs(self.stated) / scale
+        return np.abs(np.where(np.isinf(self.stated), np.nan, self.stated)) / scale
 
     @property
     def may_be_sum(self) -> bool:

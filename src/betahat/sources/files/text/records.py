@@ -4,17 +4,17 @@ Quoting follows RFC 4180: only double quotes quote, and a quote is escaped by do
 """
 
 import csv
-import io
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import reduce
+from typing import Any
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from betahat.errors import counted
+from betahat.sources.files.text import masks
 
 _LINE_END, _QUOTE, _ZERO = b'\n"0'
 # Bytes are searched in pieces that stay in the processor's cache.
@@ -55,10 +55,16 @@ def squeezed(data: bytes, separator: str) -> bytes:
 
 def records(data: bytes, separator: str) -> Iterator[tuple[int, list[str]]]:
     """Each record of squeezed text, after the number of lines above it."""
-    lines = io.StringIO(data.decode(errors="replace").replace("\0", ""), None).readlines()
+    lines = data.replace(b"\0", b"").splitlines()
     # The usual limit would refuse a cell with a map outline or a document in it.
     csv.field_size_limit(max(csv.field_size_limit(), len(data)))
-    read = partial(csv.reader, delimiter=separator, skipinitialspace=separator != " ")
+
+    def read(lines: list[bytes], strict: bool = False) -> Any:
+        text = (line.decode(errors="replace") + "\n" for line in lines)
+        return csv.reader(
+            text, delimiter=separator, skipinitialspace=separator != " ", strict=strict
+        )
+
     above, reader = 0, read(lines)
     try:
         for record in reader:
@@ -79,7 +85,7 @@ def without_bare_na(data: bytes, separator: str) -> bytes:
     if not len(starts):
         return data
     codes = np.frombuffer(data, np.uint8).copy()
-    bare = starts[np.searchsorted(np.flatnonzero(codes == _QUOTE), starts) % 2 == 0]
+    bare = starts[masks.is_marked(masks.unquoted(data), starts)]
     codes[bare] = codes[bare + 1] = _QUOTE
     return codes.tobytes()
 
@@ -100,35 +106,27 @@ def has_leading_zeros(data: bytes, separator: str) -> bool:
     return False
 
 
-def _counts_before(marks: NDArray[np.bool_], places: NDArray[np.intp]) -> NDArray[np.int64]:
-    """How many marks precede each place. As bits, they are counted 64 at a time."""
-    bits = np.packbits(marks, bitorder="little")
-    words = np.pad(bits, (0, -len(bits) % 8)).view("<u8")
-    through = np.cumsum(np.bitwise_count(words), dtype=np.int64)
-    own = places >> 6
-    later = np.bitwise_count(words[own] >> (places & 63).astype(np.uint64))
-    return np.asarray(through[own] - later)
-
-
 def _even_lines(data: bytes, separator: str, width: int) -> Sequence[int] | None:
     """The line of each record, counted from 0, if every one has `width` fields."""
     codes = np.frombuffer(data, np.uint8)
-    separators, ends = codes == ord(separator), np.flatnonzero(codes == _LINE_END)
+    separators, ends = masks.mask_of(separator.encode(), data), np.flatnonzero(codes == _LINE_END)
     lines: Sequence[int] = range(len(ends))
     if b'"' in data:
-        quotes = codes == _QUOTE
-        outside = ~np.logical_xor.accumulate(quotes)
-        if not outside[-1]:
-            return None
+        outside = masks.unquoted(data)
         separators &= outside
-        if not (closing := outside[ends]).all():
-            after = codes[np.flatnonzero(quotes & outside) + 1]
-            if not np.isin(after, list(f'{separator}"\r\n'.encode())).all():
+        if not (closing := masks.is_marked(outside, ends)).all():
+            after = codes[np.flatnonzero(codes == _QUOTE)[1::2] + 1]
+            if not closing[-1] or not np.isin(after, list(f'{separator}"\r\n'.encode())).all():
                 return None
             lines = [0, *(np.flatnonzero(closing)[:-1] + 1).tolist()]
             ends = ends[closing]
-    counts = _counts_before(separators, ends)
+    counts = masks.counts_before(separators, ends)
     return lines if (counts == (width - 1) * np.arange(1, len(ends) + 1)).all() else None
+
+
+def _has_quote_after_space(data: bytes, separator: str) -> bool:
+    # The search for one byte is many times faster, and often settles it.
+    return b" " in data and f'{separator} "'.encode() in data
 
 
 def split_regular(
@@ -146,7 +144,7 @@ def split_regular(
     dtypes = {at: pl.Float64() if at in numbers else pl.String() for at in positions}
     quoted = b'"' in data
     # Polars does not see a quote that comes after a space.
-    if not data or (quoted and separator != " " and f'{separator} "'.encode() in data):
+    if not data or (quoted and separator != " " and _has_quote_after_space(data, separator)):
         return None
     # Polars notices extra fields only if it parses them all, and pads short rows with nulls.
     self_checking = len(dtypes) == width and not quoted

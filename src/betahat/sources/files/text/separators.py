@@ -8,7 +8,7 @@ from betahat.sources.files.text.cells import Row, is_number, usual_width
 # Where several fit, as in "1,5;2,5", the earlier is less likely to be part of a value.
 _SIGNS = "\t;|,"
 _LINES = 100
-_QUOTED = re.compile(r'(?<![^\s;|,])"(?:[^"]|"")*+"')
+_QUOTED = re.compile(r'"(?<![^\s;|,]")(?:[^"]|"")*+"')
 
 
 def _table(rows: Sequence[Row]) -> Sequence[Row]:

@@ -1,10 +1,12 @@
 """Decide from a column's text whether it holds numbers, dates, truth values or categories."""
 
+import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
+import numpy as np
 import polars as pl
 
 from betahat.errors import DataError, listing
@@ -16,6 +18,7 @@ from betahat.sources.files.values.spelling import (
     Parsed,
     Spelling,
     Text,
+    largest_size,
     tidy,
     unevenly_padded,
     without,
@@ -23,10 +26,16 @@ from betahat.sources.files.values.spelling import (
 
 _MARK_NAMES = {".": "point", ",": "comma"}
 _TELLING_ROWS = 200
+# Fifteen digits, with a sign and a mark.
+_LONGEST_ROUNDED = 17
 # A mark that cannot be one for thousands.
 _PLAINLY_DECIMAL = re.compile(r"-?\d+[.,](?:\d{1,2}|\d{4,})")
+_WHOLE = re.compile(r"-?[0-9]+")
+_MAY_BE_VALUE = re.compile(r"\d|inf|true|false", re.IGNORECASE)
 _MAYBE_THOUSANDS = r"^[-+]?[1-9]\d{0,2}\.\d{3}$|^[^.]*$"
 _LEAST_SHARE_OF_DATES = 0.8
+Found = tuple[Spelling, list[str]]
+"""A column's spelling, and the markers for missing that it has."""
 
 
 class AmbiguityError(DataError):
@@ -104,10 +113,15 @@ def _whole_numbers(name: str, text: pl.Series, where: ColumnContext) -> Spelling
     is_uneven = len(padded) and len(unevenly_padded(text, width))
     if is_uneven and (not where.is_complete or text.n_unique() > values.n_unique()):
         return Text(note=f"{name!r} is text, because zeros as in {padded[0]!r} tell codes apart.")
+    return _counts(values, where, width)
+
+
+def _counts(values: pl.Series, where: ColumnContext, width: int) -> Numbers:
+    """The spelling for whole numbers, which zeros pad to this width."""
     if where.is_complete:
         return Numbers(is_integer=True)
     # Later rows may have decimals, unless these are identifiers that float64 would round.
-    is_long = bool((values.cast(pl.Float64).abs() >= LARGEST_EXACT / 1000).any())
+    is_long = largest_size(values) >= LARGEST_EXACT / 1000
     return replace(_unmarked(where), is_integer=is_long, code_width=width)
 
 
@@ -115,17 +129,35 @@ def _likewise(name: str, text: str, value: object) -> str:
     return f"Read {text!r} in {name!r} as {value}, and the rest likewise."
 
 
-def _plain_decimals(name: str, text: pl.Series, is_bare: bool) -> Numbers | None:
-    """The usual column, which is quick to recognise: bare numbers that soon show their mark."""
-    example = next(filter(_PLAINLY_DECIMAL.fullmatch, text.head(9).to_list()), None)
-    if example is None or "." in example:
-        return Numbers() if example and is_bare else None
-    values = numerals.pointed(text, ",").cast(pl.Float64, strict=False)
-    if values.has_nulls() or values.is_nan().any():
+def _is_missing(cell: str) -> bool:
+    return not cell or cell.lower() in numerals.MISSING_MARKERS
+
+
+def _plain_numbers(name: str, text: pl.Series, where: ColumnContext) -> Found | None:
+    """The usual columns, which are quick to recognise: bare numbers, with markers for missing.
+
+    Whole numbers must be written just as they print, and others must soon show their mark.
+    """
+    first = [each for each in text.head(9).to_list() if not _is_missing(each)]
+    if example := next(filter(_PLAINLY_DECIMAL.fullmatch, first), None):
+        found = Numbers(has_many_digits=max(map(len, first)) > _LONGEST_ROUNDED)
+        if "," in example:
+            note = _likewise(name, example, f"{float(example.replace(',', '.')):.15g}")
+            found = replace(found, decimal=",", note=note)
+        values = numerals.pointed(text, found.decimal).cast(pl.Float64, strict=False)
+    elif first and all(map(_WHOLE.fullmatch, first)):
+        values = text.cast(pl.Int64, strict=False)
+        if not (values.cast(pl.String) == text).all():
+            return None
+    else:
         return None
-    return Numbers(
-        decimal=",", note=_likewise(name, example, f"{float(example.replace(',', '.')):.15g}")
-    )
+    markers = []
+    if values.has_nulls() or math.isnan(values.sum()):
+        unread = text.filter(pl.Series(np.isnan(values.to_numpy())))
+        markers = list(filter(None, unread.unique(maintain_order=True).to_list()))
+    if not all(map(_is_missing, markers)):
+        return None
+    return found if example else _counts(values, where, 1), markers
 
 
 def _numbers(name: str, text: pl.Series, where: ColumnContext) -> Spelling | None:
@@ -207,16 +239,9 @@ def _truths(text: pl.Series) -> pl.Series:
     return text.str.to_lowercase().replace_strict(truths, default=None, return_dtype=pl.Boolean)
 
 
-def infer(name: str, raw: pl.Series, where: ColumnContext) -> Spelling | None:
-    """How a column is spelt, or None if it has no values to tell by."""
-    missing = where.options.missing
-    if name in where.options.text:
-        return Text(missing=missing)
-    text = raw.drop_nulls()
-    numbers = text.cast(pl.Float64, strict=False)
+def _any_values(name: str, text: pl.Series, where: ColumnContext) -> Found | None:
+    numbers, missing = text.cast(pl.Float64, strict=False), where.options.missing
     is_bare = not numbers.has_nulls() and not missing and not numbers.is_nan().any()
-    if not missing and (plain := _plain_decimals(name, text, is_bare)):
-        return plain
     markers: list[str] = []
     if not is_bare:
         text = without(tidy(text), missing).drop_nulls()
@@ -225,6 +250,8 @@ def infer(name: str, raw: pl.Series, where: ColumnContext) -> Spelling | None:
         text = text.filter(~marked)
     if not len(text):
         return None
+    if not _MAY_BE_VALUE.search(" ".join(text.head(9).to_list())):
+        return Text(), markers
     # The column's own name among numbers starts another table, which `convert` will report.
     values = text if is_bare else text.filter(text != name)
     found = _numbers(name, values, where) if len(values) else None
@@ -234,7 +261,19 @@ def infer(name: str, raw: pl.Series, where: ColumnContext) -> Spelling | None:
     for parse, noun in ((_truths, "true and false"), (dates.parse_clocks, "times of day")):
         if found is None and parse(text.head(1)).count() and not parse(text).has_nulls():
             found = Parsed(parse=parse, noun=noun)
-    found = found or Text()
+    return found or Text(), markers
+
+
+def infer(name: str, raw: pl.Series, where: ColumnContext) -> Spelling | None:
+    """How a column is spelt, or None if it has no values to tell by."""
+    missing = where.options.missing
+    if name in where.options.text:
+        return Text(missing=missing)
+    text = raw.drop_nulls() if raw.has_nulls() else raw
+    plain = None if missing else _plain_numbers(name, text, where)
+    if not (outcome := plain or _any_values(name, text, where)):
+        return None
+    found, markers = outcome
     notes = [found.note] if found.note else []
     if isinstance(found, Numbers) and markers:
         found = replace(found, marker=markers[0])

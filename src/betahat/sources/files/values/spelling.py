@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import polars as pl
 
@@ -14,6 +14,7 @@ from betahat.sources.files.values import numerals
 
 LARGEST_EXACT = 2**53
 _UNTIDY = r"[^!-~ ]|^ | $|  |^$"
+_MANY_VALUES = 5_000
 _DIGITS = r"^\+?[0-9]+$"
 
 
@@ -43,11 +44,17 @@ class PlainNumbers(NamedTuple):
     marker: str | None
     may_be_codes: bool
     """If so, leading zeros and digits beyond float64 must reach `convert` as text."""
+    has_many_digits: bool = False
+
+
+def _is_tidy(text: pl.Series) -> bool:
+    # A long column has few distinct values as a rule, and finding them is quicker than the search.
+    return not (text.unique() if len(text) > _MANY_VALUES else text).str.contains(_UNTIDY).any()
 
 
 def tidy(text: pl.Series) -> pl.Series:
     """Text with single spaces, none at its ends, and composed accents. Null where blank."""
-    if not text.str.contains(_UNTIDY).any():
+    if _is_tidy(text):
         return text
     text = text.str.normalize("NFC").str.replace_all(r"[\x00\u200b\ufeff]", "")
     return text.str.replace_all(r"\s+", " ").str.strip_chars().replace("", None)
@@ -65,6 +72,12 @@ def without(values: pl.Series, missing: tuple[str, ...]) -> pl.Series:
     else:
         marked = values.cast(pl.String).is_in(missing)
     return values.clone().scatter(marked.arg_true(), None) if marked.any() else values
+
+
+def largest_size(values: pl.Series) -> float:
+    """The largest absolute value, or 0 if there is none."""
+    ends: list[Any] = [values.min(), values.max()]
+    return float(max(abs(end or 0) for end in ends))
 
 
 def unevenly_padded(text: pl.Series, width: int) -> pl.Series:
@@ -154,6 +167,8 @@ class Text(Spelling):
         return pl.String()
 
     def convert(self, name: str, raw: pl.Series) -> pl.Series:
+        if _is_tidy(text := raw.cast(pl.String)):
+            return without(text, self.missing)
         text = self._cells(raw)
         if len(lost := text.str.contains("\ufffd", literal=True).arg_true()):
             raise StrayError(
@@ -190,6 +205,8 @@ class Numbers(Spelling):
     """False if no value has shown the decimal mark yet, so that later ones may have either."""
     is_plain: bool = True
     """Whether the values need no more than a cast, but for markers such as `marker`."""
+    has_many_digits: bool = False
+    """Whether the first values are written to the last digit of a float64."""
     marker: str | None = None
     ornament: str | None = None
     is_integer: bool = False
@@ -206,14 +223,17 @@ class Numbers(Spelling):
         as_written = self.decimal == "," and self.missing
         if as_written or not direct:
             return None
-        return PlainNumbers(self.decimal, self.marker, self.code_width is not None)
+        return PlainNumbers(
+            self.decimal, self.marker, self.code_width is not None, self.has_many_digits
+        )
 
     def convert(self, name: str, raw: pl.Series) -> pl.Series:
         if raw.dtype.is_numeric():
             return without(raw if raw.dtype == self.dtype else raw.cast(self.dtype), self.missing)
         text = without(raw.cast(pl.String), self.missing)
         values = numerals.pointed(text, self.decimal).cast(self.dtype, strict=False)
-        if values.null_count() > text.null_count():
+        unread = values.null_count() - text.null_count()
+        if unread and unread != self._count_markers(text):
             rows = (values.is_null() & text.is_not_null()).arg_true()
             rows = rows.filter(text.gather(rows) != self.marker) if self.marker else rows
             try:
@@ -224,6 +244,11 @@ class Numbers(Spelling):
         if self.code_width is not None:
             self._require_distinct(name, text, values, self.code_width)
         return without(values, self.missing)
+
+    def _count_markers(self, text: pl.Series) -> int:
+        # A cast reads "NaN" as a number.
+        is_null = self.marker and (self.is_integer or self.marker.lower() != "nan")
+        return int((text == self.marker).sum()) if is_null else 0
 
     def _convert_unusual(self, name: str, raw: pl.Series) -> pl.Series:
         text = self._cells(raw)
