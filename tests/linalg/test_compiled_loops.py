@@ -89,3 +89,37 @@ def test_a_later_process_runs_the_loops_without_numba_and_recompiles_damaged_one
     (stored,) = tmp_path.rglob("look_up-*")
     stored.write_bytes(stored.read_bytes()[:-9])
     assert run() == "0 2 4 True\n"
+
+
+@EITHER
+@pytest.mark.parametrize("share", [0.0, 0.3, 0.75, 0.97, 1.0])
+@pytest.mark.parametrize("rows", [9, 2_500])
+def test_products_ignore_whatever_lies_in_the_rows_left_out(loops, rows, share):
+    rng = np.random.default_rng(rows)
+    x, first = rng.integers(-9, 9, (7, rows)), rng.random(rows) < share
+    stored = [own.astype(kind) for own, kind in zip(x, "ddflihB", strict=True)]
+    x[-1] = stored[-1]
+    for own, junk in zip(stored, [np.nan, 1e308, -np.inf, 2**62, 2**30], strict=False):
+        own[~first] = junk
+    second = np.arange(first.sum()) % 11 > 0
+    x, kept = x[:, first][:, second], loops.kept(loops.kept(stored, first), second)
+    size, same = x.shape[1], np.testing.assert_array_equal
+    if size:
+        same(loops.spans(kept, size), np.c_[x.min(axis=1), x.max(axis=1)])
+    # A computed column has only the kept rows.
+    columns = loops.columns([*kept, x[0] * 2.0], np.ones(8), size)
+    x, columns = np.r_[x, x[:1] * 2] - 1, pickle.loads(pickle.dumps(columns))
+    weights, vectors = rng.integers(4, size=size) ** 2, rng.integers(-9, 9, (2, 8))
+    groups, effects = np.sort(rng.integers(5, size=size)), rng.integers(9, size=(8, 5))
+    same(columns.array, x)
+    same(columns.last, x[-1])
+    same(columns.gram(None), x @ x.T)
+    same(columns.without_last().gram(weights * 1.0), x[:-1] * weights @ x[:-1].T)
+    same(columns.times(vectors * 1.0), vectors @ x)
+    same(columns.cross(np.array([weights, groups]) * 1.0), [x @ weights, x @ groups])
+    same(columns.quadratic(vectors.T @ vectors * 1.0), np.square(vectors @ x).sum(axis=0))
+    same(columns.sums_within(groups, range(5), weights * 1.0), x * weights @ np.eye(5)[groups])
+    same(columns.sums_within(groups[::-1], range(5), None), x @ np.eye(5)[groups[::-1]])
+    same(columns.take(slice(1, None, 2)), x[:, 1::2])
+    same(columns.picked(np.array([8, 2]), [weights * 1.0]).array, [weights, x[2]])
+    same(columns.less_effects([effects * 1.0], [groups]).array, x - effects[:, groups])

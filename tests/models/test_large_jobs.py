@@ -96,3 +96,32 @@ def test_random_identifiers_give_the_fit_and_the_effects_of_consecutive_ones(
     for each in (fit, bh.load(tmp_path / "fit.json")):
         close(each.absorbed()["estimate"], expected.absorbed()["estimate"], atol=1e-8)
         close(each.predict(spread[1:])["prediction"], predicted, atol=1e-8)
+
+
+@pytest.mark.parametrize("rows", [600, 130_000])
+def test_gaps_of_every_kind_give_the_fit_and_ranges_of_the_complete_rows(rows):
+    rng = np.random.default_rng(rows)
+    x = rng.normal(size=(5, rows)).astype(np.float32).astype(float)
+    x[2:4] = (x[2:4] * 9).round()
+    gaps = rng.random((6, rows)) < 0.03
+    gaps[1, : rows // 2] = False
+    gaps[5] &= ~gaps[0]
+    # The greatest values, and infinite ones, lie in rows that are dropped.
+    x[3, gaps[0]], x[4, gaps[2]] = 999, np.inf
+    x[4, gaps[4]], x[1, gaps[1]], x[0, gaps[5]] = np.nan, np.nan, np.nan
+    kinds = {"a": pl.Float64, "b": pl.Float32, "c": pl.Int64, "d": pl.Int32, "y": pl.Float64}
+    frame = pl.DataFrame(dict(zip(kinds, x, strict=True))).cast(kinds)
+    nulls = {"a": gaps[0], "c": gaps[2], "d": gaps[3]}
+    frame = frame.with_columns(pl.when(pl.Series(~own)).then(name) for name, own in nulls.items())
+    fit = bh.ols("y ~ a + b + c + d", frame[3:])
+
+    gaps, x = gaps[:, 3:], x[:, 3:]
+    used = x[:, ~gaps.any(axis=0)]
+    design = np.column_stack([np.ones(used.shape[1]), *used[:4]])
+    close(fit.coef, np.linalg.lstsq(design, used[4])[0], rtol=1e-8)
+    counts = (gaps[:5].sum(axis=1) + np.eye(5)[0] * gaps[5].sum()).tolist()
+    tally = fit._result.estimate.tally
+    assert tally.missing == dict(zip(kinds, counts, strict=True))
+    assert tally.ranges == {
+        name: (own.min(), own.max()) for name, own in zip(kinds, used, strict=True)
+    }

@@ -9,13 +9,8 @@ import numpy as np
 import polars as pl
 
 from betahat.design.filling import is_missing
-from betahat.design.frame import (
-    RequiredColumns,
-    SamplingWeights,
-    as_numbers,
-    naming_rows,
-    read_frame,
-)
+from betahat.design.frame import RequiredColumns, SamplingWeights, as_numbers, naming_rows
+from betahat.design.reading import read_frame
 from betahat.design.variables.by_row import condition_of
 from betahat.design.variables.learning import rows_at_once
 from betahat.design.variables.queries import (
@@ -180,7 +175,7 @@ def _answers(queries: Mapping[str, Query], choosing: RequiredColumns, batch: Bat
     weights = frame.sampling_weights
 
     def chosen(values: Column) -> Column:
-        return values if frame.keep is None else as_series(values).filter(frame.keep)
+        return values if frame.marks is None else as_series(values).filter(frame.marks)
 
     return [each.summarise(chosen(batch.columns[name]), weights) for name, each in queries.items()]
 

@@ -8,6 +8,7 @@ bytes follows from the CRC and length of each, so that batches merge.
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from itertools import islice
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -65,10 +66,11 @@ def fingerprint(frame: Frame, design: Collection[str]) -> Fingerprint:
     opening = max(_OPENING_ROWS - start, 0)
     spaced = opening + -(start + opening) % _STRIDE
     probed = islice((name for name in design if _holds_numbers(columns[name])), _PROBED_COLUMNS)
-    # Polars takes these positions directly, but would run a query for a slice with a step.
-    places = np.arange(min(opening, size), dtype=np.uint32)
+    places: Any = slice(0, opening)
     if spaced < size:
-        places = np.append(places, np.arange(spaced, size, _STRIDE, dtype=np.uint32))
+        # Polars takes these positions directly, but would run a query for a slice with a step.
+        places = np.concatenate([np.arange(opening), np.arange(spaced, size, _STRIDE)])
+        places = places.astype(np.uint32)
     checksums = {name: _checksum(columns[name][places]) for name in probed}
     for name in frame.used_columns.names:
         if name not in design and _holds_numbers(columns[name]):

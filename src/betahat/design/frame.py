@@ -1,22 +1,19 @@
-"""The usable rows of a batch: one mask for missing values, and a count of what it drops."""
+"""The usable rows of a batch, and a count of those that are not."""
 
-import math
-import operator
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial, reduce
-from math import inf
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
 
-from betahat.design.filling import Filling, filled, with_indicators
+from betahat.design.filling import Filling
 from betahat.errors import DataError
 from betahat.linalg.arrays import Floats, Indices, Mask
 from betahat.linalg.block import times
 from betahat.linalg.kernels.loops import NUMPY_LOOPS, Loops, loops_for
-from betahat.sources.batch import Batch, Column, Kind, UnnumberedRowsError, as_series, codes_behind
+from betahat.sources.batch import Batch, Column, Kind, UnnumberedRowsError
 from betahat.sources.source import Source, add
 from betahat.sources.threads import available_threads, run_ahead
 
@@ -32,8 +29,6 @@ _TICKS_PER_SECOND = {"ms": 1e3, "us": 1e6, "ns": 1e9}
 _SECONDS_PER_DAY = 86_400
 FEW_ROWS = 2_000
 UNWANTED = "not meeting where="
-_FEW_WITH_NULLS = 3
-_COMPLETE = pl.all_horizontal(pl.all().is_not_null())
 
 
 class RowError(DataError):
@@ -162,13 +157,32 @@ class Tally:
         )
 
 
+class _Uncopied(Mapping[str, Any]):
+    """Columns that compiled loops read where they are `stored`. Other readers get a copy."""
+
+    def __init__(self, stored: Mapping[str, Any]) -> None:
+        self.stored = stored
+
+    def __getitem__(self, name: str) -> Any:
+        return np.asarray(self.stored[name])
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.stored
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.stored)
+
+    def __len__(self) -> int:
+        return len(self.stored)
+
+
 @dataclass(frozen=True, eq=False, slots=True)
 class Frame:
-    """The `size` rows of `batch` that `keep` marks (all, for None), with no missing values."""
+    """The `size` rows of `batch` that have `marks` (all, for None), with no missing values."""
 
     batch: Batch
     used_columns: RequiredColumns
-    keep: pl.Series | None
+    marks: Mask | None
     size: int
     numbers: Mapping[str, Any]
     labels: Mapping[str, Column]
@@ -192,9 +206,9 @@ class Frame:
         return self.memory[purpose, id(column)][1]  # type: ignore[no-any-return]
 
     @property
-    def marks(self) -> Mask | None:
-        """`keep`, in which null stands for false, as an array."""
-        return None if self.keep is None else _as_mask(self.keep)
+    def stored(self) -> Mapping[str, Any]:
+        """`numbers`, in the form that costs least for `loops` to read."""
+        return self.numbers.stored if isinstance(self.numbers, _Uncopied) else self.numbers
 
     @property
     def index(self) -> Indices:
@@ -237,30 +251,27 @@ class Frame:
         """A column as float64."""
         return np.asarray(self.numbers[name], dtype=np.float64)
 
-    def where(self, wanted: Mask | pl.Series) -> "Frame":
+    def where(self, wanted: Mask) -> "Frame":
         """Only the wanted rows."""
-        keep = mask = wanted if isinstance(wanted, pl.Series) else pl.Series(wanted)
-        if (marks := self.marks) is not None:
-            marks = marks.copy()
-            marks[marks] = _as_mask(mask)
-            keep = pl.Series(marks)
-        columns, kept = [*self.numbers.values(), *self.labels.values()], {}
-        if not isinstance(wanted, pl.Series):
-            arrays = {id(own): own for own in columns if not isinstance(own, pl.Series)}
-            kept = dict(zip(arrays, self.loops.kept([*arrays.values()], wanted), strict=True))
-
-        def picked(values: Column) -> Column:
-            if isinstance(values, pl.Series):
-                return values.filter(mask)
-            # Neither conversion copies.
-            return kept[id(values)] if kept else pl.Series(values).filter(mask).to_numpy()
-
+        marks = wanted
+        if self.marks is not None:
+            marks = self.marks.copy()
+            marks[self.marks] = wanted
+        columns = [*self.stored.values(), *self.labels.values()]
+        arrays = [own for own in columns if not isinstance(own, pl.Series)]
+        mask: Any = pl.Series(wanted) if len(arrays) < len(columns) else None
+        of_arrays = iter(self.loops.kept(arrays, wanted))
+        kept = (
+            own.filter(mask) if isinstance(own, pl.Series) else next(of_arrays) for own in columns
+        )
+        numbers = dict(zip(self.numbers, kept, strict=False))
+        labels = (own if isinstance(own, pl.Series) else np.asarray(own) for own in kept)
         return replace(
             self,
-            keep=keep,
-            size=int(mask.sum()),
-            numbers={name: picked(values) for name, values in self.numbers.items()},
-            labels={name: picked(values) for name, values in self.labels.items()},
+            marks=marks,
+            size=int(np.count_nonzero(wanted)),
+            numbers=_Uncopied(numbers) if self.loops.is_compiled else numbers,
+            labels=dict(zip(self.labels, labels, strict=True)),
         )
 
     def scatter(self, values: Floats) -> Floats:
@@ -312,156 +323,8 @@ def as_numbers(values: Column, kind: Kind) -> Any:
     return values.cast(pl.Float64).to_numpy()
 
 
-def _as_mask(truths: pl.Series) -> Mask:
-    return (truths.fill_null(False) if truths.has_nulls() else truths).to_numpy()
-
-
-def _nulls(columns: Mapping[str, Column], optional: Collection[str]) -> dict[str, pl.Series]:
-    return {
-        name: values
-        for name, values in columns.items()
-        if isinstance(values, pl.Series) and values.has_nulls() and name not in optional
-    }
-
-
-def _not_nan(values: Column) -> Mask | None:
-    """Where a column without nulls is not NaN, or None if that is everywhere."""
-    if isinstance(values, pl.Series):
-        return _not_nan(values.to_numpy()) if values.dtype.is_float() else None
-    if values.dtype.kind != "f" or not math.isnan(np.minimum.reduce(values, initial=0.0)):
-        return None
-    return values == values  # type: ignore[no-any-return]
-
-
-def _not_null(values: pl.Series) -> pl.Series:
-    """True, or else false or null. A comparison starts no query, but is slow on much text."""
-    is_long_text = len(values) > 25 * FEW_ROWS and values.dtype == pl.String
-    return values.is_not_null() if is_long_text else values == values
-
-
-def _drop_missing(frame: Frame, nulls: Mapping[str, pl.Series], search: Iterable[str]) -> Frame:
-    """Drop the rows that are null in any of `nulls`, or NaN in any column to `search`."""
-    columns = {**frame.numbers, **frame.labels}
-    masks = {name: mask for name in search if (mask := _not_nan(columns[name])) is not None}
-    if not masks and not nulls:
-        return frame
-    missing = {name: frame.size - int(np.count_nonzero(mask)) for name, mask in masks.items()}
-    missing |= {name: values.null_count() for name, values in nulls.items()}
-    present: list[Any] = [reduce(operator.and_, masks.values())] if masks else []
-    if len(nulls) > _FEW_WITH_NULLS:
-        table = pl.DataFrame([values.alias(str(at)) for at, values in enumerate(nulls.values())])
-        present = [table.select(_COMPLETE).to_series(), *map(pl.Series, present)]
-    elif nulls:
-        present = [*map(_not_null, nulls.values()), *map(pl.Series, present)]
-    return replace(frame.where(reduce(operator.and_, present)), missing=add(frame.missing, missing))
-
-
-def _spans(numbers: Mapping[str, Any], size: int, loops: Loops) -> dict[str, tuple[float, float]]:
-    return dict(zip(numbers, loops.spans([*numbers.values()], size), strict=True))
-
-
 def loops_over(source: Source, used_columns: RequiredColumns, tally: Tally | None = None) -> Loops:
     """The inner loops for a job of this size, which for a file is not known before a pass."""
     rows = source.size(used_columns.names) if tally is None else tally.total
     threads = source.threads or available_threads()
     return loops_for((rows or 0) * len(used_columns.names), partial(run_ahead, threads=threads))
-
-
-def _require_weights(frame: Frame, option: str, name: str) -> Mask:
-    values = frame.floats(name)
-    bad = values < 0
-    if option == "counts":
-        bad |= values != np.floor(values)
-    if bad.any():
-        expected = "whole numbers, zero or more" if option == "counts" else "zero or positive"
-        before = f"Column {name!r} is {values[bad.argmax()]:g}"
-        raise frame.refuse(bad, before, f", but {option} must be {expected}.")
-    return values > 0
-
-
-def _without_zero_weights(frame: Frame, positive: Mask) -> Frame:
-    if positive.all():
-        return frame
-    zeros = frame.zero_weight + frame.size - int(np.count_nonzero(positive))
-    return replace(frame.where(positive), zero_weight=zeros)
-
-
-def read_frame(
-    batch: Batch,
-    used_columns: RequiredColumns,
-    incomplete: Collection[str] | None = None,
-    loops: Loops = NUMPY_LOOPS,
-) -> Frame:
-    """Drop rows with a missing value or zero weight, and refuse infinite values.
-
-    Once a pass has found which columns are `incomplete`, later passes need only search those.
-    """
-    if used_columns.indicators:
-        batch = with_indicators(batch, used_columns.indicators)
-    numbers = dict(
-        zip(used_columns.numbers, map(batch.columns.__getitem__, used_columns.numbers), strict=True)
-    )
-    for name in numbers.keys() & batch.value_codes.keys() if batch.value_codes else ():
-        numbers[name] = codes_behind(as_series(numbers[name]), batch.value_codes[name])
-    labels = {name: batch.columns[name] for name in used_columns.labels}
-    keep, size = None, batch.size
-    if used_columns.where is not None:
-        whole = Frame(batch, used_columns, None, size, numbers, labels, {}, 0, {})
-        part = whole.where(used_columns.where.holds(batch))
-        keep, size, numbers, labels = part.keep, part.size, {**part.numbers}, {**part.labels}
-    optional: Collection[str] = ()
-    if (filling := used_columns.filling) is not None:
-        optional = filling.columns
-        for name in numbers.keys() & filling.medians.keys():
-            values = as_numbers(numbers[name], used_columns.numbers[name])
-            numbers[name] = filled(values, filling.medians[name])
-    nulls: dict[str, pl.Series] = {}
-    if labels or set(map(type, numbers.values())) != {np.ndarray}:
-        nulls = _nulls(numbers | labels, optional)
-        if not nulls:
-            numbers = {
-                name: as_numbers(numbers[name], kind) for name, kind in used_columns.numbers.items()
-            }
-    ranges: dict[str, tuple[float, float]] = {}
-    search = [*(numbers | labels)] if incomplete is None else incomplete
-    if incomplete is None and not nulls:
-        # The range is needed anyway, and shows any NaN.
-        ranges = _spans(numbers, size, loops)
-        search = [name for name, (low, _) in ranges.items() if low != low] + [*labels]
-
-    frame = Frame(
-        batch, used_columns, keep, size, numbers, labels, {}, 0, ranges, batch.size - size, loops
-    )
-    search = [name for name in search if name not in nulls and name not in optional]
-    frame = _drop_missing(frame, nulls, search)
-    if nulls:
-        converted = {
-            name: as_numbers(frame.numbers[name], used_columns.numbers[name]) for name in numbers
-        }
-        frame = _drop_missing(replace(frame, numbers=converted), {}, nulls)
-    sampling = used_columns.sampling_weights
-    for option, column in (
-        ("weights", used_columns.weights),
-        ("weights", None if sampling is None else sampling.name),
-        ("counts", used_columns.counts),
-    ):
-        if column is not None:
-            frame = _without_zero_weights(frame, _require_weights(frame, option, column))
-    if used_columns.trials is not None:
-        frame = _without_zero_weights(frame, used_columns.trials(frame) != 0)
-    if used_columns.keep is not None and not (wanted := used_columns.keep(frame)).all():
-        frame = frame.where(wanted)
-    if used_columns.uncounted is not None and (counts := used_columns.counts) is not None:
-        fewer = frame.floats(counts) - used_columns.uncounted(frame)
-        frame = replace(frame, numbers={**frame.numbers, counts: fewer})
-    if incomplete is None:
-        if frame.keep is not None:
-            ranges.update(_spans(frame.numbers, frame.size, loops))
-        for name, (low, high) in ranges.items():
-            if low == -inf or high == inf:
-                raise frame.refuse(
-                    np.isinf(frame.numbers[name]),
-                    f"Column {name!r} is infinite",
-                    ". Correct the value, or make it missing to drop the row.",
-                )
-    return frame

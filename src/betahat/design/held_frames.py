@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 
-from betahat.design.frame import Frame, RequiredColumns, Tally, read_frame
+from betahat.design.frame import Frame, RequiredColumns, Tally
+from betahat.design.reading import read_frame
 from betahat.linalg.kernels.loops import Loops
 from betahat.sources.batch import Batch
 from betahat.sources.source import Source

@@ -11,8 +11,9 @@ from functools import lru_cache, partial
 import numpy as np
 import polars as pl
 
-from betahat.design.frame import RequiredColumns, naming_rows, read_frame
+from betahat.design.frame import RequiredColumns, naming_rows
 from betahat.design.matrix.design import Design
+from betahat.design.reading import read_frame
 from betahat.design.timeline import READ_ROWS, Stamps, Step, Timeline, stamps_of, step_of
 from betahat.design.variables.by_row import RowExpression
 from betahat.design.variables.new_data import require_new_column

@@ -8,19 +8,13 @@ import numpy as np
 import polars as pl
 
 from betahat.design.filling import Filling
-from betahat.design.frame import (
-    Frame,
-    RequiredColumns,
-    SamplingWeights,
-    loops_over,
-    naming_rows,
-    read_frame,
-)
+from betahat.design.frame import Frame, RequiredColumns, SamplingWeights, loops_over, naming_rows
 from betahat.design.held_frames import MOST_HELD_CELLS
 from betahat.design.lags import STEP, LaggedSource, with_lags
 from betahat.design.matrix.design import Design
 from betahat.design.matrix.layout import lay_out
 from betahat.design.matrix.shifting import plan_shifts
+from betahat.design.reading import read_frame
 from betahat.design.sample import Sample
 from betahat.design.sampling_weights import with_unit_mean_weights
 from betahat.design.sizes import require_sizes

@@ -14,6 +14,7 @@ from betahat.design.frame import Frame, RequiredColumns, Tally, loops_over, nami
 from betahat.design.held_frames import FrameReader
 from betahat.design.matrix.design import Design
 from betahat.design.missing_codes import code_warnings
+from betahat.design.nulls import stored_numbers
 from betahat.design.row_counters import counter_warnings
 from betahat.design.sampling_weights import with_unit_mean_weights
 from betahat.design.total_rows import total_warnings
@@ -224,12 +225,15 @@ class Sample:
         """If compiled loops read the rows where they lie: how many more columns a batch holds."""
         if not (self.loops.is_compiled and self.source.is_in_memory) or self.stages:
             return None
-        if self.counted.used < self.counted.total:
+        # Where many rows are left out, the others are copied.
+        if self.counted.used < 0.8 * self.counted.total:
             return None
         head = self.source.head(self.used_columns.names)
-        data = [each for each in head.columns.values() if isinstance(each, np.ndarray)]
+        stored = (stored_numbers(each) for each in head.columns.values())
+        data = [each for each in stored if isinstance(each, np.ndarray)]
         xy = self._in_basis(self.rows_of(head)).xy
-        return xy.columns.copies(data) + 2 * len(xy.cells) + 2 * (len(head.columns) - len(data)) + 1
+        others = len(head.columns) - len(data) + len(self.used_columns.labels)
+        return xy.columns.copies(data) + len(xy.cells) + 2 * others + 2
 
     def _can_hold(self, width: int) -> bool:
         most = _FILE_CACHE_BYTES if self.source.paths else _CACHE_BYTES

@@ -6,7 +6,8 @@ penalty or test can depend on their scale.
 
 from dataclasses import replace
 
-from betahat.design.frame import RequiredColumns, read_frame
+from betahat.design.frame import RequiredColumns
+from betahat.design.reading import read_frame
 from betahat.linalg.block import total
 from betahat.sources.batch import Batch
 from betahat.sources.source import Source

@@ -9,7 +9,8 @@ from operator import methodcaller
 
 import numpy as np
 
-from betahat.design.frame import Frame, RequiredColumns, naming_rows, read_frame
+from betahat.design.frame import Frame, RequiredColumns, naming_rows
+from betahat.design.reading import read_frame
 from betahat.design.variables.expressions import evaluate, is_arithmetic
 from betahat.design.variables.specification import Specification, is_learnt
 from betahat.errors import FormulaError

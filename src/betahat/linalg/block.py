@@ -1,16 +1,14 @@
 """A block of design rows, with its storage hidden behind a few products."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, overload
 
 import numpy as np
 
 from betahat.linalg.arrays import Floats, Indices
-from betahat.linalg.columns import Columns, Extra, sums_by
+from betahat.linalg.columns import Columns, Extra
 from betahat.linalg.extended import Extended, product
-
-SumsBy = Callable[[Indices, Floats | None, int], Floats]
 
 
 @overload
@@ -33,8 +31,8 @@ def total(values: Floats, weights: Floats | None) -> Any:
 class Cells:
     """The columns of a factor term, as one cell number a row.
 
-    Without `contrast`, cell j is column j and the last cell has no column. With it, a row's
-    columns are `contrast[cell]`. Either is multiplied by the row's entry in `values`.
+    Without `contrast`, each cell but the `reference` has a column. With it, a row's columns are
+    `contrast[cell]`. Either is multiplied by the row's entry in `values`.
     """
 
     codes: Indices
@@ -42,6 +40,7 @@ class Cells:
     values: Floats | None = None
     contrast: Floats | None = None
     low: Floats | None = None
+    reference: int = -1
 
     @property
     def width(self) -> int:
@@ -50,25 +49,30 @@ class Cells:
 
     def collect(self, by_cell: Floats) -> Floats:
         """Turn sums by cell, on the last axis, into sums by column."""
-        return by_cell[..., :-1] if self.contrast is None else by_cell @ self.contrast
+        if self.contrast is not None:
+            return by_cell @ self.contrast
+        at = self.reference % self.size
+        if at == 0 or at == self.size - 1:
+            return by_cell[..., :-1] if at else by_cell[..., 1:]
+        return np.delete(by_cell, at, axis=-1)
 
     def spread(self, by_column: Floats) -> Floats:
         """Turn coefficients by column, on the last axis, into values by cell."""
         if self.contrast is not None:
             return by_column @ self.contrast.T
-        return np.concatenate([by_column, np.zeros((*by_column.shape[:-1], 1))], axis=-1)
+        at, zeros = self.reference % self.size, np.zeros((*by_column.shape[:-1], 1))
+        return np.concatenate([by_column[..., :at], zeros, by_column[..., at:]], axis=-1)
 
-    def sums(self, values: Floats | None, sums_by: SumsBy = sums_by) -> Floats:
-        """The products of these columns with each row of `values`."""
-        return self.collect(sums_by(self.codes, times(values, self.values), self.size))
+    def sums(self, values: Floats, dense: Columns) -> Floats:
+        """The products of these columns with each row of `values`, in the loops of `dense`."""
+        return self.collect(dense.sums_by(self.codes, times(values, self.values), self.size))
 
     def sums_within(
-        self, groups: Indices, count: int, values: Floats | None, sums_by: SumsBy = sums_by
+        self, groups: Indices, count: int, values: Floats | None, dense: Columns
     ) -> Floats:
         """The products of these columns with `values` within each group: count x width."""
-        pairs = groups * self.size + self.codes
-        table = sums_by(pairs, times(values, self.values), count * self.size)
-        return self.collect(table.reshape(count, self.size))
+        shape, values = (count, self.size), times(values, self.values)
+        return self.collect(dense.sums_by_pair(groups, self.codes, values, shape))
 
 
 def _joined_cells(parts: Sequence[Cells]) -> Cells:
@@ -182,8 +186,11 @@ class Block:
         stored = self._as_stored(coefficients)
         result = self.columns.times(stored[..., self._dense_start :])
         for part, columns in self._parts():
-            values = part.spread(stored[..., columns]).take(part.codes, axis=-1)
-            result += values if part.values is None else values * part.values
+            by_cell = part.spread(stored[..., columns])
+            if part.values is None:
+                self.columns.add_taken(result, by_cell, part.codes)
+            else:
+                result += by_cell.take(part.codes, axis=-1) * part.values
         return result
 
     def times_extended(self, coefficients: Extended, sizes: Floats) -> Extended:
@@ -214,14 +221,16 @@ class Block:
         dense = self.columns.cross(values)
         if not self.cells:
             return self._ordered(dense)
-        sums = [part.sums(values, self.columns.sums_by) for part in self.cells]
+        sums = [part.sums(values, self.columns) for part in self.cells]
         return self._ordered(np.concatenate([*sums, dense], axis=-1))
 
     def cross_extended(self, values: Extended) -> Extended:
         """X'v for a vector v, in extended precision for the dense columns."""
         assert self.low is not None
         dense = product(Extended(self.dense, self.low), values[:, None])[:, 0]
-        high = np.concatenate([*(part.sums(values.high) for part in self.cells), dense.high])
+        high = np.concatenate(
+            [*(part.sums(values.high, self.columns) for part in self.cells), dense.high]
+        )
         low = np.concatenate([np.zeros(self._dense_start), dense.low])
         return Extended(self._ordered(high), self._ordered(low))
 
@@ -245,11 +254,11 @@ class Block:
             else:
                 diagonal = own.sums_by(part.codes, times(own_weights, part.values), part.size)
             if part.contrast is None:
-                np.fill_diagonal(gram[columns, columns], diagonal[:-1])
+                np.fill_diagonal(gram[columns, columns], part.collect(diagonal))
             else:
                 gram[columns, columns] = part.collect(part.contrast.T * diagonal)
             for other, other_columns in parts[:index]:
-                table = other.sums_within(part.codes, part.size, own_weights, own.sums_by)
+                table = other.sums_within(part.codes, part.size, own_weights, own)
                 gram[other_columns, columns] = part.collect(table.T)
                 gram[columns, other_columns] = gram[other_columns, columns].T
         return gram if self.order is None else gram.take(self.order, 0).take(self.order, 1)
@@ -279,7 +288,7 @@ class Block:
         dense = own.sums_within(groups, range(count), values).T
         if not self.cells:
             return self._ordered(dense)
-        sums = [part.sums_within(groups, count, values, own.sums_by) for part in self.cells]
+        sums = [part.sums_within(groups, count, values, own) for part in self.cells]
         return self._ordered(np.concatenate([*sums, dense], axis=1))
 
     def all_columns(self) -> Columns:

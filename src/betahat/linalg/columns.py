@@ -132,6 +132,16 @@ class Columns:
         """`sums_by` of any other values, in the loops that suit these columns."""
         return sums_by(codes, values, size)
 
+    def sums_by_pair(
+        self, first: Indices, second: Indices, values: Floats | None, shape: tuple[int, int]
+    ) -> Floats:
+        """`sums_by` within each pair of two codes, as a table."""
+        return sums_by(first * shape[1] + second, values, shape[0] * shape[1]).reshape(shape)
+
+    def add_taken(self, sums: Floats, by_code: Floats, codes: Indices) -> None:
+        """Add to each row's sum the value of its code, on the last axis."""
+        sums += by_code.take(codes, axis=-1)
+
     def less_effects(self, effects: Sequence[Floats], codes: Sequence[Indices]) -> "Columns":
         """The columns less, for each factor, the effects of each row's level."""
         array: Any = self.array

@@ -15,6 +15,7 @@ Keys = NDArray[np.int64]
 # One Python step costs about as much as this many additions in `bincount`.
 _STEP_COST = 8_000
 _MOST_ORDERED_RUNS = 256
+_MOST_SORTED = 20_000
 
 
 def scramble(values: NDArray[Any], seed: int = 0) -> NDArray[np.uint64]:
@@ -27,7 +28,10 @@ def scramble(values: NDArray[Any], seed: int = 0) -> NDArray[np.uint64]:
 
 
 def number_keys(keys: Keys, loops: Loops = NUMPY_LOOPS) -> tuple[Keys, Indices]:
-    """Sorted keys that include every given one, and each row's place among them."""
+    """Distinct keys that include every given one, and each row's place among them.
+
+    They are sorted, except by compiled loops.
+    """
     if len(keys):
         ((least, most),) = loops.spans([keys], len(keys))
         if most - least < len(keys) and max(-least, most) < 2**53:
@@ -37,8 +41,7 @@ def number_keys(keys: Keys, loops: Loops = NUMPY_LOOPS) -> tuple[Keys, Indices]:
         distinct, codes = np.unique(keys, return_inverse=True)
         return distinct, codes
     rows, places = loops.distinct(keys)
-    distinct, codes = np.unique(keys.take(rows), return_inverse=True)
-    return distinct, loops.look_up(codes, 0, places)
+    return keys.take(rows), places
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,9 +55,16 @@ class GroupSums:
     @staticmethod
     def of(keys: Keys, codes: Indices, sums: Floats, loops: Loops = NUMPY_LOOPS) -> "GroupSums":
         """The sums of one batch, from `number_keys`, without the keys that no row has."""
-        present = loops.examples(codes, range(len(keys))) >= 0
-        run = (keys, sums) if present.all() else (keys[present], sums[present])
-        return GroupSums((run,), len(run[0]) > 0 and bool((run[0][1:] > run[0][:-1]).all()))
+        present = sums.reshape(len(keys), sums[:1].size).any(axis=1)
+        if not present.all():
+            present = loops.examples(codes, range(len(keys))) >= 0
+            keys, sums = keys[present], sums[present]
+        in_order = len(keys) > 0 and bool((keys[1:] > keys[:-1]).all())
+        if loops.is_compiled and not in_order and len(keys) <= _MOST_SORTED:
+            # Batches with the same keys can then simply be added.
+            order = keys.argsort()
+            keys, sums = keys.take(order), sums.take(order, axis=0)
+        return GroupSums(((keys, sums),), in_order)
 
     def __add__(self, other: "GroupSums") -> "GroupSums":
         (keys, sums), *rest = self.runs

@@ -1,6 +1,6 @@
 """A learnt design, which turns the rows of any batch into a numeric block."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import groupby
@@ -124,8 +124,11 @@ class Design:
 
     def atoms(self, frame: Frame, with_response: bool = True) -> list[Any]:
         """The values of each atom, then of the response in its coding."""
+        return self._atoms(frame, frame.numbers, with_response)
+
+    def _atoms(self, frame: Frame, numbers: Mapping[str, Any], with_response: bool) -> list[Any]:
         names, computed = self.layout.origins
-        values: list[Any] = list(map(frame.numbers.get, names))
+        values: list[Any] = list(map(numbers.get, names))
         columns: dict[Expr, list[Floats]] = {}
         for at in computed:
             expr, index = self.layout.atoms[at]
@@ -137,12 +140,12 @@ class Design:
         if self.event is not None:
             return [*values, self.event.codes(frame, self.constants)]
         (response,) = (
-            [frame.numbers[self.response.name]]
+            [numbers[self.response.name]]
             if isinstance(self.response, Name)
             else evaluate_columns(self.response, frame, self.constants)
         )
         offset = self.offset(frame) if self.specification.coding == "shifted" else None
-        return [*values, response if offset is None else response - offset]
+        return [*values, response if offset is None else np.subtract(response, offset)]
 
     def codes(self, frame: Frame) -> list[Indices]:
         """Each factor's codes."""
@@ -151,7 +154,8 @@ class Design:
     def block(self, frame: Frame, with_response: bool = True, precise: bool = False) -> Block:
         """The shifted columns, then the shifted response. `precise` keeps rounding errors."""
         lift = _exactly if precise else None
-        return self.assemble(self.atoms(frame, with_response), self.codes(frame), lift, frame.loops)
+        atoms = self._atoms(frame, frame.stored, with_response)
+        return self.assemble(atoms, self.codes(frame), lift, frame.loops)
 
     def assemble(
         self,
@@ -179,8 +183,9 @@ class Design:
                 crossing = self.layout.crossings[piece.codings]
                 cells = _cells(crossing, codes)
                 if crossing.lookup is not None:
-                    cells = loops.look_up(crossing.lookup, 0, cells)
-                    parts.append(Cells(cells, crossing.width + 1, values, None, errors))
+                    if (reference := crossing.reference) is None:
+                        cells, reference = loops.look_up(crossing.lookup, 0, cells), -1
+                    parts.append(Cells(cells, crossing.width + 1, values, None, errors, reference))
                     continue
                 assert crossing.contrast is not None
                 if not crossing.dense:

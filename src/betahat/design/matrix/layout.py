@@ -37,7 +37,7 @@ Codings = tuple[tuple[int, bool], ...]
 """Pairs of a factor's number and whether every level has a column."""
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(frozen=True, eq=False)
 class Crossing:
     """How the cells of some crossed factors map to columns. The first factor varies fastest."""
 
@@ -53,6 +53,13 @@ class Crossing:
     def dense(self) -> bool:
         """Whether the columns are written out."""
         return self.width <= _WIDEST_DENSE
+
+    @cached_property
+    def reference(self) -> int | None:
+        """The only cell without a column, or one past the last if all have one. Else None."""
+        assert self.lookup is not None
+        without = np.flatnonzero(self.lookup == self.width)
+        return None if len(without) > 1 else int(np.append(without, self.width)[0])
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from betahat.design.frame import Condition, Frame, RequiredColumns, read_frame
+from betahat.design.frame import Condition, Frame, RequiredColumns
+from betahat.design.reading import read_frame
 from betahat.design.variables.expressions import Constants, evaluate, evaluate_at, is_arithmetic
 from betahat.design.variables.learning import learn
 from betahat.design.variables.specification import TextAsNumberError, is_logical, specify

@@ -109,6 +109,8 @@ class Factor:
     @property
     def labels(self) -> list[str]:
         """The levels as text."""
+        if self.levels.dtype == pl.String:
+            return list(map(str, self.values))
         return [level_label(level) for level in self.values]
 
     def label_of(self, level: Level) -> str:

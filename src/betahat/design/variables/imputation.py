@@ -13,7 +13,8 @@ import numpy as np
 import polars as pl
 
 from betahat.design.filling import Filling, is_missing
-from betahat.design.frame import Frame, RequiredColumns, naming_rows, read_frame
+from betahat.design.frame import Frame, RequiredColumns, naming_rows
+from betahat.design.reading import read_frame
 from betahat.design.variables.expressions import Constants
 from betahat.design.variables.factors import MISSING, Factor, Pooling, checksum
 from betahat.design.variables.learning import rows_at_once

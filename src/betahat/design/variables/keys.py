@@ -94,12 +94,14 @@ def _number_digests(digests: Keys) -> tuple[Keys, Indices]:
 
 
 def groups_of(column: Column, loops: Loops = NUMPY_LOOPS) -> tuple[Keys, Indices]:
-    """Sorted keys that include those of a column, and each row's place among them."""
+    """Keys that include those of a column, as `number_keys` gives them, and each row's place."""
     if not _is_text(column):
         return number_keys(keys_of(column), loops)
     digests, places = _distinct_digests(column, loops)
+    if loops.is_compiled:
+        return digests, places
     keys, codes = _number_digests(digests)
-    return keys, loops.look_up(codes, 0, places)
+    return keys, codes.take(places)
 
 
 def paired(first: tuple[Keys, Indices], second: tuple[Keys, Indices]) -> tuple[Keys, Indices]:

@@ -196,7 +196,7 @@ def normalised(level: str) -> str:
 
 def _near_matches(levels: Sequence[str]) -> str:
     groups: dict[str, list[str]] = {}
-    for level in levels:
+    for level in sorted(levels):
         groups.setdefault(normalised(level), []).append(level)
     alike = [listing(map(repr, group)) for group in groups.values() if len(group) > 1]
     return "; ".join(alike if len(alike) <= 10 else [*alike[:10], f"and {len(alike) - 10:,} more"])

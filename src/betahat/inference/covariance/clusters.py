@@ -30,17 +30,25 @@ FEW_CLUSTERS = 50
 _MOST_DENSE_ENTRIES = 5_000_000
 
 
-class _Labels(frozenset[str]):
+@dataclass(frozen=True, eq=False)
+class _Labels:
     """Distinct text labels, gathered until there are too many to vet."""
 
+    text: pl.Series | None = None
+
     def __add__(self, other: "_Labels") -> "_Labels":
-        return self if len(self) > MOST_VETTED else _Labels(self | other)
+        if self.text is None or other.text is None or len(self.text) > MOST_VETTED:
+            return other if self.text is None else self
+        return _Labels(pl.concat([self.text, other.text]).unique())
 
     @staticmethod
     def of(column: Column, codes: Indices, count: int, loops: Loops) -> "_Labels":
         if not isinstance(column, pl.Series) or column.dtype != pl.String or count > MOST_VETTED:
             return _Labels()
-        return _Labels(column.gather(loops.examples(codes, range(count))).to_list())
+        return _Labels(column.gather(loops.examples(codes, range(count))))
+
+    def warnings(self, name: str) -> list[str]:
+        return [] if self.text is None else vet_spelling(name, self.text.to_list())
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,8 +108,9 @@ def _summed(
                 f"cluster={name!r} has only one cluster in the rows used, and clustered errors "
                 "need at least two. Choose another column, or vcov='HC3'."
             )
-    spellings = zip(names, map(sorted, labels), strict=True)
-    warnings = [text for pair in spellings for text in vet_spelling(*pair)]
+    warnings = [
+        text for name, own in zip(names, labels, strict=True) for text in own.warnings(name)
+    ]
     return _Summed(keys, products, shares, warnings)
 
 

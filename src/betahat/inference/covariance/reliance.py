@@ -79,7 +79,7 @@ class Reliance:
         squares = times(squares, None if weights is None else weights[some])
         places, codes = number_keys(clusters[1][some])
         keys = clusters[0].take(places)
-        return GroupSums.of(keys, codes, sums_by(codes, squares, len(keys)).T)
+        return GroupSums.of(keys, codes, sums_by(codes, squares, len(keys)).T, rows.frame.loops)
 
     def measured(self, sample: Sample, name: str) -> tuple[Floats, Floats]:
         """`_concentration`, from a pass of its own."""

@@ -9,8 +9,9 @@ import numpy as np
 import polars as pl
 
 from betahat.design.filling import Filling
-from betahat.design.frame import RequiredColumns, read_frame
+from betahat.design.frame import RequiredColumns
 from betahat.design.preparation import Roles
+from betahat.design.reading import read_frame
 from betahat.design.variables.factors import Factor
 from betahat.design.variables.learning import learn, rows_at_once
 from betahat.design.variables.new_data import require_new_column

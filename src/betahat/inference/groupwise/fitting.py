@@ -11,8 +11,9 @@ from functools import cache
 import numpy as np
 import polars as pl
 
-from betahat.design.frame import RequiredColumns, Tally, read_frame
+from betahat.design.frame import RequiredColumns, Tally
 from betahat.design.preparation import prepare
+from betahat.design.reading import read_frame
 from betahat.design.variables.factors import Factor
 from betahat.design.variables.learning import recording_learnt
 from betahat.design.variables.specification import require_column

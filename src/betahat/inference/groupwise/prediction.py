@@ -8,9 +8,10 @@ import numpy as np
 import polars as pl
 
 from betahat.design.filling import is_missing
-from betahat.design.frame import RequiredColumns, naming_rows, read_frame
+from betahat.design.frame import RequiredColumns, naming_rows
 from betahat.design.lags import with_lags_of
 from betahat.design.matrix.design import Design
+from betahat.design.reading import read_frame
 from betahat.design.variables.by_row import condition_of
 from betahat.design.variables.factors import OR_NULL, Factor, Pooling
 from betahat.design.variables.new_data import match_columns, require_new_column, with_matrices_of

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from betahat.design.frame import Frame, RequiredColumns, as_numbers, naming_rows, read_frame
+from betahat.design.frame import Frame, RequiredColumns, as_numbers, naming_rows
 from betahat.design.lags import with_lags_of
 from betahat.design.matrix.design import Design
+from betahat.design.reading import read_frame
 from betahat.design.sample import Rows, batch_rows
 from betahat.design.variables.by_row import condition_of
 from betahat.design.variables.expressions import Constants
@@ -135,7 +136,7 @@ def predicted_tables(
         if outcomes is not None:
             table |= outcomes(batch)
         marks: Any = flags
-        if frame.keep is not None:
+        if frame.marks is not None:
             marks = pl.Series(frame.scatter(flags.astype(np.float64)), nan_to_null=True).cast(
                 pl.Boolean
             )

@@ -4,8 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from betahat.design.frame import Condition, RequiredColumns, SamplingWeights, as_numbers, read_frame
+from betahat.design.frame import Condition, RequiredColumns, SamplingWeights, as_numbers
 from betahat.design.matrix.design import Design
+from betahat.design.reading import read_frame
 from betahat.design.trials import with_trials
 from betahat.design.variables.expressions import evaluate
 from betahat.design.variables.new_data import require_new_column

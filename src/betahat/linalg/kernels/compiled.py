@@ -1,6 +1,5 @@
 """The loops of a large job: these methods lay out the arrays, and compiled loops fill them."""
 
-import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial, reduce
@@ -12,21 +11,29 @@ import numpy as np
 from betahat.linalg.arrays import Floats, Indices, Mask
 from betahat.linalg.columns import Columns
 from betahat.linalg.elementary import Arithmetic
-from betahat.linalg.kernels import over_columns, over_rows, over_tables
-from betahat.linalg.kernels.compiling import Bits
+from betahat.linalg.kernels import over_rows, over_tables
 from betahat.linalg.kernels.each_row import fused
 from betahat.linalg.kernels.fours import as_columns
-from betahat.linalg.kernels.in_place import ColumnsInPlace, as_floats, as_indices
+from betahat.linalg.kernels.in_place import ColumnsInPlace, as_bits, as_floats, as_indices
 from betahat.linalg.kernels.loops import (
+    NUMPY_LOOPS,
     WIDEST_IN_PLACE,
     Loops,
     Map,
     Pairs,
+    Scan,
+    Span,
     Table,
     is_balanced,
     scaled_rows,
 )
 from betahat.linalg.kernels.over_tables import Sparse
+from betahat.linalg.kernels.with_gaps import (
+    ColumnsWithGaps,
+    in_all_rows,
+    keeping,
+    shared_rows,
+)
 
 S = TypeVar("S")
 T = TypeVar("T")
@@ -42,14 +49,10 @@ def _packed(values: Any) -> Any:
     return None if values is None else np.ascontiguousarray(values)
 
 
-def _unsigned(places: Any) -> Any:
-    return places.view(f"u{places.itemsize}")
-
-
 def _arrays(table: Table, rows: slice = slice(0, None)) -> Sparse:
     """Some rows of a sparse table."""
     ends = table.indptr[rows.start : None if rows.stop is None else rows.stop + 1]
-    return _unsigned(ends), _unsigned(table.indices), table.data
+    return as_bits(ends), as_bits(table.indices), table.data
 
 
 def _index_type(largest: int) -> Any:
@@ -138,20 +141,25 @@ class CompiledLoops(Loops):
     def columns(self, sources: Sequence[Any], shifts: Floats, rows: int) -> Columns:
         if len(sources) > WIDEST_IN_PLACE:
             return super().columns(sources, shifts, rows)
-        return ColumnsInPlace(sources, shifts, rows)
+        if (kept := shared_rows(sources)) is None:
+            return ColumnsInPlace(sources, shifts, rows)
+        whole = [in_all_rows(own, kept) for own in sources]
+        return ColumnsWithGaps(ColumnsInPlace(whole, shifts, len(kept.marks)), kept)
 
     def as_columns(self, array: Floats) -> Columns:
         return Columns(array) if len(array) > WIDEST_IN_PLACE else ColumnsInPlace.of(array)
 
-    def spans(self, columns: Sequence[Any], rows: int) -> list[tuple[float, float]]:
-        if not rows or len(columns) > WIDEST_IN_PLACE:
-            return super().spans(columns, rows)
-        words = [as_indices(own) if own.dtype.kind == "i" else as_floats(own) for own in columns]
-        are_floats = [own.dtype.kind == "f" for own in words]
-        bits = np.empty((len(words), 2), dtype=np.int64)
-        over_columns.extremes(Bits(words), rows, np.array(are_floats), bits)
-        ends = np.where(np.array(are_floats)[:, None], bits.view(np.float64), bits).tolist()
-        return [(low, high) if low <= high else (math.nan, math.nan) for low, high in ends]
+    def spans(self, columns: Sequence[Any], rows: int) -> list[Span]:
+        if (kept := shared_rows(columns)) is None:
+            return self.scan(columns, rows, None)[0] or []
+        whole = [in_all_rows(own, kept) for own in columns]
+        return self.scan(whole, len(kept.marks), kept.marks)[0] or super().spans(columns, rows)
+
+    def scan(self, columns: Sequence[Any], rows: int, marks: Mask | None) -> Scan:
+        if not rows or len(columns) > WIDEST_IN_PLACE or not (marks is None or marks.any()):
+            return NUMPY_LOOPS.scan(columns, rows, marks)
+        found = ColumnsInPlace(columns, np.zeros(len(columns)), rows).scanned(_packed(marks))
+        return [(low, high) for low, high, _ in found.tolist()], (found[:, 2] > 0).tolist()
 
     def examples(self, values: Indices, levels: range) -> Indices:
         rows = np.full(len(levels), -1)
@@ -171,12 +179,7 @@ class CompiledLoops(Loops):
         return partial(_found, numbered[0], as_indices(keys))
 
     def kept(self, columns: Sequence[Any], marks: Mask) -> list[Any]:
-        size, marks = int(np.count_nonzero(marks)), _packed(marks)
-        kept = [np.empty(size + 1, own.dtype) for own in columns]
-        for own, out in zip(columns, kept, strict=True):
-            assert own.shape == marks.shape
-            over_rows.keep_marked(_unsigned(_packed(own)), marks, _unsigned(out))
-        return [own[:size] for own in kept]
+        return keeping(columns, marks)
 
     def add_pairs(
         self, table: Floats, corner: tuple[int, int], first: Any, second: Any, weights: Any
@@ -200,12 +203,12 @@ class CompiledLoops(Loops):
         # Each row's start is stored one place on, where filling the row makes it the row's end.
         ends = np.zeros(shape[0] + 2, _index_type(size))
         for rows, _, _ in runs:
-            over_tables.count_entries(_unsigned(rows), ends[2:])
+            over_tables.count_entries(as_bits(rows), ends[2:])
         np.cumsum(ends, out=ends)
         places, entries = np.empty(size, ends.dtype), np.empty(size)
         for rows, columns, values in runs:
-            table: Any = _unsigned(ends[1:]), places, entries
-            over_tables.place_entries(_unsigned(rows), columns, values, table)
+            table: Any = as_bits(ends[1:]), places, entries
+            over_tables.place_entries(as_bits(rows), columns, values, table)
         return sparse.csr_array((entries, places, ends[:-1]), shape)
 
     def times(self, table: Table, columns: Floats) -> Floats:
@@ -286,7 +289,7 @@ class CompiledLoops(Loops):
             ends, places = np.empty(size, np.intp), np.empty(room, np.int32)
             entries = np.empty(room)
             while start < rows.stop:
-                out = ends, _unsigned(places), entries
+                out = ends, as_bits(places), entries
                 done = over_tables.off_diagonal(
                     _arrays(first), scales, _arrays(second), (start, rows.stop), sums, out
                 )

@@ -33,7 +33,7 @@ _word_at = ctypes.c_size_t.from_address
 
 
 class Pointers:
-    """Any number of contiguous columns of 8-byte numbers. A loop reads `columns[at][row]`."""
+    """Any number of contiguous columns. To a loop, `columns[at]` points to float64 numbers."""
 
     __slots__ = ("_arrays", "table")
 
@@ -46,12 +46,6 @@ class Pointers:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Pointers, (self._arrays,)
-
-
-class Bits(Pointers):
-    """`Pointers` whose values a loop sees as 64-bit integers, whatever they stand for."""
-
-    __slots__ = ()
 
 
 def address(values: Any) -> int:
@@ -75,7 +69,7 @@ def _flatten(values: Iterable[Any], words: list[Any]) -> tuple[Kind, ...]:
             kinds.append(_array_kind(value.dtype, value.ndim))
         elif isinstance(value, Pointers):
             words.append(value.table.buffer_info()[0])
-            kinds.append(type(value).__name__)
+            kinds.append("Pointers")
         elif isinstance(value, tuple):
             kinds.append(_flatten(value, words))
         elif value is None:
@@ -162,10 +156,6 @@ def _loaded(loop: Function, stand_ins: StandIns, kinds: Kind) -> Any:
     function: Any = signature(engine.get_function_address("entry"))
     function.engine = engine
     return function
-
-
-def prefetch(column: Any, row: int) -> None:
-    """In a loop: have the processor fetch this row of one of `Pointers`, even past its end."""
 
 
 def in_any_order(loop: Loop) -> Loop:

@@ -6,15 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from betahat.linalg.arrays import Floats, Indices
+from betahat.linalg.arrays import Floats, Indices, Mask
 from betahat.linalg.columns import Columns, Extra, ones
-from betahat.linalg.kernels import over_columns
+from betahat.linalg.kernels import over_columns, over_rows, staging
 from betahat.linalg.kernels.compiling import Pointers, address
 from betahat.linalg.kernels.fours import as_columns
 from betahat.linalg.kernels.loops import NUMPY_LOOPS, WIDEST_IN_PLACE
 
 # With more vectors to multiply by, BLAS is faster even with a copy to make.
 _MOST_VECTORS = 8
+_FEW_CODES = 1_000
+_TYPES = {
+    np.dtype(np.float64): staging.FLOAT64,
+    np.dtype(np.float32): staging.FLOAT32,
+    np.dtype(np.int64): staging.INT64,
+    np.dtype(np.int32): staging.INT32,
+}
 
 
 def as_floats(values: Any) -> Floats:
@@ -27,17 +34,39 @@ def as_indices(codes: Any) -> Indices:
     return np.ascontiguousarray(codes, dtype=np.intp)
 
 
+def _aligned(size: int) -> Floats:
+    """Room for so many numbers, which starts at the edge of a line of the cache."""
+    room = np.empty(size + 8)
+    start = -address(room) % 64 // 8
+    return room[start : start + size]
+
+
+def as_bits(values: Any) -> Any:
+    """The same memory as unsigned integers."""
+    return values.view(f"u{values.itemsize}")
+
+
+def is_few(vectors: Floats) -> bool:
+    """Whether these are few enough to multiply by in place."""
+    return vectors.ndim == 1 or (vectors.ndim == 2 and len(vectors) <= _MOST_VECTORS)
+
+
+def _readable(source: Any) -> Any:
+    """As the loops can read it, without a copy where it is so already."""
+    values = np.asarray(source)
+    if values.dtype in _TYPES and values.flags.c_contiguous and values.flags.aligned:
+        return values
+    return np.array(values, dtype=np.float64)
+
+
 class ColumnsInPlace(Columns):
     """Each column is one of `sources` less its shift. They are written out only on request."""
 
     _written: Floats | None = None
 
     def __init__(self, sources: Sequence[Any], shifts: Floats, rows: int) -> None:
-        self._sources, self._shifts, self._rows = (
-            [*map(as_floats, sources)],
-            as_floats(shifts),
-            rows,
-        )
+        self._sources = [*map(_readable, sources)]
+        self._shifts, self._rows = as_floats(shifts), rows
         assert {*map(len, self._sources)} <= {rows}
         self._padded = -(-len(shifts) // 3) * 3
 
@@ -52,19 +81,22 @@ class ColumnsInPlace(Columns):
         return ColumnsInPlace, (self._sources, self._shifts, self._rows)
 
     @cached_property
-    def _pointers(self) -> Pointers:
-        return Pointers(self._sources + [ones(self._rows)] * 3)
+    def _places(self) -> tuple[Pointers, Any]:
+        """Where each source is, and how it is stored. Three columns of ones follow."""
+        sources = self._sources + [ones(self._rows)] * 3
+        pointers, types = Pointers(sources), np.array([_TYPES[own.dtype] for own in sources])
+        types[np.equal(pointers.table, pointers.table[-1])] = staging.ONES
+        return pointers, types
 
-    def _streams(self, multiple: int = 3) -> tuple[Pointers, Floats]:
-        """The sources and shifts, filled up to a multiple with columns of zeros."""
-        return self._pointers, np.concatenate([self._shifts, ones(-len(self._shifts) % multiple)])
+    def _stored(self, multiple: int = 3) -> staging.Stored:
+        """What the loops read, filled up to a multiple with columns of zeros."""
+        shifts = np.concatenate([self._shifts, ones(-len(self._shifts) % multiple)])
+        stage = _aligned(staging.STAGED_COLUMNS * staging.RUN_ROWS).reshape(-1, staging.RUN_ROWS)
+        return self._places[0], shifts, self._places[1], stage
 
     def _tile(self) -> Floats:
-        """With a spare column, and starting at the edge of a line of the cache."""
-        size = (self._padded + 1) * over_columns.TILE_ROWS
-        room = np.empty(size + 8)
-        start = -address(room) % 64 // 8
-        return room[start : start + size].reshape(self._padded + 1, -1)
+        """With a spare column."""
+        return _aligned((self._padded + 1) * over_columns.TILE_ROWS).reshape(self._padded + 1, -1)
 
     @property
     def array(self) -> Floats:
@@ -73,78 +105,94 @@ class ColumnsInPlace(Columns):
             return self._written
         return NUMPY_LOOPS.columns(self._sources, self._shifts, self._rows).array
 
+    def shifted(self) -> list[tuple[Any, float]]:
+        """Each source, with its shift."""
+        return [*zip(self._sources, self._shifts.tolist(), strict=True)]
+
+    def scanned(self, marks: Mask | None) -> Floats:
+        """`over_columns.scan` of the sources."""
+        out = np.empty((len(self), 3))
+        over_columns.scan(self._stored(1), self._rows, marks, out)
+        return out
+
     @property
     def shape(self) -> tuple[int, ...]:
         return len(self._shifts), self._rows
 
     @cached_property
     def last(self) -> Floats:
-        return self._sources[-1] - self._shifts[-1] if self._shifts[-1] else self._sources[-1]
+        if self._has_last_as_it_lies:
+            return as_floats(self._sources[-1])
+        return as_floats(np.subtract(self._sources[-1], self._shifts[-1], dtype=np.float64))
+
+    @property
+    def _has_last_as_it_lies(self) -> bool:
+        return not self._shifts[-1] and self._sources[-1].dtype == np.float64
 
     @property
     def starts_with_ones(self) -> bool:
-        return (
-            len(self) > 0
-            and not self._shifts[0]
-            and np.may_share_memory(self._sources[0], ones(self._rows))
-        )
+        return len(self) > 0 and not self._shifts[0] and self._places[1][0] == staging.ONES
 
     def copies(self, data: Sequence[Any]) -> int:
         shared = [*data, ones(self._rows)]
         lying = (any(np.may_share_memory(own, each) for each in shared) for own in self._sources)
-        return len(self._sources) - sum(lying) + bool(self._shifts[-1])
+        return len(self._sources) - sum(lying) + (not self._has_last_as_it_lies)
 
     @cached_property
-    def _without_last(self) -> Columns:
+    def _without_last(self) -> "ColumnsInPlace":
         if self._written is not None:
             return ColumnsInPlace.of(self._written[:-1])
         return ColumnsInPlace(self._sources[:-1], self._shifts[:-1], self._rows)
 
-    def without_last(self) -> Columns:
+    def without_last(self) -> "ColumnsInPlace":
         return self._without_last
 
-    def picked(self, places: Indices, extra: Extra = ()) -> Columns:
+    def picked_in_place(self, places: Indices, extra: Extra = ()) -> "ColumnsInPlace":
+        """`picked`, however many they are."""
         more = extra._sources if isinstance(extra, ColumnsInPlace) else extra
         more_shifts = extra._shifts if isinstance(extra, ColumnsInPlace) else np.zeros(len(extra))
         sources, shifts = [*self._sources, *more], np.concatenate([self._shifts, more_shifts])
-        picked = ColumnsInPlace([sources[at] for at in places], shifts[places], self._rows)
+        return ColumnsInPlace([sources[at] for at in places], shifts[places], self._rows)
+
+    def picked(self, places: Indices, extra: Extra = ()) -> Columns:
+        picked = self.picked_in_place(places, extra)
         return picked if len(places) <= WIDEST_IN_PLACE else Columns(picked.array)
 
     def take(self, rows: slice | Indices) -> Floats:
         taken = np.empty((len(self), len(ones(self._rows)[rows])))
-        for source, shift, row in zip(self._sources, self._shifts.tolist(), taken, strict=True):
-            np.subtract(source[rows], shift, out=row)
+        for (source, shift), row in zip(self.shifted(), taken, strict=True):
+            np.subtract(source[rows], shift, out=row, dtype=np.float64)
         return taken
 
     def times(self, coefficients: Floats) -> Floats:
-        vectors = np.atleast_2d(coefficients)
-        if vectors.ndim > 2 or len(vectors) > _MOST_VECTORS:
+        if not is_few(coefficients):
             return super().times(coefficients)
+        vectors = np.atleast_2d(coefficients)
         padded, out = np.zeros((len(vectors), self._padded)), np.zeros((len(vectors), self._rows))
         padded[:, : len(self._shifts)] = vectors
-        over_columns.add_times(*self._streams(), padded, out)
+        over_columns.add_times(self._stored(), padded, out)
         return out if coefficients.ndim == 2 else out[0]
 
     def cross(self, values: Floats) -> Floats:
-        vectors = np.atleast_2d(values)
-        if vectors.shape != (len(vectors), self._rows) or len(vectors) > _MOST_VECTORS:
+        if not is_few(values) or values.shape[-1] != self._rows:
             return super().cross(values)
+        vectors = np.atleast_2d(values)
         out = np.zeros((len(vectors), self._padded))
-        over_columns.add_cross(*self._streams(), as_floats(vectors), out)
+        over_columns.add_cross(self._stored(), as_floats(vectors), out)
         return out[:, : len(self._shifts)] if values.ndim == 2 else out[0, : len(self._shifts)]
 
-    def gram(self, weights: Floats | None) -> Floats:
+    def gram(self, weights: Floats | None, marks: Mask | None = None) -> Floats:
         assert weights is None or weights.shape == (self._rows,)
-        own, width = ones(self._rows) if weights is None else as_floats(weights), len(self._shifts)
-        out = np.zeros((self._padded, self._padded))
-        over_columns.add_gram(*self._streams(), own, self._tile(), out)
+        own = None if weights is None else as_floats(weights)
+        width, out = len(self._shifts), np.zeros((self._padded, self._padded))
+        over_columns.add_gram(self._stored(), self._rows, own, marks, self._tile(), out)
         return np.where(_is_lower(width), out[:width, :width], out.T[:width, :width])
 
     def quadratic(self, matrix: Floats) -> Floats:
         folded, width = np.zeros((self._padded, self._padded)), len(self._shifts)
         folded[:width, :width] = matrix * _is_lower(width) + matrix.T * ~_is_lower(width).T
         out = np.zeros(self._rows)
-        over_columns.add_quadratic(*self._streams(), folded, self._tile(), out)
+        over_columns.add_quadratic(self._stored(), folded, self._tile(), out)
         return out
 
     def sums_within(self, groups: Indices, levels: range, values: Floats | None) -> Floats:
@@ -152,22 +200,49 @@ class ColumnsInPlace(Columns):
         assert own.shape == groups.shape == (self._rows,)
         out, codes = np.zeros((-(-len(self._shifts) // 4), 4 * len(levels))), as_indices(groups)
         if out.size:
-            over_columns.add_within(*self._streams(4), codes, levels.start, own, out)
+            over_columns.add_within(self._stored(4), codes, levels.start, own, out)
         return as_columns(out)[: len(self._shifts)]
 
     def sums_by(self, codes: Indices, values: Floats | None, size: int) -> Floats:
-        summed = np.atleast_2d(ones(len(codes)) if values is None else values)
-        sums = ColumnsInPlace.of(summed).sums_within(codes, range(size), None)
-        return sums if values is not None and values.ndim == 2 else sums[0]
+        if values is not None and values.ndim == 2:
+            if len(values) == 1:
+                return self.sums_by(codes, values[0], size)[None]
+            return ColumnsInPlace.of(values).sums_within(codes, range(size), None)
+        # Rows take turns among a few tables, or in sorted data each would wait for the last.
+        turns = 4 if size <= _FEW_CODES else 1
+        sums: Floats = self._table(None, codes, values, (turns, size)).sum(axis=0)
+        return sums
 
-    def less_effects(self, effects: Sequence[Floats], codes: Sequence[Indices]) -> Columns:
+    def sums_by_pair(
+        self, first: Indices, second: Indices, values: Floats | None, shape: tuple[int, int]
+    ) -> Floats:
+        return self._table(as_indices(first), second, values, shape)
+
+    @staticmethod
+    def _table(first: Any, second: Indices, values: Any, shape: tuple[int, int]) -> Floats:
+        assert all(own is None or own.shape == second.shape for own in (first, values))
+        table, values = np.zeros(shape), None if values is None else as_floats(values)
+        if table.size:
+            cells = table.reshape(-1)
+            over_rows.add_pairs(cells, shape[1], 0, 0, first, as_indices(second), values)
+        return table
+
+    def add_taken(self, sums: Floats, by_code: Floats, codes: Indices) -> None:
+        if sums.ndim > 2 or not sums.flags.c_contiguous:
+            super().add_taken(sums, by_code, codes)
+            return
+        assert sums.shape[-1] == len(codes)
+        for own, table in zip(np.atleast_2d(sums), np.atleast_2d(by_code), strict=True):
+            over_rows.add_taken(as_floats(table), as_indices(codes), own)
+
+    def less_effects(self, effects: Sequence[Floats], codes: Sequence[Indices]) -> "ColumnsInPlace":
         assert all(len(own) == len(self._shifts) for own in effects)
         assert all(len(own) == self._rows for own in codes)
         factors = [*zip(map(as_floats, effects), map(as_indices, codes), strict=True)]
         factors.append((np.zeros((len(self._shifts), 1)), factors[0][1]))
         columns, result = self, ColumnsInPlace.of(np.empty(self.shape))
         for one, other in zip(factors[::2], factors[1::2], strict=False):
-            over_columns.subtract_effects(*columns._streams(), *one, *other, result.array)
+            over_columns.subtract_effects(columns._stored(), *one, *other, result.array)
             columns = result
         return result
 

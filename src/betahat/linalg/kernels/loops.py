@@ -20,6 +20,8 @@ T = TypeVar("T")
 Table = Any
 Pairs = tuple[Any, Any, Floats]
 """The row, column and weight of some entries of a table."""
+Span = tuple[float, float]
+Scan = tuple[list[Span] | None, list[bool]]
 Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 """Like `map`, perhaps on threads."""
 
@@ -71,6 +73,11 @@ def without_diagonal(table: Table) -> Table:
     return table
 
 
+def has_nan(values: Any) -> bool:
+    """Whether any value of an array is NaN."""
+    return values.dtype.kind == "f" and math.isnan(np.minimum.reduce(values, initial=0.0))
+
+
 def _searched(keys: Indices, order: Indices, values: Indices) -> Indices:
     found = order.take(keys.searchsorted(values, sorter=order), mode="clip")
     return np.where(keys[found] == values, found, -1)
@@ -110,16 +117,23 @@ class Loops:
         """Columns that are written out already."""
         return Columns(array)
 
-    def spans(self, columns: Sequence[Any], rows: int) -> list[tuple[float, float]]:
+    def spans(self, columns: Sequence[Any], rows: int) -> list[Span]:
         """The least and greatest value of each column. Both are NaN if any value is."""
         if not rows:
             return [(math.inf, -math.inf)] * len(columns)
-        if rows > _STACKED_ROWS or len(columns) < 4:
+        if rows > min(_STACKED_ROWS, 2_000 * (len(columns) - 1)):
             return [
                 (float(np.minimum.reduce(own)), float(np.maximum.reduce(own))) for own in columns
             ]
         stacked = np.concatenate(columns, dtype=np.float64).reshape(-1, rows)
         return [*zip(stacked.min(axis=1).tolist(), stacked.max(axis=1).tolist(), strict=True)]
+
+    def scan(self, columns: Sequence[Any], rows: int, marks: Mask | None) -> Scan:
+        """The spans of the marked rows, if they come cheaply; and whether each column has NaN."""
+        if marks is not None:
+            return None, [*map(has_nan, columns)]
+        spans = self.spans(columns, rows)
+        return spans, [low != low for low, _ in spans]
 
     def examples(self, values: Indices, levels: range) -> Indices:
         """For each of some levels that include every value: a row that has it, or -1."""
@@ -147,7 +161,7 @@ class Loops:
         return partial(_searched, keys, keys.argsort())
 
     def kept(self, columns: Sequence[Any], marks: Mask) -> list[Any]:
-        """The marked rows of each column."""
+        """The marked rows of each column, for these loops to read or for `np.asarray`."""
         places = marks.nonzero()[0]
         return [own.take(places, mode="wrap") for own in columns]
 

@@ -1,9 +1,9 @@
 """Compiled loops that read the columns of a batch where they lie.
 
-Column j is `columns[j][row] - shifts[j]`. Loops take three columns at a time, since memory serves
-several streams faster than one, and since the nine sums of three by three stay in registers. So
-there must be a multiple of three. Products of pairs first copy a few rows to a `tile`, which stays
-in the cache.
+Column j is its stored values less `shifts[j]`. Loops take three columns at a time, since memory
+serves several streams faster than one, and since the nine sums of three by three stay in registers.
+So there must be a multiple of three. Products of pairs first copy a few rows to a `tile`, which
+stays in the cache.
 """
 
 import math
@@ -12,17 +12,26 @@ from typing import Any
 import numpy as np
 
 from betahat.linalg.arrays import Floats, Indices, Mask
-from betahat.linalg.kernels.compiling import Bits, Pointers, compiled, in_any_order, prefetch
+from betahat.linalg.kernels.compiling import compiled, in_any_order
 from betahat.linalg.kernels.fours import add_four
+from betahat.linalg.kernels.instructions import seen_as, widened
+from betahat.linalg.kernels.staging import (
+    FLOAT32,
+    INT32,
+    INT64,
+    RUN_ROWS,
+    Stored,
+    fetch,
+    run_of,
+    stage,
+)
 
 TILE_ROWS = 128
-# So many entries of a vector stay in the nearest cache while the columns go by.
-_RUN_ROWS = 2_048
-_LARGEST = np.iinfo(np.int64).max
 
 
-def _streams(columns: Pointers, shifts: Floats, j: int) -> tuple[Any, ...]:
-    return columns[j], columns[j + 1], columns[j + 2], shifts[j], shifts[j + 1], shifts[j + 2]
+def _streams(stored: Stored, j: int, start: int) -> tuple[Any, ...]:
+    x, y, z = run_of(stored, j, 0, start), run_of(stored, j, 1, start), run_of(stored, j, 2, start)
+    return x, y, z, stored[1][j], stored[1][j + 1], stored[1][j + 2]
 
 
 def _values(three: tuple[Any, ...], row: int) -> tuple[float, float, float]:
@@ -31,37 +40,59 @@ def _values(three: tuple[Any, ...], row: int) -> tuple[float, float, float]:
     return x[row] - x_shift, y[row] - y_shift, z[row] - z_shift
 
 
-def _load(columns: Pointers, shifts: Floats, start: int, scales: Floats, tile: Floats) -> None:
-    for j in range(0, len(shifts), 3):
-        three, of_x, of_y, of_z = _streams(columns, shifts, j), tile[j], tile[j + 1], tile[j + 2]
+def _scaled(three: tuple[Any, ...], row: int, scale: float) -> tuple[float, float, float]:
+    """A scale of zero cancels any value, even NaN."""
+    (x, y, z), counts = _values(three, row), scale != 0
+    return (
+        (x if counts else 0.0) * scale,
+        (y if counts else 0.0) * scale,
+        (z if counts else 0.0) * scale,
+    )
+
+
+def _load(stored: Stored, start: int, scales: Floats, tile: Floats) -> None:
+    for j in range(0, len(stored[1]), 3):
+        stage(stored, j, 3, start, len(scales))
+        three, of_x, of_y, of_z = _streams(stored, j, start), tile[j], tile[j + 1], tile[j + 2]
         for row in range(len(scales)):
-            (x, y, z), scale = _values(three, start + row), scales[row]
-            of_x[row], of_y[row], of_z[row] = x * scale, y * scale, z * scale
+            of_x[row], of_y[row], of_z[row] = _scaled(three, row, scales[row])
 
 
-def _fetch_share(columns: Pointers, count: int, start: int, i: int, j: int) -> None:
+def _fetch_share(stored: Stored, start: int, i: int, j: int) -> None:
     """While the sums of columns i by j are taken, a share of the next tile comes from memory."""
+    count = len(stored[1])
     blocks = count // 3 * (count // 3 + 1) // 2
     for at in range(i // 3 * (i // 3 + 1) // 2 + j // 3, count, max(blocks, 1)):
-        column = columns[at]
-        for line in range(TILE_ROWS // 8):
-            prefetch(column, start + TILE_ROWS + 8 * line)
+        fetch(stored, at, start + TILE_ROWS, TILE_ROWS)
+
+
+def _is_marked(marks: Mask | None, row: int) -> Any:
+    return True if marks is None else marks[np.uintp(row)]
+
+
+def _root(weights: Floats | None, marks: Mask | None, row: int) -> float:
+    return 1.0 * _is_marked(marks, row) if weights is None else math.sqrt(weights[np.uintp(row)])
 
 
 @compiled
 @in_any_order
-def add_gram(columns: Pointers, shifts: Floats, weights: Floats, tile: Floats, out: Floats) -> None:
-    """Add X'WX to the lower triangle of `out`. The tile has a spare column."""
-    for start in range(0, len(weights), TILE_ROWS):
-        size = min(TILE_ROWS, len(weights) - start)
-        own, roots = weights[start:], tile[len(out)][:size]
+def add_gram(
+    stored: Stored, rows: int, weights: Floats | None, marks: Mask | None, tile: Floats, out: Floats
+) -> None:
+    """Add X'WX to the lower triangle of `out`. Without weights, W is 1 in any marked rows.
+
+    The tile has a spare column.
+    """
+    for start in range(0, rows, TILE_ROWS):
+        size = min(TILE_ROWS, rows - start)
+        roots = tile[len(out)][:size]
         for row in range(size):
-            roots[row] = math.sqrt(own[row])
-        _load(columns, shifts, start, roots, tile)
+            roots[row] = _root(weights, marks, start + row)
+        _load(stored, start, roots, tile)
         for i in range(0, len(out), 3):
             a, b, c = tile[i], tile[i + 1], tile[i + 2]
             for j in range(0, i + 1, 3):
-                _fetch_share(columns, len(shifts), start, i, j)
+                _fetch_share(stored, start, i, j)
                 x, y, z = tile[j], tile[j + 1], tile[j + 2]
                 ax = ay = az = bx = by = bz = cx = cy = cz = 0.0
                 for row in range(size):
@@ -80,18 +111,16 @@ def _add_three(out: Floats, at: int, first: float, second: float, third: float) 
 
 
 @compiled
-def add_quadratic(
-    columns: Pointers, shifts: Floats, matrix: Floats, tile: Floats, out: Floats
-) -> None:
+def add_quadratic(stored: Stored, matrix: Floats, tile: Floats, out: Floats) -> None:
     """Add x'Ax for each row, with A folded into its lower triangle. The spare column is used."""
     tile[len(matrix)][:] = 1.0
     for start in range(0, len(out), TILE_ROWS):
         size, result = min(TILE_ROWS, len(out) - start), out[start:]
-        _load(columns, shifts, start, tile[len(matrix)][:size], tile)
+        _load(stored, start, tile[len(matrix)][:size], tile)
         for i in range(0, len(matrix), 3):
             a, b, c = tile[i], tile[i + 1], tile[i + 2]
             for j in range(0, i + 1, 3):
-                _fetch_share(columns, len(shifts), start, i, j)
+                _fetch_share(stored, start, i, j)
                 x, y, z = tile[j], tile[j + 1], tile[j + 2]
                 ax, ay, az = matrix[i, j], matrix[i, j + 1], matrix[i, j + 2]
                 bx, by, bz = matrix[i + 1, j], matrix[i + 1, j + 1], matrix[i + 1, j + 2]
@@ -105,57 +134,58 @@ def add_quadratic(
 
 
 @compiled
-def add_times(columns: Pointers, shifts: Floats, coefficients: Floats, out: Floats) -> None:
+def add_times(stored: Stored, coefficients: Floats, out: Floats) -> None:
     """Add X b, for each row b of `coefficients`."""
-    for start in range(0, out.shape[1], _RUN_ROWS):
-        for j in range(0, len(shifts), 3):
-            three = _streams(columns, shifts, j)
+    for start in range(0, out.shape[1], RUN_ROWS):
+        for j in range(0, len(stored[1]), 3):
+            stage(stored, j, 3, start, min(RUN_ROWS, out.shape[1] - start))
+            three = _streams(stored, j, start)
             for vector in range(len(out)):
-                own, result = coefficients[vector], out[vector][start : start + _RUN_ROWS]
+                own, result = coefficients[vector], out[vector][start : start + RUN_ROWS]
                 a, b, c = own[j], own[j + 1], own[j + 2]
                 for row in range(len(result)):
-                    x, y, z = _values(three, start + row)
+                    x, y, z = _values(three, row)
                     result[row] += a * x + b * y + c * z
 
 
 @compiled
 @in_any_order
-def add_cross(columns: Pointers, shifts: Floats, values: Floats, out: Floats) -> None:
+def add_cross(stored: Stored, values: Floats, out: Floats) -> None:
     """Add X'v, for each row v of `values`."""
-    for start in range(0, values.shape[1], _RUN_ROWS):
-        for j in range(0, len(shifts), 3):
-            three = _streams(columns, shifts, j)
+    for start in range(0, values.shape[1], RUN_ROWS):
+        for j in range(0, len(stored[1]), 3):
+            stage(stored, j, 3, start, min(RUN_ROWS, values.shape[1] - start))
+            three = _streams(stored, j, start)
             for vector in range(len(values)):
-                own = values[vector][start : start + _RUN_ROWS]
+                own = values[vector][start : start + RUN_ROWS]
                 a = b = c = 0.0
                 for row in range(len(own)):
-                    x, y, z = _values(three, start + row)
-                    a, b, c = a + own[row] * x, b + own[row] * y, c + own[row] * z
+                    x, y, z = _scaled(three, row, own[row])
+                    a, b, c = a + x, b + y, c + z
                 _add_three(out[vector], j, a, b, c)
 
 
 @compiled
-def add_within(
-    columns: Pointers, shifts: Floats, groups: Indices, first: int, values: Floats, out: Floats
-) -> None:
+def add_within(stored: Stored, groups: Indices, first: int, values: Floats, out: Floats) -> None:
     """Add X'v within each group, numbered from `first`. One beyond `out` counts as its last.
 
     Here the columns come in fours, whose sums lie side by side in each row of `out`.
     """
     last = np.uintp(out.shape[1] // 4 - 1)
-    for start in range(0, len(groups), _RUN_ROWS):
-        codes, own = groups[start : start + _RUN_ROWS], values[start:]
+    for start in range(0, len(groups), RUN_ROWS):
+        codes, own = groups[start : start + RUN_ROWS], values[start:]
         repeats = 0
         for row in range(1, min(len(codes), 33)):
             repeats += codes[row] == codes[row - 1]
-        for j in range(0, len(shifts), 4):
-            three, fourth, shift = _streams(columns, shifts, j), columns[j + 3], shifts[j + 3]
-            sums = out[j // 4]
+        for j in range(0, len(stored[1]), 4):
+            stage(stored, j, 4, start, len(codes))
+            three, fourth = _streams(stored, j, start), run_of(stored, j, 3, start)
+            shift, sums = stored[1][j + 3], out[j // 4]
             if repeats < 24:
                 for row in range(len(codes)):
-                    x, y, z = _values(three, start + row)
+                    x, y, z = _values(three, row)
                     place = min(np.uintp(codes[row] - first), last)
-                    add_four(sums, place, (x, y, z, fourth[start + row] - shift), own[row])
+                    add_four(sums, place, (x, y, z, fourth[row] - shift), own[row])
                 continue
             # Sorted rows are summed in registers, or each would wait for the last one's store.
             group, a, b, c, d = codes[0], 0.0, 0.0, 0.0, 0.0
@@ -163,16 +193,15 @@ def add_within(
                 if codes[row] != group:
                     add_four(sums, min(np.uintp(group - first), last), (a, b, c, d), 1.0)
                     group, a, b, c, d = codes[row], 0.0, 0.0, 0.0, 0.0
-                (x, y, z), value = _values(three, start + row), own[row]
+                (x, y, z), value = _values(three, row), own[row]
                 a, b, c = a + value * x, b + value * y, c + value * z
-                d += value * (fourth[start + row] - shift)
+                d += value * (fourth[row] - shift)
             add_four(sums, min(np.uintp(group - first), last), (a, b, c, d), 1.0)
 
 
 @compiled
 def subtract_effects(
-    columns: Pointers,
-    shifts: Floats,
+    stored: Stored,
     effects: Floats,
     codes: Indices,
     more_effects: Floats,
@@ -182,24 +211,46 @@ def subtract_effects(
     """The columns less the effects of two factors. The columns may be those of `out` itself."""
     last, more_last = np.uintp(effects.shape[1] - 1), np.uintp(more_effects.shape[1] - 1)
     for at in range(len(out)):
-        column, shift, result = columns[at], shifts[at], out[at]
-        own, more = effects[at], more_effects[at]
-        for row in range(len(codes)):
-            less_one = column[row] - shift - own[min(np.uintp(codes[row]), last)]
-            result[row] = less_one - more[min(np.uintp(more_codes[row]), more_last)]
+        shift, own, more = stored[1][at], effects[at], more_effects[at]
+        for start in range(0, len(codes), RUN_ROWS):
+            result, ones, others = (
+                out[at][start : start + RUN_ROWS],
+                codes[start:],
+                more_codes[start:],
+            )
+            stage(stored, at, 1, start, len(result))
+            column = run_of(stored, at, 0, start)
+            for row in range(len(result)):
+                less_one = column[row] - shift - own[min(np.uintp(ones[row]), last)]
+                result[row] = less_one - more[min(np.uintp(others[row]), more_last)]
+
+
+def _scan(values: Any, rows: int, marks: Mask | None, out: Floats) -> None:
+    first = 0
+    while not _is_marked(marks, first):
+        first += 1
+    usual = low = high = values[first]
+    in_marked = anywhere = int(usual != usual)
+    for row in range(0 if in_marked else rows):
+        value, is_marked = values[row], _is_marked(marks, row)
+        anywhere += value != value
+        value = value if is_marked else usual
+        in_marked += value != value
+        low, high = widened(low, high, value if value == value else usual)
+    out[0], out[1] = (math.nan, math.nan) if in_marked else (np.float64(low), np.float64(high))
+    out[2] = anywhere
 
 
 @compiled
-def extremes(columns: Bits, rows: int, are_floats: Mask, out: Indices) -> None:
-    """The bits of each column's least and greatest value. A NaN lies beyond infinity.
-
-    Floats are ordered as their bits are, once a negative one has had the others flipped.
-    """
+def scan(stored: Stored, rows: int, marks: Mask | None, out: Floats) -> None:
+    """For each column: the span of its marked values, if any; and whether any value is NaN."""
     for at in range(len(out)):
-        column, flipped = columns[at], _LARGEST if are_floats[at] else 0
-        low, high = _LARGEST, -_LARGEST - 1
-        for row in range(rows):
-            key = column[row] ^ (flipped if column[row] < 0 else 0)
-            low, high = min(low, key), max(high, key)
-        out[at, 0] = low ^ (flipped if low < 0 else 0)
-        out[at, 1] = high ^ (flipped if high < 0 else 0)
+        values, own = stored[0][at], stored[2][at]
+        if own == INT64:
+            _scan(seen_as(values, np.int64), rows, marks, out[at])
+        elif own == FLOAT32:
+            _scan(seen_as(values, np.float32), rows, marks, out[at])
+        elif own == INT32:
+            _scan(seen_as(values, np.int32), rows, marks, out[at])
+        else:
+            _scan(values, rows, marks, out[at])

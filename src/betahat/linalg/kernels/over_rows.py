@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from betahat.linalg.arrays import Floats, Indices, Mask
+from betahat.linalg.arrays import Floats, Indices
 from betahat.linalg.kernels.compiling import compiled
 
 # Multiplying by this odd number, 2^64 over the golden ratio, spreads any pattern of keys.
@@ -21,6 +21,14 @@ def look_up(table: Indices, origin: int, values: Indices, out: Indices) -> None:
     highest = origin + len(table) - 1
     for row in range(len(values)):
         out[row] = table[np.uintp(min(max(values[row], origin), highest) - origin)]
+
+
+@compiled
+def add_taken(table: Floats, codes: Indices, sums: Floats) -> None:
+    """Add each row's entry of a table."""
+    last = np.uintp(len(table) - 1)
+    for row in range(len(codes)):
+        sums[row] += table[min(np.uintp(codes[row]), last)]
 
 
 @compiled
@@ -73,12 +81,25 @@ def find_keys(values: Indices, slots: Any, keys: Indices, places: Indices) -> No
 
 
 @compiled
-def keep_marked(values: Indices, marks: Mask, out: Indices) -> None:
-    """Copy the marked values. `out` has room for one more, which spares a test of each mark."""
+def keep_marked(values: Any, marks: Any, out: Any) -> None:
+    """Copy the values whose mark is 1. `out` has room for one more, which spares a test of each."""
     count = np.uintp(0)
     for row in range(len(marks)):
         out[count] = values[row]
         count += np.uintp(marks[row])
+
+
+@compiled
+def spread_to_marked(values: Any, marks: Any, filler: int, out: Any) -> None:
+    """The reverse of `keep_marked`, for at least one value."""
+    count, end = np.uintp(0), len(marks)
+    while not marks[end - 1]:
+        out[end - 1], end = filler, end - 1
+    for row in range(end):
+        # Arithmetic, since a test of each mark would often be mispredicted.
+        mark = np.uintp(marks[row])
+        out[row] = (values[count] ^ np.uintp(filler)) * mark ^ np.uintp(filler)
+        count += mark
 
 
 @compiled
@@ -87,14 +108,18 @@ def add_pairs(
     width: int,
     top: int,
     left: int,
-    first: Indices,
+    first: Indices | None,
     second: Indices,
     weights: Floats | None,
 ) -> None:
-    """Add each row's weight to its cell of a dense table, which is laid out by rows."""
-    last = np.uintp(len(cells) - 1)
-    for row in range(len(first)):
-        cell = min(np.uintp((first[row] - top) * width + second[row] - left), last)
+    """Add each row's weight to its cell of a dense table, which is laid out by rows.
+
+    Without `first`, the table has a power of two of rows, which are taken in turn.
+    """
+    last, turns = np.uintp(len(cells) - 1), len(cells) // width - 1
+    for row in range(len(second)):
+        start = (row & turns if first is None else first[row] - top) * width
+        cell = min(np.uintp(start + second[row] - left), last)
         cells[cell] += 1.0 if weights is None else weights[row]
 
 

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from betahat.design.fingerprint import fingerprint
-from betahat.design.frame import RequiredColumns, naming_rows, read_frame
+from betahat.design.frame import RequiredColumns, naming_rows
 from betahat.design.matrix.design import Design
 from betahat.design.preparation import centres_of, prepare, specification_for
+from betahat.design.reading import read_frame
 from betahat.design.sample import Rows, Sample
 from betahat.design.variables.expressions import evaluate
 from betahat.design.variables.specification import is_learnt

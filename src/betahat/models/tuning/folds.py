@@ -11,8 +11,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from betahat.design.frame import Frame, RequiredColumns, naming_rows, read_frame
+from betahat.design.frame import Frame, RequiredColumns, naming_rows
 from betahat.design.preparation import relearnt
+from betahat.design.reading import read_frame
 from betahat.design.sample import Sample, batch_rows
 from betahat.design.variables.factors import Factor
 from betahat.design.variables.keys import keys_of

@@ -56,13 +56,6 @@ def unwrapped(series: pl.Series) -> Column:
     return series
 
 
-def wrapped(values: Column) -> Column:
-    """As a Series where that takes no copy."""
-    if isinstance(values, np.ndarray) and values.dtype == np.float64 and values.flags.contiguous:
-        return pl.Series(values)
-    return values
-
-
 def _from_array(name: str, array: Any) -> Column:
     if array.ndim == 2 and array.shape[1] == 1:
         array = array[:, 0]
@@ -135,6 +128,9 @@ def _from_arrow_column(name: str, column: Any) -> Column:
         column = column.cast(readable, safe=False)
     if getattr(column.type, "ordered", False):
         return factor_from_dictionary(column)
+    if column.type in ("string", "large_string") and column.nbytes < 2**31:
+        # Polars holds text as views, which Arrow makes in half the time.
+        column = column.cast("string_view")
     series = pl.from_arrow(column, rechunk=False)
     assert isinstance(series, pl.Series)
     return _from_series(name, series)

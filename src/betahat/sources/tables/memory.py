@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from itertools import filterfalse
 from typing import Any
@@ -22,7 +21,7 @@ from betahat.sources.source import (
     loaded,
     with_row_names,
 )
-from betahat.sources.tables.columns import as_column, factor_from_dictionary, wrapped
+from betahat.sources.tables.columns import as_column, factor_from_dictionary
 
 # Enough loaders to balance threads, and few enough that handing them out costs nothing.
 _TARGET_LOADERS = 16
@@ -120,10 +119,6 @@ class MemorySource(Source):
         whole = self.whole(names)
         if whole.size <= rows:
             return [loaded(whole)]
-        if any(isinstance(each, pl.Series) and each.has_nulls() for each in whole.columns.values()):
-            # Polars will drop the incomplete rows, and slicing a Series costs less than making one.
-            columns = {name: wrapped(each) for name, each in whole.columns.items()}
-            whole = replace(whole, columns=columns)
         batches = min(max(whole.size // (rows * _TARGET_LOADERS), 1), _MOST_BATCHES_PER_LOADER)
         count = -(-whole.size // (rows * batches))
         size = -(-whole.size // (count + count % 2))

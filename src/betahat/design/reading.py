@@ -1,0 +1,166 @@
+"""From a batch to its usable rows: those that are wanted, complete and of positive weight."""
+
+import operator
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from functools import reduce
+from itertools import compress
+from math import inf
+
+import numpy as np
+import polars as pl
+
+from betahat.design.filling import filled, is_missing, with_indicators
+from betahat.design.frame import Frame, RequiredColumns, as_numbers
+from betahat.design.nulls import not_null, stored_numbers
+from betahat.linalg.arrays import Mask
+from betahat.linalg.kernels.loops import NUMPY_LOOPS, Loops, has_nan
+from betahat.sources.batch import Batch, Column, as_series, codes_behind
+
+# From this many cells in columns with nulls, reading their buffers repays importing Arrow.
+_BUFFERS_FROM = 50_000
+_OPENING_ROWS = 2_000
+
+
+def _present(values: Column) -> Mask | None:
+    """Where a column is neither null nor NaN, or None if that is everywhere."""
+    if not isinstance(values, pl.Series):
+        return values == values if has_nan(values) else None
+    if values.dtype.is_float():
+        return _present(values.to_numpy())
+    return ~is_missing(values) if values.has_nulls() else None
+
+
+def _in_all(masks: Mapping[str, Mask]) -> Mask | None:
+    return reduce(operator.and_, masks.values()) if masks else None
+
+
+def _null_masks(frame: Frame, optional: Collection[str]) -> dict[str, Mask]:
+    """Where long columns are not null. In short ones, a null is found as NaN is."""
+    nulls = {
+        name: values
+        for name, values in {**frame.numbers, **frame.labels}.items()
+        if isinstance(values, pl.Series) and values.has_nulls() and name not in optional
+    }
+    if not frame.loops.is_compiled and len(nulls) * frame.size < _BUFFERS_FROM:
+        return {}
+    return {name: not_null(values) for name, values in nulls.items()}
+
+
+def _complete(frame: Frame, incomplete: Collection[str] | None) -> Frame:
+    """Drop the rows with a missing value. The frame gets ranges if a search for NaN gave them."""
+    kinds, filling, labels = frame.used_columns.numbers, frame.used_columns.filling, frame.labels
+    optional: Collection[str] = () if filling is None else filling.columns
+    numbers, present = dict(frame.numbers), dict[str, Mask]()
+    if labels or set(map(type, numbers.values())) != {np.ndarray}:
+        present = _null_masks(frame, optional)
+        numbers |= {name: stored_numbers(numbers[name]) for name in present if name in numbers}
+        numbers = {name: as_numbers(numbers[name], kind) for name, kind in kinds.items()}
+    early: list[str] = []
+    if incomplete is None and frame.loops.is_compiled and frame.size > 25 * _OPENING_ROWS:
+        # The ranges depend on which rows stay, so finding NaN first spares a second scan.
+        others = (name for name in numbers if name not in present and name not in optional)
+        early = [name for name in others if has_nan(numbers[name][:_OPENING_ROWS])]
+        present |= {name: numbers[name] == numbers[name] for name in early}
+    marks, spans = _in_all(present), None
+    if incomplete is None:
+        spans, has_nans = frame.loops.scan([*numbers.values()], frame.size, marks)
+        incomplete = [name for name in (*compress(numbers, has_nans), *labels) if name not in early]
+    found: dict[str, Mask] = {}
+    for name in incomplete:
+        values = numbers[name] if name in numbers else labels[name]
+        is_settled = (
+            name in present and name not in numbers and not as_series(values).dtype.is_float()
+        )
+        if not (name in optional or is_settled) and (mask := _present(values)) is not None:
+            found[name] = mask & present[name] if name in present else mask
+    if found:
+        present |= found
+        marks, spans = _in_all(present), None
+    names = [name for name in (*numbers, *labels) if name in present] if present else ()
+    missing = {name: frame.size - int(np.count_nonzero(present[name])) for name in names}
+    ranges = {} if spans is None else dict(zip(numbers, spans, strict=True))
+    frame = replace(frame, numbers=numbers, missing=missing, ranges=ranges)
+    return frame if marks is None else frame.where(marks)
+
+
+def _require_weights(frame: Frame, option: str, name: str) -> Mask:
+    values = frame.floats(name)
+    bad = values < 0
+    if option == "counts":
+        bad |= values != np.floor(values)
+    if bad.any():
+        expected = "whole numbers, zero or more" if option == "counts" else "zero or positive"
+        before = f"Column {name!r} is {values[bad.argmax()]:g}"
+        raise frame.refuse(bad, before, f", but {option} must be {expected}.")
+    return values > 0
+
+
+def _without_zero_weights(frame: Frame, positive: Mask) -> Frame:
+    if positive.all():
+        return frame
+    zeros = frame.zero_weight + frame.size - int(np.count_nonzero(positive))
+    return replace(frame.where(positive), zero_weight=zeros)
+
+
+def read_frame(
+    batch: Batch,
+    used_columns: RequiredColumns,
+    incomplete: Collection[str] | None = None,
+    loops: Loops = NUMPY_LOOPS,
+) -> Frame:
+    """Drop rows with a missing value or zero weight, and refuse infinite values.
+
+    Once a pass has found which columns are `incomplete`, later passes need only search those.
+    """
+    if used_columns.indicators:
+        batch = with_indicators(batch, used_columns.indicators)
+    numbers = dict(
+        zip(used_columns.numbers, map(batch.columns.__getitem__, used_columns.numbers), strict=True)
+    )
+    for name in numbers.keys() & batch.value_codes.keys() if batch.value_codes else ():
+        numbers[name] = codes_behind(as_series(numbers[name]), batch.value_codes[name])
+    labels = {name: batch.columns[name] for name in used_columns.labels}
+    frame = Frame(batch, used_columns, None, batch.size, numbers, labels, {}, 0, {}, 0, loops)
+    if used_columns.where is not None:
+        part = frame.where(used_columns.where.holds(batch))
+        frame = replace(part, numbers=dict(part.numbers), unwanted=batch.size - part.size)
+    if (filling := used_columns.filling) is not None:
+        numbers = dict(frame.numbers)
+        for name in numbers.keys() & filling.medians.keys():
+            values = as_numbers(numbers[name], used_columns.numbers[name])
+            numbers[name] = filled(values, filling.medians[name])
+        frame = replace(frame, numbers=numbers)
+    frame = complete = _complete(frame, incomplete)
+    sampling = used_columns.sampling_weights
+    for option, column in (
+        ("weights", used_columns.weights),
+        ("weights", None if sampling is None else sampling.name),
+        ("counts", used_columns.counts),
+    ):
+        if column is not None:
+            frame = _without_zero_weights(frame, _require_weights(frame, option, column))
+    if used_columns.trials is not None:
+        frame = _without_zero_weights(frame, used_columns.trials(frame) != 0)
+    if used_columns.keep is not None and not (wanted := used_columns.keep(frame)).all():
+        frame = frame.where(wanted)
+    if used_columns.uncounted is not None and (counts := used_columns.counts) is not None:
+        fewer = frame.floats(counts) - used_columns.uncounted(frame)
+        frame = replace(frame, numbers={**frame.numbers, counts: fewer})
+    if incomplete is not None:
+        return frame
+    if frame.size < complete.size or not frame.ranges:
+        spans = loops.spans([*frame.stored.values()], frame.size)
+        frame = replace(frame, ranges=dict(zip(frame.numbers, spans, strict=True)))
+    _require_finite(frame)
+    return frame
+
+
+def _require_finite(frame: Frame) -> None:
+    for name, (low, high) in frame.ranges.items():
+        if low == -inf or high == inf:
+            raise frame.refuse(
+                np.isinf(frame.numbers[name]),
+                f"Column {name!r} is infinite",
+                ". Correct the value, or make it missing to drop the row.",
+            )

@@ -1,0 +1,53 @@
+"""For compiled loops: a run of a column's rows as consecutive float64 numbers.
+
+A column that is stored so is read where it lies. One of another type is first converted onto a
+stage, which stays in the nearest cache.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from betahat.linalg.kernels.instructions import moved, prefetch, seen_as
+
+RUN_ROWS, STAGED_COLUMNS = 1_024, 4
+
+# How a column is stored. One of ones is read from its start in every run.
+ONES, FLOAT64, INT64, FLOAT32, INT32 = range(5)
+
+Stored = tuple[Any, Any, Any, Any]
+"""`Pointers` to some columns, their shifts, their types, and a stage."""
+
+
+def _convert(values: Any, start: int, out: Any) -> None:
+    for row in range(len(out)):
+        out[row] = values[start + row]
+
+
+def stage(stored: Stored, first: int, count: int, start: int, size: int) -> None:
+    """Get `size` rows of `count` columns ready for `run_of`."""
+    columns, _, types, room = stored
+    for slot in range(count):
+        values, own, out = columns[first + slot], types[first + slot], room[slot][:size]
+        if own == INT64:
+            _convert(seen_as(values, np.int64), start, out)
+        elif own == FLOAT32:
+            _convert(seen_as(values, np.float32), start, out)
+        elif own == INT32:
+            _convert(seen_as(values, np.int32), start, out)
+
+
+def run_of(stored: Stored, first: int, slot: int, start: int) -> Any:
+    """A pointer to the staged rows of column `first + slot`."""
+    columns, _, types, room = stored
+    if types[first + slot] > FLOAT64:
+        return moved(room, slot * RUN_ROWS)
+    return moved(columns[first + slot], 0 if types[first + slot] == ONES else start)
+
+
+def fetch(stored: Stored, at: int, start: int, size: int) -> None:
+    """Have some rows of a column come from memory."""
+    column, own = stored[0][at], stored[2][at]
+    if own != ONES:
+        for line in range(size // 8):
+            prefetch(column, (start + 8 * line) >> (own >= FLOAT32))
