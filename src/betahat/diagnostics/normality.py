@@ -10,6 +10,7 @@ from betahat.diagnostics.extremes import apart
 from betahat.diagnostics.findings import Finding, judge, skipped
 from betahat.diagnostics.reference import Values
 from betahat.diagnostics.review import Review
+from betahat.diagnostics.shapiro_wilk import shapiro_wilk
 from betahat.diagnostics.sharing import Checking
 from betahat.diagnostics.thinning import sampled
 from betahat.inference.distributions import chi_squared_upper_tail
@@ -22,15 +23,13 @@ SHAPIRO_LIMIT = 5_000
 
 
 def _shapiro_wilk(values: Floats, counts: Floats, nobs: int, size: float) -> Finding:
-    from scipy.stats import shapiro
-
     if counts.sum() > SHAPIRO_LIMIT:
         rng = np.random.default_rng(0)
         counts = rng.multivariate_hypergeometric(
             np.ceil(counts * min(1.0, 5e8 / counts.sum())).astype(np.int64), SHAPIRO_LIMIT
         ).astype(np.float64)
     values = values.repeat(counts.astype(np.intp))
-    statistic, p_value = map(float, shapiro(values))
+    statistic, p_value = shapiro_wilk(values)
     verdict = judge(p_value, max(size, 30 * (1 - statistic)), MATTERS_FROM, tests=2)
     details = {"sampled": len(values)} if len(values) < nobs else {}
     return Finding("normality", "shapiro_wilk", verdict, statistic, None, p_value, size, details)

@@ -9,7 +9,6 @@ from betahat.diagnostics.reference import Reference, Values
 from betahat.linalg.arrays import Floats, Indices, Mask
 from betahat.linalg.block import times
 from betahat.models.absorbed.effects import AbsorbedEffects, level_sum
-from betahat.models.absorbed.moments import EffectMoments, explained_squares
 
 _MOST_EFFECTS = 30_000_000
 # The effects absorb a column when they leave less than this share of its sum of squares.
@@ -37,6 +36,7 @@ def within(reference: Reference, sample: Sample, values: Values, count: int) -> 
     absorbed = reference.equation.absorbed
     if absorbed is None or count * sum(absorbed.level_counts) > _MOST_EFFECTS:
         return None
+    from betahat.models.absorbed.moments import EffectMoments, explained_squares
 
     def work(rows: Rows) -> EffectMoments:
         weights = times(reference.working(rows)[1], rows.weights)

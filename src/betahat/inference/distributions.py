@@ -1,5 +1,6 @@
 """Tail areas and quantiles, from `scipy.special` because `scipy.stats` is slow to import.
 
+The few that a small table of estimates needs come from `f_tails.py`, which imports nothing.
 Infinite degrees of freedom give the normal and chi-squared limits.
 """
 
@@ -9,9 +10,17 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from betahat.errors import OptionError
+from betahat.inference import f_tails
+
+_FEW = 30
+
+
+def _special() -> Any:
+    from scipy import special
+
+    return special
 
 
 def require_level(level: object) -> float:
@@ -23,17 +32,27 @@ def require_level(level: object) -> float:
 
 def t_upper_tail(statistic: Any, df: Any) -> Any:
     """P(T > statistic)."""
-    return special.stdtr(df, -statistic)
+    return _special().stdtr(df, -statistic)
 
 
 def t_two_sided(statistic: Any, df: Any) -> Any:
     """P(|T| > |statistic|)."""
-    return 2 * special.stdtr(df, -np.abs(statistic))
+    if (
+        isinstance(df, int | float)
+        and getattr(statistic, "ndim", 0) == 1
+        and len(statistic) <= _FEW
+    ):
+        squares, df = [each * each for each in statistic.tolist()], float(df)
+        if all(f_tails.covers(each, 1, df) for each in squares):
+            return np.array([f_tails.f_tail(each, 1.0, df) for each in squares])
+    return 2 * _special().stdtr(df, -np.abs(statistic))
 
 
 @lru_cache(maxsize=64)
 def _t_quantile(df: float, tail: float) -> float:
-    return float(-special.stdtrit(df, tail))
+    if 1e-17 < tail <= 0.25 and f_tails.covers(1, 1, df):
+        return f_tails.t_beyond(2 * tail, df)
+    return float(-_special().stdtrit(df, tail))
 
 
 def t_critical(level: float, df: Any) -> Any:
@@ -42,19 +61,21 @@ def t_critical(level: float, df: Any) -> Any:
     if not isinstance(df, np.ndarray):
         return _t_quantile(df, tail)
     if df.size < 100:
-        return -special.stdtrit(df, tail)
+        return -_special().stdtrit(df, tail)
     # Quantiles are slow, and many groups share few degrees of freedom.
     distinct, places = np.unique(df, return_inverse=True)
-    return -special.stdtrit(distinct, tail)[places]
+    return -_special().stdtrit(distinct, tail)[places]
 
 
 def f_upper_tail(statistic: Any, df1: Any, df2: Any) -> Any:
     """P(F > statistic)."""
     if np.ndim(df2) == 0 and math.isinf(df2):
         return chi_squared_upper_tail(statistic * df1, df1)
-    return special.fdtrc(df1, df2, statistic)
+    if not any(map(np.ndim, (statistic, df1, df2))) and f_tails.covers(statistic, df1, df2):
+        return np.float64(f_tails.f_tail(float(statistic), float(df1), float(df2)))
+    return _special().fdtrc(df1, df2, statistic)
 
 
 def chi_squared_upper_tail(statistic: Any, df: Any) -> Any:
     """P(chi-squared > statistic)."""
-    return special.chdtrc(df, statistic)
+    return _special().chdtrc(df, statistic)

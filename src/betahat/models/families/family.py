@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
-from scipy.special import ndtr
 
 from betahat.design.variables.specification import ResponseCoding
 from betahat.linalg.arrays import Floats, Mask
@@ -154,6 +153,8 @@ class Family(ABC):
 
     def tails(self, y: Floats, linear: Floats, precision: Any) -> tuple[Floats, Floats]:
         """P(Y <= y) and P(Y > y). `precision` is a row's own, over the dispersion."""
+        from scipy.special import ndtr
+
         sizes = (y - linear) * np.sqrt(precision)
         return ndtr(sizes), ndtr(-sizes)
 
