@@ -113,3 +113,26 @@ def test_faults_keep_their_lines(scanning, save):
     lines[400] += ",1"
     with pytest.raises(bh.DataError, match=r"Line 401 .* has 6 fields"):
         bh.ols("y ~ k", save("\n".join(lines)))
+
+
+@pytest.mark.parametrize("fields", [0, 10**9], ids=["scanned", "parsed"])
+@pytest.mark.parametrize(
+    ("line", "outcome"),
+    [
+        (' "a,7",1,2', ("a,7", "1", 2)),
+        ('a,  "b,7",2', ("a", "b,7", 2)),
+        ('a,  "b",2', ("a", "b", 2)),
+        ('2" x 4",b,2', ('2" x 4"', "b", 2)),
+        ('2",4",7,2', None),
+    ],
+)
+def test_quotes_within_fields_shift_no_column(streaming, monkeypatch, save, fields, line, outcome):
+    monkeypatch.setattr("betahat.sources.files.text.delimited.SCANNED_FROM_FIELDS", fields)
+    rows = [f"p,q,{at % 9}" for at in range(400)]
+    path = save("\n".join(["u,v,k", *rows, line, *rows]))
+    if outcome is None:
+        with pytest.raises(bh.DataError, match=r"Line 402 .* has 4 fields"):
+            bh.read(path).to_polars(["k"])
+    else:
+        assert bh.read(path).to_polars(["k"])["k"][400] == 2
+        assert bh.read(path).to_polars().row(400) == outcome

@@ -8,7 +8,6 @@ import math
 from itertools import pairwise
 
 import numpy as np
-from scipy import special
 
 from betahat.errors import OptionError
 from betahat.inference.distributions import require_level, t_critical
@@ -21,6 +20,7 @@ from betahat.models.protocol import HasInstruments
 def anderson_rubin_set(result: Result, level: float) -> list[tuple[float, float]]:
     """Its intervals, in order. Their ends may be infinite."""
     from scipy.linalg import eigvals
+    from scipy.special import fdtri
 
     first = result.estimate.require(HasInstruments, "The Anderson-Rubin set").first_stage
     if len(first.endogenous) != 1:
@@ -30,7 +30,7 @@ def anderson_rubin_set(result: Result, level: float) -> list[tuple[float, float]
         )
     moments, count = moments_of(result), len(first.coef)
     df = first.df_residual if math.isnan(moments.df) else moments.df
-    critical = count * float(special.fdtri(count, df, require_level(level)))
+    critical = count * float(fdtri(count, df, require_level(level)))
     place = result.equation.names.index(first.endogenous[0])
     centre = float(result.equation.estimates[place])
     # Distances from the estimate are measured in a unit that makes the matrices alike in size.

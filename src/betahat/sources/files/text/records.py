@@ -112,7 +112,9 @@ def _even_lines(data: bytes, separator: str, width: int) -> Sequence[int] | None
     separators, ends = masks.mask_of(separator.encode(), data), np.flatnonzero(codes == _LINE_END)
     lines: Sequence[int] = range(len(ends))
     if b'"' in data:
-        outside = masks.unquoted(data)
+        outside = masks.plainly_unquoted(data, separator, separators | masks.mask_of(b"\n", data))
+        if outside is None:
+            return None
         separators &= outside
         if not (closing := masks.is_marked(outside, ends)).all():
             after = codes[np.flatnonzero(codes == _QUOTE)[1::2] + 1]
@@ -122,11 +124,6 @@ def _even_lines(data: bytes, separator: str, width: int) -> Sequence[int] | None
             ends = ends[closing]
     counts = masks.counts_before(separators, ends)
     return lines if (counts == (width - 1) * np.arange(1, len(ends) + 1)).all() else None
-
-
-def _has_quote_after_space(data: bytes, separator: str) -> bool:
-    # The search for one byte is many times faster, and often settles it.
-    return b" " in data and f'{separator} "'.encode() in data
 
 
 def split_regular(
@@ -143,8 +140,7 @@ def split_regular(
     """
     dtypes = {at: pl.Float64() if at in numbers else pl.String() for at in positions}
     quoted = b'"' in data
-    # Polars does not see a quote that comes after a space.
-    if not data or (quoted and separator != " " and _has_quote_after_space(data, separator)):
+    if not data:
         return None
     # Polars notices extra fields only if it parses them all, and pads short rows with nulls.
     self_checking = len(dtypes) == width and not quoted

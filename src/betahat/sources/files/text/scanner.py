@@ -152,7 +152,9 @@ def scan(
     line_ends = masks.mask_of(b"\n", data)
     size, ends = masks.count(line_ends), line_ends | masks.mask_of(separator.encode(), data)
     if b'"' in data:
-        ends &= masks.unquoted(data)
+        if (outside := masks.plainly_unquoted(data, separator, ends)) is None:
+            return None
+        ends &= outside
     # This also keeps the loop within its arrays.
     if not size or masks.count(ends) != size * width:
         return None
