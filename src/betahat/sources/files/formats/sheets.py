@@ -1,8 +1,10 @@
 """Excel and OpenDocument workbooks."""
 
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import cache, partial
 from typing import Any
 
 import polars as pl
@@ -55,13 +57,12 @@ def _may_merge_cells(file: DataFile) -> bool:
         return "xl/workbook.xml" not in archive.namelist()
 
 
-def _load(book: CalamineWorkbook, name: str, with_merges: bool) -> tuple[Grid, Merges]:
-    try:
-        sheet = book.get_sheet_by_name(name, load_merged_cells=with_merges)
-        merges = sheet.merged_cell_ranges if with_merges else []
-    except MergedCellsNotSupported:
-        sheet, merges = book.get_sheet_by_name(name, load_merged_cells=False), []
-    return sheet.to_python(skip_empty_area=False, empty_as_none=True), merges
+def _merges(file: DataFile, name: str, may_merge: Callable[[], bool]) -> Merges:
+    if may_merge():
+        with suppress(MergedCellsNotSupported), file.local().open("rb") as content:
+            book = CalamineWorkbook.from_filelike(content)
+            return book.get_sheet_by_name(name, load_merged_cells=True).merged_cell_ranges or []
+    return []
 
 
 def _repeat_merged(grid: Grid, merges: Merges) -> None:
@@ -82,18 +83,26 @@ class SheetTable(LoadedTable):
 
     def _choose(self, book: CalamineWorkbook) -> tuple[str, Grid, Merges]:
         names, wanted = book.sheet_names, self._options.sheet
-        with_merges = _may_merge_cells(self.file)
+        may_merge = cache(partial(_may_merge_cells, self.file))
+
+        def load(name: str) -> tuple[Grid, Merges]:
+            # Calamine works without the GIL, so the search for merged cells can run beside it.
+            with ThreadPoolExecutor(1) as pool:
+                merges = pool.submit(_merges, self.file, name, may_merge)
+                sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+                return sheet.to_python(skip_empty_area=False, empty_as_none=True), merges.result()
+
         if wanted is not None:
             if wanted not in names and str(wanted).isdecimal() and 0 < int(wanted) <= len(names):
                 wanted = names[int(wanted) - 1]
             if wanted not in names:
                 hint = suggestion(str(wanted), names, "sheets")
                 raise OptionError(f"{self.file.title} has no sheet {wanted!r}. {hint}")
-            return str(wanted), *_load(book, str(wanted), with_merges)
+            return str(wanted), *load(str(wanted))
         chosen: tuple[str, Grid, Merges] = "", [], []
         for sheet in book.sheets_metadata:
             if (sheet.visible, sheet.typ) == (SheetVisibleEnum.Visible, SheetTypeEnum.WorkSheet):
-                grid, merges = _load(book, sheet.name, with_merges)
+                grid, merges = load(sheet.name)
                 if (is_table := _is_table(grid)) or not chosen[1]:
                     chosen = sheet.name, grid, merges
                 if is_table:

@@ -131,12 +131,15 @@ class DelimitedTable(LineTable):
         return data[: len(data) - sum(len(line) + 1 for line in lines[len(lines) - count :])]
 
     def _count_summaries(self, bottom: Sequence[Sequence[str]]) -> int:
+        decimal = self._options.decimal or ("," if self.separator == ";" else ".")
+
         def read(positions: Sequence[int]) -> Iterator[Mapping[int, pl.Series]]:
+            numbers = positions if self._is_long else ()
+            plain = dict.fromkeys(numbers, PlainNumbers(decimal, None, may_be_codes=False))
             for block in self._text.blocks(self._offset, None, self.quote):
-                yield self._fields(self._prepared(block, with_summary=True), positions, {})[0]
+                yield self._fields(self._prepared(block, with_summary=True), positions, plain)[0]
 
         if self._summaries is None and bottom and len(bottom[-1]) == self._width:
-            decimal = self._options.decimal or ("," if self.separator == ";" else ".")
             is_short = self.file.size <= _SHORT_BYTES
             # A faulty line is reported, with its number, by the pass that meets it.
             with suppress(RecordError):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, reduce
+from itertools import islice
 
 import numpy as np
 import polars as pl
@@ -16,12 +17,13 @@ from betahat.sources.files.values import numerals
 Floats = NDArray[np.float64]
 BOTTOM_ROWS = 60
 _SUMMARY_ROWS = 6
-_ROUNDED_MEAN = 5e-3
+_ROUNDED_MEAN, _ROUNDED_SUM = 5e-3, 1e-3
 _SUMMED_COLUMNS = 20
 _TOTAL = re.compile(
     r"(?:grand |overall )?totals?:?|sum:?|summe|gesamt|totaal|totale|合計|合计|итого"
 )
 _MEAN = re.compile(r"(?:mean|average|avg)s?[.:]?", re.I)
+_DATE_OR_TIME = re.compile(r"\d[-/:]\d")
 _PROSE = re.compile(r"[*#`†‡©(\[]|.*:(?:\s|$)|\S+\s+\S+\s+\S|(?:end|notes?|sources?)\b", re.I)
 
 
@@ -139,7 +141,7 @@ class _Candidate:
         """Whether it sums up the `rest`: beyond doubt, or in all columns and `needed` that tell."""
         ratio = self.ratio
         # A value far beyond the others is no chance match, even if rounding has moved it a little.
-        tolerance = _ROUNDED_MEAN if is_mean else np.where(ratio > 3, 1e-3, 1e-9)
+        tolerance = _ROUNDED_MEAN if is_mean else np.where(ratio > 3, _ROUNDED_SUM, 1e-9)
         agrees = self.agreement(rest.means if is_mean else rest.sums, tolerance)
         telling = agrees & (rest.nonzero > 3) & (self.stated != 0)
         if _is_striking(ratio[telling]):
@@ -154,6 +156,10 @@ def _has_means_above(row: _Candidate, values: Floats, rest: _Totals) -> bool:
     is_closer = np.abs(others.sums - row.stated) < np.abs(rest.sums - row.stated)
     agrees = means.agreement(others.means, _ROUNDED_MEAN) & is_closer
     return agrees.sum() > 1 and row.matches(others, False, None)
+
+
+def _may_add(cell: str) -> bool:
+    return is_number(cell) and not _DATE_OR_TIME.search(cell)
 
 
 def count_summaries(
@@ -171,15 +177,15 @@ def count_summaries(
     places = [at for at, row in enumerate(bottom) if len(row) == width and any(row)]
     rows = [bottom[at] for at in places]
     ending = rows[-_SUMMARY_ROWS:]
-    numeric = [at for at in range(width) if any(is_number(row[at]) for row in ending)]
-    positions = numeric[:_SUMMED_COLUMNS]
+    numeric = (at for at in range(width) if any(_may_add(row[at]) for row in ending))
+    positions = tuple(islice(numeric, _SUMMED_COLUMNS))
     if len(rows) < 5 or not positions:
         return 0
     cells = [[row[at] if is_number(row[at]) else None for row in rows] for at in positions]
     tail = np.array([as_numbers(pl.Series(each), decimal).to_numpy() for each in cells])
 
     @cache
-    def whole() -> _Totals:
+    def whole(positions: tuple[int, ...]) -> _Totals:
         blocks = (
             np.array([as_numbers(columns[at], decimal).to_numpy() for at in positions])
             for columns in read(positions)
@@ -191,7 +197,13 @@ def count_summaries(
         is_mean = is_last and any(map(_MEAN.fullmatch, rows[at]))
         if not ((is_short or is_mean or row.may_be_sum) if is_last else _is_striking(row.ratio)):
             continue
-        rest = whole().plus(_Totals.of(tail[:, at:]), -1)
+        if not (is_short or is_mean or _is_striking(row.ratio)):
+            # Then every column must add up, and one is much quicker to read than all.
+            first = int(np.isfinite(row.stated).argmax())
+            others = whole((positions[first],)).sums - row.stated[first]
+            if not row.agreement(others, _ROUNDED_SUM)[first]:
+                continue
+        rest = whole(positions).plus(_Totals.of(tail[:, at:]), -1)
         if not is_mean and _has_means_above(row, tail[:, :at], rest):
             return len(bottom) - places[at - 1]
         # Short columns of whole numbers can add up by chance, as 1, 1, 2, 4, 8 does.
