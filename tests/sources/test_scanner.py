@@ -34,6 +34,15 @@ def test_numbers_have_the_bits_that_python_gives():
     assert scanned(commas, PlainNumbers(",", None, False)).tobytes() == expected
 
 
+def test_whole_numbers_of_every_length():
+    random = np.random.default_rng(4)
+    values = random.integers(-(10**12), 10**12, 2_000) // 10 ** random.integers(0, 13, 2_000)
+    assert scanned(values, CODES).tolist() == values.tolist()
+    assert scanned([5, 0, 99999999, "12.5", "3e2"], CODES).tolist() == [5, 0, 99999999, 12.5, 300]
+    for stray in ("12:", "/12", "1é", "1-2", "--1", "-"):
+        assert scanned([1, 2, 3, stray], CODES) is None
+
+
 @pytest.mark.parametrize(
     "cell",
     [

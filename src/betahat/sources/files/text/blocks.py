@@ -223,6 +223,10 @@ class TextFile:
                     yield TextBlock(held, False, raw.tell() / self.file.size)
                     held = b""
                 held += data
+                # Where the length is known, parsing need not wait for the next block to be read.
+                if self.is_seekable and (stop or self.file.size) - start >= _FOOTER_BYTES:
+                    yield TextBlock(held, False, start / self.file.size)
+                    held = b""
             yield TextBlock(held, is_last, 1.0)
 
     def spans(self, start: int, line: int, quote: bytes) -> Iterator[tuple[int, int | None, int]]:

@@ -157,7 +157,12 @@ class DelimitedTable(LineTable):
         return records.without_bare_na(data, self.separator) if self._quotes_text else data
 
     def _regular(
-        self, data: bytes, width: int, positions: Sequence[int], plain: NumberColumns
+        self,
+        data: bytes,
+        width: int,
+        positions: Sequence[int],
+        plain: NumberColumns,
+        lines: range | None = None,
     ) -> Fields | None:
         """Some columns of complete rows: the `plain` ones as numbers if that is safe, else text."""
         data = self._without_bare_na(data)
@@ -171,7 +176,7 @@ class DelimitedTable(LineTable):
             for at, each in plain.items()
             if each.decimal == decimal and not (each.may_be_codes and is_padded)
         }
-        where = data, self.separator, width, positions
+        where = data, self.separator, width, positions, lines
         fields = records.split_regular(*where, numbers, decimal) if numbers else None
         parsed = [fields[0][at] for at in codes if at in numbers] if fields else []
         if fields and all(largest_size(values) < LARGEST_EXACT for values in parsed):
@@ -190,9 +195,9 @@ class DelimitedTable(LineTable):
         found = scan(data, self.separator, self._width, positions, short)
         if found is None or not found.others:
             return (found.numbers, range(found.size)) if found else None
-        places = found.others
+        places, lines = found.others, range(found.size)
         left = {place: plain[at] for at, place in places.items() if at in plain}
-        rest = self._regular(found.copy, len(places) + 1, list(places.values()), left)
+        rest = self._regular(found.copy, len(places) + 1, list(places.values()), left, lines)
         return rest and (found.numbers | {at: rest[0][to] for at, to in places.items()}, rest[1])
 
     def _fields(self, data: bytes, positions: Sequence[int], plain: NumberColumns) -> Fields:

@@ -131,12 +131,14 @@ def split_regular(
     separator: str,
     width: int,
     positions: Sequence[int],
+    lines: Sequence[int] | None,
     numbers: Mapping[int, str | None],
     decimal: str = ".",
 ) -> Fields | None:
     """Parse with Polars, if the block has nothing but complete rows.
 
     Columns are text, except the `numbers`, each of which may have a marker for missing.
+    `lines` are given where the fields of each have been counted already.
     """
     dtypes = {at: pl.Float64() if at in numbers else pl.String() for at in positions}
     quoted = b'"' in data
@@ -144,9 +146,10 @@ def split_regular(
         return None
     # Polars notices extra fields only if it parses them all, and pads short rows with nulls.
     self_checking = len(dtypes) == width and not quoted
-    lines = None if self_checking else _even_lines(data, separator, width)
     if lines is None and not self_checking:
-        return None
+        lines = _even_lines(data, separator, width)
+        if lines is None:
+            return None
     if not dtypes and lines is not None:
         return {}, lines
     # Polars would take a block that starts with "x^" for a compressed one, so it gets a header.

@@ -18,12 +18,13 @@ from betahat.linalg.kernels.compiling import compiled
 from betahat.sources.files.text import masks
 from betahat.sources.files.values.spelling import LARGEST_EXACT, PlainNumbers
 
-_LINE_END, _RETURN, _QUOTE, _ZERO, _PLUS, _MINUS, _E, _CAPITAL_E = b'\n\r"0+-eE'
+_LINE_END, _RETURN, _QUOTE, _ZERO, _NINE, _PLUS, _MINUS, _E, _CAPITAL_E = b'\n\r"09+-eE'
 _EXACT_POWERS = np.array([float(10**power) for power in range(23)])
 _LONGEST_MARKER = 7
 _UNUSUAL = -1
 # Numba checks a signed index for counting from the end.
 _unsigned = np.uint64
+_ZEROS, _BEYOND_NINE, _HIGH_BITS = (_unsigned(0x0101010101010101 * byte) for byte in b"0\x76\x80")
 
 
 def _lowest_bit(word: int) -> int:
@@ -43,13 +44,38 @@ def _digits(text: Any, at: int, value: float) -> tuple[int, float]:
         at, value = at + 1, 10 * value + digit
 
 
+def _short_whole(text: Any, start: int, stop: int) -> int:
+    """One to eight digits as a number, or -1.
+
+    They are taken as one word, since a loop that ends at varying lengths is mispredicted.
+    """
+    if not 0 < stop - start <= 8 <= stop:
+        return -1
+    word, unused = _unsigned(0), _unsigned(8 * (8 - stop + start))
+    for place in range(8):
+        word |= _unsigned(text[_unsigned(stop - 8 + place)]) << _unsigned(8 * place)
+    word = (word ^ _ZEROS) >> unused << unused
+    if (word | (word + _BEYOND_NINE)) & _HIGH_BITS:
+        return -1
+    # Join neighbouring digits, then pairs, then fours.
+    word = (word * _unsigned(10) + (word >> _unsigned(8))) & _unsigned(0x00FF00FF00FF00FF)
+    word = (word * _unsigned(100) + (word >> _unsigned(16))) & _unsigned(0x0000FFFF0000FFFF)
+    word = (word * _unsigned(10_000) + (word >> _unsigned(32))) & _unsigned(0xFFFFFFFF)
+    return int(np.int64(word))
+
+
 def _number(text: Any, start: int, stop: int, decimal: int, may_be_code: int) -> float:
     """A field as a number, or NaN if it is not a plain and short one."""
     first = start + (text[_unsigned(start)] == _MINUS)
+    if may_be_code:
+        second = text[_unsigned(min(start + 1, stop))]
+        if (text[_unsigned(start)] == _ZERO) & (second >= _ZERO) & (second <= _NINE):
+            return np.nan
+        whole = _short_whole(text, first, stop)
+        if whole >= 0:
+            return float(whole) * (1 - 2 * (first - start))
     at, value = _digits(text, first, 0.0)
     count, power = at - first, 0.0
-    if may_be_code and text[_unsigned(start)] == _ZERO and count > 1:
-        return np.nan
     if at < stop and text[_unsigned(at)] == decimal:
         point = at + 1
         at, value = _digits(text, point, value)
