@@ -46,6 +46,13 @@ def test_quantiles_agree_with_scipy():
         assert t_critical(level, df) == pytest.approx(expected, rel=1e-13)
 
 
+@pytest.mark.parametrize("df", [[7, 7], [7, 9.5], [np.inf, np.inf], [np.nan, 7]])
+def test_each_statistic_has_its_own_degrees_of_freedom(df):
+    df, sizes = np.array(df), np.array([-2.5, 0.4])
+    np.testing.assert_allclose(t_two_sided(sizes, df), 2 * stats.t.sf(abs(sizes), df), rtol=1e-12)
+    np.testing.assert_allclose(t_critical(0.9, df), stats.t.ppf(0.95, df), rtol=1e-12)
+
+
 @pytest.mark.parametrize("n", [4, 5, 6, 11, 12, 101, 5_000])
 def test_shapiro_wilk_agrees_with_scipy(n):
     random = np.random.default_rng(n)
@@ -59,6 +66,7 @@ def test_small_commands_leave_out_slow_imports(tmp_path):
     script = (
         "import sys; from betahat.cli.dispatch import dispatch;"
         "dispatch(['fit', 'y ~ x', sys.argv[1]]);"
+        "dispatch(['explain', 'y ~ x', sys.argv[1]]);"
         "assert not {'scipy', 'llvmlite', 'pyarrow', 'chardet'} & set(sys.modules);"
         "dispatch(['check', 'y ~ x', sys.argv[1]]);"
         "assert 'scipy.stats' not in sys.modules"

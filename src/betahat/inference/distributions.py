@@ -23,6 +23,14 @@ def _special() -> Any:
     return special
 
 
+def _shared(df: Any) -> float | None:
+    """The one number of degrees of freedom that a few statistics have, if they have only one."""
+    if isinstance(df, np.ndarray):
+        distinct = set(df.ravel().tolist()) if df.size <= _FEW else set()
+        return float(distinct.pop()) if len(distinct) == 1 else None
+    return float(df) if isinstance(df, int | float) else None
+
+
 def require_level(level: object) -> float:
     """Check a confidence level."""
     if not isinstance(level, float | numbers.Real) or not 0 < float(level) < 1:
@@ -37,14 +45,11 @@ def t_upper_tail(statistic: Any, df: Any) -> Any:
 
 def t_two_sided(statistic: Any, df: Any) -> Any:
     """P(|T| > |statistic|)."""
-    if (
-        isinstance(df, int | float)
-        and getattr(statistic, "ndim", 0) == 1
-        and len(statistic) <= _FEW
-    ):
-        squares, df = [each * each for each in statistic.tolist()], float(df)
-        if all(f_tails.covers(each, 1, df) for each in squares):
-            return np.array([f_tails.f_tail(each, 1.0, df) for each in squares])
+    is_few = getattr(statistic, "ndim", 0) == 1 and len(statistic) <= _FEW
+    if is_few and getattr(df, "shape", ()) in ((), statistic.shape) and (shared := _shared(df)):
+        squares = [each * each for each in statistic.tolist()]
+        if all(f_tails.covers(each, 1, shared) for each in squares):
+            return np.array([f_tails.f_tail(each, 1.0, shared) for each in squares])
     return 2 * _special().stdtr(df, -np.abs(statistic))
 
 
@@ -60,6 +65,8 @@ def t_critical(level: float, df: Any) -> Any:
     tail = (1 - require_level(level)) / 2
     if not isinstance(df, np.ndarray):
         return _t_quantile(df, tail)
+    if shared := _shared(df):
+        return np.full(df.shape, _t_quantile(shared, tail))
     if df.size < 100:
         return -_special().stdtrit(df, tail)
     # Quantiles are slow, and many groups share few degrees of freedom.

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from betahat.inference.margins.contrasts import MOST_CONTRASTS, family_columns, pairs_of
 from betahat.inference.margins.delta import mean_columns, within_reach
 from betahat.inference.margins.quantities import Quantities
 from betahat.inference.margins.settings import Variable, variables_of
@@ -49,6 +48,9 @@ def pair_parts(
     reader: Reader, variable: Variable, values: Sequence[Any], means: Quantities, level: float
 ) -> Iterator[Part]:
     """The pairs of levels that differ by Tukey's method, the largest differences first."""
+    # This brings in SciPy, which an explanation of numbers alone does not need.
+    from betahat.inference.margins.contrasts import MOST_CONTRASTS, family_columns, pairs_of
+
     result, count = reader.result, math.comb(len(values), 2)
     if result.covariance is None or not 1 < count <= MOST_CONTRASTS:
         return
