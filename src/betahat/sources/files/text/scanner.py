@@ -73,7 +73,7 @@ def _number(text: Any, start: int, stop: int, decimal: int, may_be_code: int) ->
             return np.nan
         whole = _short_whole(text, first, stop)
         if whole >= 0:
-            return float(whole) * (1 - 2 * (first - start))
+            return float(whole) * float(1 - 2 * (first - start))
     at, value = _digits(text, first, 0.0)
     count, power = at - first, 0.0
     if at < stop and text[_unsigned(at)] == decimal:
