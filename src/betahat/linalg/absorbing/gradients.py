@@ -4,11 +4,23 @@ from collections.abc import Callable
 
 import numpy as np
 
-from betahat.linalg.arrays import Floats
+from betahat.linalg.arrays import Floats, Indices
+from betahat.linalg.columns import sums_by
 
 # The residual that is left, as a share of the norm of the column being projected.
 TOLERANCE = 1e-13
 _STEPS_BEFORE_JUDGING = 6
+
+
+def summing_to_zero(sides: Floats, groups: Indices, weights: Floats) -> Floats:
+    """The sides with each group's sum taken out, in proportion to the weights.
+
+    Rounding in the sums of a very large level can exceed the tolerance. No solution explains that
+    part of a side, so the steps would never end.
+    """
+    totals = np.bincount(groups, weights)
+    shares = sums_by(groups, sides, len(totals)) / np.where(totals > 0, totals, np.inf)
+    return np.asarray(sides - shares.take(groups, axis=1) * weights)
 
 
 def conjugate_gradients(

@@ -15,7 +15,7 @@ from scipy import linalg, sparse
 from scipy.sparse import csgraph
 
 from betahat.errors import FitError
-from betahat.linalg.absorbing.gradients import conjugate_gradients
+from betahat.linalg.absorbing.gradients import conjugate_gradients, summing_to_zero
 from betahat.linalg.arrays import Floats, Indices, Mask
 from betahat.linalg.grouped import scramble
 from betahat.linalg.kernels.loops import Loops, Table
@@ -86,7 +86,19 @@ def _eliminated(loops: Loops, edges: Table, chosen: Mask) -> tuple[_Elimination,
     return step, loops.off_diagonal(from_nodes(kept, len(chosen)), scales, onward)
 
 
-def _banded_solver(matrix: Any, most_work: float) -> Callable[[Floats], Floats] | None:
+def _laplacian(edges: Table) -> Table:
+    """Dense if it is small, since each operation on a sparse matrix has a large fixed cost."""
+    if edges.shape[0] > _SMALL:
+        return sparse.csr_array(sparse.diags_array(edges.sum(axis=1)) - edges)
+    weights = edges.toarray()
+    return np.diag(weights.sum(axis=1)) - weights
+
+
+def _cholesky_solver(matrix: Any, most_work: float) -> Callable[[Floats], Floats] | None:
+    """A sparse matrix is first reordered into a band. None if that is too wide."""
+    if isinstance(matrix, np.ndarray):
+        whole = linalg.cho_factor(matrix, check_finite=False)
+        return lambda sides: linalg.cho_solve(whole, sides.T, check_finite=False).T
     order = csgraph.reverse_cuthill_mckee(matrix, symmetric_mode=True)
     lower = sparse.tril(matrix[order][:, order], format="coo")
     size, band = len(order), int((lower.row - lower.col).max()) + 1
@@ -118,22 +130,23 @@ class LaplacianSolver:
                 break
             step, edges = _eliminated(loops, edges, chosen)
             self._eliminations.append(step)
-        self._core = sparse.csr_array(sparse.diags_array(edges.sum(axis=1)) - edges)
+        self._core = _laplacian(edges)
         # Fixing one node of each component at zero leaves a positive definite matrix.
-        components = loops.components(edges)
+        components = self._components = loops.components(edges)
         heaviest_first = np.argsort(-self._core.diagonal())
         grounded = heaviest_first[np.unique(components[heaviest_first], return_index=True)[1]]
         self._free = np.delete(np.arange(len(components)), grounded)
         self._grounded = self._core[self._free][:, self._free]
-        self._direct = _banded_solver(self._grounded, _LITTLE_WORK) if len(self._free) else None
+        self._direct = _cholesky_solver(self._grounded, _LITTLE_WORK) if len(self._free) else None
 
     def _solve_core(self, sides: Floats, scales: Floats) -> Floats:
         if self._direct is None and len(self._free):
+            sides = summing_to_zero(sides, self._components, self._core.diagonal())
             product = partial(self._loops.times, self._core)
             iterate = partial(conjugate_gradients, product, reciprocals(self._core.diagonal()))
             found = iterate(sides, scales, _PATIENT_STEPS, False)
             if found is None:
-                self._direct = _banded_solver(self._grounded, _MOST_WORK)
+                self._direct = _cholesky_solver(self._grounded, _MOST_WORK)
             if self._direct is None:
                 found = iterate(sides, scales, MOST_STEPS, False) if found is None else found
                 if found is None:

@@ -13,7 +13,7 @@ from functools import cached_property, reduce
 import numpy as np
 from scipy import sparse
 
-from betahat.linalg.absorbing.gradients import conjugate_gradients
+from betahat.linalg.absorbing.gradients import conjugate_gradients, summing_to_zero
 from betahat.linalg.absorbing.laplacian import (
     MOST_STEPS,
     LaplacianSolver,
@@ -100,10 +100,8 @@ class NormalEquations:
         self.starts = np.cumsum([0, *(len(sizes[at]) for at in self.rest)])
         self.inverse_sizes = reciprocals(sizes[self.largest])
         self.links = [pairs[self.largest, at] for at in self.rest]
-        self.is_direct = bool(
-            direct
-            or self.starts[-1] <= _FEW_LEVELS
-            or (self._has_small_border and self.links[0].size < _FEW_LINKS * self.starts[1])
+        self.is_direct = bool(self.starts[-1] <= _FEW_LEVELS) or (
+            self._has_small_border and (direct or self.links[0].size < _FEW_LINKS * self.starts[1])
         )
         self._rest_sizes = np.concatenate([np.empty(0), *(sizes[at] for at in self.rest)])
         self._components: dict[tuple[int, int], tuple[Indices, Indices]] = {}
@@ -138,7 +136,10 @@ class NormalEquations:
         nodes = self.starts[1]
         second, others = effects[:, :nodes], effects[:, nodes:]
         first = second * self._rest_sizes[:nodes] + others @ self._border[:, :nodes]
-        first -= self._loops.through(self.links[0], self.inverse_sizes, second)
+        if self.is_direct and isinstance(self.links[0], np.ndarray):
+            first -= second @ self._through_largest
+        else:
+            first -= self._loops.through(self.links[0], self.inverse_sizes, second)
         return np.hstack([first, effects @ self._border.T])
 
     def _remainder_block(self, one: int, other: int) -> Floats:
@@ -185,10 +186,15 @@ class NormalEquations:
         return bool(width <= _NARROW_BORDER and width * self.starts[-1] <= entries)
 
     @cached_property
+    def _through_largest(self) -> Floats:
+        """How strongly the largest factor joins each two levels of the second, as a dense table."""
+        return self._loops.cross(self.links[0], self.inverse_sizes, self.links[0])
+
+    @cached_property
     def _bordered(self) -> _Bordered:
         second, loops = self.links[0], self._loops
         if isinstance(second, np.ndarray):
-            edges = without_diagonal(loops.cross(second, self.inverse_sizes, second))
+            edges = without_diagonal(self._through_largest)
         else:
             edges = loops.off_diagonal(second.T.tocsr(), self.inverse_sizes, second)
         sizes = self._rest_sizes[self.starts[1] :]
@@ -196,19 +202,18 @@ class NormalEquations:
 
     def solve_rest(self, sides: Floats, scales: Floats) -> Floats:
         """The effects of all but the largest factor, once that is eliminated from `sides`."""
-        if not self._has_small_border:
-            found = conjugate_gradients(
-                self._product, self._inverse_diagonal, sides, scales, MOST_STEPS, False
-            )
-            if found is None:
-                raise not_converged()
-            return found
         if not self.is_direct:
+            factors = np.arange(len(self.rest)).repeat(np.diff(self.starts))
+            sides = summing_to_zero(sides, factors, self._rest_sizes)
+            may_give_up = self._has_small_border
+            most = _QUICK_STEPS if may_give_up else MOST_STEPS
             found = conjugate_gradients(
-                self._product, self._inverse_diagonal, sides, scales, _QUICK_STEPS, True
+                self._product, self._inverse_diagonal, sides, scales, most, may_give_up
             )
             if found is not None:
                 return found
+            if not may_give_up:
+                raise not_converged()
             self.is_direct = True
         return self._bordered.solve(sides, scales)
 
