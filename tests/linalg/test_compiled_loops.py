@@ -122,4 +122,16 @@ def test_products_ignore_whatever_lies_in_the_rows_left_out(loops, rows, share):
     same(columns.sums_within(groups[::-1], range(5), None), x @ np.eye(5)[groups[::-1]])
     same(columns.take(slice(1, None, 2)), x[:, 1::2])
     same(columns.picked(np.array([8, 2]), [weights * 1.0]).array, [weights, x[2]])
-    same(columns.less_effects([effects * 1.0], [groups]).array, x - effects[:, groups])
+    for count in (1, 3):
+        less = columns.less_effects([effects * 1.0] * count, [groups] * count)
+        same(less.array, x - count * effects[:, groups])
+
+
+@EITHER
+@pytest.mark.parametrize("dtype", [np.int8, np.int32, np.int64])
+def test_values_beyond_the_levels_have_no_place_in_any_type(loops, dtype):
+    limits = np.iinfo(dtype)
+    values = np.array([limits.min, -3, -2, 0, 1, limits.max], dtype)
+    assert loops.places_in(range(-2, 1), values).tolist() == [-1, -1, 0, 2, -1, -1]
+    table = np.array([-1, 0, -1, 1, -1])
+    assert loops.look_up(table, -3, values).tolist() == [-1, -1, 0, 1, -1, -1]

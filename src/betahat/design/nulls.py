@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from betahat.linalg.arrays import Mask
+from betahat.sources.batch import Column
 
 _STORED_AS: dict[type, Any] = {
     pl.Float64: np.float64,
@@ -15,26 +16,19 @@ _STORED_AS: dict[type, Any] = {
 }
 
 
-def _as_arrow(values: pl.Series) -> Any:
-    # At the newest level, text is handed over as it is.
-    return values.to_arrow(compat_level=pl.CompatLevel.newest())
-
-
-def not_null(values: pl.Series) -> Mask:
-    """Where the column has a value."""
-    array = _as_arrow(values)
+def _present(array: Any) -> Mask:
     if (validity := array.buffers()[0]) is None:
-        return np.full(len(values), not values.has_nulls())
+        return np.full(len(array), not array.null_count)
     whole, spare = divmod(array.offset, 8)
     bits = np.frombuffer(validity, np.uint8, offset=whole)
     return np.unpackbits(bits, count=spare + len(array), bitorder="little")[spare:].view(bool)
 
 
-def stored_numbers(values: Any) -> Any:
-    """The numbers as they lie, with anything at all in a null's place. Other types stay."""
+def unpacked(values: pl.Series) -> tuple[Mask, Column]:
+    """Where the column has a value; and numbers as they lie, with anything in a null's place."""
+    # At the newest level, text is handed over as it is.
+    array = values.to_arrow(compat_level=pl.CompatLevel.newest())
     if (dtype := _STORED_AS.get(type(values.dtype))) is None:
-        return values
-    if not values.has_nulls():
-        return values.to_numpy()
-    array = _as_arrow(values)
-    return np.frombuffer(array.buffers()[1], dtype, array.offset + len(array))[array.offset :]
+        return _present(array), values
+    stored = np.frombuffer(array.buffers()[1], dtype, array.offset + len(array))
+    return _present(array), stored[array.offset :]

@@ -12,7 +12,7 @@ import polars as pl
 
 from betahat.design.filling import filled, is_missing, with_indicators
 from betahat.design.frame import Frame, RequiredColumns, as_numbers
-from betahat.design.nulls import not_null, stored_numbers
+from betahat.design.nulls import unpacked
 from betahat.linalg.arrays import Mask
 from betahat.linalg.kernels.loops import NUMPY_LOOPS, Loops, has_nan
 from betahat.sources.batch import Batch, Column, as_series, codes_behind
@@ -35,8 +35,8 @@ def _in_all(masks: Mapping[str, Mask]) -> Mask | None:
     return reduce(operator.and_, masks.values()) if masks else None
 
 
-def _null_masks(frame: Frame, optional: Collection[str]) -> dict[str, Mask]:
-    """Where long columns are not null. In short ones, a null is found as NaN is."""
+def _with_nulls(frame: Frame, optional: Collection[str]) -> dict[str, tuple[Mask, Column]]:
+    """Long columns that have nulls, `unpacked`. In short ones, a null is found as NaN is."""
     nulls = {
         name: values
         for name, values in {**frame.numbers, **frame.labels}.items()
@@ -44,7 +44,7 @@ def _null_masks(frame: Frame, optional: Collection[str]) -> dict[str, Mask]:
     }
     if not frame.loops.is_compiled and len(nulls) * frame.size < _BUFFERS_FROM:
         return {}
-    return {name: not_null(values) for name, values in nulls.items()}
+    return {name: unpacked(values) for name, values in nulls.items()}
 
 
 def _complete(frame: Frame, incomplete: Collection[str] | None) -> Frame:
@@ -53,8 +53,9 @@ def _complete(frame: Frame, incomplete: Collection[str] | None) -> Frame:
     optional: Collection[str] = () if filling is None else filling.columns
     numbers, present = dict(frame.numbers), dict[str, Mask]()
     if labels or set(map(type, numbers.values())) != {np.ndarray}:
-        present = _null_masks(frame, optional)
-        numbers |= {name: stored_numbers(numbers[name]) for name in present if name in numbers}
+        nulls = _with_nulls(frame, optional)
+        present = {name: mask for name, (mask, _) in nulls.items()}
+        numbers |= {name: stored for name, (_, stored) in nulls.items() if name in numbers}
         numbers = {name: as_numbers(numbers[name], kind) for name, kind in kinds.items()}
     early: list[str] = []
     if incomplete is None and frame.loops.is_compiled and frame.size > 25 * _OPENING_ROWS:

@@ -14,7 +14,7 @@ from betahat.design.frame import Frame, RequiredColumns, Tally, loops_over, nami
 from betahat.design.held_frames import FrameReader
 from betahat.design.matrix.design import Design
 from betahat.design.missing_codes import code_warnings
-from betahat.design.nulls import stored_numbers
+from betahat.design.nulls import unpacked
 from betahat.design.row_counters import counter_warnings
 from betahat.design.sampling_weights import with_unit_mean_weights
 from betahat.design.total_rows import total_warnings
@@ -167,7 +167,10 @@ class Sample:
     @property
     def weighted(self) -> bool:
         """Whether rows have precision weights."""
-        return self.on_head(lambda rows: rows.precision is not None)
+        if self.stages:
+            return self.on_head(lambda rows: rows.precision is not None)
+        used = self.used_columns
+        return any(each is not None for each in (used.weights, used.trials, used.sampling_weights))
 
     def between_passes(self) -> AbstractContextManager[None]:
         """Keep algebra from waking BLAS threads, whose spinning would slow the next pass."""
@@ -229,7 +232,10 @@ class Sample:
         if self.counted.used < 0.8 * self.counted.total:
             return None
         head = self.source.head(self.used_columns.names)
-        stored = (stored_numbers(each) for each in head.columns.values())
+        stored = (
+            each if isinstance(each, np.ndarray) else unpacked(each)[1]
+            for each in head.columns.values()
+        )
         data = [each for each in stored if isinstance(each, np.ndarray)]
         xy = self._in_basis(self.rows_of(head)).xy
         others = len(head.columns) - len(data) + len(self.used_columns.labels)

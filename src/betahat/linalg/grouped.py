@@ -55,10 +55,11 @@ class GroupSums:
     @staticmethod
     def of(keys: Keys, codes: Indices, sums: Floats, loops: Loops = NUMPY_LOOPS) -> "GroupSums":
         """The sums of one batch, from `number_keys`, without the keys that no row has."""
-        present = sums.reshape(len(keys), sums[:1].size).any(axis=1)
-        if not present.all():
+        # A sum other than zero shows that a key has rows, which spares a search of them.
+        if not (sums.size and sums.reshape(len(keys), -1)[:, -1].all()):
             present = loops.examples(codes, range(len(keys))) >= 0
-            keys, sums = keys[present], sums[present]
+            if not present.all():
+                keys, sums = keys[present], sums[present]
         in_order = len(keys) > 0 and bool((keys[1:] > keys[:-1]).all())
         if loops.is_compiled and not in_order and len(keys) <= _MOST_SORTED:
             # Batches with the same keys can then simply be added.
@@ -68,10 +69,10 @@ class GroupSums:
 
     def __add__(self, other: "GroupSums") -> "GroupSums":
         (keys, sums), *rest = self.runs
-        if len(other.runs) == 1 and np.array_equal(keys, other.runs[0][0]):
-            return GroupSums(((keys, sums + other.runs[0][1]), *rest))
         if self.in_order and other.in_order and self.runs[-1][0][-1] <= other.runs[0][0][0]:
             return GroupSums(self.runs + other.runs, len(self.runs) < _MOST_ORDERED_RUNS)
+        if len(other.runs) == 1 and np.array_equal(keys, other.runs[0][0]):
+            return GroupSums(((keys, sums + other.runs[0][1]), *rest))
         joined = GroupSums(self.runs + other.runs)
         piled = sum(len(run[0]) for run in joined.runs) > 3 * len(keys)
         return GroupSums((joined.pooled(),)) if piled else joined

@@ -159,13 +159,17 @@ class Factor:
         return pl.Enum(self.levels)
 
     @cached_property
-    def _lookup(self) -> tuple[int, Indices] | None:
-        """For whole-number levels in a short range: codes by value, with -1 at either end."""
+    def _lookup(self) -> range | tuple[int, Indices] | None:
+        """Consecutive levels; or for whole ones in a short range, codes by value between -1s."""
         levels = self.levels.to_numpy()
         low, high = float(levels.min()), float(levels.max())
         has_fractions = levels.dtype.kind == "f" and (levels != np.floor(levels)).any()
         longest = min(_LONGEST_TABLE, 1000 * len(levels))
-        if not (high - low < longest and max(-low, high) < 2**52) or has_fractions:
+        if max(-low, high) >= 2**52 or has_fractions:
+            return None
+        if high - low + 1 == len(levels) and (levels[1:] > levels[:-1]).all():
+            return range(int(low), int(high) + 1)
+        if high - low >= longest:
             return None
         table = np.full(int(high - low) + 3, -1)
         table[levels.astype(np.intp) - (int(low) - 1)] = np.arange(len(levels))
@@ -243,12 +247,13 @@ class Factor:
         return codes.to_numpy().astype(np.intp)
 
     def _find_numbers(self, values: Any, loops: Loops = NUMPY_LOOPS) -> Indices:
-        if self._lookup is not None:
-            origin, table = self._lookup
+        if (lookup := self._lookup) is not None:
             with np.errstate(invalid="ignore"):
-                whole = values.astype(np.intp, copy=False)
+                whole = values if values.dtype.kind == "i" else values.astype(np.intp)
             if values.dtype.kind != "f" or (whole == values).all():
-                return loops.look_up(table, origin, whole)
+                if isinstance(lookup, range):
+                    return loops.places_in(lookup, whole)
+                return loops.look_up(lookup[1], lookup[0], whole)
         levels = self.levels.to_numpy()
         are_whole = len(levels) > 0 and values.dtype.kind == levels.dtype.kind == "i"
         found = self._finder(loops if are_whole else NUMPY_LOOPS)(values)

@@ -134,6 +134,9 @@ def _answer(
     rows = rows_at_once(used_columns.names)
     if loops.is_compiled:
         rows = min(2 * rows, MOST_COMPILED_ROWS)
+        if source.is_in_memory and read.held is None and not used_columns.numbers:
+            # Nothing is copied or kept, and the loops are so short that Python's share would show.
+            rows *= 4
     with naming_rows(source):
         tally, *answers = source.reduce(used_columns.names, summarise, rows, merge)
     require_rows(tally)

@@ -14,7 +14,7 @@ from betahat.linalg.elementary import Arithmetic
 from betahat.linalg.kernels import over_rows, over_tables
 from betahat.linalg.kernels.each_row import fused
 from betahat.linalg.kernels.fours import as_columns
-from betahat.linalg.kernels.in_place import ColumnsInPlace, as_bits, as_floats, as_indices
+from betahat.linalg.kernels.in_place import ColumnsInPlace, as_bits, as_floats, as_indices, as_whole
 from betahat.linalg.kernels.loops import (
     NUMPY_LOOPS,
     WIDEST_IN_PLACE,
@@ -135,7 +135,12 @@ class CompiledLoops(Loops):
 
     def look_up(self, table: Indices, origin: int, values: Indices) -> Indices:
         codes = np.empty(len(values), dtype=np.intp)
-        over_rows.look_up(table, origin, as_indices(values), codes)
+        over_rows.look_up(table, origin, as_whole(values), codes)
+        return codes
+
+    def places_in(self, levels: range, values: Indices) -> Indices:
+        codes = np.empty(len(values), dtype=np.intp)
+        over_rows.places_in(levels.start, len(levels), as_whole(values), codes)
         return codes
 
     def columns(self, sources: Sequence[Any], shifts: Floats, rows: int) -> Columns:
@@ -156,14 +161,14 @@ class CompiledLoops(Loops):
         return self.scan(whole, len(kept.marks), kept.marks)[0] or super().spans(columns, rows)
 
     def scan(self, columns: Sequence[Any], rows: int, marks: Mask | None) -> Scan:
-        if not rows or len(columns) > WIDEST_IN_PLACE or not (marks is None or marks.any()):
+        if not (rows and 0 < len(columns) <= WIDEST_IN_PLACE and (marks is None or marks.any())):
             return NUMPY_LOOPS.scan(columns, rows, marks)
         found = ColumnsInPlace(columns, np.zeros(len(columns)), rows).scanned(_packed(marks))
         return [(low, high) for low, high, _ in found.tolist()], (found[:, 2] > 0).tolist()
 
     def examples(self, values: Indices, levels: range) -> Indices:
         rows = np.full(len(levels), -1)
-        over_rows.mark_examples(as_indices(values), levels.start, rows)
+        over_rows.mark_examples(as_whole(values), levels.start, rows)
         return rows
 
     def distinct(self, keys: Indices) -> tuple[Indices, Indices]:

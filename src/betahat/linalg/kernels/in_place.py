@@ -1,5 +1,6 @@
 """The dense columns of a large job, which compiled loops read where they lie in the data."""
 
+import threading
 from collections.abc import Sequence
 from functools import cache, cached_property
 from typing import Any
@@ -34,11 +35,26 @@ def as_indices(codes: Any) -> Indices:
     return np.ascontiguousarray(codes, dtype=np.intp)
 
 
+def as_whole(values: Any) -> Indices:
+    """`as_indices`, for the loops that also read 32-bit integers."""
+    return np.ascontiguousarray(values, dtype=np.int32 if values.dtype == np.int32 else np.intp)
+
+
 def _aligned(size: int) -> Floats:
     """Room for so many numbers, which starts at the edge of a line of the cache."""
     room = np.empty(size + 8)
     start = -address(room) % 64 // 8
     return room[start : start + size]
+
+
+class _Room(threading.local):
+    """Each thread's own."""
+
+    def __init__(self) -> None:
+        self.stage = _aligned(staging.STAGED_COLUMNS * staging.RUN_ROWS)
+
+
+_room = _Room()
 
 
 def as_bits(values: Any) -> Any:
@@ -84,15 +100,19 @@ class ColumnsInPlace(Columns):
     def _places(self) -> tuple[Pointers, Any]:
         """Where each source is, and how it is stored. Three columns of ones follow."""
         sources = self._sources + [ones(self._rows)] * 3
-        pointers, types = Pointers(sources), np.array([_TYPES[own.dtype] for own in sources])
-        types[np.equal(pointers.table, pointers.table[-1])] = staging.ONES
-        return pointers, types
+        pointers = Pointers(sources)
+        types = [
+            staging.ONES if start == pointers.table[-1] else _TYPES[own.dtype]
+            for own, start in zip(sources, pointers.table, strict=True)
+        ]
+        return pointers, np.array(types)
 
     def _stored(self, multiple: int = 3) -> staging.Stored:
         """What the loops read, filled up to a multiple with columns of zeros."""
-        shifts = np.concatenate([self._shifts, ones(-len(self._shifts) % multiple)])
-        stage = _aligned(staging.STAGED_COLUMNS * staging.RUN_ROWS).reshape(-1, staging.RUN_ROWS)
-        return self._places[0], shifts, self._places[1], stage
+        shifts, (pointers, types) = self._shifts, self._places
+        if spare := -len(shifts) % multiple:
+            shifts = np.concatenate([shifts, ones(spare)])
+        return pointers, shifts, types, _room.stage
 
     def _tile(self) -> Floats:
         """With a spare column."""
@@ -235,15 +255,20 @@ class ColumnsInPlace(Columns):
         for own, table in zip(np.atleast_2d(sums), np.atleast_2d(by_code), strict=True):
             over_rows.add_taken(as_floats(table), as_indices(codes), own)
 
-    def less_effects(self, effects: Sequence[Floats], codes: Sequence[Indices]) -> "ColumnsInPlace":
+    def less_effects(
+        self, effects: Sequence[Floats], codes: Sequence[Indices], marks: Mask | None = None
+    ) -> "ColumnsInPlace":
+        size = self._rows if marks is None else int(np.count_nonzero(marks))
         assert all(len(own) == len(self._shifts) for own in effects)
-        assert all(len(own) == self._rows for own in codes)
+        assert all(len(own) == size for own in codes)
         factors = [*zip(map(as_floats, effects), map(as_indices, codes), strict=True)]
         factors.append((np.zeros((len(self._shifts), 1)), factors[0][1]))
-        columns, result = self, ColumnsInPlace.of(np.empty(self.shape))
-        for one, other in zip(factors[::2], factors[1::2], strict=False):
-            over_columns.subtract_effects(columns._stored(), *one, *other, result.array)
-            columns = result
+        columns, result = self, ColumnsInPlace.of(np.empty((len(self), size)))
+        for pair in zip(factors[::2], factors[1::2], strict=False):
+            over_columns.subtract_effects(
+                columns._stored(), columns._rows, marks, *pair, result.array
+            )
+            columns, marks = result, None
         return result
 
 

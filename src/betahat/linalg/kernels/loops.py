@@ -100,7 +100,12 @@ class Loops:
 
     def look_up(self, table: Indices, origin: int, values: Indices) -> Indices:
         """The entries at `values - origin`, or at the nearer end of the table."""
-        return table.take(values - origin, mode="clip")
+        return table.take(np.subtract(values, origin, dtype=np.intp), mode="clip")
+
+    def places_in(self, levels: range, values: Indices) -> Indices:
+        """Each value's place among consecutive numbers, or -1."""
+        places = np.subtract(values, levels.start, dtype=np.intp)
+        return np.where(places.view(np.uintp) < len(levels), places, -1)
 
     def columns(self, sources: Sequence[Any], shifts: Floats, rows: int) -> Columns:
         """The columns that are each source less its shift."""

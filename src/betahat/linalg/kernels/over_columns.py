@@ -202,27 +202,32 @@ def add_within(stored: Stored, groups: Indices, first: int, values: Floats, out:
 @compiled
 def subtract_effects(
     stored: Stored,
-    effects: Floats,
-    codes: Indices,
-    more_effects: Floats,
-    more_codes: Indices,
+    rows: int,
+    marks: Mask | None,
+    first: tuple[Floats, Indices],
+    second: tuple[Floats, Indices],
     out: Floats,
 ) -> None:
-    """The columns less the effects of two factors. The columns may be those of `out` itself."""
+    """The marked rows of the columns, less two factors' effects at each one's code.
+
+    The columns may be those of `out` itself.
+    """
+    (effects, codes), (more_effects, more_codes) = first, second
     last, more_last = np.uintp(effects.shape[1] - 1), np.uintp(more_effects.shape[1] - 1)
+    # An unmarked row is written too, to the place of the next marked one.
+    while rows and not _is_marked(marks, rows - 1):
+        rows -= 1
     for at in range(len(out)):
-        shift, own, more = stored[1][at], effects[at], more_effects[at]
-        for start in range(0, len(codes), RUN_ROWS):
-            result, ones, others = (
-                out[at][start : start + RUN_ROWS],
-                codes[start:],
-                more_codes[start:],
-            )
-            stage(stored, at, 1, start, len(result))
+        shift, own, more, result = stored[1][at], effects[at], more_effects[at], out[at]
+        place = np.uintp(0)
+        for start in range(0, rows, RUN_ROWS):
+            size = min(RUN_ROWS, rows - start)
+            stage(stored, at, 1, start, size)
             column = run_of(stored, at, 0, start)
-            for row in range(len(result)):
-                less_one = column[row] - shift - own[min(np.uintp(ones[row]), last)]
-                result[row] = less_one - more[min(np.uintp(others[row]), more_last)]
+            for row in range(size):
+                less_one = column[row] - shift - own[min(np.uintp(codes[place]), last)]
+                result[place] = less_one - more[min(np.uintp(more_codes[place]), more_last)]
+                place += np.uintp(_is_marked(marks, start + row))
 
 
 def _scan(values: Any, rows: int, marks: Mask | None, out: Floats) -> None:

@@ -24,6 +24,14 @@ def look_up(table: Indices, origin: int, values: Indices, out: Indices) -> None:
 
 
 @compiled
+def places_in(first: int, count: int, values: Indices, out: Indices) -> None:
+    """Each value's place among `count` consecutive numbers, or -1."""
+    for row in range(len(values)):
+        place = values[row] - first
+        out[row] = place if np.uintp(place) < np.uintp(count) else -1
+
+
+@compiled
 def add_taken(table: Floats, codes: Indices, sums: Floats) -> None:
     """Add each row's entry of a table."""
     last = np.uintp(len(table) - 1)

@@ -28,7 +28,11 @@ def stage(stored: Stored, first: int, count: int, start: int, size: int) -> None
     """Get `size` rows of `count` columns ready for `run_of`."""
     columns, _, types, room = stored
     for slot in range(count):
-        values, own, out = columns[first + slot], types[first + slot], room[slot][:size]
+        values, own, out = (
+            columns[first + slot],
+            types[first + slot],
+            room[slot * RUN_ROWS :][:size],
+        )
         if own == INT64:
             _convert(seen_as(values, np.int64), start, out)
         elif own == FLOAT32:

@@ -185,5 +185,4 @@ class ColumnsWithGaps(Columns):
         self._whole.add_taken(sums, by_code, codes)
 
     def less_effects(self, effects: Sequence[Floats], codes: Sequence[Indices]) -> Columns:
-        spread = [self._rows.spread(as_indices(own)) for own in codes]
-        return self._of(self._whole.less_effects(effects, spread))
+        return self._whole.less_effects(effects, codes, self._rows.marks)

@@ -1,8 +1,9 @@
 """One pass that gathers all that the absorbed effects need: sums by level and weights by pair."""
 
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import combinations
 
 import numpy as np
@@ -101,14 +102,14 @@ def within_gram(moments: EffectMoments, effects: Sequence[Floats]) -> Floats | N
     matrix, so any asymmetry shows their error.
     """
     sizes, sums = moments.totals()
-    as_columns = moments.by_level[0].loops.as_columns
-    explained = np.sum(
-        [as_columns(each).cross(own) for own, each in zip(effects, sums, strict=True)], axis=0
-    )
+    loops = moments.by_level[0].loops
+
+    crosses = [partial(loops.as_columns(a).cross, b) for a, b in zip(sums, effects, strict=True)]
+    grams = [partial(loops.as_columns(a).gram, b) for a, b in zip(effects, sizes, strict=True)]
+    found = loops.map(operator.call, crosses + grams)
+    explained, of_effects = np.reshape(found, (2, -1, *moments.gram.shape)).sum(axis=1)
     gram = moments.gram - (explained + explained.T) / 2
-    cancelled = moments.squares + sum(
-        as_columns(own).gram(each).diagonal() for own, each in zip(effects, sizes, strict=True)
-    )
+    cancelled = moments.squares + of_effects.diagonal()
     if not (cancelled < _MOST_CANCELLED * gram.diagonal()).all():
         return None
     norms, loss = np.sqrt(gram.diagonal()), (cancelled / gram.diagonal()).max()

@@ -9,7 +9,7 @@ import polars as pl
 from betahat.errors import DataError
 from betahat.sources.batch import Column
 
-_SHARED_TYPES = frozenset([pl.Float64, pl.Int64])
+_SHARED_TYPES = frozenset([pl.Float64, pl.Float32, pl.Int64, pl.Int32])
 
 
 def _is_plain(array: Any) -> bool:
