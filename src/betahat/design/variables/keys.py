@@ -54,7 +54,7 @@ def distinct_values(column: pl.Series, loops: Loops) -> tuple[pl.Series, Indices
     # Polars' own hash is good enough to tell values apart within one batch.
     plain = column.to_physical() if isinstance(column.dtype, pl.Enum | pl.Categorical) else column
     rows, places = loops.distinct(plain.hash().to_numpy().view(np.int64))
-    return column.gather(rows), places
+    return column[rows], places
 
 
 def _distinct_digests(column: pl.Series, loops: Loops) -> tuple[Keys, Indices]:

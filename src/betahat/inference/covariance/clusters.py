@@ -45,7 +45,7 @@ class _Labels:
     def of(column: Column, codes: Indices, count: int, loops: Loops) -> "_Labels":
         if not isinstance(column, pl.Series) or column.dtype != pl.String or count > MOST_VETTED:
             return _Labels()
-        return _Labels(column.gather(loops.examples(codes, range(count))))
+        return _Labels(column[loops.examples(codes, range(count))])
 
     def warnings(self, name: str) -> list[str]:
         return [] if self.text is None else vet_spelling(name, self.text.to_list())
