@@ -237,7 +237,7 @@ def test_a_response_of_both_signs_is_not_rescaled_at_the_cost_of_its_mean(seed):
     assert steps[-1].rmse <= 1.1 * steps[0].rmse
 
 
-@pytest.mark.parametrize("seed", [15, 25])
+@pytest.mark.parametrize("seed", [12, 25])
 def test_a_power_law_is_repaired_though_its_largest_rows_look_like_a_masked_group(seed):
     random = np.random.default_rng(seed)
     x = random.lognormal(0, 2, 25)

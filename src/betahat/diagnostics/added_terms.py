@@ -16,16 +16,15 @@ from betahat.design.sample import Rows, Sample
 from betahat.diagnostics.auxiliary import Auxiliary
 from betahat.diagnostics.dependence import Dependence
 from betahat.diagnostics.reference import Reference
-from betahat.inference.distributions import f_upper_tail
+from betahat.inference.distributions import chi_squared_upper_tail, f_upper_tail
 from betahat.linalg.arrays import Floats, Indices, Mask
 from betahat.linalg.block import times, total
 
 # The squared t ratio that a departure must keep without any one row; and the larger one, if
 # that row alone gave it most of its gain.
 STILL_CLEAR, _CLEAR_IN_ITS_OWN_RIGHT = 5.0, 12.0
-# Any row may be the stray one, so a row must fit this much better than the curve, in deviance, to
-# be blamed for it; unless its leverage is this many times the mean.
-_STRONG, _REMOTE = 6.0, 3.0
+# A row with this many times the mean leverage may be the cause of a curve, however it fits.
+_REMOTE = 2.5
 # At this many degrees of freedom, HC3's variance and the classical one count equally.
 _HALF_MODERATED = 14
 
@@ -56,13 +55,26 @@ class Added:
         """The share of the residual sum of squares explained."""
         return self.gain / self.before.left
 
-    def classical(self, dispersion_known: bool) -> tuple[float, float]:
-        """Rao's chi-squared, or else F, with its p-value."""
-        if dispersion_known:
-            return self.gain, float(f_upper_tail(self.gain / self.df, self.df, math.inf))
+    @property
+    def f_ratio(self) -> float:
+        """The classical F statistic."""
         left = self.before.left - self.gain
-        statistic = self.gain / self.df / (left / self.df_residual) if left > 0 else math.inf
-        return statistic, float(f_upper_tail(statistic, self.df, self.df_residual))
+        return self.gain / self.df / (left / self.df_residual) if left > 0 else math.inf
+
+    def classical(self, dispersion_known: bool) -> tuple[float, float]:
+        """The statistic and the p-value of `classical_tests`."""
+        return classical_tests([self], dispersion_known)[0]
+
+
+def classical_tests(tests: Sequence[Added], dispersion_known: bool) -> list[tuple[float, float]]:
+    """For each: Rao's chi-squared, or else F, with its p-value."""
+    statistics = np.array([each.gain if dispersion_known else each.f_ratio for each in tests])
+    df = np.array([each.df for each in tests])
+    if dispersion_known:
+        p_values = chi_squared_upper_tail(statistics, df)
+    else:
+        p_values = f_upper_tail(statistics, df, np.array([each.df_residual for each in tests]))
+    return [*zip(statistics.tolist(), p_values.tolist(), strict=True)]
 
 
 @dataclass(frozen=True)
@@ -79,14 +91,6 @@ class Robust:
     """Whether leaving out a single row makes it insignificant."""
     share_kept: float
     """The least share of its gain that is left without a single row."""
-
-
-def _rival_gain(test: Added) -> float:
-    """What a dummy for one row must gain to be a far better account than the tested columns."""
-    if test.df > 1:
-        # Several columns can bend to any one row.
-        return -1.0
-    return test.before.left - (test.before.left - test.gain) * math.exp(-_STRONG / test.df_residual)
 
 
 def _moderated(
@@ -124,7 +128,8 @@ def robust_tests(
     used = width + np.flatnonzero(mixes[:, width:-1].any(axis=0))
     ends = np.cumsum([3 * count, len(shared), *map(len, bases)])
     effects = np.sqrt([[test.gain] for test in tests])
-    rivalling = np.array([[_rival_gain(test)] for test in tests])
+    # A row is a suspect if its own dummy gains more. Several columns can bend to any one row.
+    rivalling = np.array([[test.gain if test.df == 1 else -1.0] for test in tests])
     remote = _REMOTE * (1 - reference.df_residual / reference.nobs)
 
     def parts(rows: Rows) -> tuple[Floats, Floats, Floats, Floats, Mask]:

@@ -60,6 +60,11 @@ class Auxiliary:
     def gain(self, columns: Indices) -> tuple[float, int]:
         """What some columns would explain, and how many of them are not aliased."""
         columns = columns - self.first
+        if len(columns) == 1:
+            # Most candidates are one column, for which arrays cost more than the arithmetic.
+            at = int(columns[0])
+            pivot, cross = self.gram.item(at, at), self.gram.item(-1, at)
+            return (min(cross * cross / pivot, self.left), 1) if pivot > _ALIASED else (0.0, 0)
         effects = self.gram[-1, columns] @ self._root(columns)
         return min(float(effects @ effects), self.left), len(effects)
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 import numpy as np
 
@@ -18,7 +19,7 @@ _SHARE_MATTERS, _SIZE_MATTERS = 0.005, 8.0
 MOST_NAMED, _TAIL = 10, 30
 # As multiples of the mean gap below: for a group, whose size is open to choice, and for one row.
 _WIDE_GAP, _WIDE_FIRST_GAP = 8.0, 5.0
-_INFLUENCE_LEVEL = 0.03
+INFLUENCE_LEVEL = 0.03
 DOMINANT = 6.0
 """A row with this many times the limit of Cook's distance decides the fit by itself."""
 
@@ -70,12 +71,16 @@ def bonferroni(fit: Reference, size: float) -> float:
     return min(1.0, fit.nobs * float(t_two_sided(size, df)))
 
 
+def outlying_level(fit: Reference) -> float:
+    """In a small sample Cook's distance has false alarms too, and takes half of the 5%."""
+    return 0.05 if fit.df_residual > 60 else 0.025
+
+
 def outlying(fit: Reference, residuals: Pairs) -> Pairs:
-    """The residuals that are significant, and large enough to matter."""
-    # In a small sample Cook's distance has false alarms too, and takes half of the 5%.
-    level = 0.05 if fit.df_residual > 60 else 0.025
+    """Of the residuals, largest first, those that are significant and large enough to matter."""
+    level = outlying_level(fit)
     matters = min(math.sqrt(_SHARE_MATTERS * fit.nobs), _SIZE_MATTERS)
-    return [pair for pair in residuals if pair[0] >= matters and bonferroni(fit, pair[0]) < level]
+    return [*takewhile(lambda p: p[0] >= matters and bonferroni(fit, p[0]) < level, residuals)]
 
 
 def influential_from(df_residual: int) -> float:
@@ -104,7 +109,7 @@ def beyond_chance(fit: Reference, distances: Pairs, leverages: Pairs) -> Pairs:
         reaching = chance(influential_from(df), np.array([*hats.values()]))
         return float(np.minimum(reaching, own).sum())
 
-    return [pair for pair in distances if p_value(*pair) < _INFLUENCE_LEVEL]
+    return [pair for pair in distances if p_value(*pair) < INFLUENCE_LEVEL]
 
 
 def apart(fit: Reference, residuals: Pairs) -> Pairs:

@@ -54,7 +54,9 @@ def _finding(review: Review, tested: Tested, culprits: Sequence[Tested]) -> Find
         is_fragile = robust is not None and robust.rests_on_one_row
         if not is_misleading:
             return finding
-        finding = finding.explained_by(["outliers and influence" if is_fragile else "errors"])
+        is_robustly_clear = robust is not None and robust.p_value < trial.level
+        cause = "constant variance" if tested.doubted and is_robustly_clear else "errors"
+        finding = finding.explained_by(["outliers and influence" if is_fragile else cause])
         is_open = is_fragile and not review.is_curved and _has_dominant_row(review)
         return replace(finding, verdict="untestable") if is_open else finding
     finding = replace(finding, verdict="fail")

@@ -33,7 +33,7 @@ SET_OFF = ("linearity", "constant variance")
 _SAMPLED_ROWS, _MOST_COLUMNS, _FEWEST_SPARE_ROWS = 800, 60, 10
 # With fewer degrees of freedom than this, some majority lies close to a plane by chance.
 _FEWEST_IN_MAJORITY = 8
-_LEVEL, _TAIL_LEVEL = 0.02, 0.15
+_LEVEL, _TAIL_LEVEL, _SPREAD_LEVEL = 0.02, 0.15, 0.05
 # In standard deviations of the majority: where its tail begins, and the nearest that a group lies.
 _TAIL_FROM, _GROUP_FROM = 2.5, 4.0
 # The tail is given the benefit of falling as slowly as this power, over this many times its start.
@@ -105,15 +105,19 @@ def _cut(sizes: Floats) -> float | None:
     return float(cuts[best]) if chances[best] < _TAIL_LEVEL else None
 
 
-def _group_p_value(rows: HeldRows, majority: _Majority, in_group: Mask) -> float:
-    """The F test of a dummy for each row of the group, times the number of groups like it.
+def _f_test(rows: HeldRows, majority: _Majority, count: int) -> float:
+    """The p-value of a dummy for each of the `count` rows outside the majority."""
+    whole = _Majority.of(rows, np.ones(len(rows), dtype=bool))
+    statistic = max(whole.squares - majority.squares, 0.0) / count / majority.sigma**2
+    return float(f_upper_tail(statistic, count, majority.df))
+
+
+def _among_groups(chance: float, rows: HeldRows, majority: _Majority, in_group: Mask) -> float:
+    """A group's p-value, times the number of groups like it.
 
     Those are made of rows whose predictors are as unusual, so a far cluster has few rivals.
     """
-    whole, count = _Majority.of(rows, np.ones(len(rows), dtype=bool)), int(in_group.sum())
-    statistic = max(whole.squares - majority.squares, 0.0) / count / majority.sigma**2
-    chance = float(f_upper_tail(statistic, count, majority.df))
-    leverages = majority.leverages(rows)
+    count, leverages = int(in_group.sum()), majority.leverages(rows)
     least = leverages[in_group].min()
     others = int((leverages[~in_group] >= least / (1 + least)).sum())
     log_groups = -special.betaln(count + 1, others + 1) - math.log(count + others + 1)
@@ -146,7 +150,8 @@ def _group(rows: HeldRows) -> _Group | None:
     shift = np.square(rows.x.times(majority.coef)[~in_group] / majority.sigma).mean()
     if majority.df < _FEWEST_IN_MAJORITY or shift - rows.x.width / len(rows) < _SHIFT_MATTERS**2:
         return None
-    p_value, sizes = _group_p_value(rows, majority, in_group), majority.sizes(rows)
+    chance, sizes = _f_test(rows, majority, int(in_group.sum())), majority.sizes(rows)
+    p_value = _among_groups(chance, rows, majority, in_group)
     nearest, farthest_other = sizes[in_group].min(), max(sizes[~in_group].max(), _TAIL_FROM)
     if p_value >= _LEVEL or nearest <= farthest_other:
         return None
@@ -173,6 +178,18 @@ def _is_sound_without(group: _Group, rows: HeldRows, coef: Floats) -> bool:
     return bool(
         min(f_upper_tail(curve, 2, majority.df - 2), chi_squared_upper_tail(fan, 1)) > _LEVEL
     )
+
+
+def _may_be_spread(review: Review, group: _Group, rows: HeldRows) -> bool:
+    """Whether a small group may be no more than the rows with the widest spread."""
+    in_group = group.majority.sizes(rows) >= group.cut
+    if group.gap >= _VAST_GAP or in_group.sum() > MOST_NAMED:
+        return False
+    if (unknown := review.unknown_spread) is None:
+        return False
+    dummies = unknown.dummies(rows.index[in_group].tolist())
+    chance = unknown.p_value(unknown.columns_of(review.reference), dummies)
+    return _among_groups(chance, rows, group.majority, in_group) > _SPREAD_LEVEL
 
 
 def _curve_p_value(review: Review) -> float:
@@ -223,6 +240,8 @@ def masked_outliers(review: Review) -> Checking:
     ):
         return []
     if not found.is_remote and _curve_p_value(review) < found.p_value:
+        return []
+    if _may_be_spread(review, found, drawn):
         return []
     majority, cut, p_value = found.majority, found.cut, found.p_value
 

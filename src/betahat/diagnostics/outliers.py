@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from betahat.diagnostics.extremes import (
     DOMINANT,
+    INFLUENCE_LEVEL,
     MOST_NAMED,
     Pairs,
     apart,
@@ -17,6 +18,7 @@ from betahat.diagnostics.extremes import (
     influential_from,
     leaders_kernel,
     outlying,
+    outlying_level,
 )
 from betahat.diagnostics.findings import Finding, Verdict, skipped
 from betahat.diagnostics.review import Review
@@ -55,6 +57,14 @@ def _is_clearly_uneven(review: Review) -> bool:
     return review.has_uneven_spread(review.trimmed, 0.025)
 
 
+def _within_spread(review: Review, levels: dict[int, float]) -> set[int]:
+    """The rows that are not significant, each at its own level, under an unknown spread."""
+    if not levels or review.is_exact_curve or (unknown := review.unknown_spread) is None:
+        return set()
+    p_values = unknown.p_values_of_rows(review.mended, [*levels], review.isolated_rows)
+    return {index for index, p in zip(levels, p_values, strict=True) if p >= levels[index]}
+
+
 def outliers_and_influence(review: Review) -> Checking:
     """Bonferroni's test of the largest studentised residual, and the largest Cook's distance."""
     fit = review.reference
@@ -79,6 +89,15 @@ def outliers_and_influence(review: Review) -> Checking:
         if decisive and _is_clearly_uneven(review):
             decisive &= {index for size, index in review.scaled_leaders[0].pairs if size > 2}
         still_steering |= decisive
+    if not causes:
+        still_far, still_steering = ({index for _, index in each} for each in (far, surprising))
+    # Any row can be outlying, so that level is shared among them. Only a few can steer the fit.
+    levels = {i: outlying_level(fit) / fit.nobs for _, i in far[:MOST_NAMED] if i in still_far}
+    levels |= {i: INFLUENCE_LEVEL for _, i in surprising[:MOST_NAMED] if i in still_steering}
+    if noisy := _within_spread(review, levels):
+        causes = [*dict.fromkeys([*causes, "constant variance"])]
+        still_far = levels.keys() - noisy
+        still_steering &= still_far
     still_far |= still_steering
     names = row_names(review.sample.source, [index for _, index in (*far, *steering, *exact)])
 

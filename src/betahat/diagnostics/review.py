@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -35,6 +35,7 @@ from betahat.diagnostics.reference import (
 from betahat.diagnostics.scedasticity import VarianceColumns, tempered_sizes
 from betahat.diagnostics.search import SMALL_SAMPLE, Candidates, Search, Trial, screened, search
 from betahat.diagnostics.spread import Spread, evened, settled_spread, spread_of
+from betahat.diagnostics.unknown_spread import MOST_COLUMNS, UnknownSpread
 from betahat.inference.covariance.options import covariance_options
 from betahat.inference.result import Result
 from betahat.linalg.arrays import Floats, Indices
@@ -52,6 +53,8 @@ _SPREAD_MARGIN, _COUNT_MARGIN = 1.2, 1.6
 _MOST_REWEIGHTED = 50_000
 # A test under estimated weights is a second chance of a false alarm, so it gets less of one.
 _REWEIGHTED_LEVEL = 0.2
+# A robust p-value under this share of its level rests on too many rows for their spread to matter.
+_BEYOND_DOUBT = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -194,15 +197,33 @@ class Review:
         if self.errors != "nothing" or self.is_reweighted or self.dependence is not None:
             return False
         if self.result.family.is_linear:
-            level = 0.3 if self.reference.df_residual < SMALL_SAMPLE else 0.1
-            return not self.has_uneven_spread(self.flexible, level)
+            return not self.has_uneven_spread(self.flexible, 0.1)
         return self.dispersion_known and not self.is_overdispersed(self.flexible)
 
-    def confirms(self, robust: Robust, level: float) -> bool:
-        """Whether a classical alarm stands: on more than one row, and robustly if need be."""
-        if self.is_reweighted:
-            level *= _REWEIGHTED_LEVEL
-        return not robust.rests_on_one_row and (robust.p_value < level or self.trusts_classical)
+    @cached_property
+    def unknown_spread(self) -> UnknownSpread | None:
+        """For a least-squares fit that is small enough to repeat under many weights."""
+        fit = self.reference
+        if not self._is_easily_bent or fit.width > MOST_COLUMNS or self.is_reweighted:
+            return None
+        return UnknownSpread.of(fit, self.sample, self.predictors[1])
+
+    def _survives_any_spread(self, trial: Trial) -> bool:
+        if (unknown := self.unknown_spread) is None:
+            return True
+        chosen, values = self.search.chosen, self.candidates.values
+        earlier = chosen[: chosen.index(trial)] if trial in chosen else []
+        places = np.concatenate([each.added.columns for each in (*earlier, trial)])
+        added, last = unknown.held(partial(values, places)), len(trial.added.columns)
+        given = np.vstack([unknown.columns_of(self.reference), added[:-last]])
+        return unknown.p_value(given, added[-last:]) < trial.level
+
+    def confirms(self, trial: Trial, robust: Robust) -> bool:
+        """Whether a classical alarm stands: on more than one row, and whatever the spread."""
+        level = trial.level * (_REWEIGHTED_LEVEL if self.is_reweighted else 1.0)
+        if robust.rests_on_one_row or not (robust.p_value < level or self.trusts_classical):
+            return False
+        return robust.p_value < level * _BEYOND_DOUBT or self._survives_any_spread(trial)
 
     def _matters(self, added: Added, robust: Robust) -> bool:
         typical = 0.0 if self.result.family.is_linear else robust.typical
@@ -240,9 +261,9 @@ class Review:
         tested = []
         for trial, own in zip(trials, self._robust_tests(trials), strict=True):
             suspect = trial.is_clear and self._matters(trial.added, own)
-            if suspect and self.confirms(own, trial.level) and needs_one_count(self, trial):
-                own = replace(own, rests_on_one_row=True)
-            fails = suspect and self.confirms(own, trial.level)
+            fails = suspect and self.confirms(trial, own)
+            if fails and needs_one_count(self, trial):
+                own, fails = replace(own, rests_on_one_row=True), False
             tested.append(Tested(trial, own, fails, suspect and not fails))
         if any(each.fails for each in tested):
             return tested
@@ -316,13 +337,18 @@ class Review:
         return known or self.sample.reduce(leaders_kernel(fit, None), extra_width=fit.width + 12)
 
     @cached_property
-    def trimmed(self) -> Reference:
-        """The mended fit, with a dummy for each outlier that stands apart from the rest."""
+    def isolated_rows(self) -> list[int]:
+        """The outliers of the mended fit that stand apart from the rest."""
         fit = self.mended
-        indices = np.array([index for _, index in isolated(fit, self.leaders)])
-        if not len(indices) or self.is_exact_curve or fit.df_residual < len(indices) + 3:
-            return fit
-        return with_dummies(fit, self.sample, indices)
+        indices = [index for _, index in isolated(fit, self.leaders)]
+        return [] if self.is_exact_curve or fit.df_residual < len(indices) + 3 else indices
+
+    @cached_property
+    def trimmed(self) -> Reference:
+        """The mended fit, with a dummy for each of those."""
+        if not self.isolated_rows:
+            return self.mended
+        return with_dummies(self.mended, self.sample, np.array(self.isolated_rows))
 
     @property
     def taken_out(self) -> list[str]:

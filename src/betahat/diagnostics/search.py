@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from betahat.design.sample import Rows, Sample
-from betahat.diagnostics.added_terms import Added
+from betahat.diagnostics.added_terms import Added, classical_tests
 from betahat.diagnostics.auxiliary import Auxiliary
 from betahat.diagnostics.candidates import Candidate, Product, values_of
 from betahat.diagnostics.reference import Reference
@@ -118,32 +118,27 @@ def search(candidates: Candidates, gram: Floats, dispersion_known: bool) -> Sear
     """Choose the best clear candidate, and then the best given that, while any is clear."""
     reference = candidates.reference
     current = Auxiliary.of(gram).beyond(reference.width)
-    pairs = [
-        (candidate, places)
-        for candidate, places in zip(candidates.all, candidates.places, strict=True)
-        if current.gain(places)[1]
-    ]
-    is_small = reference.df_residual < SMALL_SAMPLE
-    levels = _SMALL_LEVELS if is_small else _LEVELS
-    rivals = _rivals([*(each for each, _ in pairs), *candidates.screened_out], is_small)
 
-    def trials(before: Auxiliary) -> list[Trial]:
+    def additions(before: Auxiliary) -> dict[Candidate, Added]:
         df = reference.df_residual - len(before.basis)
-        # A first choice must not make a second easier.
-        own = _LEVELS if len(before.basis) else levels
+        pairs = zip(candidates.all, candidates.places, strict=True)
+        return {each: Added.of(before, places, df) for each, places in pairs}
+
+    first = {each: added for each, added in additions(current).items() if added.df}
+    is_small = reference.df_residual < SMALL_SAMPLE
+    rivals = _rivals([*first, *candidates.screened_out], is_small)
+
+    def trials(tried: dict[Candidate, Added], levels: dict[str, float]) -> list[Trial]:
+        tried = {
+            each: added for each, added in tried.items() if each in first and added.is_testable
+        }
+        tests = classical_tests([*tried.values()], dispersion_known)
         return [
-            Trial(
-                each,
-                added,
-                *added.classical(dispersion_known),
-                own[each.test] / rivals[each],
-                rivals[each],
-            )
-            for each, places in pairs
-            if (added := Added.of(before, places, df)).is_testable
+            Trial(each, added, *test, levels[each.test] / rivals[each], rivals[each])
+            for (each, added), test in zip(tried.items(), tests, strict=True)
         ]
 
-    alone = latest = trials(current)
+    alone = latest = trials(first, _SMALL_LEVELS if is_small else _LEVELS)
     chosen: list[Trial] = []
     while len(chosen) < _MOST_CHOSEN:
         clear = [trial for trial in latest if trial.is_clear and trial.candidate.name]
@@ -153,8 +148,8 @@ def search(candidates: Candidates, gram: Floats, dispersion_known: bool) -> Sear
             max(clear, key=lambda trial: trial.merit - 2 * math.log(trial.rivals) * is_small)
         )
         current = current.taking(chosen[-1].added.columns)
-        # What is left of an exact curve is rounding error.
-        latest = trials(current) if current.left > 1e-12 * gram[-1, -1] else []
+        # What is left of an exact curve is rounding error. A first choice makes no second easier.
+        latest = trials(additions(current), _LEVELS) if current.left > 1e-12 * gram[-1, -1] else []
     if is_small and not chosen:
         alone = [
             each if each.candidate.name else replace(each, level=_RESET_ALONE) for each in alone

@@ -19,7 +19,10 @@ from betahat.diagnostics.thinning import sampled
 from betahat.linalg.arrays import Floats
 from betahat.linalg.block import total
 
-_SAMPLED, _MOST_INGREDIENTS, _STEPS, _SHAPES = 5_000, 40, 10, 6
+_SAMPLED, _MOST_INGREDIENTS, _STEPS, _SHAPES = 5_000, 40, 10, 7
+# The quantiles that shapes start from. A log is flat below the second, where the fit's own error
+# outweighs the rows', and where it would excuse any row near zero.
+_MARKS = (0, 0.1, 0.5, 1)
 # No residual counts for more than this many times the mean, so an outlier cannot excuse itself.
 _CAP = 4.0
 # The mean change in the log of the spread that ends the rounds.
@@ -35,8 +38,11 @@ class Spread:
 
 
 def _shapes(values: Floats, marks: Floats) -> Floats:
-    """Shapes of each row of values, given its least, median and greatest value and its spread."""
-    low, middle, high, unit = marks[:, :, None]
+    """Shapes of each row of values, given its `_MARKS`, its spread and its zero."""
+    low, floor, middle, high, unit, zero = marks[:, :, None]
+    # Only a positive variable has a log. For any other this shape is flat.
+    ratios = np.ones_like(values)
+    np.divide(np.maximum(values, floor) - zero, middle - zero, out=ratios, where=low > zero)
     # A power law may be followed past the greatest value, and its lower half sets its unit.
     above = np.maximum(values - low, 0) / np.where(
         middle > low, np.minimum(middle - low, unit), unit
@@ -44,7 +50,7 @@ def _shapes(values: Floats, marks: Floats) -> Floats:
     values = np.clip(values, low, high)
     centred = (values - middle) / unit
     logs = np.log(np.array([np.abs(centred), above, (high - values) / unit]) + 0.05)
-    return np.concatenate([centred, np.abs(centred), centred * centred, *logs])
+    return np.concatenate([centred, np.abs(centred), centred * centred, *logs, np.log(ratios)])
 
 
 def spread_of(
@@ -70,7 +76,10 @@ def spread_of(
     if not sizes.any():
         return Spread(lambda rows: np.ones(rows.frame.size), [])
     units = values.std(axis=1)
-    marks = np.vstack([np.quantile(values, [0, 0.5, 1], axis=1), np.where(units > 0, units, 1.0)])
+    # The fitted values are shifted, so their zero is not known.
+    zeros = [*(-each.centre / each.unit for each, _ in named[:-1]), math.inf]
+    quantiles = np.quantile(values, _MARKS, axis=1)
+    marks = np.vstack([quantiles, np.where(units > 0, units, 1.0), zeros])
     shapes = np.vstack([_shapes(values, marks), np.ones(len(sizes))])
     weighted, nobs = shapes * counts, counts.sum()
     gram = np.pad(weighted @ shapes.T, (0, 1))
