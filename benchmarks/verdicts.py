@@ -1,6 +1,6 @@
 """How often `check` raises a false alarm, and how often it finds and names a real departure.
 
-    python -m benchmarks.verdicts [--only TEXT] [--scale 0.2] [--seed 1]
+    python -m benchmarks.verdicts [--only TEXT] [--scale 0.2] [--seed 1] [--size 5]
 
 Each cell draws seeded samples of `y ~ x + z + g` from a known truth: a model, a number of rows, a
 structure of errors and a departure from the mean. Every assumption that holds in a cell should
@@ -25,15 +25,20 @@ import betahat as bh
 from betahat.diagnostics.checks import run_checks
 
 MOST_FALSE, LEAST_FOUND = 0.1, 0.8
+# In many rows, a departure of a few standard errors would be too small to matter.
+LEAST_COEFFICIENT = 0.3
 OUTLIERS = "outliers and influence"
 LINEAR = ("linearity", "constant variance", "independence", "normality", "collinearity", OUTLIERS)
 SCORED = (*LINEAR, "calibration", "dispersion")
 DEPARTURES = ("none", "curve", "interaction", "outlier")
+# An outlier that also lies this many standard deviations out in x. It is tried with clean errors.
+REMOTE, REMOTE_X = "remote outlier", 6.0
 # Each model's structures of errors. After a slash come standard errors that allow for them.
 STRUCTURES = {
     "ols": (
         *("clean", "heteroscedastic", "heteroscedastic/HC3", "clustered/CR"),
         *("serial", "serial/HAC", "heavy-tailed", "discrete", "sampling weights"),
+        *("proportional", "bow tie"),
     ),
     "weighted": ("weighted",),
     "fwls": ("heteroscedastic",),
@@ -55,6 +60,8 @@ class Cell:
     structure: str
     departure: str
     n: int
+    size: float = 8.0
+    """A curve or an interaction, in standard errors."""
 
     def __str__(self) -> str:
         return f"{self.model}, {self.structure}, {self.departure}, n={self.n}"
@@ -62,6 +69,11 @@ class Cell:
     @property
     def errors(self) -> str:
         return self.structure.partition("/")[0]
+
+    @property
+    def kind(self) -> str:
+        """One of `DEPARTURES`."""
+        return self.departure.removeprefix("remote ")
 
     @property
     def is_linear(self) -> bool:
@@ -73,12 +85,46 @@ def _series(rng: np.random.Generator, n: int) -> Any:
     return lfilter([0.51**0.5], [1, -0.7], rng.normal(size=n + 50))[50:]
 
 
-def _strength(cell: Cell) -> float:
-    """The departure's standard deviation: about 8 standard errors, and never under 0.3."""
-    information = {"logit": 0.16, "poisson": 1.5}.get(cell.model, 1.0)
-    information *= {"rare events": 0.1, "clustered": 0.25, "serial": 0.25}.get(cell.errors, 1.0)
-    information *= {"overdispersed": 0.3, "heteroscedastic": 0.4}.get(cell.errors, 1.0)
-    return max(8 / (information * cell.n) ** 0.5, 0.3)
+def _spreads(cell: Cell, x: Any, w: Any) -> Any:
+    """The standard deviation of each row's error, in a linear model."""
+    if cell.errors == "heteroscedastic":
+        return np.exp(0.5 * x - 0.25)
+    if cell.errors == "proportional":
+        return x / np.e
+    if cell.errors == "bow tie":
+        return (0.25 + np.abs(x)) / 1.2
+    return np.sqrt(90 / w) if cell.errors == "weighted" else np.ones(cell.n)
+
+
+def standard_error(cell: Cell, data: dict[str, Any], shape: Any, linear: Any) -> float:
+    """The true standard error of the coefficient of `shape`, if the fit had it and it were zero.
+
+    It is the sandwich for this sample's predictors and weights, with the errors' true covariance.
+    For events and counts it holds to first order. `linear` is the true linear predictor.
+    """
+    x, errors = data["x"], cell.errors
+    weights = data["w"] if "weight" in errors else np.ones(cell.n)
+    # An error has a part of its own, and a multiple of a part of variance 1 that rows share.
+    if cell.model == "logit":
+        slopes = expit(linear) * expit(-linear)
+        own, shared = slopes, slopes * {"clustered": 0.5**0.5, "serial": 0.7}.get(errors, 0.0)
+    elif cell.model == "poisson":
+        slopes = np.exp(linear + (0.25 if errors == "clustered" else 0.0))
+        own = slopes + (slopes**2 / 1.5 if errors == "overdispersed" else 0.0)
+        shared = slopes * (np.expm1(0.5) ** 0.5 if errors == "clustered" else 0.0)
+    else:
+        slopes, share = 1.0, {"clustered": 0.5, "serial": 1.0}.get(errors, 0.0)
+        own, shared = (1 - share) * _spreads(cell, x, data["w"]) ** 2, share**0.5
+    columns = np.array([x**0, x, data["z"], data["g"] == "b"])
+    weighted = columns * (weights * slopes)
+    left = shape - np.linalg.solve(weighted @ columns.T, weighted @ shape) @ columns
+    pulls = weights * left * shared
+    if errors == "serial":
+        variance = pulls @ (2 * lfilter([1], [1, -0.7], pulls) - pulls)
+    else:
+        variance = np.square(np.bincount(data["c"], pulls)).sum()
+    variance += np.square(weights * left) @ own
+    return float(variance**0.5 / (weights * slopes).dot(left**2))
 
 
 def draw(cell: Cell, rng: np.random.Generator) -> dict[str, Any]:
@@ -97,35 +143,31 @@ def draw(cell: Cell, rng: np.random.Generator) -> dict[str, Any]:
         x, z = (12**0.5 * (ndtr(each) - 0.5) for each in (x, z))
     z = 0.3 * x + 0.91**0.5 * z
     g, w = rng.permutation(n) % 2, rng.lognormal(4.5, 0.6, n)
-    if errors == "heteroscedastic":
-        e *= np.exp(0.5 * x - 0.25)
+    if cell.departure == REMOTE:
+        x[0] = REMOTE_X
+    if errors == "proportional":
+        x = np.exp(x)
     elif errors == "heavy-tailed":
         e = rng.standard_t(3, n) / 3**0.5
     elif errors == "discrete":
         e = rng.integers(-1, 2, n) * 1.5**0.5
-    elif errors == "weighted":
-        e *= np.sqrt(90 / w)
-    shape = {"curve": -(z * z - 1) / 2**0.5, "interaction": x * z - 0.3}.get(cell.departure, 0.0)
-    mean = 0.5 * x + 0.3 * z + 0.4 * g + _strength(cell) * shape
+    data = {"x": x, "z": z, "g": np.array(["a", "b"])[g], "w": w, "c": clusters, "t": np.arange(n)}
+    intercepts = {"logit": -5 if errors == "rare events" else -0.5, "poisson": 0.5}
+    mean = intercepts.get(cell.model, 0) + 0.5 * x + 0.3 * z + 0.4 * g
+    shape = {"curve": -(z * z - 1) / 2**0.5, "interaction": x * z - 0.3}.get(cell.departure)
+    if shape is not None:
+        mean += shape * max(cell.size * standard_error(cell, data, shape, mean), LEAST_COEFFICIENT)
+    spreads = _spreads(cell, x, w)
     if cell.model == "logit":
-        y = rng.random(n) < expit(mean + shared - (5 if errors == "rare events" else 0.5))
+        y = rng.random(n) < expit(mean + shared)
     elif cell.model == "poisson":
         frailty = rng.gamma(1.5, 1 / 1.5, n) if errors == "overdispersed" else np.exp(shared)
-        y = rng.poisson(np.exp(0.5 + mean) * frailty).astype(float)
+        y = rng.poisson(np.exp(mean) * frailty).astype(float)
     else:
-        y = mean + e
-    if cell.departure == "outlier":
-        spread = np.exp(0.5 * x[0]) if errors == "heteroscedastic" else 1.0
-        y[0] += 15 * max(spread, 1) if cell.is_linear else 30 * y.max()
-    return {
-        "y": y,
-        "x": x,
-        "z": z,
-        "g": np.array(["a", "b"])[g],
-        "w": w,
-        "c": clusters,
-        "t": np.arange(n),
-    }
+        y = mean + e * spreads
+    if cell.kind == "outlier":
+        y[0] += 15 * max(spreads[0], 1) if cell.is_linear else 30 * y.max()
+    return data | {"y": y}
 
 
 def fit(cell: Cell, data: dict[str, Any]) -> Any:
@@ -154,7 +196,7 @@ def truth(cell: Cell) -> tuple[set[str], set[str]]:
     """The assumptions that are broken enough to be found, and those that are not scored."""
     broken, unscored = set[str](), set[str]()
     of_errors = {
-        "heteroscedastic": "constant variance",
+        **dict.fromkeys(("heteroscedastic", "proportional", "bow tie"), "constant variance"),
         "serial": "independence",
         "heavy-tailed": "normality",
         "discrete": "normality",
@@ -174,7 +216,7 @@ def truth(cell: Cell) -> tuple[set[str], set[str]]:
     if cell.departure in ("curve", "interaction"):
         broken.add("linearity")
         unscored.add("calibration")
-    if cell.departure == "outlier":
+    if cell.kind == "outlier":
         broken.add(OUTLIERS)
     return broken, unscored - broken
 
@@ -186,7 +228,7 @@ def _generator(cell: Cell, *seeds: int) -> np.random.Generator:
 def _outcomes(cell: Cell, rng: np.random.Generator, count: int) -> Iterator[dict[str, bool]]:
     """For each sample and each assumption tested: whether it raised an alarm, rightly named."""
     broken, unscored = truth(cell)
-    named = {"curve": "z", "interaction": "x:z", "outlier": "row 1"}.get(cell.departure)
+    named = {"curve": "z", "interaction": "x:z", "outlier": "row 1"}.get(cell.kind)
     for _ in range(count):
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", bh.BetahatWarning)
@@ -277,7 +319,8 @@ def cells() -> Iterator[Cell]:
             if cell.errors == "rare events":
                 least = 2_000
             # A departure of 8 standard errors in a small sample of events or counts is absurd.
-            if departure != "none" and not cell.is_linear and _strength(cell) > 1.5:
+            is_noisy = cell.errors in ("clustered", "serial", "overdispersed")
+            if departure != "none" and not cell.is_linear and is_noisy and n == least:
                 continue
             is_costly = departure != "none" and (
                 departure != "curve"
@@ -288,6 +331,7 @@ def cells() -> Iterator[Cell]:
                 continue
             if n >= least and (model, departure) != ("logit", "outlier"):
                 yield cell
+    yield from (Cell("ols", "clean", REMOTE, n) for n in REPLICATIONS if n < 1_000_000)
 
 
 def misses(cell: Cell, rates: dict[str, float]) -> list[str]:
@@ -307,7 +351,7 @@ def _table(results: Sequence[tuple[Cell, int, dict[str, float]]]) -> Iterator[st
         pools: dict[str, list[tuple[float, int]]] = {}
         for cell, _, rates in results:
             for name, rate in rates.items() if (cell.model, cell.structure) == key else ():
-                for pool in [cell.departure] if name in truth(cell)[0] else ["false", name]:
+                for pool in [cell.kind] if name in truth(cell)[0] else ["false", name]:
                     pools.setdefault(pool, []).append((rate, REPLICATIONS[cell.n]))
         mean = {
             pool: sum(r * c for r, c in own) / sum(c for _, c in own) for pool, own in pools.items()
@@ -339,10 +383,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="", help="A regular expression for the cells to run.")
     parser.add_argument("--scale", type=float, default=1.0, help="Multiplies the replications.")
-    parser.add_argument("--seed", type=int, default=10, help="Tune on others: 10 is published.")
+    parser.add_argument("--seed", type=int, default=30, help="Tune on others: 30 is published.")
+    parser.add_argument("--size", type=float, default=Cell.size, help="In standard errors.")
     arguments = parser.parse_args()
     results = []
-    for cell in cells():
+    for cell in (replace(each, size=arguments.size) for each in cells()):
         if re.search(arguments.only, str(cell)):
             first = max(round(REPLICATIONS[cell.n] * arguments.scale), 1)
             count, rates = settled(cell, first, arguments.seed)

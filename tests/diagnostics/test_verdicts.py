@@ -3,6 +3,7 @@
 import pickle
 import tracemalloc
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -371,6 +372,29 @@ def test_a_rate_near_its_bound_gets_more_samples():
     assert verdicts.is_in_doubt(cell, {"linearity": 1.0, "normality": 0.075}, 40)
     assert not verdicts.is_in_doubt(cell, {"linearity": 0.95, "normality": 0.025}, 40)
     assert not verdicts.is_in_doubt(cell, {"linearity": 0.3, "normality": 0.0}, 40)
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        ("ols", "sampling weights", "curve", 15),
+        ("ols", "proportional", "interaction", 15),
+        ("ols", "serial", "curve", 50),
+        ("ols", "clustered/CR", "curve", 2_000),
+    ],
+    ids=str,
+)
+def test_a_departure_has_the_size_that_the_benchmark_states(cell):
+    cell, random, ratios = verdicts.Cell(*cell), default_rng(0), []
+    for _ in range(400):
+        data = verdicts.draw(replace(cell, departure="none"), random)
+        x, z = data["x"], data["z"]
+        shape = z * z if cell.departure == "curve" else x * z
+        roots = np.sqrt(data["w"]) if "weight" in cell.errors else 1.0
+        columns = np.array([x**0, x, z, data["g"] == "b", shape]) * roots
+        estimate = np.linalg.lstsq(columns.T, data["y"] * roots)[0][-1]
+        ratios.append(estimate / verdicts.standard_error(cell, data, shape, None))
+    assert np.std(ratios) == pytest.approx(1, abs=0.1)
 
 
 def test_the_typical_miss_ignores_the_unit_of_the_weights():
