@@ -4,6 +4,7 @@ import pytest
 from scipy import stats
 
 import betahat as bh
+from betahat.inference.resampling.bootstrap import _multiplicities
 from tests.support import SURVEY, D, close, reference, with_missing
 
 R = reference("inference")
@@ -124,6 +125,21 @@ def test_bootstrap_is_seeded_and_the_same_from_any_source(supply):
 def test_bootstrap_errors_are_near_the_sandwich(model, formula, options):
     fit = model(formula, SURVEY, **options)
     close(fit.bootstrap()["std_error"], fit.se, 0.1)
+
+
+@pytest.mark.usefixtures("either_loops")
+def test_each_resample_of_a_logit_is_the_refit_with_its_counts_while_others_separate():
+    rng, rows, draws = np.random.default_rng(0), 300, 24
+    x, rare = rng.normal(size=rows), np.arange(rows) < 8
+    y = np.where(rare, np.arange(rows) < 2, rng.random(rows) < 1 / (1 + np.exp(-x)))
+    data = {"y": y, "x": x, "rare": 1.0 * rare}
+    counts = _multiplicities(np.arange(rows), None, np.arange(draws), 0).T
+    sound = [own for own in counts if own[:2].any() and own[2:8].any()]
+    assert 0 < draws - len(sound) < draws / 2
+    refits = [bh.logit("y ~ x + rare", data | {"n": own}, counts="n") for own in sound]
+    with pytest.warns(bh.BetahatWarning, match=f"{draws - len(sound)} of {draws} resamples"):
+        found = bh.logit("y ~ x + rare", data).bootstrap(draws, seed=0)
+    close(found["std_error"], np.std([each.tidy()["estimate"] for each in refits], 0, ddof=1), 1e-6)
 
 
 def test_names_may_be_written_as_in_the_formula():

@@ -19,7 +19,8 @@ def test_cells_give_the_products_of_the_dense_matrix(levels):
     root, weights = random.normal(size=(x.width,) * 2), random.random((rows, draws))
     factors, coefs = random.normal(size=rows), random.normal(size=(draws, x.width))
     dense, coordinates = x.transposed().T @ root, Coordinates.of(x, root)
-    assert (coordinates.of_cells is None) == (levels == 3)
+    assert coordinates.of_cells is not None
+    coordinates = Coordinates(root, None) if levels == 3 else coordinates
     size, crosses = coordinates.size, 0.0
     grams = np.zeros((size * (size + 1) // 2, draws))
     for some, own in coordinates.stretches(x, draws):

@@ -16,8 +16,6 @@ from betahat.linalg.arrays import Floats, Indices
 from betahat.linalg.block import Block, times
 
 _ENTRIES_AT_ONCE = 400_000
-# With fewer coefficients, dense products of them all cost less than the bookkeeping of cells.
-_FEWEST_FOR_CELLS = 24
 
 
 @cache
@@ -121,7 +119,7 @@ class Coordinates:
     def of(x: Block, root: Floats) -> "Coordinates":
         """For blocks that are laid out like this one."""
         size = sum(part.size for part in x.cells) + len(x.dense)
-        if not x.cells or not _FEWEST_FOR_CELLS <= len(root) >= size / 2:
+        if not x.cells or len(root) < size / 2:
             return Coordinates(root, None)
         cells, at = [], np.arange(size)
         for part in x.cells:

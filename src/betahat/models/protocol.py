@@ -9,7 +9,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -281,8 +281,15 @@ class HasSerialErrors(HasScores):
         return np.asarray((current - kept * previous) / np.sqrt(1 - kept * kept))
 
 
-Multiplicities = Callable[[Frame], Callable[[slice | Indices], Floats]]
-"""For a batch and then a stretch of it: how often each draw takes each row, as rows x draws."""
+Taken = Callable[[slice | Indices], Floats]
+"""For a stretch of a batch: how often each draw takes each row, as rows x draws."""
+
+
+class Multiplicities(Protocol):
+    """The resamples of a bootstrap."""
+
+    def __call__(self, frame: Frame, chosen: Indices | None = None) -> Taken:
+        """For one batch, and all draws or the `chosen` ones in their order."""
 
 
 class HasReplicates(HasScores):

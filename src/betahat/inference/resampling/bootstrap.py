@@ -5,7 +5,6 @@ alone. That is the usual resampling but for a random total, and lets every repli
 in the same pass over data of any size.
 """
 
-from collections.abc import Callable
 from functools import cache
 
 import numpy as np
@@ -24,6 +23,7 @@ from betahat.models.options import cluster_names
 from betahat.models.protocol import (
     HasReplicates,
     Multiplicities,
+    Taken,
 )
 from betahat.models.tuning.folds import require_seed
 
@@ -41,12 +41,13 @@ def _poisson_quantiles(mean: float) -> Floats:
     return np.asarray(values[special.pdtr(values, mean).searchsorted(shares)])
 
 
-def _multiplicities(keys: np.ndarray, counts: Floats | None, draws: range, seed: int) -> Floats:
+def _multiplicities(keys: np.ndarray, counts: Floats | None, draws: Indices, seed: int) -> Floats:
     """How often each replicate takes each row, as a multiple of its count: rows x draws."""
     # One 64-bit number serves four draws.
-    words = np.arange(draws.start // 4, -(-draws.stop // 4), dtype=np.uint64)
-    streams = scramble(keys, seed)[:, None] + words
-    uniform = scramble(streams).view(np.uint16)[:, : len(draws)]
+    words, places = np.unique(draws // 4, return_inverse=True)
+    uniform = scramble(scramble(keys, seed)[:, None] + words.astype(np.uint64)).view(np.uint16)
+    if len(draws) < uniform.shape[1]:
+        uniform = uniform.take(4 * places + draws % 4, axis=1)
     if counts is None:
         return _poisson_quantiles(1.0).take(uniform)
     taken = np.empty(uniform.shape)
@@ -83,11 +84,12 @@ def _clusters(result: Result) -> str | None:
 
 
 def _resamples(cluster: str | None, draws: range, seed: int) -> Multiplicities:
-    def in_batch(frame: Frame) -> Callable[[slice | Indices], Floats]:
+    def in_batch(frame: Frame, chosen: Indices | None = None) -> Taken:
         keys = frame.index if cluster is None else keys_of(frame.labels[cluster])
         counts = frame.counts if cluster is None else None
+        own = draws.start + (np.arange(len(draws)) if chosen is None else chosen)
         return lambda part: _multiplicities(
-            keys[part], None if counts is None else counts[part], draws, seed
+            keys[part], None if counts is None else counts[part], own, seed
         )
 
     return in_batch

@@ -1,12 +1,16 @@
 """A family's fit to many resamples, all of which share each pass over the rows."""
 
+from typing import Any
+
 import numpy as np
 
 from betahat.design.sample import Rows, Sample
-from betahat.linalg.arrays import Floats, Mask
+from betahat.linalg.arrays import Floats, Indices, Mask
 from betahat.linalg.block import times
 from betahat.linalg.elimination import upper_root
+from betahat.linalg.kernels.loops import Loops
 from betahat.linalg.reweighting import Coordinates
+from betahat.models.families.family import Family
 from betahat.models.glm.newton import Point, maximise, predictor_length
 from betahat.models.protocol import HasBread, Multiplicities
 
@@ -27,6 +31,12 @@ def _are_definite(matrices: Floats) -> Mask:
         return np.concatenate([_are_definite(each[None]) for each in matrices])
 
 
+def _assessed(family: Family, loops: Loops, y: Floats, linear: Floats) -> list[Any]:
+    """`assess_observed`, for a column of predictors in each resample."""
+    found = family.assess_in(loops, y.repeat(linear.shape[1]), linear.ravel())
+    return [None if each is None else each.reshape(linear.shape) for each in found]
+
+
 def family_replicates(
     estimate: HasBread, sample: Sample, multiplicities: Multiplicities, draws: int
 ) -> Floats:
@@ -41,21 +51,21 @@ def family_replicates(
     size, usable = coordinates.size, np.ones(draws, dtype=bool)
     sample = sample if family.is_linear else sample.cached()
 
-    def evaluate(changes: Floats) -> Point:
-        has_moved = bool(changes.any())
+    def sums(changes: Floats, chosen: Indices) -> tuple[Floats, Floats, Floats]:
+        has_moved, count = bool(changes.any()), len(chosen)
         coefs = coordinates.coefs(changes)
 
         def work(rows: Rows) -> tuple[Floats, Floats, Floats]:
-            deviance, score = np.zeros(draws), np.zeros((size, draws))
-            products = np.zeros((size * (size + 1) // 2, draws))
-            taken_in, linear = multiplicities(rows.frame), equation.linear(rows)
-            for part, x in coordinates.stretches(rows.x, draws):
+            deviance, score = np.zeros(count), np.zeros((size, count))
+            products = np.zeros((size * (size + 1) // 2, count))
+            taken_in, linear = multiplicities(rows.frame, chosen), equation.linear(rows)
+            for part, x in coordinates.stretches(rows.x, count):
                 taken, y = taken_in(part), rows.y[part]
                 if rows.weights is not None:
                     taken *= rows.weights[part, None]
                 if has_moved:
                     moved = linear[part, None] + x.times(coefs)
-                    deviances, scores, weights = family.assess_observed(y[:, None], moved)
+                    deviances, scores, weights = _assessed(family, rows.frame.loops, y, moved)
                     deviance += np.einsum("ij,ij->j", deviances, taken)
                     score += x.cross(scores * taken)
                     x.add_grams(products, times(taken, weights))
@@ -69,17 +79,31 @@ def family_replicates(
             return deviance, score, products
 
         deviance, score, products = sample.reduce(work, extra_width=sample.design.dense_width)
-        information, score = coordinates.grams(products), coordinates.crosses(score)
-        usable[~_are_definite(information - _SINGULAR * np.eye(rank))] = False
-        information[~usable] = np.eye(rank)
-        return Point(changes, deviance, deviance, score * usable[:, None], information, information)
+        return deviance, coordinates.crosses(score), coordinates.grams(products)
 
-    start = evaluate(np.zeros((draws, rank)))
+    start = np.zeros((draws, rank))
+    # The last changes, and the deviance, score and information there.
+    known = [start + np.nan, np.empty(draws), np.empty(start.shape), np.empty((draws, rank, rank))]
+
+    def evaluate(changes: Floats) -> Point:
+        # Most resamples settle in three steps. One that a rare level separates takes twenty.
+        chosen = np.flatnonzero((changes != known[0]).any(axis=1))
+        if len(chosen):
+            deviance, score, information = sums(changes[chosen], chosen)
+            is_usable = usable[chosen] & _are_definite(information - _SINGULAR * np.eye(rank))
+            usable[chosen], information[~is_usable] = is_usable, np.eye(rank)
+            found = changes[chosen], deviance, score * is_usable[:, None], information
+            for at, values in enumerate(found):
+                known[at] = known[at].copy()
+                known[at][chosen] = values
+        _, deviance, score, information = known
+        return Point(changes, deviance, deviance, score, information, information)
+
     if family.is_linear:
-        return start.step()[usable] @ root.T
+        return evaluate(start).step()[usable] @ root.T
     found = maximise(
         evaluate,
-        start,
+        evaluate(start),
         predictor_length(np.eye(rank) / rank),
         # The residuals set the size of a standard error, whatever the family expects.
         tolerance=_TOLERANCE * ((estimate.deviance / estimate.tally.nobs) ** 0.5 or 1.0),
