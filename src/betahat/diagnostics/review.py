@@ -38,8 +38,8 @@ from betahat.diagnostics.spread import Spread, evened, settled_spread, spread_of
 from betahat.diagnostics.unknown_spread import MOST_COLUMNS, UnknownSpread
 from betahat.inference.covariance.options import covariance_options
 from betahat.inference.result import Result
-from betahat.linalg.arrays import Floats, Indices
-from betahat.linalg.block import Block, times
+from betahat.linalg.arrays import Indices
+from betahat.linalg.block import Block
 from betahat.models.protocol import HasInstruments, HasSerialErrors
 
 # A departure matters from this share of the residual variance; or from this size, in standard
@@ -171,13 +171,9 @@ class Review:
     def size_regressions(self, fit: Reference) -> dict[str, Added]:
         """The regressions of Breusch-Pagan and White, of the tempered sizes of some residuals."""
         columns, key = VarianceColumns(self.reference), f"sizes {id(fit)}"
-
-        def work(rows: Rows) -> Floats:
-            sizes, known = tempered_sizes(fit, rows)
-            return columns.gram(rows, sizes, times(known, rows.frame.counts))
-
         if key not in self.sums:
-            self.sums[key] = self.sample.reduce(work, extra_width=2 * columns.extra_width)
+            sizes = partial(tempered_sizes, fit)
+            self.sums[key] = columns.measured(self.sample, sizes, self.sums.get("variance"))
         return columns.regressions(self.sums[key])
 
     def has_uneven_spread(self, fit: Reference, level: float) -> bool:

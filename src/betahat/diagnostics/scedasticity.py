@@ -1,18 +1,24 @@
 """The regressions of Breusch-Pagan and White, for any measure of a residual's size."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from betahat.design.sample import Rows
+from betahat.design.sample import Rows, Sample
 from betahat.diagnostics.added_terms import Added
 from betahat.diagnostics.auxiliary import Auxiliary, extended
 from betahat.diagnostics.reference import Reference
 from betahat.linalg.arrays import Floats
-from betahat.linalg.block import Block
+from betahat.linalg.block import Block, times
 from betahat.models.equation import Equation
 
 _MOST_PRODUCTS = 300
+# Taking some rows from a sum loses digits if they hold more than this share of it.
+_MOST_REMOVED = 0.99
+
+Sizes = Callable[[Rows], tuple[Floats, Floats]]
+"""How large each residual is; and 1 for the rows where that is known, or else 0."""
 
 
 def tempered_sizes(reference: Reference, rows: Rows) -> tuple[Floats, Floats]:
@@ -54,28 +60,66 @@ class VarianceColumns:
         """How many columns follow the regressors, the response included."""
         return 2 + self._given + (self._pairs if self.in_full else 2)
 
+    def _beside(self, x: Block, extra: Floats) -> Block:
+        """The regressors and the `extra` columns, with the constant and any products filled in."""
+        extra[0] = 1
+        if self.in_full:
+            columns, at = x.transposed()[self._first :], 1
+            for index, column in enumerate(columns):
+                np.multiply(columns[index:], column, out=extra[at : at + len(columns) - index])
+                at += len(columns) - index
+        return extended(x, extra)
+
     def block(self, rows: Rows, response: Floats) -> Block:
         """The columns, then the response."""
         x = self.reference.columns(rows)
         extra = np.empty((self.extra_width, x.rows))
-        extra[0], extra[-1] = 1, response
+        extra[-1] = response
         if self.given is not None:
             extra[-1 - self._given : -1] = self.given.x(rows.frame).transposed()
         with np.errstate(over="ignore", invalid="ignore"):
-            if self.in_full:
-                columns, at = x.transposed()[self._first :], 1
-                for index, column in enumerate(columns):
-                    np.multiply(columns[index:], column, out=extra[at : at + len(columns) - index])
-                    at += len(columns) - index
-            else:
+            if not self.in_full:
                 extra[1] = self.reference.fitted(rows) / self.reference.scale
                 extra[2] = np.square(extra[1])
-        return extended(x, extra)
+            return self._beside(x, extra)
 
     def gram(self, rows: Rows, response: Floats, weights: Floats | None) -> Floats:
         """The kernel."""
         with np.errstate(over="ignore", invalid="ignore"):
             return self.block(rows, response).gram(weights)
+
+    def _border(self, rows: Rows, response: Floats, known: Floats) -> tuple[Floats, Floats]:
+        """The last row of the full `gram` over the `known` rows, and what the others add to it all.
+
+        The response must not be negative. Its products with all pairs are then one small matrix.
+        """
+        x, counts = self.reference.columns(rows), rows.frame.counts
+        weights, unknown = times(response * known, counts), np.flatnonzero(known == 0)
+        pairs = x.gram(weights)[self._first :, self._first :]
+        products = pairs[np.triu_indices(len(pairs))]
+        last = np.hstack([x.cross(weights), weights.sum(), products, np.dot(weights, response)])
+        if not len(unknown):
+            return last, np.zeros((len(last), len(last)))
+        others = self._beside(x.take(unknown), np.zeros((self.extra_width, len(unknown))))
+        return last, others.gram(None if counts is None else counts[unknown])
+
+    def measured(self, sample: Sample, sizes: Sizes, earlier: Floats | None = None) -> Floats:
+        """`gram` of the known sizes. An `earlier` one of all rows needs only a new border."""
+        if earlier is not None and self.in_full and self.given is None:
+            with np.errstate(over="ignore", invalid="ignore"):
+                last, unknown = sample.reduce(
+                    lambda rows: self._border(rows, *sizes(rows)), extra_width=self.reference.width
+                )
+            if (unknown.diagonal() <= _MOST_REMOVED * earlier.diagonal()).all():
+                gram = earlier - unknown
+                gram[-1] = gram[:, -1] = last
+                return gram
+
+        def work(rows: Rows) -> Floats:
+            own, known = sizes(rows)
+            return self.gram(rows, own, times(known, rows.frame.counts))
+
+        return sample.reduce(work, extra_width=2 * self.extra_width)
 
     def regressions(self, gram: Floats) -> dict[str, Added]:
         """What the columns of each test add to a constant, and to any given terms."""

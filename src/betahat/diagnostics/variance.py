@@ -8,19 +8,19 @@ for dependence between rows.
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from betahat.design.sample import Rows
 from betahat.diagnostics.added_terms import Added
 from betahat.diagnostics.findings import Finding, judge, skipped
-from betahat.diagnostics.reference import Reference, Values
+from betahat.diagnostics.reference import Reference
 from betahat.diagnostics.review import Review
 from betahat.diagnostics.scedasticity import VarianceColumns, tempered_sizes
 from betahat.diagnostics.sharing import Checking
 from betahat.inference.distributions import chi_squared_upper_tail, f_upper_tail
 from betahat.linalg.arrays import Floats
-from betahat.linalg.block import times
 
 # How much the variance must vary across rows, relative to its mean, to matter.
 MATTERS_FROM = 0.1
@@ -65,23 +65,18 @@ def _is_modelled(review: Review, test: str) -> bool:
         return False
     columns = VarianceColumns(review.reference, model)
 
-    def work(rows: Rows) -> Floats:
-        sizes, known = tempered_sizes(fit, rows)
-        return columns.gram(rows, sizes, times(known, rows.frame.counts))
-
-    gram = review.sample.reduce(work, extra_width=2 * columns.extra_width)
+    if "beyond weights" not in review.sums:
+        review.sums["beyond weights"] = columns.measured(
+            review.sample, partial(tempered_sizes, fit)
+        )
+    gram = review.sums["beyond weights"]
     added = columns.regressions(gram)[test]
     return not added.is_testable or added.classical(False)[1] >= _CONFIRMED_AT
 
 
-def _squares_kernel(columns: VarianceColumns, fit: Reference) -> Values:
-    mean_square = fit.df_residual / fit.nobs or 1.0
-
-    def work(rows: Rows) -> Floats:
-        squares = np.square(fit.pearson(rows)) / mean_square - 1
-        return columns.gram(rows, squares, rows.frame.counts)
-
-    return work
+def _squares(fit: Reference, rows: Rows) -> Floats:
+    """The squared residuals, scaled to average about 1."""
+    return np.square(fit.pearson(rows)) / (fit.df_residual / fit.nobs or 1.0)
 
 
 def _needs_curve(review: Review, test: str, size: float) -> bool:
@@ -92,8 +87,11 @@ def _needs_curve(review: Review, test: str, size: float) -> bool:
     if size >= 3 * MATTERS_FROM:
         return False
     columns, fit = VarianceColumns(review.reference), review.trimmed
-    work = _squares_kernel(columns, fit)
-    gram = review.sample.reduce(work, extra_width=2 * columns.extra_width)
+    gram = columns.measured(
+        review.sample,
+        lambda rows: (_squares(fit, rows), np.ones(rows.frame.size)),
+        review.sums["variance"],
+    )
     return not _koenker(test, columns.regressions(gram)[test], fit.nobs).is_concern
 
 
@@ -124,7 +122,11 @@ def _confirmed(review: Review, finding: Finding) -> Finding:
 def breusch_pagan_and_white(review: Review) -> Checking:
     """Both tests. With many regressors, White's uses the fitted values instead."""
     reference, columns = review.reference, VarianceColumns(review.reference)
-    gram = yield _squares_kernel(columns, reference), 2 * columns.extra_width
+
+    def work(rows: Rows) -> Floats:
+        return columns.gram(rows, _squares(reference, rows) - 1, rows.frame.counts)
+
+    gram = review.sums["variance"] = yield work, 2 * columns.extra_width
     pagan, white = (_koenker(*pair, reference.nobs) for pair in columns.regressions(gram).items())
     findings = [pagan, white.with_details(on_fitted=not columns.in_full)]
     return [_confirmed(review, each) if each.is_concern else each for each in findings]
