@@ -3,6 +3,8 @@ import polars as pl
 import pytest
 
 import betahat as bh
+from betahat.diagnostics.reference import reference_of
+from betahat.diagnostics.scedasticity import VarianceColumns
 from tests.support import SURVEY, D, close, reference
 
 R = reference("diagnostics")
@@ -188,3 +190,16 @@ def test_simulation_agrees_with_theory():
         "autocorrelation", "OLS, HAC errors", "coverage"
     )
     close(value("autocorrelation", "GLS, true correlation", "coverage"), 0.95, atol=0.012)
+
+
+@pytest.mark.parametrize("unknown", [[], [3, 17]])
+def test_a_new_border_gives_the_products_of_whites_columns_in_the_known_rows(unknown):
+    rng = np.random.default_rng(0)
+    x, z, y, sizes = rng.random((4, 60))
+    counts, known = rng.integers(1, 4, 60), ~np.isin(np.arange(60), unknown) * 1.0
+    result = bh.ols("y ~ x + z - 1", {"x": x, "z": z, "y": y, "n": counts}, counts="n")._result
+    columns = VarianceColumns(reference_of(result, result.sample))
+    earlier = columns.measured(result.sample, lambda _: (y, np.ones(60)))
+    found = columns.measured(result.sample, lambda _: (sizes, known), earlier)
+    expected = np.array([x, z, x**0, x * x, x * z, z * z, sizes])
+    np.testing.assert_allclose(found, expected * counts * known @ expected.T, 1e-12)

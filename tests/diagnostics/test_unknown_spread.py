@@ -69,3 +69,15 @@ def test_the_noisiest_row_is_no_outlier_but_a_quiet_one_can_be(supply):
 def test_cells_of_the_benchmark_that_need_it(cell):
     cell = verdicts.Cell(*cell)
     assert not verdicts.misses(cell, verdicts.run(cell, 60))
+
+
+def test_no_spread_excuses_a_row_on_which_the_whole_fit_rests():
+    # robustbase's `pension`: the income and reserves of 18 Dutch pension funds.
+    income = [10.4, 15.6, 16.2, 17.9, 37.8, 46.9, 52.4, 52.9, 71.0, 73.9, 76.3, 77.0, 131.2]
+    reserves = [272.2, 212.9, 120.7, 163.6, 226.1, 622.9, 1353.2, 363.6, 951.7, 307.2, 588.4]
+    income += [151.7, 206.1, 314.7, 470.8, 1406.3]
+    reserves += [952.5, 1157.3, 2105.6, 3581.4, 3404.7, 4095.3, 6802.7]
+    table = bh.ols("y ~ x", {"x": income, "y": reserves}).check().tidy()
+    (found,) = table.filter(test="cooks_distance").iter_rows(named=True)
+    assert found["verdict"] == "warning"
+    assert "18" in found["rows"]

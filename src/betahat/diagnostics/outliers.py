@@ -27,6 +27,7 @@ from betahat.diagnostics.sharing import Checking
 from betahat.inference.covariance.sandwich import FULL_LEVERAGE
 
 ASSUMPTION = "outliers and influence"
+_BEYOND_EXCUSE = 3.0
 
 
 def _survivors(review: Review) -> tuple[list[str], set[int], set[int]]:
@@ -94,10 +95,14 @@ def outliers_and_influence(review: Review) -> Checking:
     # Any row can be outlying, so that level is shared among them. Only a few can steer the fit.
     levels = {i: outlying_level(fit) / fit.nobs for _, i in far[:MOST_NAMED] if i in still_far}
     levels |= {i: INFLUENCE_LEVEL for _, i in surprising[:MOST_NAMED] if i in still_steering}
+    for distance, index in surprising:
+        # The fit then rests on that row, whatever spread it might have.
+        if distance > _BEYOND_EXCUSE * dominant:
+            levels.pop(index, None)
     if noisy := _within_spread(review, levels):
         causes = [*dict.fromkeys([*causes, "constant variance"])]
+        still_steering -= noisy
         still_far = levels.keys() - noisy
-        still_steering &= still_far
     still_far |= still_steering
     names = row_names(review.sample.source, [index for _, index in (*far, *steering, *exact)])
 

@@ -96,6 +96,22 @@ def _is_better(start: Trial, trial: Trial, contender: Contender) -> bool:
     return any(trial.mends(start, each) for each in _ABOUT_ERRORS) and not trial.suffers(*SHAPE)
 
 
+def _has_group(trial: Trial) -> bool:
+    """Whether masked outliers are the whole cause of what the checks would otherwise find."""
+    return any(finding.details.get("is_whole_cause") for finding in trial.findings)
+
+
+def _unbent(start: Trial, chosen: Reshaping) -> Reshaping:
+    """Without its added terms, if on the new scale they only reach out to a masked group."""
+    if not (chosen.form.powers and chosen.form.additions) or _is_large(start):
+        return chosen
+    form = replace(chosen.form, additions=())
+    trial = start.after(update := update_for(start, form))
+    if trial is None or not _has_group(trial) or trial.suffers(*SHAPE):
+        return chosen
+    return Reshaping(form, update, trial)
+
+
 def _rescaled_around_group(start: Trial, found: Sequence[Contender]) -> Reshaping | None:
     """A formula bent to reach a masked group would spoil the fit to all other rows.
 
@@ -127,7 +143,7 @@ def reshaping(start: Trial) -> Reshaping | None:
     if isinstance(result.options.get("prior"), Mapping):
         return None
     found = contenders(result, start.suffers(*SHAPE))
-    if any(finding.details.get("is_whole_cause") for finding in start.findings):
+    if _has_group(start):
         return _rescaled_around_group(start, found)
     found = [each for each in found if _is_worth_fitting(start, each)]
     if _is_large(start):
@@ -143,6 +159,6 @@ def reshaping(start: Trial) -> Reshaping | None:
         if trial is not None and _is_better(start, trial, contender):
             chosen = Reshaping(contender.form, update, trial)
             if not trial.suffers(*SHAPE):
-                return chosen
+                return _unbent(start, chosen)
             helpful.append((contender.share, chosen))
     return max(helpful, key=lambda pair: pair[0])[1] if helpful else None
