@@ -104,7 +104,7 @@ def _residual_checks(review: Review, wanted: Collection[str]) -> list[Finding]:
     ]
     if may_mask(result) and not {*wanted}.isdisjoint(("outliers and influence", *SET_OFF)):
         checks.append(masked_outliers(review))
-    findings = unmasked(together(review.sample, checks))
+    findings = unmasked(together(review.sample, checks, review.sums))
     if "independence" in wanted:
         findings += serial_tests(review)
     if result.has_event and ("calibration" in wanted or "sample size" in wanted):

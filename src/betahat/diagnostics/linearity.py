@@ -100,7 +100,7 @@ def _findings(review: Review) -> list[Finding]:
 def linearity(review: Review) -> Checking:
     """A finding for each kind of departure. The p-value of a search allows for its breadth."""
     candidates = review.candidates
-    review.sums["search"] = yield candidates.gram, 2 * len(candidates.products)
+    yield candidates.gram, 2 * len(candidates.products), "search"
     findings = _findings(review)
     if review.reweighted is None:
         return findings

@@ -69,8 +69,7 @@ def _within_spread(review: Review, levels: dict[int, float]) -> set[int]:
 def outliers_and_influence(review: Review) -> Checking:
     """Bonferroni's test of the largest studentised residual, and the largest Cook's distance."""
     fit = review.reference
-    leaders = yield leaders_kernel(fit, None), review.result.design.dense_width + 12
-    review.sums["leaders"] = leaders
+    leaders = yield leaders_kernel(fit, None), review.result.design.dense_width + 12, "leaders"
     residuals, distances, leverages = (found.pairs for found in leaders)
     exact = sorted((pair for pair in leverages if pair[0] >= FULL_LEVERAGE), key=lambda p: p[1])
     if not residuals or not distances or fit.df_residual < 2:

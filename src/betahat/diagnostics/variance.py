@@ -126,7 +126,7 @@ def breusch_pagan_and_white(review: Review) -> Checking:
     def work(rows: Rows) -> Floats:
         return columns.gram(rows, _squares(reference, rows) - 1, rows.frame.counts)
 
-    gram = review.sums["variance"] = yield work, 2 * columns.extra_width
+    gram = yield work, 2 * columns.extra_width, "variance"
     pagan, white = (_koenker(*pair, reference.nobs) for pair in columns.regressions(gram).items())
     findings = [pagan, white.with_details(on_fitted=not columns.in_full)]
     return [_confirmed(review, each) if each.is_concern else each for each in findings]
