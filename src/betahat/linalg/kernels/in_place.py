@@ -179,9 +179,12 @@ class ColumnsInPlace(Columns):
         return picked if len(places) <= WIDEST_IN_PLACE else Columns(picked.array)
 
     def take(self, rows: slice | Indices) -> Floats:
-        taken = np.empty((len(self), len(ones(self._rows)[rows])))
-        for (source, shift), row in zip(self.shifted(), taken, strict=True):
-            np.subtract(source[rows], shift, out=row, dtype=np.float64)
+        places = as_indices(
+            np.arange(*rows.indices(self._rows)) if isinstance(rows, slice) else rows
+        )
+        assert not len(places) or 0 <= places.min() <= places.max() < self._rows
+        taken = np.empty((len(self), len(places)))
+        over_columns.take(self._stored(1), places, taken)
         return taken
 
     def times(self, coefficients: Floats) -> Floats:

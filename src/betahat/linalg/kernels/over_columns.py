@@ -230,6 +230,26 @@ def subtract_effects(
                 place += np.uintp(_is_marked(marks, start + row))
 
 
+def _take(values: Any, shift: float, places: Indices, out: Floats) -> None:
+    for row in range(len(places)):
+        out[row] = np.float64(values[places[row]]) - shift
+
+
+@compiled
+def take(stored: Stored, places: Indices, out: Floats) -> None:
+    """Write out some rows of each column."""
+    for at in range(len(out)):
+        values, shift, own = stored[0][at], stored[1][at], stored[2][at]
+        if own == INT64:
+            _take(seen_as(values, np.int64), shift, places, out[at])
+        elif own == FLOAT32:
+            _take(seen_as(values, np.float32), shift, places, out[at])
+        elif own == INT32:
+            _take(seen_as(values, np.int32), shift, places, out[at])
+        else:
+            _take(values, shift, places, out[at])
+
+
 def _scan(values: Any, rows: int, marks: Mask | None, out: Floats) -> None:
     first = 0
     while not _is_marked(marks, first):
