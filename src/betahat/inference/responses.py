@@ -37,7 +37,7 @@ def _formulas(
         first = replace(sides, left=responses[0].text).text
         others = columns_named(f"~ {sides.left}")
         lagged = roles.with_lags(source, first)
-        dot = specification_for(first, lagged, roles.named(source) + others, "shifted").dot
+        dot = specification_for(first, lagged, [*roles.named(source), *others], "shifted").dot
         labels = source.label_column
         sides = without_dot(formula, [name for name in dot if name != labels])
     return [replace(sides, left=each.text).text for each in responses]

@@ -53,5 +53,5 @@ def term_table(terms: Sequence[str], columns: Mapping[str, Any]) -> pl.DataFrame
     """A table led by the names of its terms."""
     if all(isinstance(own, np.ndarray) and own.dtype == np.float64 for own in columns.values()):
         numbers = float_columns(columns, np.array([*columns.values()]))
-        return pl.DataFrame([pl.Series("term", terms, dtype=pl.String), *numbers])
+        return pl.Series("term", terms, dtype=pl.String).to_frame().hstack(numbers)
     return frame_of({"term": pl.Series(terms, dtype=pl.String), **columns})

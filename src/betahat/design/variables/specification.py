@@ -290,9 +290,10 @@ def indicating(specification: Specification, names: Iterable[str]) -> Specificat
     return replace(extended, indicated=indicated, variable_labels=specification.variable_labels)
 
 
-def columns_named(text: str) -> list[str]:
+@lru_cache(maxsize=64)
+def columns_named(text: str) -> tuple[str, ...]:
     """The columns that a formula names."""
-    return [name for node in _mentioned(parse(text))[0] for name in stored_columns(node)]
+    return tuple(name for node in _mentioned(parse(text))[0] for name in stored_columns(node))
 
 
 def restore(
