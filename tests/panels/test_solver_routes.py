@@ -59,6 +59,24 @@ def test_digits_hold_whether_or_not_a_pass_is_spared(size):
 
 
 @BOTH
+@pytest.mark.parametrize("levels", [40, 12_000])
+def test_one_level_may_hold_a_third_of_the_rows_and_meet_every_other_level(levels):
+    row = np.arange(36_000)
+    a = np.where(row < 12_000, 0, row // 2)
+    data, errors, within = known_panel([a, np.where(a, row * 7 // 5, row) % levels])
+    assert_exact(bh.ols("y ~ x | a + b", data), errors, within, 12_001 + levels - 1)
+
+
+def test_a_long_row_of_a_table_holds_each_pair_once():
+    first, second = np.r_[np.zeros(5_000, int), 1:3_000], np.arange(7_999) % 40
+    codes = Codes.of(first, 3_000), Codes.of(second, 40)
+    for loops in (loops_for(0), loops_for(10**9)):
+        table = PairWeights.of_codes(loops, *codes, None).matrix()
+        assert table.nnz == 40 + 2_999
+        assert dense(table)[0].tolist() == [125] * 40
+
+
+@BOTH
 def test_three_large_factors():
     data, errors, within = known_panel(three_large("crossed"))
     fit = bh.ols("y ~ x | a + b + c", data)

@@ -20,6 +20,7 @@ from betahat.linalg.absorbing.laplacian import (
     not_converged,
     reciprocals,
 )
+from betahat.linalg.absorbing.tables import pairs_within_rows
 from betahat.linalg.arrays import Floats, Indices
 from betahat.linalg.elimination import eliminate
 from betahat.linalg.kernels.loops import Loops, Table, dense, without_diagonal
@@ -29,6 +30,7 @@ _QUICK_STEPS = 45
 # With fewer links than this for each level, the graph is mostly chains and trees.
 _FEW_LINKS = 6
 _NARROW_BORDER = 100
+_FEW_EDGES, _EDGES_PER_LINK = 20_000_000, 100
 _WIDEST_BORDER, _MOST_BORDER_ENTRIES = 1_500, 50_000_000
 # A level adds nothing if the others explain all but this share of its weight.
 _REDUNDANT = 1e-11
@@ -101,7 +103,7 @@ class NormalEquations:
         self.inverse_sizes = reciprocals(sizes[self.largest])
         self.links = [pairs[self.largest, at] for at in self.rest]
         self.is_direct = bool(self.starts[-1] <= _FEW_LEVELS) or (
-            self._has_small_border and (direct or self.links[0].size < _FEW_LINKS * self.starts[1])
+            (direct or self.links[0].size < _FEW_LINKS * self.starts[1]) and self._can_factor
         )
         self._rest_sizes = np.concatenate([np.empty(0), *(sizes[at] for at in self.rest)])
         self._components: dict[tuple[int, int], tuple[Indices, Indices]] = {}
@@ -174,10 +176,16 @@ class NormalEquations:
             diagonal = np.append(diagonal, self._border.diagonal(len(explained)))
         return reciprocals(np.where(diagonal > 1e-14 * self._rest_sizes, diagonal, 0.0))
 
-    @property
-    def _has_small_border(self) -> bool:
-        width = self.starts[-1] - self.starts[1]
-        return bool(width <= _WIDEST_BORDER and width * self.starts[-1] <= _MOST_BORDER_ENTRIES)
+    @cached_property
+    def _can_factor(self) -> bool:
+        """Whether the border is small, and the second factor's edges are few enough to hold."""
+        width, second = self.starts[-1] - self.starts[1], self.links[0]
+        if width > _WIDEST_BORDER or width * self.starts[-1] > _MOST_BORDER_ENTRIES:
+            return False
+        if isinstance(second, np.ndarray) or self.starts[1] ** 2 <= _FEW_EDGES:
+            return True
+        # One level of the largest factor joins every two of the levels that it meets.
+        return pairs_within_rows(second) <= max(_FEW_EDGES, _EDGES_PER_LINK * second.size)
 
     @property
     def _has_narrow_border(self) -> bool:
@@ -205,7 +213,7 @@ class NormalEquations:
         if not self.is_direct:
             factors = np.arange(len(self.rest)).repeat(np.diff(self.starts))
             sides = summing_to_zero(sides, factors, self._rest_sizes)
-            may_give_up = self._has_small_border
+            may_give_up = self._can_factor
             most = _QUICK_STEPS if may_give_up else MOST_STEPS
             found = conjugate_gradients(
                 self._product, self._inverse_diagonal, sides, scales, most, may_give_up
@@ -284,7 +292,7 @@ class NormalEquations:
         if not self.is_direct and all(np.ptp(own) < _CANCELS for own in smaller):
             added = self._added_rank(self.largest, self.rest[0])
             return Structure(rank + added + sum(len(own) - 1 for own in smaller), True, tuple(null))
-        if self._has_small_border:
+        if self._can_factor:
             return Structure(rank + self._bordered.rank, True, tuple(null))
         for place, at in enumerate(self.rest):
             rank += min(self._added_rank(one, at) for one in (self.largest, *self.rest[:place]))

@@ -17,6 +17,7 @@ from betahat.linalg.kernels.loops import NUMPY_LOOPS, Loops, Pairs, Table, balan
 # A dense table may have this many cells for each row or entry that goes into it.
 _CELLS_PER_ENTRY = 2
 _SMALL_TABLE = 1 << 12
+_LONG_ROW = 100
 _PAIRS_BEFORE_POOLING = 4_000_000
 
 
@@ -162,7 +163,8 @@ class PairWeights:
     def matrix(self) -> Table:
         """Dense if many of the possible pairs occur, as with units and years. Otherwise sparse."""
         if not _is_dense(self.shape[0] * self.shape[1], self._held):
-            return self.loops.sparse_table([*self.runs, *map(_entries, self.blocks)], self.shape)
+            runs = [*self.runs, *map(_entries, self.blocks)]
+            return _without_long_repeats(self.loops.sparse_table(runs, self.shape))
         are_counts = not self.runs and all(block[2].dtype == np.uint8 for block in self.blocks)
         is_small = are_counts and sum(int(block[2].max()) for block in self.blocks) < 2**16
         table: Any = np.zeros(self.shape, np.uint16) if is_small else _cleared(self.shape)
@@ -173,6 +175,20 @@ class PairWeights:
         for run in self.runs:
             self.loops.add_pairs(table, (0, 0), *run)
         return table
+
+
+def pairs_within_rows(table: Table) -> float:
+    """The sum of the squares of a sparse table's numbers of entries in each row."""
+    lengths = np.diff(table.indptr).astype(np.float64)
+    return float(lengths @ lengths)
+
+
+def _without_long_repeats(table: Table) -> Table:
+    """Products of tables take the square of each row's entries, so long rows are worth pooling."""
+    if pairs_within_rows(table) > _LONG_ROW * table.nnz:
+        table.has_canonical_format = table.has_sorted_indices = False
+        table.sum_duplicates()
+    return table
 
 
 def _entries(block: tuple[int, int, Floats]) -> Pairs:
