@@ -125,6 +125,7 @@ class Fit(Showable, Predictor):
         """Fitted values, residuals and influence for each input row; null where it was dropped.
 
         With `output`, the rows stream to that .csv or .parquet file and are not returned.
+        Beside two large absorbed factors, leverage and the measures that need it are null.
         """
         return deliver(self.augment_batches(), output, self._inputs)
 

@@ -334,7 +334,8 @@ def prepare(
         if not takes_bars and (absorbed or specification.terms.endogenous):
             raise FormulaError(
                 "This model takes no bar in its formula. Absorbed effects are for ols() and "
-                "poisson(), and instruments for ols(). Here, fit a factor as a term: + factor(g)."
+                "poisson(), and instruments for ols(). Here, fit a factor as a term: + factor(g). "
+                "For a yes-or-no response with few rows in each level, that is biased: use ols()."
             )
         used_columns = (
             specification.used_columns | roles.used_columns(source)

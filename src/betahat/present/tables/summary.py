@@ -42,6 +42,13 @@ _MOST_PENALISED_ROWS = 100
 _MOST_LEVELS, _LEVELS_SHOWN = 30, 5
 
 
+_ABSORB = 'If they are only controls, ols() and poisson() can absorb them, as in "y ~ x | g".'
+_INCIDENTAL = (
+    "If levels have only a few rows each, as in a short panel, their terms bias the other "
+    "estimates away from zero. In a logit, firth=True removes most of that."
+)
+
+
 def exp(value: float | None) -> float | None:
     """The exponential, which is infinite rather than an error when too large."""
     return None if value is None else math.exp(value) if value < 700 else math.inf
@@ -107,7 +114,7 @@ def _coefficients(result: Result, level: float, interval: str) -> Table:
     if hidden:
         notes.append(
             f"{sum(map(len, hidden.values())):,} more levels of {listing(hidden)} are in tidy(). "
-            'If they are only controls, absorb them after a bar, as in "y ~ x | g".'
+            + (_INCIDENTAL if result.has_event else _ABSORB)
         )
     align = "".join("l" if name in ("Term", "") else "d" for name in cells)
     return Table([*cells], rows, align, notes=notes)
