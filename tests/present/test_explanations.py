@@ -292,3 +292,10 @@ def test_one_coefficient_is_not_passed_off_as_a_variables_effect():
     fit = bh.ols("y ~ x*g + x^2", arch())
     assert "the estimate" not in " ".join(str(fit.explain(term="x")).split())
     assert "The coefficient of x:g[b] is" in " ".join(str(fit.explain(term="x:g[b]")).split())
+
+
+def test_a_count_is_compared_in_whole_steps():
+    rng = np.random.default_rng(0)
+    children = rng.poisson(0.25, 500)
+    data = {"children": children, "y": 2 * children + rng.normal(size=500)}
+    assert "One unit more of children" in str(bh.ols("y ~ children", data).explain())

@@ -1,4 +1,4 @@
-"""The mean and spread of each numeric predictor, and whether it only codes two groups."""
+"""The mean and spread of each numeric predictor, and whether it takes only whole values."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -17,7 +17,8 @@ class ColumnSummary:
 
     mean: float
     sd: float
-    is_indicator: bool
+    is_whole: bool
+    """Whether all its values are whole numbers."""
 
 
 def column_summaries(result: Result, names: Collection[str]) -> dict[str, ColumnSummary]:
@@ -25,15 +26,16 @@ def column_summaries(result: Result, names: Collection[str]) -> dict[str, Column
     if not names:
         return {}
 
-    def work(rows: Rows) -> dict[str, Spread]:
-        weights = shares(rows.frame)
-        return {name: Spread.of(rows.frame.floats(name), weights) for name in names}
+    def work(rows: Rows) -> dict[str, tuple[Spread, int]]:
+        weights, columns = shares(rows.frame), map(rows.frame.floats, names)
+        return {
+            name: (Spread.of(own, weights), int((own != np.floor(own)).any()))
+            for name, own in zip(names, columns, strict=True)
+        }
 
-    spreads = result.rows("An average over the data").reduce(work)
-    found = indicators(result, names)
     return {
-        name: ColumnSummary(each.mean, (each.squares / each.count) ** 0.5, name in found)
-        for name, each in spreads.items()
+        name: ColumnSummary(each.mean, (each.squares / each.count) ** 0.5, not fractions)
+        for name, (each, fractions) in result.rows("An average over the data").reduce(work).items()
     }
 
 

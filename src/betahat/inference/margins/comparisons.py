@@ -122,7 +122,7 @@ class Planner:
         # Without rows, a comparison of the two ends is still true.
         summary = self._summaries.get(variable.name)
         ends = self.result.estimate.tally.ranges[variable.name]
-        return [*ends] if is_coding(*ends) and (summary is None or summary.is_indicator) else []
+        return [*ends] if is_coding(*ends) and (summary is None or summary.is_whole) else []
 
     def values(self, variable: Variable, count: int, deviations: float = 2.0) -> Sequence[Any]:
         """A variable's levels, or round values across the bulk of its data."""
@@ -138,7 +138,9 @@ class Planner:
         unit = {"date": DAY, "datetime": 1, "duration": 1, "time": 1}.get(kind)
         if unit is not None and (fitting := [s for s in _TIME_STEPS if unit <= s <= width * unit]):
             return fitting[-1] / unit
-        return 1.0 if kind == "date" else power_of_ten(width)
+        summary = self._summaries.get(name)
+        is_whole = summary is not None and summary.is_whole
+        return 1.0 if kind == "date" else max(power_of_ten(width), 1.0 if is_whole else 0.0)
 
     def _alone(self, variable: Variable) -> Plan:
         if levels := self.levels(variable):

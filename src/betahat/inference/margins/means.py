@@ -16,7 +16,7 @@ from betahat.inference.margins.averages import (
     averages_by,
     require_room,
 )
-from betahat.inference.margins.columns import column_summaries, indicators
+from betahat.inference.margins.columns import column_summaries, indicators, is_coding
 from betahat.inference.margins.delta import keyed_table, mean_columns
 from betahat.inference.margins.grid import free_factors, grid_means
 from betahat.inference.margins.original_scale import columns_undone
@@ -74,7 +74,7 @@ def _rest_of_grid(result: Result, axes: Axes) -> Axes:
     numbers = [name for name in design.specification.predictors.numbers if name not in given]
     return {each: _every_value(result, each) for each in factors} | {
         Variable(name): [*result.estimate.tally.ranges[name]]
-        if summary.is_indicator
+        if summary.is_whole and is_coding(*result.estimate.tally.ranges[name])
         else [summary.mean]
         for name, summary in column_summaries(result, numbers).items()
     }
