@@ -93,3 +93,25 @@ def test_sound_fits_seldom_raise_an_alarm(name):
     fits = (FITS[name](simulated(seed, 100), name) for seed in range(40))
     findings = (run_checks(fit._result, ["dispersion", "zeros"]) for fit in fits)
     assert sum(any(each.is_concern for each in own) for own in findings) <= 5
+
+
+@pytest.mark.parametrize("seed", [22, 32, 43, 44])
+def test_a_long_tail_of_counts_does_not_hide_their_overdispersion(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=400)
+    y = rng.poisson(np.exp(1 + x - 0.5 * x * x) * rng.lognormal(-1, 1.5, 400))
+    table = bh.poisson("y ~ x", {"x": x, "y": y}, vcov="classical").check().tidy()
+    assert table.filter(test="overdispersion")["verdict"][0] == "fail"
+
+
+def test_one_mistyped_predictor_among_counts_is_named_and_not_taken_for_a_curve():
+    right = 0
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        x = rng.normal(65, 12, 200)
+        y = rng.poisson(np.exp(x / 30))
+        x[0] *= 2
+        table = bh.poisson("y ~ x", {"x": x, "y": y}).check().tidy()
+        alarms = table.filter(table["verdict"].is_in(["fail", "warning"]))["assumption"].to_list()
+        right += "outliers and influence" in alarms and "linearity" not in alarms
+    assert right >= 17

@@ -62,7 +62,7 @@ def by_deviance(review: "Review", trial: Trial) -> Trial | None:
     p_value = float(f_upper_tail(statistic, trial.added.df, df))
     residuals = sample.reduce(leaders_kernel(fit, None))[0].pairs
     is_one_row = any(size**2 > fall for size, _ in residuals)
-    if p_value >= trial.level * _SECOND_CHANCE or is_one_row:
+    if p_value >= trial.level * _SECOND_CHANCE or is_one_row or needs_one_count(review, trial):
         return None
     return replace(trial, statistic=statistic, p_value=p_value)
 

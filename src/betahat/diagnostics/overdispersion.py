@@ -5,6 +5,7 @@ Cameron and Trivedi's (1990) test, as in AER's `dispersiontest`: under a Poisson
 """
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -19,6 +20,8 @@ from betahat.linalg.block import total
 
 # The excess of variance from which classical standard errors are a tenth too small.
 MATTERS_FROM = 0.2
+# An excess that doubles the variance; and in standard deviations, under the family's own variance.
+_GROSS, _BEYOND_CHANCE = 1.0, 5.0
 
 
 def _kernel(fit: Reference) -> Values:
@@ -43,11 +46,23 @@ def _test(fit: Reference, sums: Floats) -> Finding:
     return Finding("dispersion", "overdispersion", verdict, statistic, None, p_value, float(mean))
 
 
+def _score(fit: Reference, finding: Finding) -> float:
+    """The statistic with the standard error that the family implies, if the excess is gross."""
+    score = finding.size / math.sqrt(2 / fit.nobs)
+    return score if finding.size > _GROSS and score > _BEYOND_CHANCE else 0.0
+
+
 def overdispersion(review: Review) -> Checking:
     """The one-sided test. Its size is the ratio of the variance to the family's, less 1."""
     finding = _test(review.reference, (yield _kernel(review.reference), 4))
-    if finding.is_concern and review.taken_out:
+    # A long tail of counts weakens the t test, however great their excess of variance.
+    score = _score(review.reference, finding)
+    if (finding.is_concern or score) and review.taken_out:
         fit = review.trimmed
-        if not _test(fit, review.sample.reduce(_kernel(fit))).is_concern:
+        rest = _test(fit, review.sample.reduce(_kernel(fit)))
+        if not (rest.is_concern or _score(fit, rest)):
             return [finding.explained_by(review.taken_out)]
+    if score and not finding.is_concern:
+        p_value = float(t_upper_tail(score, math.inf))
+        finding = replace(finding, verdict="fail", statistic=score, p_value=p_value)
     return [finding.allowed(review.errors != "nothing")]
