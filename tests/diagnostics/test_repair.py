@@ -261,3 +261,14 @@ def test_a_symmetric_predictor_gets_no_shifted_log():
         x, e = np.random.default_rng(seed).normal(size=(2, 150))
         fit = bh.ols("y ~ x", {"x": x, "y": x - 0.15 * x * x + e / 4})
         assert fit.repair().formula == "y ~ x + I(x^2)"
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_line_is_not_bent_to_one_mistyped_predictor(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(65, 12, 100)
+    y = x + rng.normal(0, 2.5, 100)
+    x[0] *= 2.5
+    repaired = bh.ols("y ~ x", {"x": x, "y": y}).repair()
+    assert repaired.formula == "y ~ x"
+    assert "outliers and influence" in repaired.repair_record()["unmended"]

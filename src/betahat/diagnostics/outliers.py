@@ -120,5 +120,6 @@ def outliers_and_influence(review: Review) -> Checking:
     cooks = finding("cooks_distance", largest, math.nan, surprising or steering, still_steering)
     if steering and not surprising and (cooks.is_concern or "linearity" not in causes):
         cooks = cooks.explained_by(["leverage"])
+    cooks = cooks.with_details(largest=distances[0][1])
     cooks = cooks.with_details(exact=[names[index] for _, index in exact[:MOST_NAMED]])
     return [outliers, replace(cooks, verdict="warning") if exact else cooks]

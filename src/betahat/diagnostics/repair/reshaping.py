@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from betahat.diagnostics.extremes import influential_from
 from betahat.diagnostics.outliers import ASSUMPTION as OUTLIERS
 from betahat.diagnostics.repair.forms import Form
 from betahat.diagnostics.repair.search import Contender, contenders
@@ -64,7 +65,7 @@ def _is_better_scale(start: Trial, trial: Trial, contender: Contender) -> bool:
     if start.allows_for(VARIANCE):
         needed = _VAST if start.suffers(NORMALITY) else _OVERWHELMING
         return _is_compelling(start, contender, needed) and _is_clean(trial)
-    if trial.suffers(*SHAPE) and ratio > 1:
+    if trial.suffers(*SHAPE) and ratio > _BETTER:
         return False
     if _is_compelling(start, contender, _VAST):
         return _is_clean(trial) or any(trial.helps(start, each) for each in start.problems)
@@ -94,6 +95,15 @@ def _is_better(start: Trial, trial: Trial, contender: Contender) -> bool:
     if is_compelling:
         return True
     return any(trial.mends(start, each) for each in _ABOUT_ERRORS) and not trial.suffers(*SHAPE)
+
+
+def _steering_row(start: Trial) -> int | None:
+    """A row that could bend the formula to itself."""
+    limit = 2 * influential_from(start.result.estimate.df_residual)
+    for finding in start.findings:
+        if finding.test == "cooks_distance" and finding.statistic > limit:
+            return int(finding.details["largest"])
+    return None
 
 
 def _has_group(trial: Trial) -> bool:
@@ -142,7 +152,7 @@ def reshaping(start: Trial) -> Reshaping | None:
     # A prior is stated for the terms and units that the user wrote.
     if isinstance(result.options.get("prior"), Mapping):
         return None
-    found = contenders(result, start.suffers(*SHAPE))
+    found = contenders(result, start.suffers(*SHAPE), _steering_row(start))
     if _has_group(start):
         return _rescaled_around_group(start, found)
     found = [each for each in found if _is_worth_fitting(start, each)]

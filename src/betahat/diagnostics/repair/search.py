@@ -7,12 +7,13 @@ and never less than a set share of the residual variance, since a large sample d
 
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
+from typing import TypeVar
 
 import numpy as np
 
-from betahat.diagnostics.repair.candidates import candidates_for
+from betahat.diagnostics.repair.candidates import Candidates, candidates_for
 from betahat.diagnostics.repair.forms import Form
 from betahat.diagnostics.repair.moments import Moments
 from betahat.diagnostics.repair.plausibility import Plausibility, squared_error
@@ -23,6 +24,8 @@ from betahat.inference.result import Result
 from betahat.inference.updating import written_out
 from betahat.linalg.arrays import Floats
 from betahat.models.protocol import HasBread
+
+T = TypeVar("T")
 
 # The share of the residual variance that must go: for a power or a coefficient, for each
 # coefficient after the first few, and for a spline, whose coefficients cannot be read.
@@ -223,8 +226,8 @@ class _Search:
         return Contender(form, evidence, fall / self.moments.information)
 
 
-def _first_of_each(forms: Sequence[Form], key: Callable[[Form], Hashable]) -> list[Form]:
-    first: dict[Hashable, Form] = {}
+def _first_of_each(forms: Sequence[T], key: Callable[[T], Hashable]) -> list[T]:
+    first: dict[Hashable, T] = {}
     for form in forms:
         first.setdefault(key(form), form)
     return [*first.values()]
@@ -247,17 +250,10 @@ def _nearer_fit(moments: Moments, form: Form, linear: Floats) -> Floats:
     return linear
 
 
-def contenders(result: Result, is_curved: bool) -> list[Contender]:
-    """The forms to try, in order. It takes one pass over the data.
-
-    If the checks found a curve, a slight gain will do when there is no other.
-    """
-    rows = gather(result)
+def _searched(result: Result, candidates: Candidates, is_curved: bool) -> list[Contender]:
+    rows = candidates.rows
     nobs = float(rows.counts.sum())
-    if min(len(rows.response), nobs) < rows.parameters + _ROWS_FOR_EACH_COEFFICIENT:
-        return []
     spare = max(1, int(nobs - rows.effects) // _ROWS_FOR_EACH_COEFFICIENT - len(rows.design.names))
-    candidates = candidates_for(result, rows, written_out(result))
     noise, linear = _design_effect(result, rows.share) * nobs / (nobs - rows.effects), rows.linear
     found = list[Contender]()
     for _ in range(1 if result.family.is_linear else _ROUNDS):
@@ -271,3 +267,33 @@ def contenders(result: Result, is_curved: bool) -> list[Contender]:
             break
         linear = _nearer_fit(moments, found[0].form, linear)
     return found
+
+
+def contenders(result: Result, is_curved: bool, steering: int | None) -> list[Contender]:
+    """The forms to try, in order. It takes one pass over the data.
+
+    If the checks found a curve, a slight gain will do when there is no other. The row that is
+    `steering` the fit may be a slip. So it has no say in adding terms, and powers that it calls
+    for must suit the other rows too.
+    """
+    rows = gather(result, steering)
+    if min(len(rows.response), rows.counts.sum()) < rows.parameters + _ROWS_FOR_EACH_COEFFICIENT:
+        return []
+    candidates = candidates_for(result, rows, written_out(result))
+    found = _searched(result, candidates, is_curved)
+    if not (found and rows.is_marked.any()):
+        return found
+    others = replace(candidates, rows=rows.without_marked())
+    moments = Moments(others, result.family, rows.linear)
+    moments.include([Form(), *(each.form for each in found)])
+
+    without = _searched(result, others, is_curved)
+
+    def suits_others(form: Form) -> bool:
+        if form.additions:
+            return any(each.form == form for each in without)
+        changes = len(form.powers) + (form.response is not None)
+        return moments.misfit(Form()) - moments.misfit(form) > changes
+
+    suited = [each for each in found if suits_others(each.form)]
+    return _first_of_each([*suited, *without], lambda each: each.form)

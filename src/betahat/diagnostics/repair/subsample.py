@@ -4,7 +4,7 @@ A departure that matters stands out in twenty thousand rows. So one pass gathers
 the search never reads the data again, wherever it is kept.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from betahat.design.matrix.design import Design
 from betahat.design.sample import Rows
 from betahat.design.variables.expressions import evaluate
 from betahat.inference.result import Result
-from betahat.linalg.arrays import Floats, Indices
+from betahat.linalg.arrays import Floats, Indices, Mask
 from betahat.linalg.block import times
 from betahat.linalg.grouped import scramble
 from betahat.models.equation import Equation
@@ -48,11 +48,18 @@ class Subsample:
     """Each row's weight in the fit."""
     counts: Floats
     """How many observations each row is."""
+    is_marked: Mask
     lows: Floats
     """The least value of each atom, then of the response."""
     highs: Floats
     share: float
     """The part of the data that these rows are."""
+
+    def without_marked(self) -> "Subsample":
+        """The same points, of which the marked one has no say."""
+        # Not zero, because residuals are divided by the root of their weight.
+        shares = np.where(self.is_marked, 1e-16, 1.0)
+        return replace(self, weights=self.weights * shares, counts=self.counts * shares)
 
     @property
     def effects(self) -> int:
@@ -98,8 +105,8 @@ def _offset(equation: Equation, frame: Frame) -> Floats:
     return offset + design.unshifted().block(frame, with_response=False).times(slopes)
 
 
-def gather(result: Result) -> Subsample:
-    """Take the subsample in one pass."""
+def gather(result: Result, marked: int | None = None) -> Subsample:
+    """Take the subsample in one pass. `marked` is the number of a row of the data."""
     design, equation, family = result.design, result.equation, result.family
     wanted = min(MOST_ROWS, _MOST_ENTRIES // design.dense_width)
     (even, by_deviance), unit = _chances(result, wanted), _unit_factor(result, wanted)
@@ -126,6 +133,7 @@ def gather(result: Result) -> Subsample:
             kept = np.flatnonzero(scramble(keys) < chances * 2.0**64)
         values = [*design.atoms(frame, with_response=False)[:-1], response]
         others = [_offset(equation, frame), linear, weights, times(ones, frame.average_weights)]
+        others.append(0 * ones if marked is None else frame.index == marked)
         codes = [each[kept] for each in (*design.codes(frame), *levels)]
         return [
             (
@@ -138,19 +146,20 @@ def gather(result: Result) -> Subsample:
 
     numbers, codes, lows, highs = zip(*result.rows("Repairing").reduce(work), strict=True)
     table = np.hstack(numbers)
-    response, offset, linear, weights, counts = table[-5:]
+    response, offset, linear, weights, counts, marks = table[-6:]
     factors, levels = np.split(np.hstack(codes), [len(design.factors)])
     for own in levels:
         own[:] = np.unique(own, return_inverse=True)[1]
     return Subsample(
         design=design,
-        points=Points(table[:-5], factors),
+        points=Points(table[:-6], factors),
         response=response,
         offset=offset,
         levels=levels,
         linear=linear,
         weights=weights,
         counts=counts,
+        is_marked=marks > 0,
         lows=np.min(lows, axis=0),
         highs=np.max(highs, axis=0),
         share=len(response) / result.estimate.tally.used,
