@@ -174,7 +174,7 @@ class Sample:
 
     def between_passes(self) -> AbstractContextManager[None]:
         """Keep algebra from waking BLAS threads, whose spinning would slow the next pass."""
-        return blas_for(len(self.design.names), self.source.threads)
+        return blas_for(len(self.design.names), self.source.threads, self.loops.is_compiled)
 
     def restricted(self, subset: RequiredColumns | None) -> "Sample":
         """The same design on only the rows that `subset` keeps, ready to be fitted afresh."""

@@ -85,12 +85,15 @@ class _SerialBlas:
 serial_blas = _SerialBlas()
 
 
-def blas_for(width: int, threads: int | None) -> AbstractContextManager[None]:
+def blas_for(
+    width: int, threads: int | None, is_long: bool = False
+) -> AbstractContextManager[None]:
     """Hold BLAS to one thread for matrices of this width, unless more would pay.
 
-    Idle BLAS threads spin for a while, and would take processors from the next pass.
+    Idle BLAS threads spin for a while, and would take processors from the next pass. Narrow
+    matrices wake them only in a job that `is_long`.
     """
-    tiny, large = width < 32, width > 1_000 and threads is None
+    tiny, large = width < 32 and not is_long, width > 1_000 and threads is None
     return nullcontext() if tiny or large else serial_blas
 
 
