@@ -14,17 +14,8 @@ import numpy as np
 from betahat.linalg.arrays import Floats, Indices, Mask
 from betahat.linalg.kernels.compiling import compiled, in_any_order
 from betahat.linalg.kernels.fours import add_four
-from betahat.linalg.kernels.instructions import seen_as, widened
-from betahat.linalg.kernels.staging import (
-    FLOAT32,
-    INT32,
-    INT64,
-    RUN_ROWS,
-    Stored,
-    fetch,
-    run_of,
-    stage,
-)
+from betahat.linalg.kernels.instructions import widened
+from betahat.linalg.kernels.staging import RUN_ROWS, Stored, as_stored, fetch, run_of, stage
 
 TILE_ROWS = 128
 
@@ -239,15 +230,7 @@ def _take(values: Any, shift: float, places: Indices, out: Floats) -> None:
 def take(stored: Stored, places: Indices, out: Floats) -> None:
     """Write out some rows of each column."""
     for at in range(len(out)):
-        values, shift, own = stored[0][at], stored[1][at], stored[2][at]
-        if own == INT64:
-            _take(seen_as(values, np.int64), shift, places, out[at])
-        elif own == FLOAT32:
-            _take(seen_as(values, np.float32), shift, places, out[at])
-        elif own == INT32:
-            _take(seen_as(values, np.int32), shift, places, out[at])
-        else:
-            _take(values, shift, places, out[at])
+        as_stored(_take, stored, at, (stored[1][at], places, out[at]))
 
 
 def _scan(values: Any, rows: int, marks: Mask | None, out: Floats) -> None:
@@ -270,12 +253,4 @@ def _scan(values: Any, rows: int, marks: Mask | None, out: Floats) -> None:
 def scan(stored: Stored, rows: int, marks: Mask | None, out: Floats) -> None:
     """For each column: the span of its marked values, if any; and whether any value is NaN."""
     for at in range(len(out)):
-        values, own = stored[0][at], stored[2][at]
-        if own == INT64:
-            _scan(seen_as(values, np.int64), rows, marks, out[at])
-        elif own == FLOAT32:
-            _scan(seen_as(values, np.float32), rows, marks, out[at])
-        elif own == INT32:
-            _scan(seen_as(values, np.int32), rows, marks, out[at])
-        else:
-            _scan(values, rows, marks, out[at])
+        as_stored(_scan, stored, at, (rows, marks, out[at]))

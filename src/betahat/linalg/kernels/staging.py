@@ -19,6 +19,19 @@ Stored = tuple[Any, Any, Any, Any]
 """`Pointers` to some columns, their shifts, their types, and a stage."""
 
 
+def as_stored(work: Any, stored: Stored, at: int, arguments: tuple[Any, ...]) -> None:
+    """Call `work` with a pointer to a column's values in their own type, then the `arguments`."""
+    values, own = stored[0][at], stored[2][at]
+    if own == INT64:
+        work(seen_as(values, np.int64), *arguments)
+    elif own == FLOAT32:
+        work(seen_as(values, np.float32), *arguments)
+    elif own == INT32:
+        work(seen_as(values, np.int32), *arguments)
+    else:
+        work(values, *arguments)
+
+
 def _convert(values: Any, start: int, out: Any) -> None:
     for row in range(len(out)):
         out[row] = values[start + row]
@@ -26,19 +39,10 @@ def _convert(values: Any, start: int, out: Any) -> None:
 
 def stage(stored: Stored, first: int, count: int, start: int, size: int) -> None:
     """Get `size` rows of `count` columns ready for `run_of`."""
-    columns, _, types, room = stored
+    _, _, types, room = stored
     for slot in range(count):
-        values, own, out = (
-            columns[first + slot],
-            types[first + slot],
-            room[slot * RUN_ROWS :][:size],
-        )
-        if own == INT64:
-            _convert(seen_as(values, np.int64), start, out)
-        elif own == FLOAT32:
-            _convert(seen_as(values, np.float32), start, out)
-        elif own == INT32:
-            _convert(seen_as(values, np.int32), start, out)
+        if types[first + slot] > FLOAT64:
+            as_stored(_convert, stored, first + slot, (start, room[slot * RUN_ROWS :][:size]))
 
 
 def run_of(stored: Stored, first: int, slot: int, start: int) -> Any:
