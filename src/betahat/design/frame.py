@@ -15,6 +15,7 @@ from betahat.linalg.block import times
 from betahat.linalg.kernels.loops import NUMPY_LOOPS, Loops, loops_for
 from betahat.sources.batch import Batch, Column, Kind, UnnumberedRowsError
 from betahat.sources.source import Source, add
+from betahat.sources.tables.columns import SHARED_TYPES
 from betahat.sources.threads import available_threads, run_ahead
 
 T = TypeVar("T")
@@ -261,17 +262,22 @@ class Frame:
         arrays = [own for own in columns if not isinstance(own, pl.Series)]
         mask: Any = pl.Series(wanted) if len(arrays) < len(columns) else None
         of_arrays = iter(self.loops.kept(arrays, wanted))
-        kept = (
-            own.filter(mask) if isinstance(own, pl.Series) else next(of_arrays) for own in columns
-        )
-        numbers = dict(zip(self.numbers, kept, strict=False))
-        labels = (own if isinstance(own, pl.Series) else np.asarray(own) for own in kept)
+
+        def picked(values: Any) -> Any:
+            return values.filter(mask) if isinstance(values, pl.Series) else next(of_arrays)
+
+        numbers = {name: picked(own) for name, own in self.stored.items()}
+        # Only numbers are read where they lie.
+        labels = {
+            name: picked(own) if isinstance(own, pl.Series) else np.asarray(picked(own))
+            for name, own in self.labels.items()
+        }
         return replace(
             self,
             marks=marks,
             size=int(np.count_nonzero(wanted)),
             numbers=_Uncopied(numbers) if self.loops.is_compiled else numbers,
-            labels=dict(zip(self.labels, labels, strict=True)),
+            labels=labels,
         )
 
     def scatter(self, values: Floats) -> Floats:
@@ -318,7 +324,7 @@ def as_numbers(values: Column, kind: Kind) -> Any:
         ticks = _TICKS_PER_SECOND[getattr(dtype, "time_unit", "ns")]
         unit = ticks * _SECONDS_PER_DAY if kind == "date" else ticks
         return values.to_physical().to_numpy() / unit
-    if isinstance(dtype, pl.Float64 | pl.Float32 | pl.Int64 | pl.Int32):
+    if type(dtype) in SHARED_TYPES:
         return values.to_numpy()
     return values.cast(pl.Float64).to_numpy()
 

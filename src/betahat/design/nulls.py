@@ -7,13 +7,7 @@ import polars as pl
 
 from betahat.linalg.arrays import Mask
 from betahat.sources.batch import Column
-
-_STORED_AS: dict[type, Any] = {
-    pl.Float64: np.float64,
-    pl.Float32: np.float32,
-    pl.Int64: np.int64,
-    pl.Int32: np.int32,
-}
+from betahat.sources.tables.columns import SHARED_TYPES
 
 
 def _present(array: Any) -> Mask:
@@ -28,7 +22,7 @@ def unpacked(values: pl.Series) -> tuple[Mask, Column]:
     """Where the column has a value; and numbers as they lie, with anything in a null's place."""
     # At the newest level, text is handed over as it is.
     array = values.to_arrow(compat_level=pl.CompatLevel.newest())
-    if (dtype := _STORED_AS.get(type(values.dtype))) is None:
+    if (dtype := SHARED_TYPES.get(type(values.dtype))) is None:
         return _present(array), values
     stored = np.frombuffer(array.buffers()[1], dtype, array.offset + len(array))
     return _present(array), stored[array.offset :]

@@ -9,7 +9,13 @@ import polars as pl
 from betahat.errors import DataError
 from betahat.sources.batch import Column
 
-_SHARED_TYPES = frozenset([pl.Float64, pl.Float32, pl.Int64, pl.Int32])
+SHARED_TYPES: Mapping[type, Any] = {
+    pl.Float64: np.float64,
+    pl.Float32: np.float32,
+    pl.Int64: np.int64,
+    pl.Int32: np.int32,
+}
+"""The types whose values NumPy reads where Polars holds them."""
 
 
 def _is_plain(array: Any) -> bool:
@@ -51,7 +57,7 @@ def _from_series(name: str, series: pl.Series) -> Column:
 
 def unwrapped(series: pl.Series) -> Column:
     """As a NumPy array where that takes no copy."""
-    if type(series.dtype) in _SHARED_TYPES and series.n_chunks() == 1:
+    if type(series.dtype) in SHARED_TYPES and series.n_chunks() == 1:
         return series if series.has_nulls() else series.to_numpy()
     return series
 
