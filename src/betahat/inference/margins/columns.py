@@ -47,15 +47,5 @@ def is_coding(low: float, high: float) -> bool:
 def indicators(result: Result, names: Collection[str]) -> dict[str, tuple[float, float]]:
     """The columns that take two such codes and no other values, each with its codes."""
     ranges = result.estimate.tally.ranges
-    candidates = [name for name in names if is_coding(*ranges[name])]
-    if not candidates:
-        return {}
-
-    def work(rows: Rows) -> np.ndarray:
-        columns = map(rows.frame.numbers.__getitem__, candidates)
-        return np.array([np.count_nonzero(each % 1) for each in columns])
-
-    between = result.rows("An average over the data").reduce(work)
-    return {
-        name: ranges[name] for name, count in zip(candidates, between, strict=True) if not count
-    }
+    summaries = column_summaries(result, [name for name in names if is_coding(*ranges[name])])
+    return {name: ranges[name] for name, each in summaries.items() if each.is_whole}
