@@ -27,6 +27,7 @@ from betahat.diagnostics.sharing import Checking
 from betahat.inference.covariance.sandwich import FULL_LEVERAGE
 
 ASSUMPTION = "outliers and influence"
+# No unproven spread excuses a row with this many times the distance that dominates a fit.
 _BEYOND_EXCUSE = 3.0
 
 
@@ -94,10 +95,8 @@ def outliers_and_influence(review: Review) -> Checking:
     # Any row can be outlying, so that level is shared among them. Only a few can steer the fit.
     levels = {i: outlying_level(fit) / fit.nobs for _, i in far[:MOST_NAMED] if i in still_far}
     levels |= {i: INFLUENCE_LEVEL for _, i in surprising[:MOST_NAMED] if i in still_steering}
-    for distance, index in surprising:
-        # The fit then rests on that row, whatever spread it might have.
-        if distance > _BEYOND_EXCUSE * dominant:
-            levels.pop(index, None)
+    beyond_excuse = {i for distance, i in surprising if distance > _BEYOND_EXCUSE * dominant}
+    levels = {i: level for i, level in levels.items() if i not in beyond_excuse}
     if noisy := _within_spread(review, levels):
         causes = [*dict.fromkeys([*causes, "constant variance"])]
         still_steering -= noisy
@@ -120,6 +119,6 @@ def outliers_and_influence(review: Review) -> Checking:
     cooks = finding("cooks_distance", largest, math.nan, surprising or steering, still_steering)
     if steering and not surprising and (cooks.is_concern or "linearity" not in causes):
         cooks = cooks.explained_by(["leverage"])
-    cooks = cooks.with_details(largest=distances[0][1])
-    cooks = cooks.with_details(exact=[names[index] for _, index in exact[:MOST_NAMED]])
+    exact_names = [names[index] for _, index in exact[:MOST_NAMED]]
+    cooks = cooks.with_details(largest=distances[0][1], exact=exact_names)
     return [outliers, replace(cooks, verdict="warning") if exact else cooks]

@@ -81,23 +81,22 @@ def family_replicates(
         deviance, score, products = sample.reduce(work, extra_width=sample.design.dense_width)
         return deviance, coordinates.crosses(score), coordinates.grams(products)
 
-    start = np.zeros((draws, rank))
-    # The last changes, and the deviance, score and information there.
-    known = [start + np.nan, np.empty(draws), np.empty(start.shape), np.empty((draws, rank, rank))]
+    start, blank = np.zeros((draws, rank)), np.empty((draws, rank, rank))
+    # No change equals NaN, so at first every resample counts as moved.
+    last = Point(start + np.nan, np.empty(draws), None, np.empty(start.shape), blank, blank)
 
     def evaluate(changes: Floats) -> Point:
+        nonlocal last
+        deviance, score = last.deviance.copy(), last.score.copy()
+        information = last.information.copy()
         # Most resamples settle in three steps. One that a rare level separates takes twenty.
-        chosen = np.flatnonzero((changes != known[0]).any(axis=1))
-        if len(chosen):
-            deviance, score, information = sums(changes[chosen], chosen)
-            is_usable = usable[chosen] & _are_definite(information - _SINGULAR * np.eye(rank))
-            usable[chosen], information[~is_usable] = is_usable, np.eye(rank)
-            found = changes[chosen], deviance, score * is_usable[:, None], information
-            for at, values in enumerate(found):
-                known[at] = known[at].copy()
-                known[at][chosen] = values
-        _, deviance, score, information = known
-        return Point(changes, deviance, deviance, score, information, information)
+        moved = np.flatnonzero((changes != last.coef).any(axis=1))
+        if len(moved):
+            deviance[moved], score[moved], information[moved] = sums(changes[moved], moved)
+            usable[moved] &= _are_definite(information[moved] - _SINGULAR * np.eye(rank))
+        information[~usable] = np.eye(rank)
+        last = Point(changes, deviance, deviance, score * usable[:, None], information, information)
+        return last
 
     if family.is_linear:
         return evaluate(start).step()[usable] @ root.T
