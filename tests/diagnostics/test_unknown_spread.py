@@ -6,7 +6,6 @@ import pytest
 from scipy import special, stats
 
 import betahat as bh
-from benchmarks import verdicts
 from betahat.diagnostics.checks import run_checks
 from betahat.diagnostics.reference import reference_of
 from betahat.diagnostics.review import Review
@@ -54,21 +53,6 @@ def test_the_noisiest_row_is_no_outlier_but_a_quiet_one_can_be(supply):
     quiet = outlier_tests(bh.ols("y ~ x", supply(pl.DataFrame({"x": x, "y": y}))))["outliers"]
     assert quiet.verdict == "warning"
     assert [name for name, _ in quiet.details["rows"]] == [f"row {x.argmin() + 1}"]
-
-
-@pytest.mark.parametrize(
-    "cell",
-    [
-        ("ols", "proportional", "none", 15),
-        ("ols", "proportional", "none", 50),
-        ("ols", "bow tie", "none", 15),
-        ("ols", "clean", "remote outlier", 15),
-    ],
-    ids=str,
-)
-def test_cells_of_the_benchmark_that_need_it(cell):
-    cell = verdicts.Cell(*cell)
-    assert not verdicts.misses(cell, verdicts.run(cell, 60))
 
 
 def test_no_spread_excuses_a_row_on_which_the_whole_fit_rests():

@@ -40,24 +40,28 @@ def normal(seed, count, n):
 
 
 @pytest.mark.parametrize(
-    "cell",
+    ("cell", "samples"),
     [
-        ("ols", "clean", "none", 15),
-        ("ols", "heteroscedastic", "none", 200),
-        ("ols", "heteroscedastic/HC3", "curve", 200),
-        ("ols", "clustered/CR", "none", 200),
-        ("ols", "serial/HAC", "interaction", 200),
-        ("ols", "clean", "outlier", 50),
-        ("lasso", "clean", "curve", 200),
-        ("logit", "sampling weights", "none", 200),
-        ("logit", "clustered/CR", "none", 200),
-        ("poisson", "overdispersed", "none", 200),
+        (("ols", "clean", "none", 15), 30),
+        (("ols", "heteroscedastic", "none", 200), 30),
+        (("ols", "heteroscedastic/HC3", "curve", 200), 30),
+        (("ols", "clustered/CR", "none", 200), 30),
+        (("ols", "serial/HAC", "interaction", 200), 30),
+        (("ols", "clean", "outlier", 50), 30),
+        (("lasso", "clean", "curve", 200), 30),
+        (("logit", "sampling weights", "none", 200), 30),
+        (("logit", "clustered/CR", "none", 200), 30),
+        (("poisson", "overdispersed", "none", 200), 30),
+        (("ols", "proportional", "none", 15), 60),
+        (("ols", "proportional", "none", 50), 60),
+        (("ols", "bow tie", "none", 15), 60),
+        (("ols", "clean", "remote outlier", 15), 60),
     ],
     ids=str,
 )
-def test_some_cells_of_the_benchmark(cell):
+def test_some_cells_of_the_benchmark(cell, samples):
     cell = verdicts.Cell(*cell)
-    assert not verdicts.misses(cell, verdicts.run(cell, 30))
+    assert not verdicts.misses(cell, verdicts.run(cell, samples))
 
 
 def test_added_terms_match_r():
