@@ -1,9 +1,12 @@
+from functools import partial
+
 import numpy as np
 import polars as pl
 import pytest
 from scipy import stats
 
 import betahat as bh
+from betahat.design.variables.keys import keys_of
 from betahat.inference.resampling.bootstrap import _multiplicities
 from tests.support import SURVEY, D, close, reference, with_missing
 
@@ -140,6 +143,23 @@ def test_each_resample_of_a_logit_is_the_refit_with_its_counts_while_others_sepa
     with pytest.warns(bh.BetahatWarning, match=f"{draws - len(sound)} of {draws} resamples"):
         found = bh.logit("y ~ x + rare", data).bootstrap(draws, seed=0)
     close(found["std_error"], np.std([each.tidy()["estimate"] for each in refits], 0, ddof=1), 1e-6)
+
+
+@pytest.mark.parametrize("cluster", [None, "block"])
+@pytest.mark.parametrize(
+    ("family", "link"), [("binomial", "logit"), ("binomial", "probit"), ("poisson", "log")]
+)
+def test_resamples_of_many_rows_are_the_refits_to_a_small_share_of_an_error(family, link, cluster):
+    rng, rows, draws = np.random.default_rng(1), 20_000, 6
+    x, rare, block = rng.normal(size=rows), np.arange(rows) % 499 == 0, np.arange(rows) // 200
+    y = 1.0 * (x + rare + rng.normal(size=100)[block] + rng.logistic(size=rows) > 0)
+    data = {"y": y, "x": x, "rare": 1.0 * rare, "block": block}
+    fit = partial(bh.glm, "y ~ x + rare", family=family, link=link)
+    keys = np.arange(rows) if cluster is None else keys_of(pl.Series(block))
+    counts = _multiplicities(keys, None, np.arange(draws), 0).T
+    refits = [fit(data | {"n": own}, counts="n").tidy()["estimate"] for own in counts]
+    found = fit(data, cluster=cluster).bootstrap(draws, seed=0)
+    close(found["std_error"], np.std(refits, 0, ddof=1), 1e-4)
 
 
 def test_names_may_be_written_as_in_the_formula():

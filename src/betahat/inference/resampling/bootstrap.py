@@ -33,12 +33,13 @@ _ENTRIES_AT_ONCE = 12_000_000
 
 
 @cache
-def _poisson_quantiles(mean: float) -> Floats:
-    """The Poisson quantile of each 16-bit number."""
+def _poisson_quantiles(mean: float) -> np.ndarray:
+    """The Poisson quantile of each 16-bit number, in few bytes so that the table stays in cache."""
     reach = 8 * mean**0.5 + 8
     values = np.arange(max(0.0, np.floor(mean - reach)), mean + reach)
     shares = (np.arange(1 << 16) + 0.5) / (1 << 16)
-    return np.asarray(values[special.pdtr(values, mean).searchsorted(shares)])
+    quantiles = values[special.pdtr(values, mean).searchsorted(shares)]
+    return np.asarray(quantiles, np.uint8 if values[-1] < 256 else np.float64)
 
 
 def _multiplicities(keys: np.ndarray, counts: Floats | None, draws: Indices, seed: int) -> Floats:
@@ -49,7 +50,7 @@ def _multiplicities(keys: np.ndarray, counts: Floats | None, draws: Indices, see
     if len(draws) < uniform.shape[1]:
         uniform = uniform.take(4 * places + draws % 4, axis=1)
     if counts is None:
-        return _poisson_quantiles(1.0).take(uniform)
+        return _poisson_quantiles(1.0).take(uniform).astype(np.float64)
     taken = np.empty(uniform.shape)
     for count in np.unique(counts).tolist():
         taken[counts == count] = (
