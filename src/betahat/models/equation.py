@@ -14,6 +14,7 @@ from betahat.linalg.least_squares.solver import Solution
 from betahat.models.absorbed.effects import AbsorbedEffects
 from betahat.models.aliasing import alias_warnings
 from betahat.models.families.family import Family
+from betahat.models.families.gaussian import GAUSSIAN
 
 
 def linear_predictor(design: Design, rows: Rows, coef: Floats) -> Floats:
@@ -127,10 +128,14 @@ class Equation:
 
     def residuals(self, rows: Rows) -> Floats:
         """Response less mean."""
+        if self.family.is_linear:
+            return rows.xy.times(np.append(-self.coef, 1))
         return rows.y - self.family.link.mean(self.linear(rows))
 
     def scores(self, rows: Rows) -> tuple[Floats, Floats | None]:
         """Each row's score multiplier and working weight: its residual and None, if linear."""
+        if self.family is GAUSSIAN:
+            return self.residuals(rows), None
         if not rows.frame.loops.is_compiled or self.family.arithmetic is None:
             return self.family.scores(rows.y, self.linear(rows))
         # A sandwich asks twice: for the scores, and for the weights in the leverages.
