@@ -15,7 +15,7 @@ import polars as pl
 from zlib_ng.zlib_ng import crc32, crc32_combine
 
 from betahat.design.frame import Frame
-from betahat.sources.batch import LONG_INTEGERS, Column
+from betahat.sources.batch import LONG_INTEGERS, Column, Stored, stored
 
 # Shuffling or sorting moves nearly every value, so a few of the design's are enough to show it.
 _OPENING_ROWS, _STRIDE, _PROBED_COLUMNS = 4_096, 1_021, 2
@@ -41,9 +41,9 @@ class Fingerprint:
         return all(other.checksums.get(name, own) == own for name, own in self.checksums.items())
 
 
-def _holds_numbers(values: Column) -> bool:
+def _holds_numbers(values: Stored) -> bool:
     """Text is left out: it is slow to check, and never shared with an array that can change."""
-    if not isinstance(values, pl.Series):
+    if isinstance(values, np.ndarray):
         return True
     if values.dtype in LONG_INTEGERS:
         return False
@@ -60,7 +60,7 @@ def _checksum(column: Column) -> tuple[int, int]:
 
 def fingerprint(frame: Frame, design: Collection[str]) -> Fingerprint:
     """Of some rows of a few columns in the `design`, and of all rows of the frame's others."""
-    columns, start, size = frame.batch.columns, frame.batch.start, frame.batch.size
+    columns, start, size = stored(frame.batch.columns), frame.batch.start, frame.batch.size
     if not frame.batch.is_numbered:
         return Fingerprint({})
     opening = max(_OPENING_ROWS - start, 0)

@@ -1,6 +1,6 @@
 """The usable rows of a batch, and a count of those that are not."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, TypeVar
@@ -13,7 +13,17 @@ from betahat.errors import DataError
 from betahat.linalg.arrays import Floats, Indices, Mask
 from betahat.linalg.block import times
 from betahat.linalg.kernels.loops import NUMPY_LOOPS, Loops, loops_for
-from betahat.sources.batch import Batch, Column, Kind, UnnumberedRowsError
+from betahat.sources.arrow_text import ArrowText, narrowed
+from betahat.sources.batch import (
+    Batch,
+    Column,
+    Kind,
+    Stored,
+    Uncopied,
+    UnnumberedRowsError,
+    stored,
+    uncopied_text,
+)
 from betahat.sources.source import Source, add
 from betahat.sources.tables.columns import SHARED_TYPES
 from betahat.sources.threads import available_threads, run_ahead
@@ -158,25 +168,6 @@ class Tally:
         )
 
 
-class _Uncopied(Mapping[str, Any]):
-    """Columns that compiled loops read where they are `stored`. Other readers get a copy."""
-
-    def __init__(self, stored: Mapping[str, Any]) -> None:
-        self.stored = stored
-
-    def __getitem__(self, name: str) -> Any:
-        return np.asarray(self.stored[name])
-
-    def __contains__(self, name: object) -> bool:
-        return name in self.stored
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.stored)
-
-    def __len__(self) -> int:
-        return len(self.stored)
-
-
 @dataclass(frozen=True, eq=False, slots=True)
 class Frame:
     """The `size` rows of `batch` that have `marks` (all, for None), with no missing values."""
@@ -197,9 +188,9 @@ class Frame:
     memory: dict[Any, Any] | None = None
     """In a large job: what has been worked out from its columns."""
 
-    def once(self, purpose: object, column: Column, work: Callable[[], T]) -> T:
+    def once(self, purpose: object, column: Stored, work: Callable[[], T]) -> T:
         """`work`, which depends only on its purpose and a column, and must not be written to."""
-        if self.memory is None or not any(column is own for own in self.labels.values()):
+        if self.memory is None or not any(column is own for own in stored(self.labels).values()):
             return work()
         if (purpose, id(column)) not in self.memory:
             # Holding the column keeps its identity from passing to another.
@@ -209,7 +200,7 @@ class Frame:
     @property
     def stored(self) -> Mapping[str, Any]:
         """`numbers`, in the form that costs least for `loops` to read."""
-        return self.numbers.stored if isinstance(self.numbers, _Uncopied) else self.numbers
+        return stored(self.numbers)
 
     @property
     def index(self) -> Indices:
@@ -254,30 +245,28 @@ class Frame:
 
     def where(self, wanted: Mask) -> "Frame":
         """Only the wanted rows."""
-        marks = wanted
-        if self.marks is not None:
-            marks = self.marks.copy()
-            marks[self.marks] = wanted
-        columns = [*self.stored.values(), *self.labels.values()]
-        arrays = [own for own in columns if not isinstance(own, pl.Series)]
-        mask: Any = pl.Series(wanted) if len(arrays) < len(columns) else None
+        labels = stored(self.labels)
+        columns = [*self.stored.values(), *labels.values()]
+        arrays = [own for own in columns if not isinstance(own, pl.Series | ArrowText)]
+        mask: Any = (
+            pl.Series(wanted) if any(isinstance(own, pl.Series) for own in columns) else None
+        )
         of_arrays = iter(self.loops.kept(arrays, wanted))
 
-        def picked(values: Any) -> Any:
-            return values.filter(mask) if isinstance(values, pl.Series) else next(of_arrays)
+        def picked(values: Any, is_label: bool = False) -> Any:
+            if isinstance(values, ArrowText):
+                return values.where(wanted)
+            if isinstance(values, pl.Series):
+                return values.filter(mask)
+            return np.asarray(next(of_arrays)) if is_label else next(of_arrays)
 
         numbers = {name: picked(own) for name, own in self.stored.items()}
-        # Only numbers are read where they lie.
-        labels = {
-            name: picked(own) if isinstance(own, pl.Series) else np.asarray(picked(own))
-            for name, own in self.labels.items()
-        }
         return replace(
             self,
-            marks=marks,
+            marks=narrowed(self.marks, wanted),
             size=int(np.count_nonzero(wanted)),
-            numbers=_Uncopied(numbers) if self.loops.is_compiled else numbers,
-            labels=labels,
+            numbers=Uncopied(numbers) if self.loops.is_compiled else numbers,
+            labels=uncopied_text({name: picked(own, True) for name, own in labels.items()}),
         )
 
     def scatter(self, values: Floats) -> Floats:

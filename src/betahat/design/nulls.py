@@ -6,7 +6,8 @@ import numpy as np
 import polars as pl
 
 from betahat.linalg.arrays import Mask
-from betahat.sources.batch import Column
+from betahat.sources.arrow_text import ArrowText
+from betahat.sources.batch import Stored
 from betahat.sources.tables.columns import SHARED_TYPES
 
 
@@ -18,8 +19,11 @@ def _present(array: Any) -> Mask:
     return np.unpackbits(bits, count=spare + len(array), bitorder="little")[spare:].view(bool)
 
 
-def unpacked(values: pl.Series) -> tuple[Mask, Column]:
+def unpacked(values: pl.Series | ArrowText) -> tuple[Mask, Stored]:
     """Where the column has a value; and numbers as they lie, with anything in a null's place."""
+    if isinstance(values, ArrowText):
+        present = _present(values.array)
+        return present if values.marks is None else present[values.marks], values
     # At the newest level, text is handed over as it is.
     array = values.to_arrow(compat_level=pl.CompatLevel.newest())
     if (dtype := SHARED_TYPES.get(type(values.dtype))) is None:

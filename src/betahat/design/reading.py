@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import reduce
 from itertools import compress
 from math import inf
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -15,7 +16,15 @@ from betahat.design.frame import Frame, RequiredColumns, as_numbers
 from betahat.design.nulls import unpacked
 from betahat.linalg.arrays import Mask
 from betahat.linalg.kernels.loops import NUMPY_LOOPS, Loops, has_nan
-from betahat.sources.batch import Batch, Column, as_series, codes_behind
+from betahat.sources.arrow_text import ArrowText
+from betahat.sources.batch import (
+    Batch,
+    Column,
+    as_series,
+    codes_behind,
+    stored,
+    uncopied_text,
+)
 
 # From this many cells in columns with nulls, reading their buffers repays importing Arrow.
 _BUFFERS_FROM = 50_000
@@ -35,12 +44,12 @@ def _in_all(masks: Mapping[str, Mask]) -> Mask | None:
     return reduce(operator.and_, masks.values()) if masks else None
 
 
-def _with_nulls(frame: Frame, optional: Collection[str]) -> dict[str, tuple[Mask, Column]]:
+def _with_nulls(frame: Frame, optional: Collection[str]) -> dict[str, tuple[Mask, Any]]:
     """Long columns that have nulls, `unpacked`. In short ones, a null is found as NaN is."""
     nulls = {
         name: values
-        for name, values in {**frame.numbers, **frame.labels}.items()
-        if isinstance(values, pl.Series) and values.has_nulls() and name not in optional
+        for name, values in {**frame.numbers, **stored(frame.labels)}.items()
+        if isinstance(values, pl.Series | ArrowText) and values.has_nulls() and name not in optional
     }
     if not frame.loops.is_compiled and len(nulls) * frame.size < _BUFFERS_FROM:
         return {}
@@ -49,13 +58,17 @@ def _with_nulls(frame: Frame, optional: Collection[str]) -> dict[str, tuple[Mask
 
 def _complete(frame: Frame, incomplete: Collection[str] | None) -> Frame:
     """Drop the rows with a missing value. The frame gets ranges if a search for NaN gave them."""
-    kinds, filling, labels = frame.used_columns.numbers, frame.used_columns.filling, frame.labels
+    kinds, filling, labels = (
+        frame.used_columns.numbers,
+        frame.used_columns.filling,
+        stored(frame.labels),
+    )
     optional: Collection[str] = () if filling is None else filling.columns
     numbers, present = dict(frame.numbers), dict[str, Mask]()
     if labels or set(map(type, numbers.values())) != {np.ndarray}:
         nulls = _with_nulls(frame, optional)
         present = {name: mask for name, (mask, _) in nulls.items()}
-        numbers |= {name: stored for name, (_, stored) in nulls.items() if name in numbers}
+        numbers |= {name: own for name, (_, own) in nulls.items() if name in numbers}
         numbers = {name: as_numbers(numbers[name], kind) for name, kind in kinds.items()}
     early: list[str] = []
     if incomplete is None and frame.loops.is_compiled and frame.size > 25 * _OPENING_ROWS:
@@ -70,7 +83,7 @@ def _complete(frame: Frame, incomplete: Collection[str] | None) -> Frame:
     found: dict[str, Mask] = {}
     for name in incomplete:
         values = numbers[name] if name in numbers else labels[name]
-        is_settled = (
+        is_settled = isinstance(values, ArrowText) or (
             name in present and name not in numbers and not as_series(values).dtype.is_float()
         )
         if not (name in optional or is_settled) and (mask := _present(values)) is not None:
@@ -104,6 +117,13 @@ def _without_zero_weights(frame: Frame, positive: Mask) -> Frame:
     return replace(frame.where(positive), zero_weight=zeros)
 
 
+def _labels(batch: Batch, names: Collection[str], loops: Loops) -> Mapping[str, Column]:
+    columns = stored(batch.columns) if loops.is_compiled else batch.columns
+    labels = {name: columns[name] for name in names}
+    texts = {name: own.in_one_piece() for name, own in labels.items() if type(own) is ArrowText}
+    return uncopied_text(labels | texts)
+
+
 def read_frame(
     batch: Batch,
     used_columns: RequiredColumns,
@@ -121,7 +141,7 @@ def read_frame(
     )
     for name in numbers.keys() & batch.value_codes.keys() if batch.value_codes else ():
         numbers[name] = codes_behind(as_series(numbers[name]), batch.value_codes[name])
-    labels = {name: batch.columns[name] for name in used_columns.labels}
+    labels = _labels(batch, used_columns.labels, loops)
     frame = Frame(batch, used_columns, None, batch.size, numbers, labels, {}, 0, {}, 0, loops)
     if used_columns.where is not None:
         part = frame.where(used_columns.where.holds(batch))

@@ -56,7 +56,7 @@ class GroupSums:
     def of(keys: Keys, codes: Indices, sums: Floats, loops: Loops = NUMPY_LOOPS) -> "GroupSums":
         """The sums of one batch, from `number_keys`, without the keys that no row has."""
         # A sum other than zero shows that a key has rows, which spares a search of them.
-        if not (sums.size and sums.reshape(len(keys), -1)[:, -1].all()):
+        if not (sums.size and sums.reshape(len(keys), -1)[:, [0, -1]].T.any(axis=0).all()):
             present = loops.examples(codes, range(len(keys))) >= 0
             if not present.all():
                 keys, sums = keys[present], sums[present]

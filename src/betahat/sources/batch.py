@@ -1,6 +1,6 @@
 """A run of rows from a source, and the kinds of column that it can hold."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -8,8 +8,11 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from betahat.sources.arrow_text import ArrowText
+
 # Numbers without a null mask stay NumPy arrays of any stride, so that they are never copied.
 Column = NDArray[Any] | pl.Series
+Stored = Column | ArrowText
 Kind = Literal[
     "number",
     "float32",
@@ -69,6 +72,42 @@ def codes_behind(labels: pl.Series, codes: ValueCodes) -> pl.Series:
     return pl.Series(list(codes.values()), dtype=pl.Float64).gather(labels.to_physical())
 
 
+def as_read(values: Any) -> Any:
+    """A stored column as an array or a Series."""
+    if isinstance(values, ArrowText):
+        return values.series
+    return values if isinstance(values, pl.Series) else np.asarray(values)
+
+
+class Uncopied(Mapping[str, Any]):
+    """Columns that compiled loops read where they are `stored`. Other readers get a copy."""
+
+    def __init__(self, stored: Mapping[str, Any]) -> None:
+        self.stored = stored
+
+    def __getitem__(self, name: str) -> Any:
+        return as_read(self.stored[name])
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.stored
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.stored)
+
+    def __len__(self) -> int:
+        return len(self.stored)
+
+
+def stored(columns: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The columns, in the form that costs least for compiled loops to read."""
+    return columns.stored if type(columns) is Uncopied else columns
+
+
+def uncopied_text(columns: Mapping[str, Stored]) -> Mapping[str, Any]:
+    """Stored columns, as any reader can take them."""
+    return Uncopied(columns) if ArrowText in map(type, columns.values()) else columns
+
+
 @dataclass(frozen=True, eq=False, slots=True)
 class Batch:
     """`size` consecutive rows, of which the first is row `start` of the data, counted from 0."""
@@ -95,12 +134,12 @@ class Batch:
             return self
         size = min(most, self.size - offset)
         columns = {
-            name: values.slice(offset, size)
-            if isinstance(values, pl.Series)
-            else values[offset : offset + size]
-            for name, values in self.columns.items()
+            name: values[offset : offset + size]
+            if isinstance(values, np.ndarray)
+            else values.slice(offset, size)
+            for name, values in stored(self.columns).items()
         }
-        return Batch(columns, self.start + offset, size, self.value_codes)
+        return Batch(uncopied_text(columns), self.start + offset, size, self.value_codes)
 
     def split(self, most: int) -> list["Batch"]:
         """Cut into nearly equal batches of up to `most` rows."""

@@ -14,7 +14,7 @@ from betahat.design.filling import is_missing
 from betahat.design.frame import FEW_ROWS, Frame
 from betahat.design.variables.coded_levels import label_with_code
 from betahat.design.variables.expressions import Constants, evaluate_levels
-from betahat.design.variables.keys import distinct_values
+from betahat.design.variables.keys import Distinct
 from betahat.design.variables.levels import (
     find_rounded,
     find_times,
@@ -27,7 +27,16 @@ from betahat.errors import DataError, FormulaError, listing, suggestion
 from betahat.formula.syntax import Call, Expr, Name, quote
 from betahat.linalg.arrays import Floats, Indices, Mask
 from betahat.linalg.kernels.loops import NUMPY_LOOPS, Loops
-from betahat.sources.batch import LONG_INTEGERS, Column, ValueCodes, as_series, codes_behind
+from betahat.sources.batch import (
+    LONG_INTEGERS,
+    Column,
+    Stored,
+    ValueCodes,
+    as_read,
+    as_series,
+    codes_behind,
+    stored,
+)
 from betahat.sources.forking import require_polars_threads
 
 Level = str | float | bool
@@ -52,13 +61,18 @@ def checksum(level: Level) -> int:
 
 def factor_values(variable: Expr, frame: Frame, constants: Constants) -> Column:
     """The values that a factor groups by."""
+    values: Column = as_read(_stored_values(variable, frame, constants))
+    return values
+
+
+def _stored_values(variable: Expr, frame: Frame, constants: Constants) -> Stored:
     require_polars_threads()
     operand = factor_operand(variable)
     if not isinstance(operand, Name):
         return evaluate_levels(operand, frame, constants)
-    column = frame.labels[operand.name]
+    column: Stored = stored(frame.labels)[operand.name]
     is_decimal = isinstance(column, pl.Series) and column.dtype.is_decimal()
-    return as_series(column).cast(pl.Float64) if is_decimal else column
+    return as_read(column).cast(pl.Float64) if is_decimal else column
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,14 +87,12 @@ class Pooling:
     """Those of the rare levels, which tell them from new ones."""
 
 
-def _distinct_in(frame: Frame, column: Column) -> tuple[pl.Series, Indices]:
-    return frame.once("distinct", column, lambda: distinct_values(as_series(column), frame.loops))
-
-
-def with_few_repeats(column: Column, frame: Frame) -> Column:
-    """Values from which to learn the levels of a column."""
-    is_text = isinstance(column, pl.Series) and column.dtype == pl.String
-    return _distinct_in(frame, column)[0] if is_text and frame.loops.is_compiled else column
+def with_few_repeats(variable: Expr, frame: Frame, constants: Constants) -> Column:
+    """Values from which to learn the levels of a factor."""
+    column = _stored_values(variable, frame, constants)
+    if isinstance(column, np.ndarray) or column.dtype != pl.String or not frame.loops.is_compiled:
+        return as_read(column)  # type: ignore[no-any-return]
+    return Distinct.within(frame, column).values
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,6 +167,10 @@ class Factor:
         return time_places(self.levels)
 
     @cached_property
+    def _text_places(self) -> dict[Level, int]:
+        return {level: place for place, level in enumerate(self.values)}
+
+    @cached_property
     def _enum(self) -> pl.Enum:
         return pl.Enum(self.levels)
 
@@ -187,9 +203,10 @@ class Factor:
 
     def find(self, frame: Frame, constants: Constants) -> Indices:
         """Each row's code, or -1 where its level is not known."""
-        column = factor_values(self.variable, frame, constants)
         if self.pooling is None:
-            return frame.once(self, column, lambda: self._places(column, frame))
+            own = _stored_values(self.variable, frame, constants)
+            return frame.once(self, own, lambda: self._places(own, frame))
+        column = factor_values(self.variable, frame, constants)
         is_text = isinstance(column, pl.Series) and column.dtype == pl.String
         if is_text and self.levels.dtype != self.pooling.kept.levels.dtype:
             # Rows that were made from the levels hold their labels, where the data has numbers.
@@ -217,23 +234,28 @@ class Factor:
         has_no_own = kept.find_present(frame, constants) < 0
         return has_no_own & (self.find(frame, constants) < len(kept.levels))
 
-    def _places(self, column: Column, frame: Frame) -> Indices:
-        operand = factor_operand(self.variable)
+    def _places(self, values: Stored, frame: Frame) -> Indices:
+        if self.levels.dtype == pl.String and len(values) > FEW_ROWS:
+            own = as_series(values) if isinstance(values, np.ndarray) else values
+            distinct = Distinct.within(frame, own)
+            return frame.loops.look_up(self._find_text(distinct.values), 0, distinct.places)
+        operand, column = factor_operand(self.variable), as_read(values)
         if self.levels.dtype == pl.String:
-            if len(column) <= FEW_ROWS:
-                return self._find_text(as_series(column))
-            distinct, places = _distinct_in(frame, column)
-            return frame.loops.look_up(self._find_text(distinct), 0, places)
+            return self._find_text(as_series(column))
         if isinstance(operand, Name) and operand.name in frame.batch.value_codes:
             column = codes_behind(as_series(column), frame.batch.value_codes[operand.name])
         if isinstance(column, pl.Series) and column.dtype in LONG_INTEGERS:
             column = column.cast(pl.Int64, strict=False)
-        values = column.to_numpy() if isinstance(column, pl.Series) else column
-        return self._find_numbers(values, frame.loops)
+        numbers = column.to_numpy() if isinstance(column, pl.Series) else column
+        return self._find_numbers(numbers, frame.loops)
 
     def _find_text(self, series: pl.Series) -> Indices:
         if series.dtype.is_temporal():
             return find_times(self._time_places, series)
+        if series.dtype == pl.String and max(len(series), len(self.levels)) <= FEW_ROWS:
+            # Polars takes longer to start than so few take to look up.
+            places = self._text_places
+            return np.array([places.get(each, -1) for each in series.to_list()], dtype=np.intp)
         if self.value_codes and series.dtype.is_numeric():
             numbers = [self.value_codes[level] for level in self.levels]
             return Factor.of(self.variable, numbers)._find_numbers(series.to_numpy())
@@ -350,7 +372,8 @@ def learn_levels(
     found = pooled(
         (yield Query(lambda values, _: [_distinct(variable, most, values, loops)], merge))
     )
-    found = found.filter(~is_missing(found))
+    if (missing := is_missing(found)).any():
+        found = found.filter(~missing)
     if isinstance(found.dtype, pl.Enum):
         return _releveled(Factor(variable, found.sort().cast(pl.String))), True
     if isinstance(found.dtype, pl.Categorical):

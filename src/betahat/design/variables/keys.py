@@ -1,76 +1,98 @@
 """Integer keys for the values of a column, equal where the values are."""
 
-from typing import Any, TypeGuard
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeGuard
 
 import numpy as np
 import polars as pl
 
+from betahat.design.frame import Frame
 from betahat.linalg.arrays import Indices
 from betahat.linalg.grouped import Keys, number_keys, scramble
 from betahat.linalg.kernels.loops import NUMPY_LOOPS, Loops
-from betahat.sources.batch import LONG_INTEGERS, Column
+from betahat.sources.arrow_text import ArrowText, joined_text, text_series
+from betahat.sources.batch import LONG_INTEGERS, Stored
 
 _SAMPLED = 4_096
-_MULTIPLIERS = np.array([0xBF58476D1CE4E5B9, 0x94D049BB133111EB], dtype=np.uint64)
-_WORD_MASKS = np.array([(1 << 8 * size) - 1 for size in range(9)], dtype=np.uint64)
 
 
-def _digests(text: pl.Series) -> Keys:
-    """A 64-bit digest of each value's UTF-8 bytes, mixed in eight at a time.
-
-    Polars' own hash changes between versions, which the workers of a cluster may not share.
-    """
-    lengths = text.str.len_bytes().to_numpy().astype(np.intp)
-    content = text.str.join().cast(pl.Binary)[0] + bytes(8)
-    words = np.ndarray(len(content) - 7, "<u8", content, strides=(1,))
-    starts, digests = lengths.cumsum() - lengths, lengths.astype(np.uint64) * _MULTIPLIERS[0]
-    rows: Any = slice(None)
-    while True:
-        mixed = digests[rows] ^ (words[starts] & _WORD_MASKS.take(lengths, mode="clip"))
-        for multiplier in _MULTIPLIERS:
-            mixed *= multiplier
-            mixed ^= mixed >> np.uint64(32)
-        digests[rows], starts, lengths = mixed, starts + 8, lengths - 8
-        if not (longer := lengths > 0).any():
-            break
-        if not longer.all():
-            kept = np.flatnonzero(longer)
-            rows = kept if isinstance(rows, slice) else rows.take(kept)
-            starts, lengths = starts.take(kept), lengths.take(kept)
-    keys: Keys = digests.view(np.int64)
-    return keys
-
-
-def _is_text(column: Column) -> TypeGuard[pl.Series]:
+def is_text(column: Stored) -> TypeGuard[pl.Series | ArrowText]:
     """Whether values are told apart by their text, since NumPy has no type for them."""
-    if not isinstance(column, pl.Series) or column.dtype.is_temporal():
+    if isinstance(column, np.ndarray) or column.dtype.is_temporal():
         return False
     dtype = column.dtype
     return not dtype.is_numeric() or dtype.is_decimal() or dtype in LONG_INTEGERS
 
 
-def distinct_values(column: pl.Series, loops: Loops) -> tuple[pl.Series, Indices]:
-    """The values with few repeats, and each row's place among them."""
-    # Polars' own hash is good enough to tell values apart within one batch.
-    plain = column.to_physical() if isinstance(column.dtype, pl.Enum | pl.Categorical) else column
-    rows, places = loops.distinct(plain.hash().to_numpy().view(np.int64))
-    return column[rows], places
+@dataclass(frozen=True, eq=False)
+class Distinct:
+    """A column's values with few repeats, or in compiled loops none, and each row's place there."""
+
+    column: pl.Series | ArrowText
+    rows: Indices | None
+    """Where they are in the column. None stands for all its rows."""
+    places: Indices
+    known_digests: Keys | None = None
+
+    @staticmethod
+    def of(column: pl.Series | ArrowText, loops: Loops) -> "Distinct":
+        """For a column without nulls."""
+        if isinstance(column, ArrowText):
+            digests = loops.digests(*column.buffers())
+            rows, places = loops.distinct(digests, column.marks)
+            return Distinct(column, rows, places, digests.take(rows))
+        if not loops.is_compiled and column.head(_SAMPLED).n_unique() > 0.9 * _SAMPLED:
+            # So few values repeat that finding them would cost more than it saves.
+            return Distinct(column, None, np.arange(len(column)))
+        # Polars' own hash is good enough to tell values apart within one batch.
+        is_coded = isinstance(column.dtype, pl.Enum | pl.Categorical)
+        hashes = (column.to_physical() if is_coded else column).hash()
+        return Distinct(column, *loops.distinct(hashes.to_numpy().view(np.int64)))
+
+    @staticmethod
+    def within(frame: Frame, column: pl.Series | ArrowText) -> "Distinct":
+        """Of one of a frame's columns."""
+        return frame.once("distinct", column, lambda: Distinct.of(column, frame.loops))
+
+    @cached_property
+    def values(self) -> pl.Series:
+        """The values themselves."""
+        if isinstance(self.column, ArrowText):
+            return text_series(self.column.array.take(self.rows))
+        return self.column if self.rows is None else self.column[self.rows]
+
+    def joined(self, separator: str) -> str:
+        """The `values` of a text column, as one text."""
+        if isinstance(self.column, ArrowText):
+            return joined_text(self.column.array.take(self.rows), separator)
+        return str(self.values.str.join(separator)[0])
+
+    @property
+    def digests(self) -> Keys:
+        """Of each value's text."""
+        if self.known_digests is not None:
+            return self.known_digests
+        text = self.values.cast(pl.String)
+        offsets = np.zeros(len(text) + 1, np.intp)
+        np.cumsum(text.str.len_bytes().to_numpy(), out=offsets[1:])
+        content = np.frombuffer(text.str.join().cast(pl.Binary)[0], np.uint8)
+        return NUMPY_LOOPS.digests(offsets, content)
+
+    def groups(self, loops: Loops) -> tuple[Keys, Indices]:
+        """`groups_of` the column."""
+        if loops.is_compiled:
+            return self.digests, self.places
+        keys, codes = _number_digests(self.digests)
+        return keys, codes.take(self.places)
 
 
-def _distinct_digests(column: pl.Series, loops: Loops) -> tuple[Keys, Indices]:
-    """Digests with few repeats, and each row's place among them."""
-    if not loops.is_compiled and column.head(_SAMPLED).n_unique() > 0.9 * _SAMPLED:
-        # So few values repeat that finding them would cost more than it saves.
-        return _digests(column.cast(pl.String)), np.arange(len(column))
-    distinct, places = distinct_values(column, loops)
-    return _digests(distinct.cast(pl.String)), places
-
-
-def keys_of(column: Column, loops: Loops = NUMPY_LOOPS) -> Keys:
+def keys_of(column: Stored, loops: Loops = NUMPY_LOOPS) -> Keys:
     """Whole numbers stand for themselves; text and fractions for a 64-bit digest."""
-    if _is_text(column):
-        digests, places = _distinct_digests(column, loops)
-        return digests.take(places)
+    if is_text(column):
+        distinct = Distinct.of(column, loops)
+        return distinct.digests.take(distinct.places)
+    assert not isinstance(column, ArrowText)
     values = column.to_physical().to_numpy() if isinstance(column, pl.Series) else column
     with np.errstate(invalid="ignore"):
         whole = values.astype(np.int64, copy=False)
@@ -93,15 +115,11 @@ def _number_digests(digests: Keys) -> tuple[Keys, Indices]:
     return ordered[is_new], codes
 
 
-def groups_of(column: Column, loops: Loops = NUMPY_LOOPS) -> tuple[Keys, Indices]:
+def groups_of(column: Stored, loops: Loops = NUMPY_LOOPS) -> tuple[Keys, Indices]:
     """Keys that include those of a column, as `number_keys` gives them, and each row's place."""
-    if not _is_text(column):
-        return number_keys(keys_of(column), loops)
-    digests, places = _distinct_digests(column, loops)
-    if loops.is_compiled:
-        return digests, places
-    keys, codes = _number_digests(digests)
-    return keys, codes.take(places)
+    if is_text(column):
+        return Distinct.of(column, loops).groups(loops)
+    return number_keys(keys_of(column), loops)
 
 
 def paired(first: tuple[Keys, Indices], second: tuple[Keys, Indices]) -> tuple[Keys, Indices]:

@@ -16,7 +16,7 @@ from betahat.design.frame import (
 )
 from betahat.design.held_frames import FrameReader
 from betahat.design.variables.expressions import evaluate
-from betahat.design.variables.factors import Factor, factor_values, learn_levels, with_few_repeats
+from betahat.design.variables.factors import Factor, learn_levels, with_few_repeats
 from betahat.design.variables.intervals import learn_breaks
 from betahat.design.variables.polynomials import learn_orthogonal
 from betahat.design.variables.queries import Learner, Query, Spread, quantiles
@@ -118,7 +118,7 @@ def _answer(
         frame = read(batch)
         answers = [
             query.summarise(
-                with_few_repeats(factor_values(expr, frame, constants), frame)
+                with_few_repeats(expr, frame, constants)
                 if is_factor
                 else evaluate(expr.operands[0], frame, constants),
                 frame.counts,

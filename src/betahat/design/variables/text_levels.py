@@ -138,10 +138,11 @@ def _levels_like_numbers(batch: Batch) -> list[str]:
     (text,) = map(as_series, batch.columns.values())
     if text.dtype != pl.String:
         return []
-    opening = text.head(8).to_list()
+    values = text.to_list()
+    opening = values[:8]
     if any(opening) and not any(value and _STARTS_AS_NUMBER.match(value) for value in opening):
         return []
-    return text.drop_nulls().unique(maintain_order=True).to_list()
+    return [value for value in dict.fromkeys(values) if value is not None]
 
 
 @contextmanager
@@ -202,10 +203,20 @@ def _near_matches(levels: Sequence[str]) -> str:
     return "; ".join(alike if len(alike) <= 10 else [*alike[:10], f"and {len(alike) - 10:,} more"])
 
 
+def _all_normalised(joined: str) -> str:
+    """One long text is normalised far faster than many short ones."""
+    return normalised(joined).replace(".\0", "\0")
+
+
+def is_spelt_one_way(joined: str) -> bool:
+    """Whether levels, joined by NUL, are in one letter case and have nothing else to normalise."""
+    plain = _all_normalised(joined)
+    return joined == plain or joined == plain.upper()
+
+
 def vet_spelling(name: str, levels: Sequence[str], refuse: bool = False) -> list[str]:
     """Refuse, or else warn of, levels that differ only in how they are typed."""
-    # One long text is normalised far faster than many short ones.
-    plain = normalised("\0".join(levels)).replace(".\0", "\0").split("\0")
+    plain = _all_normalised("\0".join(levels)).split("\0")
     if len(set(plain)) == len(plain) or not (alike := _near_matches(levels)):
         return []
     problem = (

@@ -7,23 +7,23 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from betahat.design.frame import Frame
 from betahat.design.sample import Rows, Sample
 from betahat.design.variables.factors import Factor
-from betahat.design.variables.keys import groups_of, paired
-from betahat.design.variables.text_levels import MOST_VETTED, vet_spelling
+from betahat.design.variables.keys import Distinct, groups_of, is_text, paired
+from betahat.design.variables.text_levels import MOST_VETTED, is_spelt_one_way, vet_spelling
 from betahat.errors import DataError, OptionError, listing
 from betahat.inference.covariance.bias_reduced import bias_reduced, has_cr2
 from betahat.inference.covariance.cluster_sums import DenseSums, SparseSums
 from betahat.inference.covariance.matrix import Covariance
 from betahat.inference.covariance.options import CovarianceOptions
-from betahat.inference.covariance.reliance import Reliance
+from betahat.inference.covariance.reliance import Reliance, Screened
 from betahat.inference.covariance.scores import Meat, RowScores, sandwiched
 from betahat.linalg.arrays import Floats, Indices
 from betahat.linalg.block import Block, times
-from betahat.linalg.grouped import GroupSums, Keys
-from betahat.linalg.kernels.loops import Loops
+from betahat.linalg.grouped import Keys
 from betahat.models.protocol import HasLeverage, HasScores
-from betahat.sources.batch import Column
+from betahat.sources.batch import stored
 
 FEW_CLUSTERS = 50
 # Up to this many rows times columns, a table of all clusters by all columns is surely small.
@@ -32,23 +32,40 @@ _MOST_DENSE_ENTRIES = 5_000_000
 
 @dataclass(frozen=True, eq=False)
 class _Labels:
-    """Distinct text labels, gathered until there are too many to vet."""
+    """Text labels joined by NUL, some of them repeated, until there are too many to vet."""
 
-    text: pl.Series | None = None
+    text: str = ""
+    count: int = 0
+    distinct: int = 0
+    """At least this many differ."""
 
     def __add__(self, other: "_Labels") -> "_Labels":
-        if self.text is None or other.text is None or len(self.text) > MOST_VETTED:
-            return other if self.text is None else self
-        return _Labels(pl.concat([self.text, other.text]).unique())
+        if not self.count or not other.count or self.distinct > MOST_VETTED:
+            return self if self.count else other
+        both = _Labels(f"{self.text}\0{other.text}", self.count + other.count, self.distinct)
+        if both.count <= 4 * self.distinct:
+            return both
+        labels = both._pooled()
+        return _Labels("\0".join(labels), len(labels), len(labels))
 
-    @staticmethod
-    def of(column: Column, codes: Indices, count: int, loops: Loops) -> "_Labels":
-        if not isinstance(column, pl.Series) or column.dtype != pl.String or count > MOST_VETTED:
-            return _Labels()
-        return _Labels(column[loops.examples(codes, range(count))])
+    def _pooled(self) -> list[str]:
+        return [*dict.fromkeys(self.text.split("\0"))]
 
     def warnings(self, name: str) -> list[str]:
-        return [] if self.text is None else vet_spelling(name, self.text.to_list())
+        return [] if is_spelt_one_way(self.text) else vet_spelling(name, self._pooled())
+
+
+def _clusters(
+    frame: Frame, name: str, known: Factor | None
+) -> tuple[tuple[Keys, Indices], _Labels]:
+    column = stored(frame.labels)[name] if known is None else known.find(frame, {})
+    if not is_text(column):
+        return groups_of(column, frame.loops), _Labels()
+    distinct = Distinct.within(frame, column)
+    keys, codes = distinct.groups(frame.loops)
+    if column.dtype != pl.String or not 0 < len(keys) <= MOST_VETTED:
+        return (keys, codes), _Labels()
+    return (keys, codes), _Labels(distinct.joined("\0"), len(keys), len(keys))
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +74,7 @@ class _Summed:
 
     keys: tuple[Keys, ...]
     products: tuple[Floats, ...]
-    shares: tuple[GroupSums, ...]
+    screened: tuple[Screened, ...]
     warnings: list[str]
     """About clusters whose names nearly match."""
 
@@ -73,20 +90,11 @@ def _summed(
     factors = {each.variable.label: each for each in known}
     of, is_large = scores.of, sample.counted.used * scores.width > _MOST_DENSE_ENTRIES
 
-    def work(rows: Rows) -> tuple[tuple[Any, ...], tuple[GroupSums, ...], tuple[_Labels, ...]]:
+    def work(rows: Rows) -> tuple[tuple[Any, ...], tuple[Screened, ...], tuple[_Labels, ...]]:
         own = of(rows)
         multipliers = times(own.multipliers, rows.frame.counts)
-        columns = [rows.frame.labels[name] for name in names]
-        groupings = [
-            groups_of(
-                factors[name].find(rows.frame, {}) if name in factors else column, rows.frame.loops
-            )
-            for name, column in zip(names, columns, strict=True)
-        ]
-        labels = tuple(
-            _Labels.of(column, codes, len(keys), rows.frame.loops)
-            for column, (keys, codes) in zip(columns, groupings, strict=True)
-        )
+        found = [_clusters(rows.frame, name, factors.get(name)) for name in names]
+        groupings, labels = [groups for groups, _ in found], tuple(text for _, text in found)
         if len(groupings) == 2:
             groupings.append(paired(*groupings))
         is_sparse = is_large and own.block.cells
@@ -96,11 +104,11 @@ def _summed(
             return sums, (), labels
         return (
             sums,
-            tuple(reliance.shares(rows, own.block, each) for each in groupings[: len(names)]),
+            tuple(reliance.screened(rows, own.block, each) for each in groupings[: len(names)]),
             labels,
         )
 
-    sums, shares, labels = sample.reduce(work)
+    sums, screened, labels = sample.reduce(work)
     keys, products = zip(*(each.products() for each in sums), strict=True)
     for name, own in zip(names, keys, strict=False):
         if len(own) < 2:
@@ -111,7 +119,7 @@ def _summed(
     warnings = [
         text for name, own in zip(names, labels, strict=True) for text in own.warnings(name)
     ]
-    return _Summed(keys, products, shares, warnings)
+    return _Summed(keys, products, screened, warnings)
 
 
 def _cr1(summed: _Summed, sample: Sample, names: Sequence[str], df_residual: int) -> Meat:
@@ -213,7 +221,7 @@ def clustered(
         meat = _cr1(summed, sample, names, cluster_df_residual(estimate, sample, names))
         covariance = sandwiched(estimate, meat)
     warnings = summed.warnings + _blank_warnings(estimate, covariance, names)
-    for name, shares, keys in zip(names, summed.shares, summed.keys, strict=False):
+    for name, screened, keys in zip(names, summed.screened, summed.keys, strict=False):
         assert reliance is not None
-        warnings += reliance.warnings(shares, sample, name, len(keys), covariance)
+        warnings += reliance.warnings(screened, sample, name, len(keys), covariance)
     return covariance, warnings

@@ -19,11 +19,15 @@ from betahat.linalg.columns import sums_by
 from betahat.linalg.grouped import GroupSums, Keys, number_keys
 from betahat.models.equation import Equation
 from betahat.models.protocol import HasScores
+from betahat.sources.batch import stored
 
 _MOST_TERMS = 100
 _SCREENED_ROWS = 20_000
 _FEW, _SURELY_ENOUGH = 5, 12
 _NEARLY_ALL = 0.8
+
+Screened = list[tuple[Keys, Floats]]
+"""For each batch, some rows' clusters and their shares in each term."""
 
 
 def _watched(equation: Equation) -> Indices:
@@ -71,32 +75,35 @@ class Reliance:
         step = (estimate.tally.used // _SCREENED_ROWS) | 1
         return Reliance.of(estimate, _watched(estimate.equation), step)
 
-    def shares(self, rows: Rows, block: Block, clusters: tuple[Keys, Indices]) -> GroupSums:
-        """One batch's shares by these clusters of its rows. `block` is that of its scores."""
+    def _row_shares(self, rows: Rows, block: Block) -> Floats:
+        """Of every `step`th row, with a row for each term. `block` is that of their scores."""
         some = slice(None, None, self.step)
         weights = times(self.estimate.working_weights(rows), rows.frame.counts)
-        squares = np.square(block.take(some).times(self.directions)) * self.step
-        squares = times(squares, None if weights is None else weights[some])
-        places, codes = number_keys(clusters[1][some])
-        keys = clusters[0].take(places)
-        return GroupSums.of(keys, codes, sums_by(codes, squares, len(keys)).T, rows.frame.loops)
+        squares: Floats = np.square(block.take(some).times(self.directions)) * self.step
+        return times(squares, None if weights is None else weights[some])
+
+    def screened(self, rows: Rows, block: Block, clusters: tuple[Keys, Indices]) -> Screened:
+        """One batch's screened rows, which are few enough to keep."""
+        keys, codes = clusters
+        return [(keys.take(codes[:: self.step]), self._row_shares(rows, block))]
 
     def measured(self, sample: Sample, name: str) -> tuple[Floats, Floats]:
-        """`_concentration`, from a pass of its own."""
-        shares = sample.reduce(
-            lambda rows: self.shares(
-                rows, self.estimate.scores(rows).block, groups_of(rows.frame.labels[name])
-            ),
-            extra_width=len(self.directions),
-        )
-        return self._concentration(shares, sample, name)
+        """`_concentration` of all rows, from a pass of its own."""
 
-    def _concentration(self, shares: GroupSums, sample: Sample, name: str) -> tuple[Floats, Floats]:
+        def work(rows: Rows) -> GroupSums:
+            loops = rows.frame.loops
+            keys, codes = groups_of(stored(rows.frame.labels)[name], loops)
+            shares = self._row_shares(rows, self.estimate.scores(rows).block)
+            return GroupSums.of(keys, codes, sums_by(codes, shares, len(keys)).T, loops)
+
+        sums = sample.reduce(work, extra_width=len(self.directions)).pooled()[1]
+        return self._concentration(sums.T, sample, name)
+
+    def _concentration(self, sums: Floats, sample: Sample, name: str) -> tuple[Floats, Floats]:
         """For each term, the clusters that it rests on and the largest share of one."""
-        sums = shares.pooled()[1]
-        totals, squares = sums.sum(axis=0), np.einsum("ij,ij->j", sums, sums)
+        totals, squares = sums.sum(axis=1), np.einsum("ij,ij->i", sums, sums)
         effective = np.square(totals) / np.maximum(squares, 1e-300)
-        largest = sums.max(axis=0, initial=0.0) / np.maximum(totals, 1e-300)
+        largest = sums.max(axis=1, initial=0.0) / np.maximum(totals, 1e-300)
         # Shares that fall short of 1 show that the screen missed rows that matter.
         doubtful = (effective < _SURELY_ENOUGH) | (totals < 0.65)
         if self.step > 1 and doubtful.any():
@@ -105,10 +112,12 @@ class Reliance:
         return effective, largest
 
     def warnings(
-        self, shares: GroupSums, sample: Sample, name: str, count: int, covariance: Covariance
+        self, screened: Screened, sample: Sample, name: str, count: int, covariance: Covariance
     ) -> list[str]:
         """Name the terms that have a standard error, but rest on few of the `count` clusters."""
-        effective, largest = self._concentration(shares, sample, name)
+        keys, shares = (np.concatenate(each, axis=-1) for each in zip(*screened, strict=True))
+        keys, codes = number_keys(keys, sample.loops)
+        effective, largest = self._concentration(sums_by(codes, shares, len(keys)), sample, name)
         # Where clusters are few every term rests on few, which the degrees of freedom allow for.
         few = (effective < min(_FEW, 1.5 + count / 10)) | (largest > max(0.5, 2.5 / count))
         if covariance.kind == "CR2":

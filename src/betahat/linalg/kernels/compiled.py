@@ -88,12 +88,17 @@ def _scattered(table: Sparse, columns: Floats, width: int) -> Floats:
     return result
 
 
-def _numbered(values: Indices, most: int) -> tuple[Any, Indices, Indices] | None:
-    """A hash table, a row for each distinct value and each row's place; None if there are more."""
+def _numbered(values: Indices, marks: Mask | None, most: int) -> tuple[Any, Indices, Indices]:
+    """A hash table, a row for each distinct value, and each marked row's place among those.
+
+    It starts with room for `most` values, since a small table stays in the cache.
+    """
+    size = len(values) if marks is None else int(np.count_nonzero(marks))
+    most = min(most, size)
     slots = np.zeros(max(2 << most.bit_length(), 8 * _FEW_KEYS), np.int32)
-    keys, rows, places = (np.empty(size, np.intp) for size in (most, most, len(values)))
-    count = over_rows.number_keys(as_indices(values), slots, keys, rows, places)
-    return None if count < 0 else (slots, rows[:count], places)
+    keys, rows, places = np.empty(most, np.intp), np.empty(most, np.intp), np.empty(size, np.intp)
+    count = over_rows.number_keys(as_indices(values), _packed(marks), slots, keys, rows, places)
+    return _numbered(values, marks, 8 * most) if count < 0 else (slots, rows[:count], places)
 
 
 def _found(slots: Any, keys: Indices, values: Indices) -> Indices:
@@ -171,17 +176,16 @@ class CompiledLoops(Loops):
         over_rows.mark_examples(as_whole(values), levels.start, rows)
         return rows
 
-    def distinct(self, keys: Indices) -> tuple[Indices, Indices]:
-        # A table for few values stays in the cache, so that comes first.
-        most = _FEW_KEYS
-        while (numbered := _numbered(keys, min(most, len(keys)))) is None:
-            most *= 8
-        return numbered[1:]
+    def distinct(self, keys: Indices, marks: Mask | None = None) -> tuple[Indices, Indices]:
+        return _numbered(keys, marks, _FEW_KEYS)[1:]
+
+    def digests(self, offsets: Indices, content: Any) -> Indices:
+        digests = np.empty(len(offsets) - 1, np.int64)
+        over_rows.digest_text(offsets, content, as_bits(digests))
+        return digests
 
     def finder(self, keys: Indices) -> Callable[[Indices], Indices]:
-        numbered = _numbered(keys, len(keys))
-        assert numbered is not None
-        return partial(_found, numbered[0], as_indices(keys))
+        return partial(_found, _numbered(keys, None, len(keys))[0], as_indices(keys))
 
     def kept(self, columns: Sequence[Any], marks: Mask) -> list[Any]:
         return keeping(columns, marks)

@@ -13,6 +13,7 @@ import numpy as np
 
 from betahat.linalg.arrays import Floats, Indices, Mask
 from betahat.linalg.columns import Columns, sums_by
+from betahat.linalg.digests import digests_of
 from betahat.linalg.elementary import Arithmetic
 
 S = TypeVar("S")
@@ -146,11 +147,14 @@ class Loops:
         rows[values - levels.start if levels.start else values] = np.arange(len(values))
         return rows
 
-    def distinct(self, keys: Indices) -> tuple[Indices, Indices]:
-        """Some rows that have every key, and each row's place among them.
+    def distinct(self, keys: Indices, marks: Mask | None = None) -> tuple[Indices, Indices]:
+        """Some rows that have every key of the marked rows, and each marked row's place among them.
 
         Compiled, they are the first row of each. Here a few keys repeat, or many unless random.
         """
+        if marks is not None:
+            some, places = self.distinct(keys[marks])
+            return marks.nonzero()[0][some], places
         slots, rows = keys & ((1 << len(keys).bit_length()) - 1), np.arange(len(keys))
         owners = np.empty(2 * len(keys), dtype=np.intp)
         owners[slots] = rows
@@ -160,6 +164,10 @@ class Loops:
         distinct = np.flatnonzero(leaders == rows)
         owners[distinct] = rows[: len(distinct)]
         return distinct, owners.take(leaders)
+
+    def digests(self, offsets: Indices, content: Any) -> Indices:
+        """A digest of the bytes from each offset to the next."""
+        return digests_of(offsets, content)
 
     def finder(self, keys: Indices) -> Callable[[Indices], Indices]:
         """What gives each value's place among these distinct keys, or -1."""

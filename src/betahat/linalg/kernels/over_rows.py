@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from betahat.linalg.arrays import Floats, Indices
+from betahat.linalg.arrays import Floats, Indices, Mask
+from betahat.linalg.digests import mixed_in, start_of
 from betahat.linalg.kernels.compiling import compiled
+from betahat.linalg.kernels.instructions import moved, seen_as
 
 # Multiplying by this odd number, 2^64 over the golden ratio, spreads any pattern of keys.
 _SPREADER = 0x9E3779B97F4A7C15
@@ -60,10 +62,14 @@ def _slot_of(key: int, slots: Any, keys: Indices) -> Any:
 
 
 @compiled
-def number_keys(values: Indices, slots: Any, keys: Indices, rows: Indices, places: Indices) -> int:
-    """Number the distinct values as they appear, and count them. Gives -1 if `keys` fills up."""
-    count = 0
+def number_keys(
+    values: Indices, marks: Mask | None, slots: Any, keys: Indices, rows: Indices, places: Indices
+) -> int:
+    """Number the distinct marked values as they appear, and count them. -1 if `keys` fills up."""
+    count, done = 0, np.uintp(0)
     for row in range(len(values)):
+        if marks is not None and not marks[row]:
+            continue
         slot = _slot_of(values[row], slots, keys)
         if not slots[slot]:
             if count == len(keys):
@@ -71,8 +77,33 @@ def number_keys(values: Indices, slots: Any, keys: Indices, rows: Indices, place
             keys[count], rows[count] = values[row], row
             count += 1
             slots[slot] = count
-        places[row] = slots[slot] - 1
+        places[done] = slots[slot] - 1
+        done += np.uintp(1)
     return count
+
+
+def _word_at(content: Any, start: Any, size: Any) -> Any:
+    """The first eight of `size` bytes as one number, filled up with zeros."""
+    word, size = np.uint64(0), min(size, np.uint64(8))
+    if size and start + np.uint64(8) <= np.uint64(len(content)):
+        spare = np.uint64(64) - np.uint64(8) * size
+        return seen_as(moved(content, start), np.uint64)[0] << spare >> spare
+    for at in range(size):
+        word |= np.uint64(content[start + np.uint64(at)]) << np.uint64(8 * at)
+    return word
+
+
+@compiled
+def digest_text(offsets: Indices, content: Any, out: Any) -> None:
+    """`digests_of`, value by value."""
+    for row in range(len(out)):
+        start: Any = np.uint64(offsets[row])
+        size: Any = np.uint64(offsets[row + 1]) - start
+        digest = mixed_in(start_of(size), _word_at(content, start, size))
+        while size > np.uint64(8):
+            start, size = start + np.uint64(8), size - np.uint64(8)
+            digest = mixed_in(digest, _word_at(content, start, size))
+        out[row] = digest
 
 
 @compiled

@@ -7,7 +7,8 @@ import numpy as np
 import polars as pl
 
 from betahat.errors import DataError
-from betahat.sources.batch import Column
+from betahat.sources.arrow_text import LONG_TEXT_ROWS, ArrowText, text_series
+from betahat.sources.batch import Column, Stored
 
 SHARED_TYPES: Mapping[type, Any] = {
     pl.Float64: np.float64,
@@ -22,6 +23,19 @@ def _is_plain(array: Any) -> bool:
     """Whether both NumPy and Polars can compute on an array as it is."""
     dtype = array.dtype
     return bool(dtype.kind in "fiu" and dtype.isnative and dtype.char not in "eg")
+
+
+def as_stored(name: str, values: Any) -> Stored:
+    """`as_column`, but long text that Arrow holds stays where it is."""
+    array = values
+    if getattr(getattr(values, "dtype", None), "storage", None) == "pyarrow":
+        import pyarrow
+
+        array = pyarrow.array(getattr(values, "array", values))
+    is_long = type(array).__module__ == "pyarrow.lib" and len(array) >= LONG_TEXT_ROWS
+    if is_long and array.type in ("string", "large_string"):
+        return ArrowText(array)
+    return as_column(name, values)
 
 
 def as_column(name: str, values: Any) -> Column:
@@ -97,6 +111,8 @@ def factor_from_codes(codes: Any, labels: Sequence[Any]) -> pl.Series:
 
 def _from_pandas_column(name: str, column: Any) -> Column:
     dtype = column.dtype
+    if isinstance(dtype, np.dtype) and dtype.kind != "O":
+        return _from_array(name, column.to_numpy())
     if dtype.name == "category":
         categorical = getattr(column, "array", column)
         return factor_from_codes(categorical.codes, dtype.categories.tolist())
@@ -105,8 +121,6 @@ def _from_pandas_column(name: str, column: Any) -> Column:
         starts = pl.Series(np.asarray(getattr(column, "array", column).to_timestamp(), "M8[us]"))
         dates = starts.cast(pl.Date)
         return dates if (dates == starts).all() else starts
-    if isinstance(dtype, np.dtype) and dtype.kind != "O":
-        return _from_array(name, np.asarray(column))
     if dtype.kind in "fiu" and not column.isna().any():
         return _from_array(name, column.to_numpy())
     if dtype.kind == "f":
@@ -134,9 +148,8 @@ def _from_arrow_column(name: str, column: Any) -> Column:
         column = column.cast(readable, safe=False)
     if getattr(column.type, "ordered", False):
         return factor_from_dictionary(column)
-    if column.type in ("string", "large_string") and column.nbytes < 2**31:
-        # Polars holds text as views, which Arrow makes in half the time.
-        column = column.cast("string_view")
+    if column.type in ("string", "large_string"):
+        return text_series(column)
     series = pl.from_arrow(column, rechunk=False)
     assert isinstance(series, pl.Series)
     return _from_series(name, series)

@@ -10,7 +10,16 @@ import numpy as np
 import polars as pl
 
 from betahat.errors import DataError, listing
-from betahat.sources.batch import Batch, Column, Kind, ValueCodes, as_series, kind_of
+from betahat.sources.batch import (
+    Batch,
+    Kind,
+    Stored,
+    ValueCodes,
+    as_read,
+    as_series,
+    kind_of,
+    uncopied_text,
+)
 from betahat.sources.forking import require_polars_threads
 from betahat.sources.source import (
     HEAD_ROWS,
@@ -21,7 +30,7 @@ from betahat.sources.source import (
     loaded,
     with_row_names,
 )
-from betahat.sources.tables.columns import as_column, factor_from_dictionary
+from betahat.sources.tables.columns import as_stored, factor_from_dictionary
 
 # Enough loaders to balance threads, and few enough that handing them out costs nothing.
 _TARGET_LOADERS = 16
@@ -56,7 +65,7 @@ class MemorySource(Source):
             self._repeated = {name for name, count in Counter(names).items() if count > 1}
         self._fetch, self._fetch_floats = fetch, fetch_floats
         self._in_order = names
-        self._columns: dict[str, Column] = {}
+        self._columns: dict[str, Stored] = {}
         self.codes: dict[str, ValueCodes] = {}
         """Filled in by a `fetch` that gives labelled columns."""
 
@@ -72,15 +81,15 @@ class MemorySource(Source):
     def label_column(self) -> str | None:
         return ROW_NAMES if ROW_NAMES in self._positions else super().label_column
 
-    def _column(self, name: str) -> Column:
+    def _column(self, name: str) -> Stored:
         if name not in self._columns:
             if name in self._repeated:
                 raise DataError(f"Several columns are named {name!r}. Rename all but one.")
-            values = as_column(name, self._fetch(self._positions[name]))
-            if isinstance(values, pl.Series):
+            values = as_stored(name, self._fetch(self._positions[name]))
+            if not isinstance(values, np.ndarray):
                 require_polars_threads()
-            if name == ROW_NAMES and not as_series(values).dtype.is_integer():
-                values = as_series(values).cast(pl.String)
+            if name == ROW_NAMES and not (labels := as_series(as_read(values))).dtype.is_integer():
+                values = labels.cast(pl.String)
             self._columns[name] = values
         return self._columns[name]
 
@@ -107,7 +116,7 @@ class MemorySource(Source):
         if len(sizes) > 1:
             lengths = listing(f"{name!r} has {len(values):,}" for name, values in columns.items())
             raise DataError(f"Columns must have the same number of rows, but {lengths}.")
-        return Batch(columns, 0, max(sizes, default=0), self.codes)
+        return Batch(uncopied_text(columns), 0, max(sizes, default=0), self.codes)
 
     def size(self, names: Sequence[str]) -> int | None:
         return len(self._column(names[0])) if names else None

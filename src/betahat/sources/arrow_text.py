@@ -1,0 +1,88 @@
+"""A long column of text, left as Arrow and pandas hold it.
+
+Polars needs 16 more bytes for each value, which take as long to write as a pass takes to read.
+Compiled loops can do without them.
+"""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from betahat.linalg.arrays import Mask
+
+LONG_TEXT_ROWS = 50_000
+
+
+def text_series(array: Any) -> pl.Series:
+    """An Arrow array of text as a Series."""
+    # Arrow makes Polars' views in half the time, but takes longer to start.
+    is_quicker = len(array) > 10_000 and array.nbytes < 2**31
+    series = pl.from_arrow(array.cast("string_view") if is_quicker else array, rechunk=False)
+    assert isinstance(series, pl.Series)
+    return series
+
+
+def joined_text(array: Any, separator: str) -> str:
+    """An Arrow array of text as one text."""
+    from pyarrow import LargeListArray, compute, scalar
+
+    whole = LargeListArray.from_arrays([0, len(array)], array)
+    return str(compute.binary_join(whole, scalar(separator, array.type))[0].as_py())
+
+
+class ArrowText:
+    """The rows of an Arrow array that have `marks`, or all for None."""
+
+    dtype = pl.String()
+
+    def __init__(self, array: Any, marks: Mask | None = None) -> None:
+        self.array, self.marks = array, marks
+        self._size = len(array) if marks is None else int(np.count_nonzero(marks))
+
+    def __len__(self) -> int:
+        return self._size
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.series.__reduce__()  # type: ignore[return-value]
+
+    @cached_property
+    def series(self) -> pl.Series:
+        """For readers other than compiled loops."""
+        whole = text_series(self.array)
+        return whole if self.marks is None else whole.filter(pl.Series(self.marks))
+
+    def has_nulls(self) -> bool:
+        """Whether any row of the array is null, marked or not."""
+        return bool(self.array.null_count)
+
+    def slice(self, offset: int, size: int) -> "ArrowText":
+        """Some rows of a whole column."""
+        assert self.marks is None
+        return ArrowText(self.array.slice(offset, size))
+
+    def in_one_piece(self) -> "ArrowText":
+        """With its chunks joined, as the other methods need."""
+        chunks = getattr(self.array, "chunks", [self.array])
+        return ArrowText(chunks[0] if len(chunks) == 1 else self.array.combine_chunks(), self.marks)
+
+    def where(self, wanted: Mask) -> "ArrowText":
+        """Only the wanted rows."""
+        return ArrowText(self.array, narrowed(self.marks, wanted))
+
+    def buffers(self) -> tuple[Any, Any]:
+        """Where each value of the array starts, then where the last ends; and the bytes."""
+        array, (_, starts, content) = self.array, self.array.buffers()
+        dtype = np.int32 if array.type == "string" else np.int64
+        offsets = np.frombuffer(starts, dtype, array.offset + len(array) + 1)[array.offset :]
+        return offsets, np.frombuffer(content or b"", np.uint8)
+
+
+def narrowed(marks: Mask | None, wanted: Mask) -> Mask:
+    """The marks of all rows, once only the wanted ones of the marked rows stay."""
+    if marks is None:
+        return wanted
+    result = marks.copy()
+    result[marks] = wanted
+    return result
