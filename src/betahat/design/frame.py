@@ -186,7 +186,7 @@ class Frame:
     loops: Loops = NUMPY_LOOPS
     """Those that suit the size of the whole job."""
     memory: dict[Any, Any] | None = None
-    """In a large job: what has been worked out from its columns."""
+    """In a large job or a held frame: what has been worked out from its columns."""
 
     def once(self, purpose: object, column: Stored, work: Callable[[], T]) -> T:
         """`work`, which depends only on its purpose and a column, and must not be written to."""

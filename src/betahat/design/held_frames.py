@@ -6,7 +6,7 @@ Dropping incomplete rows and finding each row's levels can take longer than a pa
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from betahat.design.frame import Frame, RequiredColumns, Tally
 from betahat.design.reading import read_frame
@@ -15,14 +15,15 @@ from betahat.sources.batch import Batch
 from betahat.sources.source import Source
 
 MOST_HELD_CELLS = 7_000_000
+_Place = tuple[int, int, bool]
 
 
 @dataclass(eq=False)
 class _Held:
-    """The frames that were read last, by their first row and size."""
+    """The frames that were read last, by their first row, their size and their loops."""
 
     of: tuple[Source, RequiredColumns] | None = None
-    frames: dict[tuple[int, int], Frame] = field(default_factory=dict)
+    frames: dict[_Place, Frame] = field(default_factory=dict)
 
 
 _held: ContextVar[_Held | None] = ContextVar("held_frames", default=None)
@@ -45,7 +46,7 @@ class FrameReader:
     used_columns: RequiredColumns
     tally: Tally | None
     loops: Loops
-    held: dict[tuple[int, int], Frame] | None = None
+    held: dict[_Place, Frame] | None = None
 
     @staticmethod
     def of(
@@ -53,7 +54,7 @@ class FrameReader:
     ) -> "FrameReader":
         """With the frames of earlier passes, if they are held."""
         held, names = _held.get(), used_columns.names
-        rows = source.size(names) if held is not None and loops.is_compiled else None
+        rows = None if held is None else source.size(names)
         if held is None or rows is None or rows * len(names) > MOST_HELD_CELLS:
             return FrameReader(used_columns, tally, loops)
         if held.of != (source, used_columns):
@@ -62,16 +63,18 @@ class FrameReader:
 
     def __call__(self, batch: Batch) -> Frame:
         """`read_frame`."""
-        place, tally = (batch.start, batch.size), self.tally
-        if self.held is not None and tally is not None and place in self.held:
-            return self.held[place]
-        incomplete = None if tally is None else tally.missing
-        frame = read_frame(batch, self.used_columns, incomplete, self.loops)
-        if self.loops.is_compiled:
-            frame = replace(frame, memory={})
-        if self.held is None:
+        place, tally = (batch.start, batch.size, self.loops.is_compiled), self.tally
+        frame = None if self.held is None else self.held.get(place)
+        # Only a frame that was read before any tally has the ranges that a tally needs.
+        if frame is not None and (tally is not None or frame.ranges):
             return frame
+        incomplete = None if tally is None else tally.missing
+        remembers = self.loops.is_compiled or self.held is not None
+        frame = read_frame(
+            batch, self.used_columns, incomplete, self.loops, {} if remembers else None
+        )
+        room = MOST_HELD_CELLS // max(len(self.used_columns.names), 1)
         # Frames of a pass with other batches would only take room.
-        if sum(size for _, size in [*self.held]) < MOST_HELD_CELLS // len(self.used_columns.names):
-            self.held[place] = replace(frame, ranges={})
+        if self.held is not None and sum(size for _, size, _ in [*self.held]) < room:
+            self.held[place] = frame
         return frame

@@ -9,12 +9,11 @@ import polars as pl
 
 from betahat.design.filling import Filling
 from betahat.design.frame import Frame, RequiredColumns, SamplingWeights, loops_over, naming_rows
-from betahat.design.held_frames import MOST_HELD_CELLS
+from betahat.design.held_frames import MOST_HELD_CELLS, FrameReader
 from betahat.design.lags import STEP, LaggedSource, with_lags
 from betahat.design.matrix.design import Design
 from betahat.design.matrix.layout import lay_out
 from betahat.design.matrix.shifting import plan_shifts
-from betahat.design.reading import read_frame
 from betahat.design.sample import Sample
 from betahat.design.sampling_weights import with_unit_mean_weights
 from betahat.design.sizes import require_sizes
@@ -35,6 +34,7 @@ from betahat.design.variables.text_levels import not_numeric, vet_levels, vettin
 from betahat.errors import DataError, FormulaError, OptionError, listing
 from betahat.formula.syntax import Name, column
 from betahat.linalg.arrays import Floats
+from betahat.linalg.kernels.loops import NUMPY_LOOPS
 from betahat.sources.source import HEAD_ROWS, Source
 
 # A fit holds about ten matrices of this size squared.
@@ -251,9 +251,8 @@ def learn_sample(
     )
     with naming_rows(source):
         used_columns = with_unit_mean_weights(source, used_columns)
-        centres = source.on_head(
-            used_columns.names, lambda head: centres_of(design, read_frame(head, used_columns))
-        )
+        read = FrameReader.of(source, used_columns, None, NUMPY_LOOPS)
+        centres = source.on_head(used_columns.names, lambda head: centres_of(design, read(head)))
     return Sample(
         source,
         design.centred_at(centres),

@@ -129,6 +129,7 @@ def read_frame(
     used_columns: RequiredColumns,
     incomplete: Collection[str] | None = None,
     loops: Loops = NUMPY_LOOPS,
+    memory: dict[Any, Any] | None = None,
 ) -> Frame:
     """Drop rows with a missing value or zero weight, and refuse infinite values.
 
@@ -142,7 +143,9 @@ def read_frame(
     for name in numbers.keys() & batch.value_codes.keys() if batch.value_codes else ():
         numbers[name] = codes_behind(as_series(numbers[name]), batch.value_codes[name])
     labels = _labels(batch, used_columns.labels, loops)
-    frame = Frame(batch, used_columns, None, batch.size, numbers, labels, {}, 0, {}, 0, loops)
+    frame = Frame(
+        batch, used_columns, None, batch.size, numbers, labels, {}, 0, {}, 0, loops, memory
+    )
     if used_columns.where is not None:
         part = frame.where(used_columns.where.holds(batch))
         frame = replace(part, numbers=dict(part.numbers), unwanted=batch.size - part.size)

@@ -9,6 +9,9 @@ import polars as pl
 from betahat.inference.distributions import t_critical, t_two_sided
 from betahat.linalg.arrays import Floats
 
+# Polars takes so few from a list faster than from an array.
+_FEW_VALUES = 200
+
 
 def frame_of(columns: Mapping[str, Any]) -> pl.DataFrame:
     """A table from arrays, lists or Series, with NaN as null."""
@@ -25,7 +28,11 @@ def _series(name: str, values: Any) -> pl.Series:
 
 def float_columns(names: Collection[str], values: Floats) -> list[pl.Series]:
     """Equal stretches of an array, with NaN as null. A slice costs less than a new Series."""
-    joined, size = pl.Series("", values.ravel(), nan_to_null=True), values.size // len(names)
+    flat, size = values.ravel(), values.size // len(names)
+    if len(flat) <= _FEW_VALUES:
+        joined = pl.Series("", [own if own == own else None for own in flat.tolist()], pl.Float64)
+    else:
+        joined = pl.Series("", flat, nan_to_null=True)
     return [joined.slice(at * size, size).alias(name) for at, name in enumerate(names)]
 
 
