@@ -111,6 +111,28 @@ def test_cr2_in_several_passes(supply, monkeypatch):
     close(found[:, 1:].to_numpy(), expected[:, 1:].to_numpy())
 
 
+@pytest.mark.parametrize(
+    ("model", "options"),
+    [(bh.ols, {}), (bh.ols, {"weights": "w", "counts": "n"}), (bh.poisson, {"weights": "w"})],
+)
+def test_cr2_from_cells_equals_cr2_from_dense_columns(model, options, supply, monkeypatch):
+    rng, rows = np.random.default_rng(0), 600
+    levels, clusters = rng.integers(15, size=rows), rng.integers(8, size=rows)
+    # The last level lies in one cluster, which fits it exactly.
+    clusters[levels == 14] = 3
+    data = pl.DataFrame(
+        {"y": rng.poisson(3, rows), "x": rng.normal(size=rows), "f": levels}
+        | {"c": [f"c{each}" for each in clusters], "w": rng.lognormal(size=rows)}
+        | {"n": rng.integers(1, 4, rows)}
+    )
+    with warnings.catch_warnings(action="ignore"):
+        expected = model("y ~ x + factor(f)", data, cluster="c", **options).tidy()
+        monkeypatch.setattr("betahat.inference.covariance.bias_reduced._WORTH_OWN_PRODUCTS", 0)
+        monkeypatch.setattr("betahat.inference.covariance.bias_reduced._ENTRIES_IN_A_PASS", 3_000)
+        found = model("y ~ x + factor(f)", supply(data), cluster="c", **options).tidy()
+    close(found[:, 1:].to_numpy(), expected[:, 1:].to_numpy(), 1e-7)
+
+
 def saved_moments(fit, path):
     fit.save(path)
     return decoded(json.loads(path.read_text())["model"])["covariance"]["clusters"]

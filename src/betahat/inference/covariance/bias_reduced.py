@@ -12,7 +12,7 @@ from functools import partial
 
 import numpy as np
 
-from betahat.design.sample import Rows, Sample
+from betahat.design.sample import Rows, Sample, batch_rows
 from betahat.design.variables.keys import groups_of
 from betahat.errors import OptionError
 from betahat.inference.covariance.matrix import Covariance
@@ -29,6 +29,8 @@ from betahat.models.protocol import HasProjection, HasRobustnessWeights, HasScor
 _MOST_ENTRIES = 50_000_000
 # Each batch can meet every cluster, so a pass takes only as many clusters as this allows.
 _ENTRIES_IN_A_PASS = 5_000_000
+# Taking a batch cluster by cluster pays where each one's dense U'U takes this many multiplications.
+_WORTH_OWN_PRODUCTS = 30_000_000
 _FEWEST_ROWS_SAVED = 10
 _ALONE = 0.999
 
@@ -104,12 +106,43 @@ class _Columns:
         scores = sums_by(codes, columns * times(residuals, counts), len(present)).T
         return GroupSums.of(present, codes, np.concatenate([grams, scores[:, None]], axis=1))
 
+    def moments_by_cells(self, keys: Keys, rows: Rows) -> GroupSums:
+        """`moments`, from products of the block itself, in which a factor costs one column."""
+        own, codes = groups_of(rows.frame.labels[self.name])
+        block, (residuals, scales) = self.estimate.scores(rows).block, self._linearised(rows)
+        factors = [times(np.ones(len(codes)), scales)]
+        if rows.precision is not None:
+            factors.append(factors[0] * rows.precision / self.typical_weight)
+        counted = times(np.array(factors), rows.frame.counts)
+        # For Z'Z and, under weights, Z'WZ and Z'WWZ.
+        weights = np.vstack([counted * factors[0], counted[1:] * factors[-1]])
+        order = codes.argsort(kind="stable")
+        members = np.split(order, np.bincount(codes, minlength=len(own)).cumsum()[:-1])
+        present, sums, halves = [], [], range(len(factors))
+        for at in own.argsort():
+            if len(inside := members[at]) and keys[0] <= own[at] <= keys[-1]:
+                x = block.take(inside)
+                grams = [self.whiten.T @ x.gram(each[inside]) @ self.whiten for each in weights]
+                scores = x.cross(counted[:, inside] * residuals[inside]) @ self.whiten
+                gram = np.block([[grams[i + j] for j in halves] for i in halves])
+                present.append(own[at])
+                sums.append(np.vstack([gram, scores.ravel()]))
+        size = len(factors) * self.whiten.shape[1]
+        places = keys.searchsorted(np.array(present, keys.dtype))
+        return GroupSums(((places, np.reshape(sums, (-1, size + 1, size))),))
+
     def by_stretch(self, sample: Sample, keys: Keys) -> Iterator[tuple[slice, Floats]]:
         """The moments of all clusters, with a pass for each stretch of them."""
-        size = self.whiten.shape[1] * (1 + sample.weighted)
+        width = self.whiten.shape[1]
+        size = width * (1 + sample.weighted)
+        rows_each = min(self.estimate.tally.used, batch_rows(sample.design)) / len(keys)
+        has_cells = self.of_effects is None and sample.design.dense_width < width / 2
+        kernel, extra_width = self.moments, 3 * width
+        if has_cells and rows_each * size**2 > _WORTH_OWN_PRODUCTS:
+            kernel, extra_width = self.moments_by_cells, 0
         for part in stretches(len(keys), size * size, _ENTRIES_IN_A_PASS):
-            work = partial(self.moments, keys[part])
-            yield part, sample.reduce(work, extra_width=3 * self.whiten.shape[1]).pooled()[1]
+            sums = sample.reduce(partial(kernel, keys[part]), extra_width=extra_width)
+            yield part, sums.pooled()[1]
 
     def uneven_levels(self, sample: Sample, keys: Keys) -> dict[int, UnevenLevels]:
         """For each of the sorted clusters, the nested levels within which weights vary."""
