@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from betahat.linalg.elementary import exp, log
+from betahat.linalg.kernels import compiling
 from betahat.linalg.kernels.loops import NUMPY_LOOPS, loops_for
 from tests.support import close
 
@@ -89,6 +90,16 @@ def test_a_later_process_runs_the_loops_without_numba_and_recompiles_damaged_one
     (stored,) = tmp_path.rglob("look_up-*")
     stored.write_bytes(stored.read_bytes()[:-9])
     assert run() == "0 2 4 True\n"
+
+
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_only_a_terminal_is_told_of_the_wait_and_only_once(monkeypatch, capsys, is_terminal):
+    monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: is_terminal)
+    compiling._announce.cache_clear()
+    compiling._announce()
+    compiling._announce()
+    assert capsys.readouterr().err.count("compiling") == is_terminal
 
 
 @EITHER

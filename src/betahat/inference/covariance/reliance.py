@@ -116,8 +116,11 @@ class Reliance:
     ) -> list[str]:
         """Name the terms that have a standard error, but rest on few of the `count` clusters."""
         keys, shares = (np.concatenate(each, axis=-1) for each in zip(*screened, strict=True))
-        keys, codes = number_keys(keys, sample.loops)
-        effective, largest = self._concentration(sums_by(codes, shares, len(keys)), sample, name)
+        distinct, codes = (
+            sample.loops.distinct(keys) if sample.loops.is_compiled else number_keys(keys)
+        )
+        sums = sums_by(codes, shares, len(distinct))
+        effective, largest = self._concentration(sums, sample, name)
         # Where clusters are few every term rests on few, which the degrees of freedom allow for.
         few = (effective < min(_FEW, 1.5 + count / 10)) | (largest > max(0.5, 2.5 / count))
         if covariance.kind == "CR2":

@@ -11,6 +11,7 @@ import ctypes
 import hashlib
 import inspect
 import os
+import sys
 import threading
 from array import array
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -28,6 +29,7 @@ StandIns = Mapping[Function, Function]
 Kind = Any
 """What a loop is compiled for: int, float, None, `Pointers`, a dtype and rank, or a tuple."""
 
+_COMPILING = "betahat is compiling its loops for large data. Later fits of this kind will not wait."
 _lock = threading.Lock()
 _word_at = ctypes.c_size_t.from_address
 
@@ -119,6 +121,13 @@ def _digest(path: str) -> str:
     return hashlib.sha256(Path(path).read_bytes()).hexdigest()
 
 
+@cache
+def _announce() -> None:
+    """Explain the wait to anyone who is watching, on a terminal or in a notebook."""
+    if "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty()):
+        print(_COMPILING, file=sys.stderr, flush=True)
+
+
 def _machine_code(loop: Function, stand_ins: StandIns, kinds: Kind) -> bytes:
     """From the user's cache folder. If that cannot be written, each process compiles its own."""
     from platformdirs import user_cache_path
@@ -135,6 +144,7 @@ def _machine_code(loop: Function, stand_ins: StandIns, kinds: Kind) -> bytes:
         if stored[:32] == hashlib.sha256(stored[32:]).digest():
             return stored[32:]
 
+    _announce()
     from betahat.linalg.kernels.machine_code import translate
 
     machine = _target_machine()

@@ -99,6 +99,7 @@ def _allow_calling(function: Function, own: Function) -> None:
         "error_model": "numpy",
         "fastmath": liberties,
         "forceinline": True,
+        "no_cfunc_wrapper": True,
     }
     overload(function, jit_options=options, strict=False)(lambda *_: own)
 
