@@ -64,7 +64,7 @@ def _over_training_rows(
         return source.reduce(used_columns.names, work, rows_at_once(used_columns.names), merge)
 
 
-def _gaps(frame: Frame, name: str) -> Any:
+def gaps_in(frame: Frame, name: str) -> Any:
     """Which rows lack a column in the data itself."""
     missing, marks = is_missing(frame.batch.columns[name]), frame.marks
     return missing if marks is None else missing[marks]
@@ -73,7 +73,7 @@ def _gaps(frame: Frame, name: str) -> Any:
 def _on_present(queries: Mapping[str, Query], frame: Frame) -> list[Any]:
     answers, counts = [], frame.counts
     for name, query in queries.items():
-        present = ~_gaps(frame, name)
+        present = ~gaps_in(frame, name)
         values = frame.floats(name)[present]
         answers.append(query.summarise(values, None if counts is None else counts[present]))
     return answers
@@ -118,7 +118,7 @@ def refilled(frame: Frame, filling: Filling | None) -> Frame:
         return frame
     numbers = dict(frame.numbers)
     for name in numbers.keys() & filling.medians.keys():
-        numbers[name] = np.where(_gaps(frame, name), filling.medians[name], frame.floats(name))
+        numbers[name] = np.where(gaps_in(frame, name), filling.medians[name], frame.floats(name))
     return replace(frame, numbers=numbers)
 
 

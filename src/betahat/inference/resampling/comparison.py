@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from betahat.design.frame import Frame, RequiredColumns
+from betahat.design.held_frames import holding_frames
 from betahat.design.preparation import Roles, learn_sample
 from betahat.design.sample import Rows, Sample
 from betahat.design.variables.expressions import evaluate
@@ -200,6 +201,7 @@ def _criteria(result: Result, undone: Transformation | None) -> tuple[float, flo
     return measures["aic"] - 2 * jacobian, measures["bic"] - 2 * jacobian
 
 
+@holding_frames()
 def _refit(
     name: str, result: Result, training: RequiredColumns, fold: int, is_undone: bool
 ) -> tuple[Predictor, WayBack | None]:

@@ -12,10 +12,11 @@ from typing import Any, TypeVar
 import numpy as np
 
 from betahat.design.frame import Frame, RequiredColumns, naming_rows
+from betahat.design.held_frames import FrameReader
 from betahat.design.preparation import relearnt
-from betahat.design.reading import read_frame
 from betahat.design.sample import Sample, batch_rows
 from betahat.design.variables.factors import Factor
+from betahat.design.variables.imputation import gaps_in
 from betahat.design.variables.keys import keys_of
 from betahat.design.variables.queries import Spread, quantiles
 from betahat.errors import DataError, OptionError, require_choice
@@ -78,11 +79,12 @@ def over_frames(
 ) -> T:
     """`sample.reduce` for a kernel that needs no design matrix."""
     columns = sample.used_columns
+    read = FrameReader(columns, None, sample.loops)
     with naming_rows(sample.source):
         return sample.source.reduce(
             columns.names,
-            lambda batch: kernel(read_frame(batch, columns)),
-            batch_rows(sample.design),
+            lambda batch: kernel(read(batch)),
+            batch_rows(sample.design, 0, sample.loops),
             merge,
         )
 
@@ -201,7 +203,19 @@ class _OneFold(Folds):
 
 def relearnt_folds(sample: Sample, folds: Folds) -> Iterator[tuple[Sample, Folds]]:
     """For each fold: all rows, filled and pooled as the other folds teach, and that fold alone."""
-    sizes = over_frames(sample, lambda frame: sums_by(folds.codes(frame), None, folds.count))
+    filling = sample.design.filling
+    assert filling is not None
+    names = sorted(filling.medians.keys() & sample.used_columns.numbers.keys())
+
+    def count(frame: Frame) -> tuple[Floats, Floats]:
+        gaps = [np.count_nonzero(gaps_in(frame, name)) for name in names]
+        return sums_by(folds.codes(frame), None, folds.count), np.array(gaps)
+
+    sizes, gaps = over_frames(sample, count)
+    # A median that fills no gap need not be learnt again.
+    complete = {name for name, own in zip(names, gaps, strict=True) if not own}
+    filling = replace(filling, columns=filling.columns - complete)
+    sample = replace(sample, design=replace(sample.design, filling=filling))
     for fold in folds.filled(sizes).tolist():
         training = RequiredColumns({}, keep=partial(folds.trains, fold))
         yield relearnt(sample, training), _OneFold(2, whole=folds, fold=fold)
