@@ -13,11 +13,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from betahat.design.sample import Rows, Sample
-from betahat.diagnostics.auxiliary import Auxiliary
+from betahat.diagnostics.auxiliary import Auxiliary, extended
 from betahat.diagnostics.dependence import Dependence
 from betahat.diagnostics.reference import Reference
 from betahat.inference.distributions import chi_squared_upper_tail, f_upper_tail
-from betahat.linalg.arrays import Floats, Indices, Mask
+from betahat.linalg.arrays import Floats, Indices
 from betahat.linalg.block import times, total
 
 # The squared t ratio that a departure must keep without any one row; and the larger one, if
@@ -105,6 +105,11 @@ def _moderated(
     return robust ** (1 - share) * classical**share, df ** (1 - share) * most**share
 
 
+def _squares(columns: Floats) -> Floats:
+    """Each row's sum of squares."""
+    return np.asarray(np.einsum("ij,ij->j", columns, columns))
+
+
 def robust_tests(
     reference: Reference,
     sample: Sample,
@@ -124,47 +129,57 @@ def robust_tests(
     bases = [after.basis[len(settled.basis) :] for after in afters]
     shared = settled.basis
     residuals = [fit.combinations[-1] for fit in (*(test.before for test in tests), *afters)]
-    mixes = np.vstack([*directions, *residuals, shared, *bases])
+    # Many tests start from the same residuals, or end at them.
+    numbers = dict[bytes, int]()
+    numbered = [numbers.setdefault(each.tobytes(), len(numbers)) for each in residuals]
+    distinct = dict(zip(numbered, residuals, strict=True))
+    mixes = np.vstack([*directions, *distinct.values(), shared, *bases])
     used = width + np.flatnonzero(mixes[:, width:-1].any(axis=0))
-    ends = np.cumsum([3 * count, len(shared), *map(len, bases)])
-    effects = np.sqrt([[test.gain] for test in tests])
-    # A row is a suspect if its own dummy gains more. Several columns can bend to any one row.
-    rivalling = np.array([[test.gain if test.df == 1 else -1.0] for test in tests])
+    needed = np.r_[:width, used, -1]
+    ends = np.cumsum([count, len(distinct), len(shared), *map(len, bases)])
     remote = _REMOTE * (1 - reference.df_residual / reference.nobs)
 
-    def parts(rows: Rows) -> tuple[Floats, Floats, Floats, Floats, Mask]:
-        """Weights and departures; residuals and gains, each without its own row; and suspects."""
+    def parts(rows: Rows) -> tuple[Floats, Floats, Floats, Floats]:
+        """Weights, departures, the distinct residuals, and each test's without its own row."""
         working, slopes = reference.working(rows)
         weights = times(np.ones(rows.frame.size), times(slopes, rows.precision))
-        mixed = reference.columns(rows).times(mixes[:, :width])
-        mixed += np.dot(mixes[:, used], added(used, rows))
-        mixed[count : 3 * count] += working / reference.scale
-        departures, before, after = np.split(mixed[: 3 * count], 3)
-        common, *own = (np.einsum("ij,ij->j", of, of) for of in np.split(mixed, ends[:-1])[1:])
-        hat = reference.hat(rows)
-        spare = np.maximum(1 - hat, 1e-8)
-        pulls = departures * (weights / spare)
-        gains = np.square(effects - pulls * before) / np.maximum(1 - pulls * departures, 1e-8)
-        left_out = after / np.maximum(spare - weights * (common + np.array(own)), 1e-8)
-        suspects = (hat > remote) | (before * before * (weights / spare) > rivalling)
-        return weights, departures, left_out, gains, suspects
+        x = extended(reference.columns(rows), added(used, rows), working / reference.scale)
+        departures, residuals, common, *own = np.split(x.times(mixes[:, needed]), ends[:-1])
+        spare = np.maximum(1 - reference.hat(rows), 1e-8) - weights * _squares(common)
+        left_out = residuals[numbered[count:]]
+        for values, basis in zip(left_out, own, strict=True):
+            values /= np.maximum(spare - weights * _squares(basis) if len(basis) else spare, 1e-8)
+        return weights, departures, residuals, left_out
 
     def scores(rows: Rows) -> Floats:
-        weights, departures, residuals, *_ = parts(rows)
-        return np.vstack([departures * residuals, departures * departures]) * weights
+        weights, departures, _, left_out = parts(rows)
+        weighted = departures * weights
+        return np.vstack([weighted * left_out, weighted * departures])
 
     def by_row(rows: Rows) -> tuple[Floats, float, list[Floats]]:
-        weights, departures, residuals, gains, suspects = parts(rows)
-        shares, counts = weights * departures * departures, rows.frame.counts
-        values = (
-            shares * weights * residuals**2,
-            shares * shares,
-            shares * departures**2,
-            times(shares, rows.frame.sampling_weights),
-        )
-        sums = np.array([total(each, counts) for each in values])
-        least = [gains.min(axis=1, initial=np.inf, where=among) for among in (True, suspects)]
-        return sums, total(weights, counts), [np.array(least)]
+        weights, departures, residuals, left_out = parts(rows)
+        hat, counts = reference.hat(rows), rows.frame.counts
+        inflated, is_remote = weights / np.maximum(1 - hat, 1e-8), hat > remote
+        counted, averaged = times(weights, counts), rows.frame.average_weights
+        sums, least = np.empty((4, count)), np.empty((2, count))
+        # One test at a time, so that its columns stay in the processor's cache.
+        for at, (test, departure) in enumerate(zip(tests, departures, strict=True)):
+            squares, before = departure * departure, residuals[numbered[at]]
+            shares = squares * weights
+            sums[:, at] = (
+                np.dot(shares * counted, np.square(left_out[at])),
+                total(shares * shares, counts),
+                total(shares * squares, counts),
+                total(shares, averaged),
+            )
+            pulls = before * inflated
+            gains = np.square(math.sqrt(test.gain) - departure * pulls)
+            gains /= np.maximum(1 - squares * inflated, 1e-8)
+            least[:, at] = gains.min(initial=np.inf)
+            # A row is a suspect if its own dummy gains more. Several columns can bend to any row.
+            if test.df == 1:
+                least[1, at] = gains[is_remote | (before * pulls > test.gain)].min(initial=np.inf)
+        return sums, counted.sum(), [least]
 
     sums, weight, least = sample.reduce(by_row, extra_width=2 * len(mixes))
     variances, concentration, fourth, design_effects = sums
@@ -191,7 +206,7 @@ def robust_tests(
         p_value = float(f_upper_tail(statistic, test.df, df[at]))
         sizes = math.sqrt(test.gain / weight), math.sqrt(test.gain * fourth[at])
         left = kept_without_suspect[at]
-        needed = STILL_CLEAR if left > test.gain / 4 else _CLEAR_IN_ITS_OWN_RIGHT
-        is_fragile = bool(left < needed * dispersions[at])
+        enough = STILL_CLEAR if left > test.gain / 4 else _CLEAR_IN_ITS_OWN_RIGHT
+        is_fragile = bool(left < enough * dispersions[at])
         found.append(Robust(statistic, p_value, *sizes, is_fragile, kept[at] / (test.gain or 1)))
     return found

@@ -20,7 +20,7 @@ from betahat.diagnostics.overdispersion import overdispersion
 from betahat.diagnostics.reference import reference_of
 from betahat.diagnostics.resistant import least_squares_twin, unassumed
 from betahat.diagnostics.review import Review
-from betahat.diagnostics.sharing import Checking, together
+from betahat.diagnostics.sharing import Checking, held, together
 from betahat.diagnostics.trial_dispersion import trial_dispersion
 from betahat.diagnostics.variance import breusch_pagan_and_white
 from betahat.diagnostics.variance_function import variance_function
@@ -35,9 +35,7 @@ from betahat.models.protocol import (
 from betahat.sources.threads import blas_for
 
 _SURPRISING = 3.0
-# Up to this many rows, preparing them again would cost more than most passes do.
-_MOST_HELD = 5_000
-_ORDER = (
+ASSUMPTIONS = (
     *instruments.ASSUMPTIONS,
     treatment_weights.ASSUMPTION,
     "linearity",
@@ -125,7 +123,7 @@ def run_checks(result: Result, assumptions: Collection[str] | None = None) -> li
     A finding is the same whichever others are asked for.
     """
     sample, estimate = result.rows("Checking the assumptions"), result.estimate
-    wanted = _ORDER if assumptions is None else assumptions
+    wanted = ASSUMPTIONS if assumptions is None else assumptions
     findings = [Finding("exogeneity", None, "untestable")]
     if treatment_weights.ASSUMPTION in wanted:
         findings[:0] = treatment_weights.negative_weights(result, sample)
@@ -134,8 +132,7 @@ def run_checks(result: Result, assumptions: Collection[str] | None = None) -> li
     explained = estimate.model_ss if isinstance(estimate, HasSumsOfSquares) else 0.0
     if estimate.deviance <= 1e-28 * explained:
         return [skipped("residuals", None, "exact"), *findings]
-    if sample.counted.total <= _MOST_HELD:
-        sample = sample.cached()
+    sample = held(sample)
     with blas_for(result.equation.rank + 32, sample.source.threads):
         reference = reference_of(result, sample)
         if result.family.quantile is not None:
@@ -153,4 +150,4 @@ def run_checks(result: Result, assumptions: Collection[str] | None = None) -> li
     if result.validation is not None:
         findings.append(_tuning(result))
     findings = [each for each in findings if each.assumption in (*wanted, "residuals")]
-    return sorted(findings, key=lambda finding: _ORDER.index(finding.assumption))
+    return sorted(findings, key=lambda finding: ASSUMPTIONS.index(finding.assumption))

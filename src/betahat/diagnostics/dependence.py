@@ -32,13 +32,22 @@ class Dependence:
         meat = dependent_meat(RowScores(scores, width, df, df), self.sample, self.options)
         return meat.matrix.diagonal(), meat.df
 
-    def design_effects(self, values: Values, width: int) -> tuple[Floats, float]:
-        """`variances` as multiples, at least 1, of what independent rows would give."""
-        variances, df = self.variances(values, width)
-        squares = self.sample.reduce(
-            lambda rows: total(np.square(values(rows)), rows.frame.counts), extra_width=width
-        )
-        return np.fmax(variances / np.maximum(squares, 1e-300), 1.0), df
+    def design_effects(
+        self, values: Values, width: int, *, centred: bool = False
+    ) -> tuple[Floats, float]:
+        """`variances` as multiples, at least 1, of what independent rows would give.
+
+        If `centred`, they are those of the values less their means.
+        """
+
+        def work(rows: Rows) -> tuple[Floats, Floats]:
+            own = values(rows)
+            return total(own, rows.frame.counts), total(own * own, rows.frame.counts)
+
+        sums, squares = self.sample.reduce(work, extra_width=width)
+        means = sums / self.sample.counted.nobs if centred else np.zeros(width)
+        variances, df = self.variances(lambda rows: values(rows) - means[:, None], width)
+        return np.fmax(variances / np.maximum(squares - means * sums, 1e-300), 1.0), df
 
 
 def _neighbours(residuals: Floats) -> Floats:

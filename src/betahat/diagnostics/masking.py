@@ -22,7 +22,8 @@ from betahat.diagnostics.sharing import Checking
 from betahat.inference.distributions import chi_squared_upper_tail, f_upper_tail
 from betahat.inference.result import Result
 from betahat.linalg.arrays import Floats, Mask
-from betahat.linalg.held import HeldRows, typical_size
+from betahat.linalg.block import times
+from betahat.linalg.held import HeldRows, typical_size, uniforms
 from betahat.models.protocol import HasSumsOfSquares
 from betahat.models.resistant.mm import equalised
 from betahat.models.resistant.pilot import Thinning
@@ -226,7 +227,8 @@ def masked_outliers(review: Review) -> Checking:
         return replace(own, y=own.y - own.x.times(coef))
 
     def draw(rows: Rows) -> tuple[list[HeldRows], list[Floats]]:
-        factors = thinning.factors(rows)
+        chances = thinning.chances(times(fit.hat(rows), rows.frame.counts))
+        factors = (uniforms(rows.frame.index, thinning.seed + 2) < chances) / chances
         own = equalised(rows).reweighted(factors)
         return [replace(own, y=own.y - own.x.times(coef))], [rows.y[factors > 0]]
 

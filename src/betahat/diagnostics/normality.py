@@ -85,11 +85,7 @@ def _design_effect(review: Review, residuals_of: Values) -> float:
         squares = z * z
         return np.array([z * (squares - 3), squares * (squares - 6) + 3])
 
-    def sums(rows: Rows) -> Floats:
-        return np.asarray(total(hermite(rows), rows.frame.counts))
-
-    means = review.sample.reduce(sums)[:, None] / review.reference.nobs
-    return float(review.dependence.design_effects(lambda rows: hermite(rows) - means, 2)[0].max())
+    return float(review.dependence.design_effects(hermite, 2, centred=True)[0].max())
 
 
 def _other_causes(review: Review, findings: list[Finding]) -> list[str]:

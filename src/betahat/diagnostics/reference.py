@@ -13,6 +13,7 @@ import numpy as np
 
 from betahat.design.sample import Rows, Sample
 from betahat.diagnostics.auxiliary import Auxiliary, extended
+from betahat.diagnostics.sharing import once, rows_at
 from betahat.inference.covariance.sandwich import FULL_LEVERAGE
 from betahat.inference.result import Result
 from betahat.linalg.arrays import Floats, Indices
@@ -47,6 +48,8 @@ class Reference:
     """The estimated dispersion, as a multiple of the mean deviance."""
     precisions: Values | None = None
     """Further weights of a least-squares fit, which even out the spread of its residuals."""
+    gram: Floats | None = None
+    """The weighted Gram matrix of the columns, if they were refitted by least squares."""
 
     @property
     def scale(self) -> float:
@@ -78,84 +81,124 @@ class Reference:
         hat = self.hat(rows)
         return self.pearson(rows) / np.sqrt(np.where(hat < FULL_LEVERAGE, 1 - hat, np.nan))
 
-    def gram_with(self, rows: Rows, extra: Floats) -> Floats:
+    def gram_with(self, rows: Rows, *extras: Floats) -> Floats:
         """The weighted Gram matrix of the columns, some more, and the working residuals."""
         residuals, slopes = self.working(rows)
-        block = extended(self.columns(rows), extra, residuals / self.scale)
+        block = extended(self.columns(rows), *extras, residuals / self.scale)
         with np.errstate(over="ignore", invalid="ignore"):
             return block.gram(times(slopes, rows.weights))
 
 
-def refitted(
-    start: Reference, sample: Sample, columns: Callable[[Rows], Block], width: int
-) -> Reference:
-    """The plain fit to some columns, reached from a fit that they can reproduce."""
+def _newton(start: Reference, sample: Sample, width: int) -> tuple[Floats, Floats, float, int]:
+    """The change in the coefficients of its columns; and then the bread, deviance and rank."""
     family = start.equation.family
-    start = replace(start, columns=columns)
-    gram = sample.reduce(
-        lambda rows: start.gram_with(rows, np.empty((0, rows.frame.size))), extra_width=width
-    )
-    solved = Auxiliary.of(gram).taking(np.arange(width))
-    basis = solved.basis[:, :-1]
 
-    def evaluate(coef: Floats) -> Point:
-        change = coef @ basis
-
+    def sums(change: Floats) -> tuple[Floats, Floats, Floats]:
         def work(rows: Rows) -> tuple[Floats, Floats, Floats]:
-            x = columns(rows)
-            deviances, scores, slopes = family.assess(rows.y, start.linear(rows) + x.times(change))
+            x = start.columns(rows)
+            linear = start.linear(rows) + x.times(change)
+            deviances, scores, slopes = family.assess(rows.y, linear)
             return (
                 total(deviances, rows.weights),
                 x.cross(times(scores, rows.weights)),
                 x.gram(times(slopes, rows.weights)),
             )
 
-        deviance, score, information = sample.reduce(work, extra_width=width)
+        return sample.reduce(work, extra_width=width)
+
+    def point(coef: Floats, deviance: Floats, score: Floats, information: Floats) -> Point:
         information = basis @ information @ basis.T
         return Point(coef, deviance, deviance, basis @ score, information, information)
 
-    if family.is_linear:
-        change, bread = -solved.combinations[-1, :-1] * start.scale, basis.T @ basis
-        deviance = solved.left * start.scale**2
-    else:
-        length = predictor_length(np.eye(len(basis)) / max(gram[0, 0], 1e-300))
-        first = evaluate(np.zeros(len(basis)))
-        point = maximise(evaluate, first, length, tolerance=1e-3, most_steps=_MOST_STEPS).point
-        change, deviance = point.coef @ basis, float(point.deviance)
-        bread = basis.T @ np.linalg.pinv(point.information, hermitian=True) @ basis
+    at_start = sums(np.zeros(width))
+    basis = Auxiliary.of(np.pad(at_start[2], (0, 1))).taking(np.arange(width)).basis[:, :-1]
+    best = maximise(
+        lambda coef: point(coef, *sums(coef @ basis)),
+        point(np.zeros(len(basis)), *at_start),
+        predictor_length(np.eye(len(basis)) / max(at_start[2][0, 0], 1e-300)),
+        tolerance=1e-3,
+        most_steps=_MOST_STEPS,
+    ).point
+    bread = basis.T @ np.linalg.pinv(best.information, hermitian=True) @ basis
+    return best.coef @ basis, bread, float(best.deviance), len(basis)
 
-    def linear(rows: Rows) -> Floats:
-        return start.linear(rows) + columns(rows).times(change)
+
+def refitted(
+    start: Reference,
+    sample: Sample,
+    columns: Callable[[Rows], Block],
+    width: int,
+    gram: Floats | None = None,
+    extends: bool = False,
+) -> Reference:
+    """The plain fit to some columns, reached from a fit that they can reproduce.
+
+    Least squares needs no pass if it is given their `gram` with the residuals. If it `extends` the
+    columns of the start, its leverages need only be added to.
+    """
+    family, widened = start.equation.family, replace(start, columns=columns)
+    if family.is_linear:
+        if gram is None:
+            gram = sample.reduce(widened.gram_with, extra_width=width)
+        solved = Auxiliary.of(gram).taking(np.arange(width))
+        basis, change = solved.basis[:, :-1], -solved.combinations[-1, :-1] * start.scale
+        bread, deviance, rank = basis.T @ basis, solved.left * start.scale**2, len(basis)
+    else:
+        change, bread, deviance, rank = _newton(widened, sample, width)
+
+    def linear(rows: Rows, x: Block | None = None) -> Floats:
+        return once(rows, linear, lambda: start.linear(rows) + (x or columns(rows)).times(change))
 
     def leverages(rows: Rows) -> Floats:
+        x, absorbed = columns(rows), start.equation.absorbed
+        # The columns take longer to make than to multiply, so this use of them serves both.
+        predicted = linear(rows, x)
         if family.is_linear:
             slopes = None if start.precisions is None else start.precisions(rows)
         else:
-            slopes = family.scores(rows.y, linear(rows))[1]
-        own, absorbed = columns(rows).quadratic(bread), start.equation.absorbed
+            slopes = family.scores(rows.y, predicted)[1]
+        weights = times(slopes, rows.precision)
+        if extends:
+            further = x.times(basis[basis[:, start.width :].any(axis=1)])
+            gained: Floats = np.square(further).sum(axis=0)
+            return start.hat(rows) + times(gained, weights)
+        own = x.quadratic(bread)
         if absorbed is not None and absorbed.leverage is not None:
             own += absorbed.leverage.per_unit_weight(absorbed.codes(rows.frame))
-        return times(own, times(slopes, rows.precision))
+        return times(own, weights)
 
-    df_residual = start.df_residual + start.width - len(basis)
     return replace(
-        start,
+        widened,
         width=width,
         linear=linear,
-        leverages=leverages,
+        leverages=lambda rows: once(rows, leverages, lambda: leverages(rows)),
         deviance=deviance,
-        df_residual=df_residual,
+        df_residual=start.df_residual + start.width - rank,
+        gram=gram[:-1, :-1] if gram is not None and family.is_linear else None,
     )
 
 
 def with_dummies(fit: Reference, sample: Sample, indices: Indices) -> Reference:
     """The fit in which each of some rows has its own dummy, and so no say."""
+    width = fit.width + len(indices)
 
     def columns(rows: Rows) -> Block:
         dummies = np.asarray(rows.frame.index == indices[:, None], dtype=np.float64)
         return extended(fit.columns(rows), dummies)
 
-    return refitted(fit, sample, columns, fit.width + len(indices))
+    def of_own_rows(rows: Rows) -> Floats:
+        places = np.flatnonzero(np.isin(rows.frame.index, indices))
+        if not len(places):
+            return np.zeros((width + 1, width + 1))
+        return replace(fit, columns=columns).gram_with(rows_at(rows, places))
+
+    if fit.gram is None:
+        return refitted(fit, sample, columns, width)
+    # Only their own rows meet the dummies, and the residuals are orthogonal to the other columns.
+    gram, earlier = sample.reduce(of_own_rows), slice(fit.width)
+    gram[earlier, earlier], gram[-1, -1] = fit.gram, fit.deviance / fit.scale**2
+    gram[-1, earlier] = gram[earlier, -1] = 0
+    return refitted(fit, sample, columns, width, gram, extends=True)
 
 
 def pearson_statistic(fit: Reference, sample: Sample) -> float:
@@ -176,8 +219,8 @@ def reference_of(result: Result, sample: Sample) -> Reference | None:
         exogenous,
         equation.rank,
         lambda rows: exogenous(rows).times(equation.coef),
-        equation.linear,
-        estimate.leverages
+        lambda rows: once(rows, equation, lambda: equation.linear(rows)),
+        (lambda rows: once(rows, estimate, lambda: estimate.leverages(rows)))
         if isinstance(estimate, HasLeverage) and estimate.knows_leverage
         else None,
         estimate.deviance,

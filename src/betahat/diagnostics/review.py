@@ -38,7 +38,7 @@ from betahat.diagnostics.spread import Spread, evened, settled_spread, spread_of
 from betahat.diagnostics.unknown_spread import MOST_COLUMNS, UnknownSpread
 from betahat.inference.covariance.options import covariance_options
 from betahat.inference.result import Result
-from betahat.linalg.arrays import Indices
+from betahat.linalg.arrays import Floats, Indices
 from betahat.linalg.block import Block
 from betahat.models.protocol import HasInstruments, HasSerialErrors
 
@@ -79,6 +79,7 @@ class Review:
     reference: Reference
     sums: dict[str, Any] = field(default_factory=dict)
     """Sums that the shared pass has already made."""
+    _size_regressions: dict[Reference, dict[str, Added]] = field(default_factory=dict)
 
     @property
     def errors(self) -> str:
@@ -121,13 +122,17 @@ class Review:
         return screened(Candidates(self.reference, found), self.sample).less_effects(self.sample)
 
     @cached_property
-    def search(self) -> Search:
-        """The classical tests of the candidates."""
+    def _search_gram(self) -> Floats:
         candidates, gram = self.candidates, self.sums.get("search")
         if gram is None:
             gram = self.sample.reduce(candidates.gram, extra_width=2 * len(candidates.products))
+        return np.asarray(gram)
+
+    @cached_property
+    def search(self) -> Search:
+        """The classical tests of the candidates."""
         known = self.dispersion_known and not self.result.family.may_be_overdispersed
-        return search(candidates, gram, known)
+        return search(self.candidates, self._search_gram, known)
 
     @cached_property
     def flexible(self) -> Reference:
@@ -149,7 +154,9 @@ class Review:
         def columns(rows: Rows) -> Block:
             return extended(reference.columns(rows), candidates.values(places, rows))
 
-        return refitted(reference, self.sample, columns, reference.width + len(places))
+        own = np.r_[: reference.width, places, -1]
+        gram = self._search_gram[np.ix_(own, own)]
+        return refitted(reference, self.sample, columns, len(own) - 1, gram)
 
     @cached_property
     def dependence(self) -> Dependence | None:
@@ -170,11 +177,11 @@ class Review:
 
     def size_regressions(self, fit: Reference) -> dict[str, Added]:
         """The regressions of Breusch-Pagan and White, of the tempered sizes of some residuals."""
-        columns, key = VarianceColumns(self.reference), f"sizes {id(fit)}"
-        if key not in self.sums:
-            sizes = partial(tempered_sizes, fit)
-            self.sums[key] = columns.measured(self.sample, sizes, self.sums.get("variance"))
-        return columns.regressions(self.sums[key])
+        if fit not in self._size_regressions:
+            columns, sizes = VarianceColumns(self.reference), partial(tempered_sizes, fit)
+            gram = columns.measured(self.sample, sizes, self.sums.get("variance"))
+            self._size_regressions[fit] = columns.regressions(gram)
+        return self._size_regressions[fit]
 
     def has_uneven_spread(self, fit: Reference, level: float) -> bool:
         """Whether either of those regressions is significant."""

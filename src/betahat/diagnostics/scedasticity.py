@@ -8,6 +8,7 @@ import numpy as np
 from betahat.design.sample import Rows, Sample
 from betahat.diagnostics.added_terms import Added
 from betahat.diagnostics.auxiliary import Auxiliary, extended
+from betahat.diagnostics.fourth_moments import gram_with_products
 from betahat.diagnostics.reference import Reference
 from betahat.linalg.arrays import Floats
 from betahat.linalg.block import Block, times
@@ -57,36 +58,51 @@ class VarianceColumns:
 
     @property
     def extra_width(self) -> int:
-        """How many columns follow the regressors, the response included."""
-        return 2 + self._given + (self._pairs if self.in_full else 2)
+        """About how many more columns the kernel holds."""
+        return 8 + 2 * (self._given + (self.reference.width if self.in_full else 0))
 
-    def _beside(self, x: Block, extra: Floats) -> Block:
-        """The regressors and the `extra` columns, with the constant and any products filled in."""
-        extra[0] = 1
-        if self.in_full:
-            columns, at = x.transposed()[self._first :], 1
-            for index, column in enumerate(columns):
-                np.multiply(columns[index:], column, out=extra[at : at + len(columns) - index])
-                at += len(columns) - index
-        return extended(x, extra)
+    def _last_columns(self, rows: Rows, response: Floats) -> Floats:
+        """The given terms and the response."""
+        if self.given is None:
+            return response[None]
+        return np.vstack([self.given.x(rows.frame).times(np.eye(self._given)), response])
 
-    def block(self, rows: Rows, response: Floats) -> Block:
-        """The columns, then the response."""
-        x = self.reference.columns(rows)
-        extra = np.empty((self.extra_width, x.rows))
-        extra[-1] = response
-        if self.given is not None:
-            extra[-1 - self._given : -1] = self.given.x(rows.frame).transposed()
-        with np.errstate(over="ignore", invalid="ignore"):
-            if not self.in_full:
-                extra[1] = self.reference.fitted(rows) / self.reference.scale
-                extra[2] = np.square(extra[1])
-            return self._beside(x, extra)
+    def _on_fitted(self, rows: Rows, response: Floats) -> Block:
+        fitted = self.reference.fitted(rows) / self.reference.scale
+        powers = np.array([np.ones(len(fitted)), fitted, np.square(fitted)])
+        return extended(self.reference.columns(rows), powers, self._last_columns(rows, response))
+
+    def _full_gram(self, x: Block, last: Floats, weights: Floats | None) -> Floats:
+        first, width = self._first, self.reference.width
+        slopes, end = width - first, 1 + width + len(last)
+        # Only the slopes are multiplied together, so they go first.
+        columns = np.vstack([x.times(np.roll(np.eye(width), -first, axis=0)), last])
+        gram = gram_with_products(columns, slopes, weights)
+        order = np.r_[1 + slopes : 1 + width, 1 : 1 + slopes, 0, end : len(gram), 1 + width : end]
+        return np.asarray(gram[np.ix_(order, order)])
 
     def gram(self, rows: Rows, response: Floats, weights: Floats | None) -> Floats:
-        """The kernel."""
+        """The kernel: of the columns, then the response."""
         with np.errstate(over="ignore", invalid="ignore"):
-            return self.block(rows, response).gram(weights)
+            if not self.in_full:
+                return self._on_fitted(rows, response).gram(weights)
+            last = self._last_columns(rows, response)
+            return self._full_gram(self.reference.columns(rows), last, weights)
+
+    def combined(self, rows: Rows, response: Floats, mixes: Floats) -> Floats:
+        """Some combinations of those columns."""
+        if not self.in_full:
+            return self._on_fitted(rows, response).times(mixes)
+        x, width = self.reference.columns(rows), self.reference.width
+        linear, constants, products, last = np.split(mixes, np.cumsum([width, 1, self._pairs]), 1)
+        values = x.times(linear)
+        values += constants + np.dot(last, self._last_columns(rows, response))
+        for own, coef in zip(values, products, strict=True):
+            if coef.any():
+                form = np.zeros((width, width))
+                form[self._first :, self._first :][np.triu_indices(width - self._first)] = coef / 2
+                own += x.quadratic(form + form.T)
+        return values
 
     def _border(self, rows: Rows, response: Floats, known: Floats) -> tuple[Floats, Floats]:
         """The last row of the full `gram` over the `known` rows, and what the others add to it all.
@@ -100,8 +116,8 @@ class VarianceColumns:
         last = np.hstack([x.cross(weights), weights.sum(), products, np.dot(weights, response)])
         if not len(unknown):
             return last, np.zeros((len(last), len(last)))
-        others = self._beside(x.take(unknown), np.zeros((self.extra_width, len(unknown))))
-        return last, others.gram(None if counts is None else counts[unknown])
+        counts = None if counts is None else counts[unknown]
+        return last, self._full_gram(x.take(unknown), np.zeros((1, len(unknown))), counts)
 
     def measured(self, sample: Sample, sizes: Sizes, earlier: Floats | None = None) -> Floats:
         """`gram` of the known sizes. An `earlier` one of all rows needs only a new border."""
@@ -119,7 +135,7 @@ class VarianceColumns:
             own, known = sizes(rows)
             return self.gram(rows, own, times(known, rows.frame.counts))
 
-        return sample.reduce(work, extra_width=2 * self.extra_width)
+        return sample.reduce(work, extra_width=self.extra_width)
 
     def regressions(self, gram: Floats) -> dict[str, Added]:
         """What the columns of each test add to a constant, and to any given terms."""

@@ -13,6 +13,7 @@ from betahat.diagnostics.added_terms import Added, classical_tests
 from betahat.diagnostics.auxiliary import Auxiliary
 from betahat.diagnostics.candidates import Candidate, Product, values_of
 from betahat.diagnostics.reference import Reference
+from betahat.diagnostics.sharing import rows_at
 from betahat.diagnostics.within import Within, within
 from betahat.linalg.arrays import Floats, Indices
 from betahat.linalg.block import times
@@ -168,13 +169,9 @@ def screened(candidates: Candidates, sample: Sample) -> Candidates:
 
     def work(rows: Rows) -> Floats:
         chances = np.minimum((1 + reference.pearson(rows) ** 2) * (_SCREENED_ON / 2 / used), 1.0)
-        drawn = scramble(rows.frame.index) < chances * 2.0**64
-        at = np.flatnonzero(drawn)
-        precision = None if rows.precision is None else rows.precision[at]
-        weights = times(1 / chances, rows.weights)[at]
-        auxiliary = None if rows.auxiliary is None else rows.auxiliary[:, at]
-        frame = rows.frame.where(drawn)
-        return candidates.gram(Rows(rows.xy.take(at), precision, weights, frame, auxiliary))
+        at = np.flatnonzero(scramble(rows.frame.index) < chances * 2.0**64)
+        drawn = rows_at(rows, at)
+        return candidates.gram(replace(drawn, weights=times(1 / chances[at], drawn.weights)))
 
     gram = sample.reduce(work, extra_width=len(candidates.products) // 2)
     found = search(

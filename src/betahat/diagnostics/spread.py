@@ -15,11 +15,14 @@ from betahat.design.sample import Rows, Sample
 from betahat.diagnostics.auxiliary import Auxiliary
 from betahat.diagnostics.candidates import Ingredient, Predictor, values_of
 from betahat.diagnostics.reference import Reference, Values, refitted
+from betahat.diagnostics.sharing import once, rows_at
 from betahat.diagnostics.thinning import sampled
 from betahat.linalg.arrays import Floats
 from betahat.linalg.block import total
 
-_SAMPLED, _MOST_INGREDIENTS, _STEPS, _SHAPES = 5_000, 40, 10, 7
+_SAMPLED, _MOST_INGREDIENTS, _STEPS = 5_000, 40, 10
+_SHAPES = range(7)
+_TREND, _DISTANCE, _SQUARE, _LOG_DISTANCE, _LOG_ABOVE, _LOG_BELOW, _LOG = _SHAPES
 # The quantiles that shapes start from. A log is flat below the second, where the fit's own error
 # outweighs the rows', and where it would excuse any row near zero.
 _MARKS = (0, 0.1, 0.5, 1)
@@ -37,20 +40,25 @@ class Spread:
     terms: list[str]
 
 
-def _shapes(values: Floats, marks: Floats) -> Floats:
-    """Shapes of each row of values, given its `_MARKS`, its spread and its zero."""
-    low, floor, middle, high, unit, zero = marks[:, :, None]
-    # Only a positive variable has a log. For any other this shape is flat.
-    ratios = np.ones_like(values)
-    np.divide(np.maximum(values, floor) - zero, middle - zero, out=ratios, where=low > zero)
-    # A power law may be followed past the greatest value, and its lower half sets its unit.
-    above = np.maximum(values - low, 0) / np.where(
-        middle > low, np.minimum(middle - low, unit), unit
-    )
+def _shape(kind: int, values: Floats, marks: Floats) -> Floats:
+    """One of the shapes of each row of values, given its `_MARKS`, its spread and its zero."""
+    low, floor, middle, high, unit, zero = marks[..., None]
+    if kind == _LOG:
+        # Only a positive variable has a log. For any other this shape is flat.
+        ratios = np.ones_like(values)
+        np.divide(np.maximum(values, floor) - zero, middle - zero, out=ratios, where=low > zero)
+        return np.asarray(np.log(ratios))
+    if kind == _LOG_ABOVE:
+        # A power law may be followed past the greatest value, and its lower half sets its unit.
+        own_unit = np.where(middle > low, np.minimum(middle - low, unit), unit)
+        return np.asarray(np.log(np.maximum(values - low, 0) / own_unit + 0.05))
     values = np.clip(values, low, high)
-    centred = (values - middle) / unit
-    logs = np.log(np.array([np.abs(centred), above, (high - values) / unit]) + 0.05)
-    return np.concatenate([centred, np.abs(centred), centred * centred, *logs, np.log(ratios)])
+    if kind == _LOG_BELOW:
+        return np.asarray(np.log((high - values) / unit + 0.05))
+    centred: Floats = (values - middle) / unit
+    if kind == _LOG_DISTANCE:
+        return np.log(np.abs(centred) + 0.05)
+    return centred if kind == _TREND else np.abs(centred) if kind == _DISTANCE else centred**2
 
 
 def spread_of(
@@ -63,14 +71,14 @@ def spread_of(
     products = [(each,) for each, _ in named]
 
     def gather(rows: Rows) -> list[Floats]:
+        rows = rows_at(rows, sampled(rows.frame, _SAMPLED, used))
         counts = np.ones(rows.frame.size) if rows.frame.counts is None else rows.frame.counts
         sizes = np.abs(reference.standardised(rows))
         if reference.precisions is not None:
             sizes /= np.sqrt(reference.precisions(rows))
-        values = [values_of(reference, products, rows), counts, sizes]
-        return [np.vstack(values)[:, sampled(rows.frame, _SAMPLED, used)]]
+        return [np.vstack([values_of(reference, products, rows), counts, sizes])]
 
-    held = np.hstack(sample.reduce(gather, extra_width=2 * len(products)))
+    held = np.hstack(sample.reduce(gather))
     held = held[:, np.isfinite(held).all(axis=0)]
     values, counts, sizes = held[:-2], held[-2], held[-1]
     if not sizes.any():
@@ -80,7 +88,7 @@ def spread_of(
     zeros = [*(-each.centre / each.unit for each, _ in named[:-1]), math.inf]
     quantiles = np.quantile(values, _MARKS, axis=1)
     marks = np.vstack([quantiles, np.where(units > 0, units, 1.0), zeros])
-    shapes = np.vstack([_shapes(values, marks), np.ones(len(sizes))])
+    shapes = np.vstack([*(_shape(kind, values, marks) for kind in _SHAPES), np.ones(len(sizes))])
     weighted, nobs = shapes * counts, counts.sum()
     gram = np.pad(weighted @ shapes.T, (0, 1))
     chosen, coef = [len(shapes) - 1], np.zeros(len(shapes))
@@ -101,13 +109,17 @@ def spread_of(
         coef = -fit.combinations[-1, :-1]
     # The mean absolute value of a normal variable is sqrt(2 / pi) of its standard deviation.
     coef[-1] += math.log(math.pi / 2) / 2
-    needed = sorted({at % len(products) for at in chosen[1:]})
-    slopes = coef[:-1].reshape(_SHAPES, -1)[:, needed].ravel()
+
+    def spreads(rows: Rows) -> Floats:
+        kinds, places = np.divmod(chosen[1:], len(products))
+        values = values_of(reference, [products[at] for at in places], rows)
+        logs = np.full(rows.frame.size, coef[-1])
+        for slope, kind, own, at in zip(coef[chosen[1:]], kinds, values, places, strict=True):
+            logs += slope * _shape(kind, own, marks[:, at])
+        return np.asarray(np.exp(logs))
 
     def of(rows: Rows) -> Floats:
-        own = values_of(reference, [products[at] for at in needed], rows)
-        spreads: Floats = np.exp(coef[-1] + np.dot(slopes, _shapes(own, marks[:, needed])))
-        return spreads
+        return once(rows, spreads, lambda: spreads(rows))
 
     first = named[chosen[1] % len(products)][1]
     return Spread(of, [first] if first else [p.name for p in predictors if len(predictors) == 1])

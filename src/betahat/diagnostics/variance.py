@@ -8,7 +8,7 @@ for dependence between rows.
 
 import math
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -38,40 +38,42 @@ def _koenker(test: str, added: Added, nobs: int) -> Finding:
     return Finding("constant variance", test, verdict, statistic, added.df, p_value, size)
 
 
-def _design_effect(review: Review, added: Added) -> tuple[float, float]:
-    """How much dependence inflates the statistic (Rao and Scott), and its degrees of freedom."""
-    if review.dependence is None:
-        return 1.0, added.df_residual
+def _design_effects(review: Review) -> dict[str, tuple[float, float]]:
+    """How much dependence inflates each statistic (Rao and Scott), and its degrees of freedom."""
     columns, fit = VarianceColumns(review.reference), review.trimmed
-    explained = added.before.explained(added.columns)
-    mixes = np.array([explained, added.before.combinations[-1] - explained])
+    tests = review.size_regressions(fit)
+    if review.dependence is None:
+        return {name: (1.0, added.df_residual) for name, added in tests.items()}
+    explained = [added.before.explained(added.columns) for added in tests.values()]
+    mixes = np.array([*explained, tests["white"].before.combinations[-1]])
 
     def scores(rows: Rows) -> Floats:
         sizes, known = tempered_sizes(fit, rows)
-        pattern, residuals = columns.block(rows, sizes).times(mixes)
-        return np.array([pattern * residuals * known])
+        values = columns.combined(rows, sizes, mixes)
+        patterns, about_mean = values[:-1], values[-1]
+        return np.asarray(patterns * (about_mean - patterns) * known)
 
-    (effect,), df = review.dependence.design_effects(scores, 1)
-    return float(effect), min(df, added.df_residual)
+    effects, df = review.dependence.design_effects(scores, len(tests))
+    return {
+        name: (float(effect), min(df, added.df_residual))
+        for (name, added), effect in zip(tests.items(), effects, strict=True)
+    }
 
 
-def _is_modelled(review: Review, test: str) -> bool:
-    """Whether the test finds nothing beyond the terms of the fit's own model of the variance.
+def _modelled(review: Review) -> set[str]:
+    """The tests that find nothing beyond the terms of the fit's own model of the variance.
 
     Its slopes are estimated roughly, and shrunk, so the weights leave a trend along those terms.
     """
-    model, fit = review.result.variance_model, review.trimmed
-    if model is None:
-        return False
+    if (model := review.result.variance_model) is None:
+        return set()
     columns = VarianceColumns(review.reference, model)
-
-    if "beyond weights" not in review.sums:
-        review.sums["beyond weights"] = columns.measured(
-            review.sample, partial(tempered_sizes, fit)
-        )
-    gram = review.sums["beyond weights"]
-    added = columns.regressions(gram)[test]
-    return not added.is_testable or added.classical(False)[1] >= _CONFIRMED_AT
+    gram = columns.measured(review.sample, partial(tempered_sizes, review.trimmed))
+    return {
+        test
+        for test, added in columns.regressions(gram).items()
+        if not added.is_testable or added.classical(False)[1] >= _CONFIRMED_AT
+    }
 
 
 def _squares(fit: Reference, rows: Rows) -> Floats:
@@ -79,44 +81,53 @@ def _squares(fit: Reference, rows: Rows) -> Floats:
     return np.square(fit.pearson(rows)) / (fit.df_residual / fit.nobs or 1.0)
 
 
-def _needs_curve(review: Review, test: str, size: float) -> bool:
-    """Whether a slight pattern in the tempered sizes is absent from the mended fit's squares.
+def _needing_curve(review: Review) -> set[str]:
+    """The tests that find nothing in the mended fit's squares.
 
     Tempering magnifies the error of the fit wherever many errors are exactly zero.
     """
-    if size >= 3 * MATTERS_FROM:
-        return False
     columns, fit = VarianceColumns(review.reference), review.trimmed
     gram = columns.measured(
         review.sample,
         lambda rows: (_squares(fit, rows), np.ones(rows.frame.size)),
         review.sums["variance"],
     )
-    return not _koenker(test, columns.regressions(gram)[test], fit.nobs).is_concern
+    tests = columns.regressions(gram).items()
+    return {test for test, added in tests if not _koenker(test, added, fit.nobs).is_concern}
 
 
-def _confirmed(review: Review, finding: Finding) -> Finding:
-    assert finding.test is not None
-    added = review.size_regressions(review.trimmed)[finding.test]
-    causes = review.taken_out or ["outliers and influence"]
-    if not added.is_testable or review.is_exact_curve:
-        return finding.explained_by(causes)
-    effect, df = _design_effect(review, added)
-    statistic, alone = added.classical(False)
-    # A cube root varies a third as much as the variance does, about a mean of 0.8.
-    size = 3 * math.sqrt(added.gain / review.reference.nobs) / 0.8
-    if review.is_curved and (size < MATTERS_FROM or _needs_curve(review, finding.test, size)):
-        return finding.explained_by(["linearity"])
-    if alone >= _CONFIRMED_AT:
-        return finding.explained_by(causes)
-    if _is_modelled(review, finding.test):
-        return finding.explained_by(["weights"])
-    p_value = float(f_upper_tail(statistic / effect, added.df, df))
-    if review.errors in ("time", "clusters"):
-        finding = replace(finding, statistic=statistic / effect, p_value=p_value)
-    if p_value >= _CONFIRMED_AT:
-        return finding.explained_by(["independence"])
-    return finding.with_details(terms=review.spread.terms).allowed(review.errors != "nothing")
+def _confirmed(review: Review, findings: list[Finding]) -> list[Finding]:
+    """Each further pass serves both tests, and is taken only if one of them gets that far."""
+    needing_curve = cache(partial(_needing_curve, review))
+    modelled = cache(partial(_modelled, review))
+    design_effects = cache(partial(_design_effects, review))
+
+    def confirmed(finding: Finding) -> Finding:
+        test = finding.test
+        assert test is not None
+        added = review.size_regressions(review.trimmed)[test]
+        causes = review.taken_out or ["outliers and influence"]
+        if not added.is_testable or review.is_exact_curve:
+            return finding.explained_by(causes)
+        statistic, alone = added.classical(False)
+        # A cube root varies a third as much as the variance does, about a mean of 0.8.
+        size = 3 * math.sqrt(added.gain / review.reference.nobs) / 0.8
+        is_slight = review.is_curved and size < 3 * MATTERS_FROM
+        if is_slight and (size < MATTERS_FROM or test in needing_curve()):
+            return finding.explained_by(["linearity"])
+        if alone >= _CONFIRMED_AT:
+            return finding.explained_by(causes)
+        if test in modelled():
+            return finding.explained_by(["weights"])
+        effect, df = design_effects()[test]
+        p_value = float(f_upper_tail(statistic / effect, added.df, df))
+        if review.errors in ("time", "clusters"):
+            finding = replace(finding, statistic=statistic / effect, p_value=p_value)
+        if p_value >= _CONFIRMED_AT:
+            return finding.explained_by(["independence"])
+        return finding.with_details(terms=review.spread.terms).allowed(review.errors != "nothing")
+
+    return [confirmed(each) if each.is_concern else each for each in findings]
 
 
 def breusch_pagan_and_white(review: Review) -> Checking:
@@ -126,7 +137,6 @@ def breusch_pagan_and_white(review: Review) -> Checking:
     def work(rows: Rows) -> Floats:
         return columns.gram(rows, _squares(reference, rows) - 1, rows.frame.counts)
 
-    gram = yield work, 2 * columns.extra_width, "variance"
+    gram = yield work, columns.extra_width, "variance"
     pagan, white = (_koenker(*pair, reference.nobs) for pair in columns.regressions(gram).items())
-    findings = [pagan, white.with_details(on_fitted=not columns.in_full)]
-    return [_confirmed(review, each) if each.is_concern else each for each in findings]
+    return _confirmed(review, [pagan, white.with_details(on_fitted=not columns.in_full)])

@@ -8,7 +8,7 @@ from betahat.design.sample import Rows, Sample
 from betahat.diagnostics.reference import Reference, Values
 from betahat.linalg.arrays import Floats, Indices, Mask
 from betahat.linalg.block import times
-from betahat.models.absorbed.effects import AbsorbedEffects, level_sum
+from betahat.models.absorbed.effects import AbsorbedEffects
 
 _MOST_EFFECTS = 30_000_000
 # The effects absorb a column when they leave less than this share of its sum of squares.
@@ -17,18 +17,23 @@ _ABSORBED = 1e-8
 
 @dataclass(frozen=True, eq=False)
 class Within:
-    """Each factor's effects on each added column."""
+    """What each factor's levels add to each added column, which is minus their effects."""
 
     absorbed: AbsorbedEffects
-    effects: list[Floats]
+    corrections: list[Floats]
     is_left: Mask
 
     def apply(self, columns: Indices, values: Floats, rows: Rows) -> Floats:
-        """The values of some of the columns, less their effects."""
-        explained = level_sum(
-            [own[columns] for own in self.effects], self.absorbed.codes(rows.frame)
-        )
-        return (values - explained) * self.is_left[columns, None]
+        """Take the effects from the values of some of the columns, in place."""
+        factors = [*zip(self.corrections, self.absorbed.codes(rows.frame), strict=True)]
+        loops = rows.frame.loops.as_columns(values[:1])
+        for column, own in zip(columns, values, strict=True):
+            if not self.is_left[column]:
+                own[:] = 0.0
+                continue
+            for by_level, codes in factors:
+                loops.add_taken(own, by_level[column], codes)
+        return values
 
 
 def within(reference: Reference, sample: Sample, values: Values, count: int) -> Within | None:
@@ -49,4 +54,5 @@ def within(reference: Reference, sample: Sample, values: Values, count: int) -> 
     sizes, sums = moments.totals()
     effects = moments.equations(sizes).solve(sums, np.sqrt(moments.squares))
     remaining = moments.squares - explained_squares(effects, sums)
-    return Within(absorbed, list(effects), remaining > _ABSORBED * moments.squares)
+    corrections = [np.negative(own, order="C") for own in effects]
+    return Within(absorbed, corrections, remaining > _ABSORBED * moments.squares)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
+from betahat.diagnostics.checks import ASSUMPTIONS
 from betahat.diagnostics.repair.fewer_terms import simpler_fits
 from betahat.diagnostics.repair.named_terms import with_named_terms
 from betahat.diagnostics.repair.other_families import better_family
@@ -159,8 +160,8 @@ def _if_it_helps(
     return Remedy(title, update, trial, "passes" if trial.mends(start, assumption) else "smaller")
 
 
-def _with_harm(start: Trial, remedy: Remedy) -> Remedy:
-    failing = (each.assumption for each in remedy.trial.findings if each.verdict == "fail")
+def _with_harm(start: Trial, remedy: Remedy, checked: Trial) -> Remedy:
+    failing = (each.assumption for each in checked.findings if each.verdict == "fail")
     broken = tuple(each for each in dict.fromkeys(failing) if each not in start.problems)
     return replace(remedy, breaks=broken)
 
@@ -212,7 +213,7 @@ class Remedies:
         if assumption in _RESHAPED and start.suffers(*_RESHAPED) and (chosen := self.reshaped):
             title = "Change the formula"
             if remedy := _if_it_helps(start, chosen.trial, assumption, title, chosen.update):
-                return _with_harm(start, remedy)
+                return _with_harm(start, remedy, chosen.trial)
         is_resistant = start.result.family.quantile is not None
         if is_resistant and assumption in SHAPE and (added := dict(with_named_terms(start))):
             update, last = Update(f". ~ . + {' + '.join(added)}"), [*added.values()][-1]
@@ -223,9 +224,10 @@ class Remedies:
             update = Update(f". ~ . + {' + '.join(terms)}")
             if (longer := start.after(update)) is None:
                 break
-            trial, title = longer, "Add a term" if len(terms) == 1 else "Add terms"
+            trial, title = longer.only(assumption), "Add a term" if len(terms) == 1 else "Add terms"
             if remedy := _if_it_helps(start, trial, assumption, title, update):
-                return _with_harm(start, remedy)
+                sound = (each for each in ASSUMPTIONS if each not in start.problems)
+                return _with_harm(start, remedy, longer.only(*sound))
         return None
 
     def _families(self) -> list[Remedy]:

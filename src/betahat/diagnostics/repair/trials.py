@@ -40,7 +40,7 @@ class Trial:
     @cached_property
     def findings(self) -> Sequence[Finding]:
         """What the checks find."""
-        return self.known_findings or run_checks(self.result)
+        return run_checks(self.result) if self.known_findings is None else self.known_findings
 
     @cached_property
     def problems(self) -> Mapping[str, float]:
@@ -57,9 +57,9 @@ class Trial:
         """Its errors on the response's original scale."""
         return accuracy_of(self.result)
 
-    def only(self, assumption: str) -> "Trial":
-        """The same fit with just one assumption checked, which is quicker."""
-        return Trial(self.result, run_checks(self.result, [assumption]))
+    def only(self, *assumptions: str) -> "Trial":
+        """The same fit with just some assumptions checked, which is quicker."""
+        return Trial(self.result, run_checks(self.result, assumptions))
 
     def allows_for(self, assumption: str) -> bool:
         """Whether the standard errors are right without an assumption."""
