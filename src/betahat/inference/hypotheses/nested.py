@@ -49,9 +49,21 @@ def shared_sample(results: Sequence[Result], base: Result, purpose: str) -> Samp
     sample = base.rows(purpose)
     counts = [result.estimate.tally.nobs for result in results]
     if len(set(counts)) > 1:
+        asides = [result.estimate.tally.set_aside for result in results]
+        reasons = sorted(
+            {
+                why
+                for own in asides
+                for why in own
+                if any(own[why] != each.get(why) for each in asides)
+            }
+        )
+        cause = "probably because of missing values. Drop the incomplete rows"
+        if reasons:
+            cause = f"because one leaves some out as {listing(reasons)}. Drop those rows"
         raise OptionError(
-            f"The fits use different rows ({listing(f'{count:,}' for count in counts)}), probably "
-            "because of missing values. Drop the incomplete rows first, and fit them again."
+            f"The fits use different rows ({listing(f'{count:,}' for count in counts)}), {cause} "
+            "first, and fit them again."
         )
     used_columns = reduce(or_, _formula_columns(results), sample.used_columns)
     for other in (result.rows(purpose) for result in results if result.sample is not None):
