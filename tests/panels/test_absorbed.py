@@ -72,6 +72,28 @@ def test_singletons_go_in_a_chain(supply):
     assert fit.augment()["fitted"].null_count() == 3
 
 
+@pytest.mark.usefixtures("either_loops")
+def test_singletons_of_text_factors_are_as_if_never_there(small_batches):
+    rng, rows = np.random.default_rng(0), 5_000
+    draws = {"a": rng.integers(0, 2_000, rows), "b": rng.integers(0, 9, rows)}
+    data = pl.DataFrame(draws).cast(pl.String)
+    data = data.with_columns(x=rng.normal(size=rows), y=rng.normal(size=rows))
+    data = data.with_columns(pl.when(pl.col("y") < 1.5).then("y"))
+    small_batches(2_500)
+    fit = bh.ols("y ~ x | a + b", data, cluster="a")
+    expected = bh.ols(
+        "y ~ x | a + b", data.drop_nulls().filter(pl.len().over("a") > 1), cluster="a"
+    )
+    assert fit.nobs == expected.nobs < data["y"].count()
+    close([fit.coef["x"], fit.se["x"]], [expected.coef["x"], expected.se["x"]])
+
+
+def test_a_comparison_names_singletons_as_the_cause_of_different_rows():
+    data = pl.concat([P.select("id", "x", "y"), pl.DataFrame({"id": 7, "x": 1, "y": 30})])
+    with pytest.raises(bh.OptionError, match="leaves some out as singletons"):
+        bh.compare([bh.ols("y ~ x", data), bh.ols("y ~ x | id", data)])
+
+
 def test_redundant_effects_are_counted_exactly():
     fit = bh.ols("y ~ x | id + f", P)
     close(

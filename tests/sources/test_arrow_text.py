@@ -10,6 +10,7 @@ import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from pyarrow import parquet
 
 import betahat as bh
 from betahat.design.variables.keys import Distinct, keys_of
@@ -33,6 +34,8 @@ WORDS = [
 @pytest.fixture(autouse=True)
 def _all_text_is_long(monkeypatch):
     monkeypatch.setattr("betahat.sources.tables.columns.LONG_TEXT_ROWS", 0)
+    monkeypatch.setattr("betahat.sources.files.formats.parquet._LONG_GROUP_ROWS", 0)
+    monkeypatch.setattr("betahat.sources.files.formats.parquet._LENGTH_BYTES", 99)
 
 
 @pytest.fixture(scope="module")
@@ -62,7 +65,7 @@ def in_chunks(frame, text_type):
 @given(
     st.lists(st.tuples(st.sampled_from(WORDS) | st.text(max_size=20), st.booleans()), max_size=30),
     st.integers(0, 3),
-    st.sampled_from([pa.string(), pa.large_string()]),
+    st.sampled_from([pa.string(), pa.large_string(), pa.dictionary(pa.int32(), pa.string())]),
     st.sampled_from([0, 10**9]),
 )
 def test_keys_and_values_are_those_of_a_series(rows, skipped, text_type, cells):
@@ -76,7 +79,20 @@ def test_keys_and_values_are_those_of_a_series(rows, skipped, text_type, cells):
     assert len(set(keys_of(text, loops).tolist())) == len(set(wanted))
 
 
-@pytest.mark.parametrize("held_by", ["pandas", "string", "large_string"])
+def in_parquet(frame, path):
+    parquet.write_table(frame.to_arrow(), path, row_group_size=170)
+    return path
+
+
+HOLDERS = {
+    "pandas": lambda frame, _: frame.to_pandas(),
+    "objects": lambda frame, _: frame.to_pandas().astype({"g": object, "site": object}),
+    "string": lambda frame, _: in_chunks(frame, pa.string()),
+    "parquet": in_parquet,
+}
+
+
+@pytest.mark.parametrize("held_by", HOLDERS)
 @pytest.mark.parametrize(
     ("formula", "options"),
     [
@@ -87,12 +103,11 @@ def test_keys_and_values_are_those_of_a_series(rows, skipped, text_type, cells):
         ("y ~ x", {"by": "g"}),
     ],
 )
-@pytest.mark.usefixtures("either_loops")
-def test_fits_agree(frame, small_batches, held_by, formula, options):
+@pytest.mark.usefixtures("either_loops", "streaming")
+def test_fits_agree(frame, small_batches, tmp_path, held_by, formula, options):
     expected = bh.ols(formula, frame, **options)
     small_batches(97)
-    data = frame.to_pandas() if held_by == "pandas" else in_chunks(frame, getattr(pa, held_by)())
-    fit = bh.ols(formula, data, **options)
+    fit = bh.ols(formula, HOLDERS[held_by](frame, tmp_path / "rows.parquet"), **options)
     assert fit.tidy()["term"].to_list() == expected.tidy()["term"].to_list()
     for name in ("estimate", "std_error"):
         np.testing.assert_allclose(fit.tidy()[name], expected.tidy()[name], rtol=1e-9)
@@ -116,6 +131,22 @@ def test_a_late_slip_in_a_cluster_is_found(frame, small_batches, slip):
     data = pd.concat([data, data[-1:].assign(site=slip)], ignore_index=True)
     with pytest.warns(bh.BetahatWarning, match=re.escape(repr(slip))):
         bh.ols("y ~ x", data, cluster="site")
+
+
+@pytest.mark.parametrize("stray", [3, b"bytes", 2.5])
+def test_python_text_that_is_mixed_with_other_values_is_refused(frame, stray):
+    data = frame.to_pandas().astype({"g": object})
+    data.loc[300, "g"] = stray
+    with pytest.raises(bh.DataError, match="'g' mixes text"):
+        bh.ols("y ~ x + g", data)
+
+
+@pytest.mark.parametrize("dtype", ["Int16", "UInt64", "boolean"])
+def test_long_nullable_columns_keep_their_gaps(frame, dtype):
+    whole = frame.with_columns(v=pl.when(pl.col("w") > 0).then((pl.col("w") > 1).cast(pl.Int64)))
+    fit = bh.ols("y ~ x + v", whole.to_pandas().astype({"v": dtype}))
+    expected = bh.ols("y ~ x + v", whole).tidy()["estimate"]
+    np.testing.assert_allclose(fit.tidy()["estimate"], expected, rtol=1e-12)
 
 
 def test_a_pickle_holds_only_the_rows_in_use():

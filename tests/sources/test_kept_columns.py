@@ -1,10 +1,11 @@
-"""Long text files are parsed no more often than they must be, with the same result."""
+"""Long files are parsed no more often than they must be, with the same result."""
 
 import numpy as np
 import polars as pl
 import pytest
 
 import betahat as bh
+from betahat.sources.files.formats.parquet import ParquetTable
 from betahat.sources.files.text.line_table import LineTable
 from tests.support import close
 
@@ -70,3 +71,18 @@ def test_a_late_code_among_whole_numbers_is_never_merged(save, streaming, monkey
     rows[2_500][place] = code
     with pytest.raises(bh.DataError, match="line 2,502"):
         bh.ols("a ~ b", save("a,b\n" + "\n".join(map(",".join, rows))))
+
+
+def test_a_parquet_file_is_decoded_once_for_the_passes_of_a_fit(tmp_path, monkeypatch):
+    decoded, batches = [], ParquetTable.batches
+
+    def counted(table, stored, groups, size, serial):
+        decoded.append(size)
+        return batches(table, stored, groups, size, serial)
+
+    monkeypatch.setattr("betahat.sources.files.collection.SMALL_BYTES", 10_000)
+    monkeypatch.setattr(ParquetTable, "batches", counted)
+    DATA.write_parquet(path := tmp_path / "rows.parquet")
+    fit = bh.ols("y ~ x + g", path, vcov="HC3")
+    close(fit.vcov(), bh.ols("y ~ x + g", DATA, vcov="HC3").vcov())
+    assert decoded.count(DATA.height) == 1

@@ -1,7 +1,7 @@
 """The usable rows of a batch, and a count of those that are not."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
@@ -119,6 +119,12 @@ class RequiredColumns:
         return RequiredColumns(
             numbers, labels, *roles, {**self.indicators, **other.indicators}, filling
         )
+
+    def narrows(self, other: "RequiredColumns") -> bool:
+        """Whether these are the other's rows, but for those that `keep` leaves out."""
+        names = (each.name for each in fields(self) if each.name != "keep")
+        is_same = all(getattr(self, name) == getattr(other, name) for name in names)
+        return is_same and self.keep is not None and not (other.keep or other.uncounted)
 
     @cached_property
     def names(self) -> Sequence[str]:
@@ -268,6 +274,19 @@ class Frame:
             numbers=Uncopied(numbers) if self.loops.is_compiled else numbers,
             labels=uncopied_text({name: picked(own, True) for name, own in labels.items()}),
         )
+
+    def keeping(self, wanted: Mask) -> "Frame":
+        """`where`, with a memory of its own that starts with the codes found so far."""
+        if self.memory is None:
+            return self.where(wanted)
+        frame, memory = self.where(wanted), {}
+        pairs = zip(stored(self.labels).values(), stored(frame.labels).values(), strict=True)
+        kept = {id(before): after for before, after in pairs}
+        for (purpose, column), (_, found) in [*self.memory.items()]:
+            if column in kept and isinstance(found, np.ndarray):
+                (codes,) = self.loops.kept([found], wanted)
+                memory[purpose, id(kept[column])] = kept[column], np.asarray(codes)
+        return replace(frame, memory=memory)
 
     def scatter(self, values: Floats) -> Floats:
         """Put per-row results, on the last axis, back among all the batch's rows, with NaN."""

@@ -6,10 +6,11 @@ Dropping incomplete rows and finding each row's levels can take longer than a pa
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from betahat.design.frame import Frame, RequiredColumns, Tally
-from betahat.design.reading import read_frame
+from betahat.design.reading import kept_rows, read_frame
 from betahat.linalg.kernels.loops import Loops
 from betahat.sources.batch import Batch
 from betahat.sources.source import Source
@@ -24,6 +25,8 @@ class _Held:
 
     of: tuple[Source, RequiredColumns] | None = None
     frames: dict[_Place, Frame] = field(default_factory=dict)
+    narrower: "_Held | None" = None
+    """Those of the same rows, less some that a fit has set aside."""
 
 
 _held: ContextVar[_Held | None] = ContextVar("held_frames", default=None)
@@ -47,6 +50,8 @@ class FrameReader:
     tally: Tally | None
     loops: Loops
     held: dict[_Place, Frame] | None = None
+    wider: dict[_Place, Frame] | None = None
+    """Frames that lack only `keep`."""
 
     @staticmethod
     def of(
@@ -57,8 +62,12 @@ class FrameReader:
         rows = None if held is None else source.size(names)
         if held is None or rows is None or rows * len(names) > MOST_HELD_CELLS:
             return FrameReader(used_columns, tally, loops)
+        if held.of is not None and held.of[0] is source and used_columns.narrows(held.of[1]):
+            if held.narrower is None or held.narrower.of != (source, used_columns):
+                held.narrower = _Held((source, used_columns))
+            return FrameReader(used_columns, tally, loops, held.narrower.frames, held.frames)
         if held.of != (source, used_columns):
-            held.of, held.frames = (source, used_columns), {}
+            held.of, held.frames, held.narrower = (source, used_columns), {}, None
         return FrameReader(used_columns, tally, loops, held.frames)
 
     def __call__(self, batch: Batch) -> Frame:
@@ -68,11 +77,13 @@ class FrameReader:
         # Only a frame that was read before any tally has the ranges that a tally needs.
         if frame is not None and (tally is not None or frame.ranges):
             return frame
-        incomplete = None if tally is None else tally.missing
-        remembers = self.loops.is_compiled or self.held is not None
-        frame = read_frame(
-            batch, self.used_columns, incomplete, self.loops, {} if remembers else None
-        )
+        if self.wider is not None and place in self.wider:
+            frame = replace(self.wider[place], used_columns=self.used_columns)
+            frame = kept_rows(frame, self.used_columns, with_ranges=tally is None)
+        else:
+            incomplete = None if tally is None else tally.missing
+            memory: Any = {} if self.loops.is_compiled or self.held is not None else None
+            frame = read_frame(batch, self.used_columns, incomplete, self.loops, memory)
         room = MOST_HELD_CELLS // max(len(self.used_columns.names), 1)
         # Frames of a pass with other batches would only take room.
         if self.held is not None and sum(size for _, size, _ in [*self.held]) < room:

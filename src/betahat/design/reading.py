@@ -16,7 +16,7 @@ from betahat.design.frame import Frame, RequiredColumns, as_numbers
 from betahat.design.nulls import unpacked
 from betahat.linalg.arrays import Mask
 from betahat.linalg.kernels.loops import NUMPY_LOOPS, Loops, has_nan
-from betahat.sources.arrow_text import ArrowText
+from betahat.sources.arrow_text import ArrowText, is_coded
 from betahat.sources.batch import (
     Batch,
     Column,
@@ -51,9 +51,8 @@ def _with_nulls(frame: Frame, optional: Collection[str]) -> dict[str, tuple[Mask
         for name, values in {**frame.numbers, **stored(frame.labels)}.items()
         if isinstance(values, pl.Series | ArrowText) and values.has_nulls() and name not in optional
     }
-    if not frame.loops.is_compiled and len(nulls) * frame.size < _BUFFERS_FROM:
-        return {}
-    return {name: unpacked(values) for name, values in nulls.items()}
+    is_long = frame.loops.is_compiled or len(nulls) * frame.size >= _BUFFERS_FROM
+    return {name: unpacked(own) for name, own in nulls.items() if is_long or type(own) is ArrowText}
 
 
 def _complete(frame: Frame, incomplete: Collection[str] | None) -> Frame:
@@ -118,10 +117,13 @@ def _without_zero_weights(frame: Frame, positive: Mask) -> Frame:
 
 
 def _labels(batch: Batch, names: Collection[str], loops: Loops) -> Mapping[str, Column]:
-    columns = stored(batch.columns) if loops.is_compiled else batch.columns
-    labels = {name: columns[name] for name in names}
-    texts = {name: own.in_one_piece() for name, own in labels.items() if type(own) is ArrowText}
-    return uncopied_text(labels | texts)
+    labels = {name: stored(batch.columns)[name] for name in names}
+    for name, own in labels.items():
+        if type(own) is ArrowText:
+            # NumPy would be slower than Polars to tell plain text apart.
+            is_read = loops.is_compiled or is_coded(own.array)
+            labels[name] = own.in_one_piece() if is_read else own.series
+    return uncopied_text(labels)
 
 
 def read_frame(
@@ -166,15 +168,22 @@ def read_frame(
             frame = _without_zero_weights(frame, _require_weights(frame, option, column))
     if used_columns.trials is not None:
         frame = _without_zero_weights(frame, used_columns.trials(frame) != 0)
+    if frame.size < complete.size:
+        frame = replace(frame, ranges={})
+    return kept_rows(frame, used_columns, with_ranges=incomplete is None)
+
+
+def kept_rows(frame: Frame, used_columns: RequiredColumns, with_ranges: bool) -> Frame:
+    """The last steps of `read_frame`, which pick among the usable rows."""
     if used_columns.keep is not None and not (wanted := used_columns.keep(frame)).all():
-        frame = frame.where(wanted)
+        frame = replace(frame.keeping(wanted), ranges={})
     if used_columns.uncounted is not None and (counts := used_columns.counts) is not None:
         fewer = frame.floats(counts) - used_columns.uncounted(frame)
         frame = replace(frame, numbers={**frame.numbers, counts: fewer})
-    if incomplete is not None:
+    if not with_ranges:
         return frame
-    if frame.size < complete.size or not frame.ranges:
-        spans = loops.spans([*frame.stored.values()], frame.size)
+    if not frame.ranges:
+        spans = frame.loops.spans([*frame.stored.values()], frame.size)
         frame = replace(frame, ranges=dict(zip(frame.numbers, spans, strict=True)))
     _require_finite(frame)
     return frame

@@ -10,13 +10,29 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from betahat.linalg.arrays import Mask
+from betahat.linalg.arrays import Indices, Mask
 
 LONG_TEXT_ROWS = 50_000
+TEXT_TYPES = ("string", "large_string")
+
+
+def is_coded(array: Any) -> bool:
+    """Whether an Arrow array holds each value's place in a dictionary."""
+    return hasattr(array.type, "value_type")
+
+
+def buffers_of(array: Any) -> tuple[Any, Any]:
+    """Where each value of plain text starts, then where the last ends; and the bytes."""
+    _, starts, content = array.buffers()
+    dtype = np.int32 if array.type == "string" else np.int64
+    offsets = np.frombuffer(starts, dtype, array.offset + len(array) + 1)[array.offset :]
+    return offsets, np.frombuffer(content or b"", np.uint8)
 
 
 def text_series(array: Any) -> pl.Series:
     """An Arrow array of text as a Series."""
+    if is_coded(array):
+        array = array.cast(array.type.value_type)
     # Arrow makes Polars' views in half the time, but takes longer to start.
     is_quicker = len(array) > 10_000 and array.nbytes < 2**31
     series = pl.from_arrow(array.cast("string_view") if is_quicker else array, rechunk=False)
@@ -33,7 +49,7 @@ def joined_text(array: Any, separator: str) -> str:
 
 
 class ArrowText:
-    """The rows of an Arrow array that have `marks`, or all for None."""
+    """The rows of an Arrow array that have `marks`, or all for None. It may be a dictionary."""
 
     dtype = pl.String()
 
@@ -71,12 +87,17 @@ class ArrowText:
         """Only the wanted rows."""
         return ArrowText(self.array, narrowed(self.marks, wanted))
 
-    def buffers(self) -> tuple[Any, Any]:
-        """Where each value of the array starts, then where the last ends; and the bytes."""
-        array, (_, starts, content) = self.array, self.array.buffers()
-        dtype = np.int32 if array.type == "string" else np.int64
-        offsets = np.frombuffer(starts, dtype, array.offset + len(array) + 1)[array.offset :]
-        return offsets, np.frombuffer(content or b"", np.uint8)
+    def codes(self) -> Any:
+        """The places in its dictionary, with anything for a null."""
+        array = self.array
+        places = np.frombuffer(array.buffers()[1], np.int32, array.offset + len(array))
+        return places[array.offset :]
+
+    def taken(self, rows: Indices) -> Any:
+        """The array's values in these rows, marked or not, as plain text."""
+        if is_coded(self.array):
+            return self.array.dictionary.take(self.codes()[rows])
+        return self.array.take(rows)
 
 
 def narrowed(marks: Mask | None, wanted: Mask) -> Mask:

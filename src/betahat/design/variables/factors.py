@@ -27,6 +27,7 @@ from betahat.errors import DataError, FormulaError, listing, suggestion
 from betahat.formula.syntax import Call, Expr, Name, quote
 from betahat.linalg.arrays import Floats, Indices, Mask
 from betahat.linalg.kernels.loops import NUMPY_LOOPS, Loops
+from betahat.sources.arrow_text import ArrowText
 from betahat.sources.batch import (
     LONG_INTEGERS,
     Column,
@@ -35,6 +36,7 @@ from betahat.sources.batch import (
     as_read,
     as_series,
     codes_behind,
+    kind_of,
     stored,
 )
 from betahat.sources.forking import require_polars_threads
@@ -42,6 +44,7 @@ from betahat.sources.forking import require_polars_threads
 Level = str | float | bool
 MISSING = -2
 _LONGEST_TABLE = 1 << 22
+_MOST_LOOKED_UP = 20_000
 _building = threading.Lock()
 OR_NULL = 'Correct the value, or pass unseen="null" to leave such predictions empty.'
 _OR_POOL = f"{OR_NULL} A fit with rare= predicts new levels too."
@@ -90,9 +93,11 @@ class Pooling:
 def with_few_repeats(variable: Expr, frame: Frame, constants: Constants) -> Column:
     """Values from which to learn the levels of a factor."""
     column = _stored_values(variable, frame, constants)
-    if isinstance(column, np.ndarray) or column.dtype != pl.String or not frame.loops.is_compiled:
+    if isinstance(column, np.ndarray) or kind_of(column.dtype) != "text":
         return as_read(column)  # type: ignore[no-any-return]
-    return Distinct.within(frame, column).values
+    if isinstance(column, ArrowText) or frame.loops.is_compiled:
+        return Distinct.within(frame, column).values
+    return column
 
 
 @dataclass(frozen=True, eq=False)
@@ -250,9 +255,10 @@ class Factor:
         return self._find_numbers(numbers, frame.loops)
 
     def _find_text(self, series: pl.Series) -> Indices:
-        if series.dtype.is_temporal():
+        dtype = series.dtype
+        if dtype.is_temporal():
             return find_times(self._time_places, series)
-        if series.dtype == pl.String and max(len(series), len(self.levels)) <= FEW_ROWS:
+        if kind_of(dtype) == "text" and max(len(series), len(self.levels)) <= _MOST_LOOKED_UP:
             # Polars takes longer to start than so few take to look up.
             places = self._text_places
             return np.array([places.get(each, -1) for each in series.to_list()], dtype=np.intp)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeGuard
+from typing import Any, TypeGuard
 
 import numpy as np
 import polars as pl
@@ -11,7 +11,7 @@ from betahat.design.frame import Frame
 from betahat.linalg.arrays import Indices
 from betahat.linalg.grouped import Keys, number_keys, scramble
 from betahat.linalg.kernels.loops import NUMPY_LOOPS, Loops
-from betahat.sources.arrow_text import ArrowText, joined_text, text_series
+from betahat.sources.arrow_text import ArrowText, buffers_of, is_coded, joined_text, text_series
 from betahat.sources.batch import LONG_INTEGERS, Stored
 
 _SAMPLED = 4_096
@@ -29,9 +29,8 @@ def is_text(column: Stored) -> TypeGuard[pl.Series | ArrowText]:
 class Distinct:
     """A column's values with few repeats, or in compiled loops none, and each row's place there."""
 
-    column: pl.Series | ArrowText
-    rows: Indices | None
-    """Where they are in the column. None stands for all its rows."""
+    found: Any
+    """The values, as a Series or an Arrow array."""
     places: Indices
     known_digests: Keys | None = None
 
@@ -39,16 +38,21 @@ class Distinct:
     def of(column: pl.Series | ArrowText, loops: Loops) -> "Distinct":
         """For a column without nulls."""
         if isinstance(column, ArrowText):
-            digests = loops.digests(*column.buffers())
-            rows, places = loops.distinct(digests, column.marks)
-            return Distinct(column, rows, places, digests.take(rows))
-        if not loops.is_compiled and column.head(_SAMPLED).n_unique() > 0.9 * _SAMPLED:
+            digests = None if is_coded(column.array) else loops.digests(*buffers_of(column.array))
+            rows, places = loops.distinct(
+                column.codes() if digests is None else digests, column.marks
+            )
+            return Distinct(column.taken(rows), places, None if digests is None else digests[rows])
+        if isinstance(column.dtype, pl.Enum | pl.Categorical):
+            keys = column.to_physical().to_numpy().astype(np.intp)
+        elif not loops.is_compiled and column.head(_SAMPLED).n_unique() > 0.9 * _SAMPLED:
             # So few values repeat that finding them would cost more than it saves.
-            return Distinct(column, None, np.arange(len(column)))
-        # Polars' own hash is good enough to tell values apart within one batch.
-        is_coded = isinstance(column.dtype, pl.Enum | pl.Categorical)
-        hashes = (column.to_physical() if is_coded else column).hash()
-        return Distinct(column, *loops.distinct(hashes.to_numpy().view(np.int64)))
+            return Distinct(column, np.arange(len(column)))
+        else:
+            # Polars' own hash is good enough to tell values apart within one batch.
+            keys = column.hash().to_numpy().view(np.int64)
+        rows, places = loops.distinct(keys)
+        return Distinct(column[rows], places)
 
     @staticmethod
     def within(frame: Frame, column: pl.Series | ArrowText) -> "Distinct":
@@ -57,23 +61,23 @@ class Distinct:
 
     @cached_property
     def values(self) -> pl.Series:
-        """The values themselves."""
-        if isinstance(self.column, ArrowText):
-            return text_series(self.column.array.take(self.rows))
-        return self.column if self.rows is None else self.column[self.rows]
+        """The values as a Series."""
+        return self.found if isinstance(self.found, pl.Series) else text_series(self.found)
 
     def joined(self, separator: str) -> str:
-        """The `values` of a text column, as one text."""
-        if isinstance(self.column, ArrowText):
-            return joined_text(self.column.array.take(self.rows), separator)
-        return str(self.values.str.join(separator)[0])
+        """The values of a text column, as one text."""
+        if isinstance(self.found, pl.Series):
+            return str(self.found.str.join(separator)[0])
+        return joined_text(self.found, separator)
 
     @property
     def digests(self) -> Keys:
         """Of each value's text."""
         if self.known_digests is not None:
             return self.known_digests
-        text = self.values.cast(pl.String)
+        if not isinstance(self.found, pl.Series):
+            return NUMPY_LOOPS.digests(*buffers_of(self.found))
+        text = self.found.cast(pl.String)
         offsets = np.zeros(len(text) + 1, np.intp)
         np.cumsum(text.str.len_bytes().to_numpy(), out=offsets[1:])
         content = np.frombuffer(text.str.join().cast(pl.Binary)[0], np.uint8)

@@ -4,11 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import polars as pl
 
 from betahat.errors import DataError, OptionError, listing, suggestion
-from betahat.sources.batch import ValueCodes, kind_of
+from betahat.sources.arrow_text import ArrowText
+from betahat.sources.batch import ValueCodes, kind_of, stored, uncopied_text
 from betahat.sources.files.data_file import SMALL_BYTES, DataFile
 from betahat.sources.files.formats.registry import open_table
 from betahat.sources.files.kept_columns import KeptColumns
@@ -25,6 +27,7 @@ from betahat.sources.source import ROW_NAMES, ROW_NAMES_NOTE
 
 _SAMPLED_FILES = 8
 _KEPT_MULTIPLE = 4
+_STORED_TEXT = Typed(shared=pl.String())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,7 +68,7 @@ def raw_chunks(
                 for name in names
                 if name not in table.dtypes
             }
-            yield replace(chunk, columns={**chunk.columns, **given})
+            yield replace(chunk, columns=uncopied_text({**stored(chunk.columns), **given}))
     except DataError:
         # A file that is being written looks corrupt, and its real trouble is the better message.
         table.file.require_unchanged()
@@ -75,11 +78,17 @@ def raw_chunks(
 
 def convert(
     table: FileTable, chunk: Chunk, spellings: Mapping[str, Spelling]
-) -> dict[str, pl.Series]:
+) -> Mapping[str, pl.Series]:
     """A chunk's columns in their types."""
+
+    def converted(name: str) -> Any:
+        own, how = stored(chunk.columns)[name], spellings[name]
+        is_as_stored = isinstance(own, ArrowText) and how == _STORED_TEXT
+        return own if is_as_stored else how.convert(name, chunk.columns[name])
+
     try:
         with reading(table.file.title):
-            return {name: how.convert(name, chunk.columns[name]) for name, how in spellings.items()}
+            return uncopied_text({name: converted(name) for name in spellings})
     except StrayError as error:
         raise error.at(place_in(table, chunk.places[error.row]), chunk.places[error.row]) from None
 

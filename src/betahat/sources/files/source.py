@@ -10,7 +10,7 @@ from typing import Any
 import polars as pl
 
 from betahat.errors import DataError
-from betahat.sources.batch import Batch, Kind, ValueCodes, kind_of
+from betahat.sources.batch import Batch, Kind, ValueCodes, kind_of, stored, uncopied_text
 from betahat.sources.files.collection import (
     Collection,
     Labelled,
@@ -38,8 +38,11 @@ def batch_of(
     columns: Mapping[str, pl.Series], spellings: Mapping[str, Spelling], start: int, size: int
 ) -> Batch:
     """Converted columns as a batch."""
-    arrays = {name: unwrapped(values) for name, values in columns.items()}
-    return Batch(arrays, start, size, _value_codes(spellings))
+    arrays = {
+        name: unwrapped(own) if isinstance(own, pl.Series) else own
+        for name, own in stored(columns).items()
+    }
+    return Batch(uncopied_text(arrays), start, size, _value_codes(spellings))
 
 
 def empty_batch(spellings: Mapping[str, Spelling], start: int = 0) -> Batch:
@@ -213,13 +216,13 @@ class StreamedFiles(FileSource):
             yield FileBatch(empty_batch(spellings), 1.0)
 
     def loaders(self, names: Sequence[str], rows: int) -> Iterator[BatchLoader]:
-        # Other formats are quick to read again, and the columns of text have no value codes.
-        if not all(table.place == "line" for table in self.files.tables):
-            return self._read(names)
         for table in self.files.tables:
             table.file.require_unchanged()
         self.spellings(names)
-        return self.files.kept.batches(names, self.threads == 1, self._read)
+        is_text = all(table.place == "line" for table in self.files.tables)
+        # Batches of text end at the same rows whatever the columns, unless read on one thread.
+        cuts = self.threads == 1 if is_text else frozenset(names)
+        return self.files.kept.batches(names, cuts, self._read)
 
     def _count_to(self, row: int) -> Sequence[Counted]:
         """Spans as far as a row. They are counted only when a message needs one."""

@@ -1,13 +1,14 @@
 """A column of any library as a NumPy array or a Polars Series, without a copy where possible."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from betahat.errors import DataError
-from betahat.sources.arrow_text import LONG_TEXT_ROWS, ArrowText, text_series
+from betahat.sources.arrow_text import LONG_TEXT_ROWS, TEXT_TYPES, ArrowText, text_series
 from betahat.sources.batch import Column, Stored
 
 SHARED_TYPES: Mapping[type, Any] = {
@@ -25,15 +26,31 @@ def _is_plain(array: Any) -> bool:
     return bool(dtype.kind in "fiu" and dtype.isnative and dtype.char not in "eg")
 
 
+def _long_arrow_array(values: Any) -> Any:
+    """A long column as Arrow holds it, or would hold its Python text. Otherwise None."""
+    library = type(values).__module__.partition(".")[0]
+    is_flat = (library == "pandas" or type(values) is np.ndarray) and values.ndim == 1
+    if not (is_flat or library == "pyarrow") or len(values) < LONG_TEXT_ROWS:
+        return None
+    if library == "pyarrow":
+        return values
+    if values.dtype.kind not in "OU" or values.dtype.name == "category":
+        return None
+    import pyarrow
+
+    if getattr(values.dtype, "storage", None) == "pyarrow":
+        return pyarrow.array(getattr(values, "array", values))
+    if str in map(type, np.asarray(values)[:100]):
+        # Whatever is not all text gets its error from `as_column`.
+        with suppress(pyarrow.ArrowException, UnicodeError):
+            return pyarrow.array(np.asarray(values), from_pandas=True)
+    return None
+
+
 def as_stored(name: str, values: Any) -> Stored:
     """`as_column`, but long text that Arrow holds stays where it is."""
-    array = values
-    if getattr(getattr(values, "dtype", None), "storage", None) == "pyarrow":
-        import pyarrow
-
-        array = pyarrow.array(getattr(values, "array", values))
-    is_long = type(array).__module__ == "pyarrow.lib" and len(array) >= LONG_TEXT_ROWS
-    if is_long and array.type in ("string", "large_string"):
+    array = _long_arrow_array(values)
+    if array is not None and array.type in TEXT_TYPES:
         return ArrowText(array)
     return as_column(name, values)
 
@@ -125,7 +142,8 @@ def _from_pandas_column(name: str, column: Any) -> Column:
         return _from_array(name, column.to_numpy())
     if dtype.kind == "f":
         return _from_array(name, column.to_numpy(dtype=np.float64, na_value=np.nan))
-    if getattr(dtype, "storage", None) == "pyarrow" or dtype.kind == "M":
+    is_long = dtype.kind in "iub" and len(column) >= LONG_TEXT_ROWS and "Sparse" not in dtype.name
+    if getattr(dtype, "storage", None) == "pyarrow" or dtype.kind == "M" or is_long:
         import pyarrow
 
         return _from_arrow_column(name, pyarrow.array(column))
@@ -148,7 +166,7 @@ def _from_arrow_column(name: str, column: Any) -> Column:
         column = column.cast(readable, safe=False)
     if getattr(column.type, "ordered", False):
         return factor_from_dictionary(column)
-    if column.type in ("string", "large_string"):
+    if column.type in TEXT_TYPES:
         return text_series(column)
     series = pl.from_arrow(column, rechunk=False)
     assert isinstance(series, pl.Series)

@@ -14,6 +14,8 @@ import polars as pl
 import pyarrow
 
 from betahat.errors import DataError
+from betahat.sources.arrow_text import TEXT_TYPES, ArrowText
+from betahat.sources.batch import Stored, uncopied_text
 from betahat.sources.files.data_file import DataFile
 from betahat.sources.files.table import Chunk, FileTable, LoadedTable, Plain, Span, reading
 from betahat.sources.source import with_row_names
@@ -21,7 +23,7 @@ from betahat.sources.tables.arrow import declares_levels, readable_type, stored_
 
 CHUNK_CELLS = 1 << 20
 SPAN_ROWS = 1 << 21
-_MOST_CHUNK_ROWS = 1 << 16
+_MOST_CHUNK_ROWS = 1 << 17
 _MOST_LEVELS = 10_000
 
 
@@ -57,6 +59,7 @@ class ColumnarTable(FileTable):
         empty = _as_frame(pyarrow.Table.from_batches([], pyarrow.schema(fields.values())))
         self.dtypes = dict(zip(self.stored, empty.dtypes, strict=True))
         self.stored_index = stored_index(schema)
+        self.plain_text = {own for own, field in fields.items() if field.type in TEXT_TYPES}
         self._unread_levels = {
             name
             for name, own in self.stored.items()
@@ -106,6 +109,17 @@ class ColumnarTable(FileTable):
                     self.dtypes[name] = pl.Enum(levels)
             self._unread_levels.discard(name)
 
+    def _columns_of(self, batch: Any, names: Sequence[str]) -> Mapping[str, pl.Series]:
+        columns: dict[str, Stored] = {
+            name: ArrowText(batch.column(self.stored[name]))
+            for name in names
+            if self.stored[name] in self.plain_text
+        }
+        others = [name for name in names if name not in columns]
+        frame = _as_frame(batch.select([self.stored[name] for name in others]))
+        columns |= zip(others, frame.get_columns(), strict=True)
+        return uncopied_text({name: columns[name] for name in names})
+
     def chunks(
         self, names: Sequence[str], plain: Plain, span: Span = None, serial: bool = False
     ) -> Iterator[Chunk]:
@@ -118,11 +132,10 @@ class ColumnarTable(FileTable):
         stored = [self.stored[name] for name in names]
         with reading(self.file.title, pyarrow.ArrowException):
             for batch in self.batches(stored, groups, size, serial) if size else ():
-                frame = _as_frame(batch.select(stored).slice(0, stop - start))
-                places = range(start + 1, start + frame.height + 1)
-                start += frame.height
-                columns = dict(zip(names, frame.get_columns(), strict=True))
-                yield Chunk(columns, frame.height, places, start / self.rows)
+                batch = batch.slice(0, stop - start)
+                places = range(start + 1, start + len(batch) + 1)
+                start += len(batch)
+                yield Chunk(self._columns_of(batch, names), len(batch), places, start / self.rows)
                 if start == stop:
                     break
         if start != stop:
