@@ -115,7 +115,8 @@ def test_cr2_in_several_passes(supply, monkeypatch):
     ("model", "options"),
     [(bh.ols, {}), (bh.ols, {"weights": "w", "counts": "n"}), (bh.poisson, {"weights": "w"})],
 )
-def test_cr2_from_cells_equals_cr2_from_dense_columns(model, options, supply, monkeypatch):
+@pytest.mark.parametrize("formula", ["y ~ x + factor(f)", "y ~ x | f"])
+def test_cr2_from_cells_equals_cr2_from_dense_columns(formula, model, options, supply, monkeypatch):
     rng, rows = np.random.default_rng(0), 600
     levels, clusters = rng.integers(15, size=rows), rng.integers(8, size=rows)
     # The last level lies in one cluster, which fits it exactly.
@@ -126,10 +127,10 @@ def test_cr2_from_cells_equals_cr2_from_dense_columns(model, options, supply, mo
         | {"n": rng.integers(1, 4, rows)}
     )
     with warnings.catch_warnings(action="ignore"):
-        expected = model("y ~ x + factor(f)", data, cluster="c", **options).tidy()
+        expected = model(formula, data, cluster="c", **options).tidy()
         monkeypatch.setattr("betahat.inference.covariance.bias_reduced._WORTH_OWN_PRODUCTS", 0)
         monkeypatch.setattr("betahat.inference.covariance.bias_reduced._ENTRIES_IN_A_PASS", 3_000)
-        found = model("y ~ x + factor(f)", supply(data), cluster="c", **options).tidy()
+        found = model(formula, supply(data), cluster="c", **options).tidy()
     close(found[:, 1:].to_numpy(), expected[:, 1:].to_numpy(), 1e-7)
 
 

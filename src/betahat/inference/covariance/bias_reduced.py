@@ -49,8 +49,10 @@ class _Columns:
     name: str
     whiten: Floats
     typical_weight: float
-    of_effects: Callable[[Rows], Floats] | None
+    of_effects: Callable[[Rows], Block] | None
     """Columns for absorbed effects, which `whiten` gives no weight."""
+    to_z: Floats
+    """Takes the columns of `_block` to Z."""
 
     @staticmethod
     def of(estimate: HasScores, sample: Sample, name: str) -> "_Columns":
@@ -62,12 +64,23 @@ class _Columns:
             else estimate.bread
         )
         whiten, of_effects = upper_root(inverse * typical), None
+        to_z = whiten
         if estimate.equation.absorbed is not None:
             from betahat.inference.covariance.nesting import effect_columns
 
-            count, of_effects = effect_columns(estimate, sample, name)
-            whiten = np.pad(whiten, ((0, 0), (0, count)))
-        return _Columns(estimate, name, whiten, typical, of_effects)
+            effects, of_effects = effect_columns(estimate, sample, name)
+            effects = np.pad(effects * math.sqrt(typical), ((0, 0), (len(whiten), 0)))
+            whiten = np.pad(whiten, ((0, 0), (0, effects.shape[1] - len(whiten))))
+            to_z = np.vstack([effects, whiten])
+        return _Columns(estimate, name, whiten, typical, of_effects, to_z)
+
+    def _block(self, rows: Rows) -> Block:
+        """Any columns for effects, then the estimate's own."""
+        own = self.estimate.scores(rows).block
+        if self.of_effects is None:
+            return own
+        effects = self.of_effects(rows)
+        return Block(np.vstack([effects.dense, own.transposed()]), effects.cells)
 
     def _linearised(self, rows: Rows) -> tuple[Floats, Floats | None]:
         """Each row's residual, and what scales its columns."""
@@ -86,10 +99,7 @@ class _Columns:
         own, codes = groups_of(rows.frame.labels[self.name])
         wanted = (own >= keys[0]) & (own <= keys[-1])
         inside = slice(None) if wanted.all() else np.flatnonzero(wanted[codes])
-        block, rank = self.estimate.scores(rows).block, len(self.whiten)
-        columns = block.take(inside).times(self.whiten.T)
-        if self.of_effects is not None:
-            columns[rank:] = self.of_effects(rows)[:, inside] * math.sqrt(self.typical_weight)
+        columns = self._block(rows).take(inside).times(self.to_z.T)
         residuals, scales = self._linearised(rows)
         if scales is not None:
             columns *= scales[inside]
@@ -109,7 +119,7 @@ class _Columns:
     def moments_by_cells(self, keys: Keys, rows: Rows) -> GroupSums:
         """`moments`, from products of the block itself, in which a factor costs one column."""
         own, codes = groups_of(rows.frame.labels[self.name])
-        block, (residuals, scales) = self.estimate.scores(rows).block, self._linearised(rows)
+        block, (residuals, scales) = self._block(rows), self._linearised(rows)
         factors = [times(np.ones(len(codes)), scales)]
         if rows.precision is not None:
             factors.append(factors[0] * rows.precision / self.typical_weight)
@@ -122,8 +132,8 @@ class _Columns:
         for at in own.argsort():
             if len(inside := members[at]) and keys[0] <= own[at] <= keys[-1]:
                 x = block.take(inside)
-                grams = [self.whiten.T @ x.gram(each[inside]) @ self.whiten for each in weights]
-                scores = x.cross(counted[:, inside] * residuals[inside]) @ self.whiten
+                grams = [self.to_z.T @ x.gram(each[inside]) @ self.to_z for each in weights]
+                scores = x.cross(counted[:, inside] * residuals[inside]) @ self.to_z
                 gram = np.block([[grams[i + j] for j in halves] for i in halves])
                 present.append(own[at])
                 sums.append(np.vstack([gram, scores.ravel()]))
@@ -136,10 +146,12 @@ class _Columns:
         width = self.whiten.shape[1]
         size = width * (1 + sample.weighted)
         rows_each = min(self.estimate.tally.used, batch_rows(sample.design)) / len(keys)
-        has_cells = self.of_effects is None and sample.design.dense_width < width / 2
+        dense = sample.design.dense_width
+        if (of_effects := self.of_effects) is not None:
+            dense = len(self.whiten) + sample.on_head(lambda rows: len(of_effects(rows).dense))
         kernel, extra_width = self.moments, 3 * width
-        if has_cells and rows_each * size**2 > _WORTH_OWN_PRODUCTS:
-            kernel, extra_width = self.moments_by_cells, 0
+        if dense < width / 2 and rows_each * size**2 > _WORTH_OWN_PRODUCTS:
+            kernel, extra_width = self.moments_by_cells, dense
         for part in stretches(len(keys), size * size, _ENTRIES_IN_A_PASS):
             sums = sample.reduce(partial(kernel, keys[part]), extra_width=extra_width)
             yield part, sums.pooled()[1]

@@ -73,9 +73,9 @@ def clustered_df_residual(estimate: Estimate, sample: Sample, names: Sequence[st
     return estimate.df_residual + rank - 1
 
 
-def _dummies(factors: Sequence[AbsorbedFactor], rows: Rows) -> Floats:
+def _dummies(factors: Sequence[AbsorbedFactor], rows: Rows) -> Block:
     cells = tuple(Cells(factor.find(rows.frame), factor.size + 1) for factor in factors)
-    return Block(np.empty((0, rows.frame.size)), cells).transposed()
+    return Block(np.empty((0, rows.frame.size)), cells)
 
 
 def _explicit_factors(
@@ -110,30 +110,29 @@ def _with_working_weights(equation: Equation, rows: Rows) -> Rows:
 
 def effect_columns(
     estimate: Estimate, sample: Sample, name: str
-) -> tuple[int, Callable[[Rows], Floats] | None]:
-    """Columns that span the effects that CR2 needs, orthonormal under the weights; and how many."""
+) -> tuple[Floats, Callable[[Rows], Block] | None]:
+    """Columns for the effects that CR2 needs, after a matrix that makes them orthonormal."""
     explicit, nested = _explicit_factors(estimate, sample, name)
     if not explicit:
-        return 0, None
+        return np.empty((0, 0)), None
     width, projection = sum(each.size for each in explicit), None
     weighted = partial(_with_working_weights, estimate.equation)
     if nested:
-        kernel = moments_kernel(nested, lambda rows: Columns(_dummies(explicit, rows)))
+        kernel = moments_kernel(nested, lambda rows: _dummies(explicit, rows).all_columns())
         moments = sample.reduce(lambda rows: kernel(weighted(rows)), extra_width=2 * width)
         sizes, sums = moments.totals()
         effects = moments.equations(sizes).solve(sums, np.sqrt(moments.squares))
         projection = Projection(tuple(nested), effects)
 
     def within(rows: Rows) -> Block:
-        block = Block(_dummies(explicit, rows))
+        block = _dummies(explicit, rows)
         return block if projection is None else projection.within(block, rows.frame)
 
     def work(rows: Rows) -> tuple[Floats, float]:
         weights = weighted(rows).weights
         return within(rows).gram(weights), len(rows.y) if weights is None else weights.sum()
 
-    gram, weight = sample.reduce(work, extra_width=2 * width)
+    gram, weight = sample.reduce(work, extra_width=2 * width if nested else 0)
     spectrum, vectors = np.linalg.eigh(gram)
     real = spectrum > 1e-11 * weight
-    combinations = (vectors[:, real] / np.sqrt(spectrum[real])).T
-    return len(combinations), lambda rows: within(rows).times(combinations)
+    return vectors[:, real] / np.sqrt(spectrum[real]), within
