@@ -2,6 +2,8 @@
 
 import pickle
 import re
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -74,6 +76,7 @@ def test_keys_and_values_are_those_of_a_series(rows, skipped, text_type, cells):
     wanted = [text for text, mark in rows[skipped:] if mark]
     text, loops = ArrowText(array).where(marks), loops_for(cells)
     distinct = Distinct.of(text, loops)
+    assert distinct.joined() == "\0".join(distinct.values)
     assert distinct.values.gather(distinct.places).to_list() == wanted
     assert keys_of(text, loops).tolist() == keys_of(pl.Series(wanted, dtype=pl.String)).tolist()
     assert len(set(keys_of(text, loops).tolist())) == len(set(wanted))
@@ -147,6 +150,16 @@ def test_long_nullable_columns_keep_their_gaps(frame, dtype):
     fit = bh.ols("y ~ x + v", whole.to_pandas().astype({"v": dtype}))
     expected = bh.ols("y ~ x + v", whole).tidy()["estimate"]
     np.testing.assert_allclose(fit.tidy()["estimate"], expected, rtol=1e-12)
+
+
+def test_text_in_a_parquet_file_does_not_import_pandas(frame, tmp_path):
+    pl.concat([frame] * 800).write_parquet(path := tmp_path / "long.parquet")
+    program = (
+        "import sys, betahat as bh\n"
+        "bh.ols('y ~ x + g', sys.argv[1], cluster='site')\n"
+        "print('pandas' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program, path], text=True) == "False\n"
 
 
 def test_a_pickle_holds_only_the_rows_in_use():

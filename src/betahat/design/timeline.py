@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from betahat.design.frame import Frame
-from betahat.design.variables.keys import keys_of
+from betahat.design.variables.keys import keys_in
 from betahat.errors import DataError, listing
 from betahat.linalg.arrays import Indices, Mask
 from betahat.linalg.grouped import Keys, scramble
@@ -28,7 +28,7 @@ def unit_keys(frame: Frame, units: Sequence[str]) -> Keys:
     """Equal for rows that agree in all these columns."""
     keys = np.zeros(frame.size, dtype=np.int64)
     for name in units:
-        keys = scramble(keys).view(np.int64) ^ keys_of(frame.labels[name])
+        keys = scramble(keys).view(np.int64) ^ keys_in(frame, name)
     return keys
 
 

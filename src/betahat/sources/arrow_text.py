@@ -40,12 +40,19 @@ def text_series(array: Any) -> pl.Series:
     return series
 
 
-def joined_text(array: Any, separator: str) -> str:
-    """An Arrow array of text as one text."""
-    from pyarrow import LargeListArray, compute, scalar
+def _arrow_integers(values: Any) -> Any:
+    """From its buffer, since `pyarrow.array` would import pandas."""
+    import pyarrow
 
-    whole = LargeListArray.from_arrays([0, len(array)], array)
-    return str(compute.binary_join(whole, scalar(separator, array.type))[0].as_py())
+    buffer = pyarrow.py_buffer(np.ascontiguousarray(values, np.int64))
+    return pyarrow.Array.from_buffers(pyarrow.int64(), len(values), [None, buffer])
+
+
+def joined_text(array: Any) -> str:
+    """The values of plain text, joined by NUL."""
+    offsets, content = buffers_of(array)
+    content = content[offsets[0] : offsets[-1]]
+    return np.insert(content, offsets[1:-1] - offsets[0], 0).tobytes().decode()
 
 
 class ArrowText:
@@ -96,8 +103,8 @@ class ArrowText:
     def taken(self, rows: Indices) -> Any:
         """The array's values in these rows, marked or not, as plain text."""
         if is_coded(self.array):
-            return self.array.dictionary.take(self.codes()[rows])
-        return self.array.take(rows)
+            return self.array.dictionary.take(_arrow_integers(self.codes()[rows]))
+        return self.array.take(_arrow_integers(rows))
 
 
 def narrowed(marks: Mask | None, wanted: Mask) -> Mask:

@@ -12,7 +12,7 @@ from betahat.linalg.arrays import Indices
 from betahat.linalg.grouped import Keys, number_keys, scramble
 from betahat.linalg.kernels.loops import NUMPY_LOOPS, Loops
 from betahat.sources.arrow_text import ArrowText, buffers_of, is_coded, joined_text, text_series
-from betahat.sources.batch import LONG_INTEGERS, Stored
+from betahat.sources.batch import LONG_INTEGERS, Stored, stored
 
 _SAMPLED = 4_096
 
@@ -64,11 +64,11 @@ class Distinct:
         """The values as a Series."""
         return self.found if isinstance(self.found, pl.Series) else text_series(self.found)
 
-    def joined(self, separator: str) -> str:
-        """The values of a text column, as one text."""
+    def joined(self) -> str:
+        """The values of a text column, joined by NUL."""
         if isinstance(self.found, pl.Series):
-            return str(self.found.str.join(separator)[0])
-        return joined_text(self.found, separator)
+            return str(self.found.str.join("\0")[0])
+        return joined_text(self.found)
 
     @property
     def digests(self) -> Keys:
@@ -124,6 +124,20 @@ def groups_of(column: Stored, loops: Loops = NUMPY_LOOPS) -> tuple[Keys, Indices
     if is_text(column):
         return Distinct.of(column, loops).groups(loops)
     return number_keys(keys_of(column), loops)
+
+
+def groups_in(frame: Frame, name: str) -> tuple[Keys, Indices]:
+    """`groups_of` a column of labels, with the keys in order."""
+    keys, codes = groups_of(stored(frame.labels)[name], frame.loops)
+    if (keys[1:] > keys[:-1]).all():
+        return keys, codes
+    keys, ranks = _number_digests(keys)
+    return keys, frame.loops.look_up(ranks, 0, codes)
+
+
+def keys_in(frame: Frame, name: str) -> Keys:
+    """`keys_of` a column of labels."""
+    return keys_of(stored(frame.labels)[name], frame.loops)
 
 
 def paired(first: tuple[Keys, Indices], second: tuple[Keys, Indices]) -> tuple[Keys, Indices]:

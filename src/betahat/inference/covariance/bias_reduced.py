@@ -13,7 +13,7 @@ from functools import partial
 import numpy as np
 
 from betahat.design.sample import Rows, Sample, batch_rows
-from betahat.design.variables.keys import groups_of
+from betahat.design.variables.keys import groups_in
 from betahat.errors import OptionError
 from betahat.inference.covariance.matrix import Covariance
 from betahat.inference.covariance.nested_weights import UnevenLevels, adjusted_cluster
@@ -96,7 +96,7 @@ class _Columns:
 
     def within(self, rows: Rows, keys: Keys) -> tuple[Indices | slice, Indices, Floats, Floats]:
         """For the rows in these sorted clusters: their places, their clusters', U' and e."""
-        own, codes = groups_of(rows.frame.labels[self.name])
+        own, codes = groups_in(rows.frame, self.name)
         wanted = (own >= keys[0]) & (own <= keys[-1])
         inside = slice(None) if wanted.all() else np.flatnonzero(wanted[codes])
         columns = self._block(rows).take(inside).times(self.to_z.T)
@@ -118,7 +118,7 @@ class _Columns:
 
     def moments_by_cells(self, keys: Keys, rows: Rows) -> GroupSums:
         """`moments`, from products of the block itself, in which a factor costs one column."""
-        own, codes = groups_of(rows.frame.labels[self.name])
+        own, codes = groups_in(rows.frame, self.name)
         block, (residuals, scales) = self._block(rows), self._linearised(rows)
         factors = [times(np.ones(len(codes)), scales)]
         if rows.precision is not None:
@@ -245,7 +245,7 @@ def gives_rows_away(estimate: HasScores, sample: Sample, name: str) -> bool:
     """
 
     def sizes(rows: Rows) -> GroupSums:
-        own, codes = groups_of(rows.frame.labels[name])
+        own, codes = groups_in(rows.frame, name)
         return GroupSums.of(own, codes, sums_by(codes, None, len(own)))
 
     keys, counts = sample.reduce(sizes).pooled()

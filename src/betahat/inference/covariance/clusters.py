@@ -65,7 +65,7 @@ def _clusters(
     keys, codes = distinct.groups(frame.loops)
     if column.dtype != pl.String or not 0 < len(keys) <= MOST_VETTED:
         return (keys, codes), _Labels()
-    return (keys, codes), _Labels(distinct.joined("\0"), len(keys), len(keys))
+    return (keys, codes), _Labels(distinct.joined(), len(keys), len(keys))
 
 
 @dataclass(frozen=True, eq=False)

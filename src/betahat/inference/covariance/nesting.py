@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from betahat.design.sample import Rows, Sample
-from betahat.design.variables.keys import groups_of
+from betahat.design.variables.keys import groups_in
 from betahat.linalg.absorbing.tables import Codes, LevelSums
 from betahat.linalg.arrays import Floats
 from betahat.linalg.block import Block, Cells
@@ -31,7 +31,7 @@ def _is_nested(sample: Sample, factor: AbsorbedFactor, name: str) -> bool:
         return True
 
     def crosses(rows: Rows) -> bool:
-        levels, clusters = factor.find(rows.frame), groups_of(rows.frame.labels[name])[1]
+        levels, clusters = factor.find(rows.frame), groups_in(rows.frame, name)[1]
         return len(set(zip(levels, clusters, strict=True))) > len(set(levels))
 
     # The first rows nearly always show a level in two clusters, if there is one.
@@ -39,7 +39,7 @@ def _is_nested(sample: Sample, factor: AbsorbedFactor, name: str) -> bool:
         return False
 
     def work(rows: Rows) -> LevelSums:
-        keys, codes = groups_of(rows.frame.labels[name])
+        keys, codes = groups_in(rows.frame, name)
         # Random marks of the clusters, which vary within a level unless it has only one.
         marks = ((scramble(keys) >> np.uint64(11)) * 2.0**-53)[codes]
         levels = Codes.of(factor.find(rows.frame), factor.size)

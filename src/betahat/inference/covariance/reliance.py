@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from betahat.design.sample import Rows, Sample
-from betahat.design.variables.keys import groups_of
+from betahat.design.variables.keys import groups_in
 from betahat.errors import listing
 from betahat.inference.covariance.matrix import Covariance
 from betahat.linalg.arrays import Floats, Indices, Mask
@@ -19,7 +19,6 @@ from betahat.linalg.columns import sums_by
 from betahat.linalg.grouped import GroupSums, Keys, number_keys
 from betahat.models.equation import Equation
 from betahat.models.protocol import HasScores
-from betahat.sources.batch import stored
 
 _MOST_TERMS = 100
 _SCREENED_ROWS = 20_000
@@ -91,10 +90,9 @@ class Reliance:
         """`_concentration` of all rows, from a pass of its own."""
 
         def work(rows: Rows) -> GroupSums:
-            loops = rows.frame.loops
-            keys, codes = groups_of(stored(rows.frame.labels)[name], loops)
+            keys, codes = groups_in(rows.frame, name)
             shares = self._row_shares(rows, self.estimate.scores(rows).block)
-            return GroupSums.of(keys, codes, sums_by(codes, shares, len(keys)).T, loops)
+            return GroupSums.of(keys, codes, sums_by(codes, shares, len(keys)).T, rows.frame.loops)
 
         sums = sample.reduce(work, extra_width=len(self.directions)).pooled()[1]
         return self._concentration(sums.T, sample, name)

@@ -12,7 +12,7 @@ import polars as pl
 from scipy import special
 
 from betahat.design.frame import Frame
-from betahat.design.variables.keys import keys_of
+from betahat.design.variables.keys import keys_in
 from betahat.errors import FitError, OptionError, require_choice
 from betahat.inference.distributions import t_critical
 from betahat.inference.result import Result
@@ -86,7 +86,7 @@ def _clusters(result: Result) -> str | None:
 
 def _resamples(cluster: str | None, draws: range, seed: int) -> Multiplicities:
     def in_batch(frame: Frame, chosen: Indices | None = None) -> Taken:
-        keys = frame.index if cluster is None else keys_of(frame.labels[cluster])
+        keys = frame.index if cluster is None else keys_in(frame, cluster)
         counts = frame.counts if cluster is None else None
         own = draws.start + (np.arange(len(draws)) if chosen is None else chosen)
         return lambda part: _multiplicities(

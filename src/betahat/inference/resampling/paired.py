@@ -10,7 +10,7 @@ import numpy as np
 
 from betahat.design.frame import Frame
 from betahat.design.sample import Sample
-from betahat.design.variables.keys import keys_of
+from betahat.design.variables.keys import keys_in
 from betahat.inference.distributions import t_critical
 from betahat.linalg.arrays import Floats, Mask
 from betahat.linalg.block import times, total
@@ -59,7 +59,7 @@ def _groupings(sample: Sample, dependence: Dependence) -> list[Callable[[Frame],
     """For each way in which rows depend on each other, what gives a row's unit."""
 
     def cluster(name: str) -> Callable[[Frame], Keys]:
-        return lambda frame: keys_of(frame.labels[name])
+        return lambda frame: keys_in(frame, name)
 
     if dependence.clusters or dependence.order is None:
         return [*map(cluster, dependence.clusters)]

@@ -14,7 +14,7 @@ import numpy as np
 import polars as pl
 
 from betahat.design.sample import Rows, Sample
-from betahat.design.variables.keys import groups_of, keys_of
+from betahat.design.variables.keys import groups_in, keys_in
 from betahat.errors import OptionError
 from betahat.inference.covariance.clusters import cluster_df_residual
 from betahat.inference.distributions import require_level
@@ -87,7 +87,7 @@ def cluster_weights(draws: int, clusters: int, seed: int) -> Floats:
 
 def _cluster_keys(sample: Sample, name: str) -> Keys:
     def work(rows: Rows) -> GroupSums:
-        keys, codes = groups_of(rows.frame.labels[name])
+        keys, codes = groups_in(rows.frame, name)
         return GroupSums.of(keys, codes, np.zeros(len(keys)))
 
     return np.sort(sample.reduce(work).pooled()[0])
@@ -119,7 +119,7 @@ def wild_bootstrap(result: Result, draws: int, level: float, seed: int) -> pl.Da
     _require_size(count, rank, draws, require_level(level))
 
     def clusters_of(rows: Rows) -> Indices:
-        return keys.searchsorted(keys_of(rows.frame.labels[name]))
+        return keys.searchsorted(keys_in(rows.frame, name))
 
     def columns_of(rows: Rows) -> Floats:
         return np.vstack([rows.x.transposed(), equation.residuals(rows)])

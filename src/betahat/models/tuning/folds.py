@@ -17,7 +17,7 @@ from betahat.design.preparation import relearnt
 from betahat.design.sample import Sample, batch_rows
 from betahat.design.variables.factors import Factor
 from betahat.design.variables.imputation import gaps_in
-from betahat.design.variables.keys import keys_of
+from betahat.design.variables.keys import keys_in
 from betahat.design.variables.queries import Spread, quantiles
 from betahat.errors import DataError, OptionError, require_choice
 from betahat.linalg.arrays import Floats, Indices, Mask
@@ -143,7 +143,7 @@ class Folds:
 
     def units(self, frame: Frame) -> Keys:
         """What is held out whole: each row's cluster, or its own number."""
-        return frame.index if self.cluster is None else keys_of(frame.labels[self.cluster])
+        return frame.index if self.cluster is None else keys_in(frame, self.cluster)
 
     def codes(self, frame: Frame) -> Indices:
         """The fold of each row."""
