@@ -92,6 +92,18 @@ def test_a_later_process_runs_the_loops_without_numba_and_recompiles_damaged_one
     assert run() == "0 2 4 True\n"
 
 
+@pytest.mark.parametrize("rows", [0, 1, 2, 128, 301])
+def test_packing_keeps_every_value_whatever_the_layout(rows):
+    matrix = np.random.default_rng(0).integers(-99, 99, (rows, 3))
+    records = np.zeros(rows, [("flag", "i1"), ("value", "f8")])
+    records["value"] = matrix[:, 0]
+    columns = [matrix.astype(dtype)[:, 1] for dtype in ("f8", "f4", "i8", "i4", "i2")]
+    columns += [matrix[::-1, 2], np.broadcast_to(2.5, rows), records["value"], matrix[:, 0].copy()]
+    for found, given in zip(COMPILED.packed(columns), columns, strict=True):
+        assert found.dtype == given.dtype
+        assert found.tolist() == given.tolist()
+
+
 @pytest.mark.parametrize("is_terminal", [True, False])
 def test_only_a_terminal_is_told_of_the_wait_and_only_once(monkeypatch, capsys, is_terminal):
     monkeypatch.delitem(sys.modules, "ipykernel", raising=False)

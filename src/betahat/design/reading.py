@@ -69,6 +69,7 @@ def _complete(frame: Frame, incomplete: Collection[str] | None) -> Frame:
         present = {name: mask for name, (mask, _) in nulls.items()}
         numbers |= {name: own for name, (_, own) in nulls.items() if name in numbers}
         numbers = {name: as_numbers(numbers[name], kind) for name, kind in kinds.items()}
+    numbers = dict(zip(numbers, frame.loops.packed([*numbers.values()]), strict=True))
     early: list[str] = []
     if incomplete is None and frame.loops.is_compiled and frame.size > 25 * _OPENING_ROWS:
         # The ranges depend on which rows stay, so finding NaN first spares a second scan.

@@ -12,6 +12,7 @@ from betahat.linalg.arrays import Floats, Indices, Mask
 from betahat.linalg.columns import Columns
 from betahat.linalg.elementary import Arithmetic
 from betahat.linalg.kernels import over_rows, over_tables
+from betahat.linalg.kernels.compiling import Pointers
 from betahat.linalg.kernels.each_row import fused
 from betahat.linalg.kernels.fours import as_columns
 from betahat.linalg.kernels.in_place import ColumnsInPlace, as_bits, as_floats, as_indices, as_whole
@@ -47,6 +48,13 @@ _FEW_KEYS = 1 << 13
 
 def _packed(values: Any) -> Any:
     return None if values is None else np.ascontiguousarray(values)
+
+
+def _is_spaced(values: Any, size: int) -> bool:
+    """Whether an array's values have this size, and lie a whole number of places apart."""
+    if values.flags.c_contiguous or values.itemsize != size:
+        return False
+    return bool(values.flags.aligned and values.strides[0] % size == 0)
 
 
 def _arrays(table: Table, rows: slice = slice(0, None)) -> Sparse:
@@ -186,6 +194,19 @@ class CompiledLoops(Loops):
 
     def finder(self, keys: Indices) -> Callable[[Indices], Indices]:
         return partial(_found, _numbered(keys, None, len(keys))[0], as_indices(keys))
+
+    def packed(self, columns: Sequence[Any]) -> Sequence[Any]:
+        result = list(columns)
+        for size in (4, 8):
+            places = [at for at, own in enumerate(columns) if _is_spaced(own, size)]
+            if not places:
+                continue
+            out = np.empty((len(places), len(columns[places[0]])), f"u{size}")
+            steps = np.array([columns[at].strides[0] // size for at in places])
+            over_rows.pack(Pointers([columns[at][:1] for at in places]), steps, out)
+            for at, own in zip(places, out, strict=True):
+                result[at] = own.view(columns[at].dtype)
+        return result
 
     def kept(self, columns: Sequence[Any], marks: Mask) -> list[Any]:
         return keeping(columns, marks)

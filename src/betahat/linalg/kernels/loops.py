@@ -173,6 +173,10 @@ class Loops:
         """What gives each value's place among these distinct keys, or -1."""
         return partial(_searched, keys, keys.argsort())
 
+    def packed(self, columns: Sequence[Any]) -> Sequence[Any]:
+        """The columns, with those of a matrix that is stored by rows copied if that pays."""
+        return columns
+
     def kept(self, columns: Sequence[Any], marks: Mask) -> list[Any]:
         """The marked rows of each column, for these loops to read or for `np.asarray`."""
         places = marks.nonzero()[0]

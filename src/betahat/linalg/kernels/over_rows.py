@@ -15,6 +15,7 @@ from betahat.linalg.kernels.instructions import moved, seen_as
 
 # Multiplying by this odd number, 2^64 over the golden ratio, spreads any pattern of keys.
 _SPREADER = 0x9E3779B97F4A7C15
+_PACKED_ROWS = 128
 
 
 @compiled
@@ -126,6 +127,19 @@ def keep_marked(values: Any, marks: Any, out: Any) -> None:
     for row in range(len(marks)):
         out[count] = values[row]
         count += np.uintp(marks[row])
+
+
+@compiled
+def pack(columns: Any, steps: Indices, out: Any) -> None:
+    """Copy columns whose values lie `steps` apart, a few rows at a time to share reads."""
+    for start in range(0, out.shape[1], _PACKED_ROWS):
+        for at in range(len(out)):
+            step, result = steps[at], out[at][start : start + _PACKED_ROWS]
+            for row in range(len(result)):
+                if out.itemsize == 8:
+                    result[row] = seen_as(columns[at], np.uint64)[(start + row) * step]
+                else:
+                    result[row] = seen_as(columns[at], np.uint32)[(start + row) * step]
 
 
 @compiled
