@@ -5,7 +5,7 @@ Both sides start from the frame as pandas reads it, with its missing values and 
 
 import tempfile
 import zipfile
-from functools import cache
+from functools import cache, partial
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -14,7 +14,7 @@ import polars as pl
 
 import betahat as bh
 from benchmarks.data import postcodes
-from benchmarks.harness import Contest, headline, time_only
+from benchmarks.harness import Contest, headline, time_only, workload
 from benchmarks.least_squares import fixest_style, ours
 from benchmarks.r_peers import in_r
 
@@ -78,6 +78,39 @@ def with_postcodes(draw):
 @headline("flights: clustered by tail number", 2, 4)
 def clustered(draw):
     return slopes_contest(flights(draw.scale), three_numbers(draw), cluster="tailnum")
+
+
+@workload("flights: factors as Python text")
+def object_factors():
+    table = flights(1).astype({"carrier": object, "dest": object})
+    numbers = ["dep_delay", "distance", "hour"]
+    return slopes_contest(table, numbers, FACTORS, "carrier + dest + month")
+
+
+@workload("flights: tail numbers absorbed, with singletons")
+def absorbed_singletons():
+    text, table = "arr_delay ~ dep_delay | tailnum + dest", flights(1)
+    peer = fixest_style("fereg", text, table, vcov={"CRV1": "tailnum"})
+    return Contest(ours(text, table, cluster="tailnum"), {"fereg": peer})
+
+
+def file_contest(suffix):
+    """Ten times the flights, with two factors. The peer loads the columns that it needs."""
+    folder, numbers = tempfile.TemporaryDirectory(), "arr_delay ~ dep_delay + distance"
+    path = Path(folder.name, f"flights.{suffix}")
+    getattr(pl.concat([pl.from_pandas(flights(1))] * 10), f"write_{suffix}")(path)
+    fit = ours(f"{numbers} + carrier + dest", path)
+
+    def peer():
+        columns = ["arr_delay", "dep_delay", "distance", "carrier", "dest"]
+        table = getattr(pl, f"read_{suffix}")(Path(folder.name, path.name), columns=columns)
+        return fixest_style("fereg", f"{numbers} | carrier + dest", table, fixef_rm="none")()
+
+    return Contest(lambda: [each[1:3] for each in fit()], {"Polars + fereg, absorbing": peer})
+
+
+for suffix in ("csv", "parquet"):
+    workload(f"flights: 3.4M rows with factors, from {suffix}")(partial(file_contest, suffix))
 
 
 @headline("flights: binomial lasso, 10 folds", 6, 15, one_seed=True)

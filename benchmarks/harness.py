@@ -1,5 +1,6 @@
 """Time betahat and its peers on one workload, and check that they agree."""
 
+import ctypes
 import gc
 import threading
 import time
@@ -124,6 +125,17 @@ def with_peak_memory(call):
     return seconds, result, (max(*sizes, resident()) - sizes[0]) / 1e6
 
 
+def later_memory(call):
+    """What a call adds once its libraries are loaded, and freed memory has been handed back."""
+    import pyarrow
+
+    gc.collect()
+    pyarrow.default_memory_pool().release_unused()
+    with suppress(AttributeError, TypeError):
+        ctypes.CDLL(None).malloc_trim(0)
+    return with_peak_memory(call)[2]
+
+
 def require_agreement(ours, theirs, rtol, peer):
     ours, theirs = (np.ravel(np.asarray(each, dtype=float)) for each in (ours, theirs))
     np.testing.assert_allclose(ours, theirs, rtol, rtol * np.nanmedian(np.abs(ours)), err_msg=peer)
@@ -136,6 +148,7 @@ def run(contest, is_fresh):
         # The first call of an installation compiles, so it never stands for the warm time.
         ours = least_time(contest.ours, once(contest.ours)[0], was_warm=True)
         figures = {"first": first, "memory": memory, "ours": ours}
+        figures["later"] = later_memory(contest.ours)
     else:
         first, expected = once(contest.ours)
         figures = {"ours": least_time(contest.ours, first, was_warm=True)}

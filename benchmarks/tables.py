@@ -34,7 +34,7 @@ class Row:
     name: str
     ours: float
     first: float
-    memory: float
+    memory: tuple[float, float]
     target: float
     aim: float | None
     peer: str | None
@@ -53,7 +53,8 @@ def summarise(name, workload, runs):
         times = {each: median(run["peers"][each] for run in runs) for each in fresh["peers"]}
         peer, theirs = min(times.items(), key=lambda pair: pair[1])
         ratios = tuple(min(run["peers"].values()) / run["ours"] for run in runs)
-    ours, first, memory = median(run["ours"] for run in runs), fresh["first"], fresh["memory"]
+    ours, first = median(run["ours"] for run in runs), fresh["first"]
+    memory = fresh["memory"], fresh["later"]
     return Row(name, ours, first, memory, workload.target, workload.aim, peer, theirs, ratios)
 
 
@@ -66,7 +67,12 @@ def figure(ratio):
 
 
 def line(row):
-    cells = [row.name, duration(row.ours), duration(row.first), f"{row.memory:.0f} MB"]
+    cells = [
+        row.name,
+        duration(row.ours),
+        duration(row.first),
+        "{1:.0f} MB ({0:.0f})".format(*row.memory),
+    ]
     if not row.ratios:
         return f"| {' | '.join(cells)} | none | | | |"
     spread = f"{figure(min(row.ratios))} to {figure(max(row.ratios))}"

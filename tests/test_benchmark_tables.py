@@ -6,7 +6,7 @@ from benchmarks import sweep, tables
 from benchmarks.data import Draw, numeric
 from benchmarks.harness import Workload, require_agreement
 
-FRESH = {"first": 3.0, "memory": 10.0}
+FRESH = {"first": 3.0, "memory": 10.0, "later": 4.0}
 
 
 def test_the_ratio_is_the_median_over_seeds_beside_each_seeds_fastest_peer():
@@ -14,7 +14,7 @@ def test_the_ratio_is_the_median_over_seeds_beside_each_seeds_fastest_peer():
     runs = [FRESH | {"ours": ours, "peers": {"a": a, "b": b}} for ours, a, b in times]
     row = tables.summarise("tall", Workload(None, target=4, aim=8), runs)
     assert tables.line(row) == (
-        "| tall | 1 s | 3 s | 10 MB | a 7 s | 3.0 | 2.0 to 7.0 | 4 (8), **missed** |"
+        "| tall | 1 s | 3 s | 4 MB (10) | a 7 s | 3.0 | 2.0 to 7.0 | 4 (8), **missed** |"
     )
 
 
