@@ -25,8 +25,8 @@ class _Held:
 
     of: tuple[Source, RequiredColumns] | None = None
     frames: dict[_Place, Frame] = field(default_factory=dict)
-    narrower: "_Held | None" = None
-    """Those of the same rows, less some that a fit has set aside."""
+    wider: dict[_Place, Frame] = field(default_factory=dict)
+    """Those that were read before some rows were set aside, until each has been narrowed."""
 
 
 _held: ContextVar[_Held | None] = ContextVar("held_frames", default=None)
@@ -51,7 +51,6 @@ class FrameReader:
     loops: Loops
     held: dict[_Place, Frame] | None = None
     wider: dict[_Place, Frame] | None = None
-    """Frames that lack only `keep`."""
 
     @staticmethod
     def of(
@@ -62,13 +61,11 @@ class FrameReader:
         rows = None if held is None else source.size(names)
         if held is None or rows is None or rows * len(names) > MOST_HELD_CELLS:
             return FrameReader(used_columns, tally, loops)
-        if held.of is not None and held.of[0] is source and used_columns.narrows(held.of[1]):
-            if held.narrower is None or held.narrower.of != (source, used_columns):
-                held.narrower = _Held((source, used_columns))
-            return FrameReader(used_columns, tally, loops, held.narrower.frames, held.frames)
         if held.of != (source, used_columns):
-            held.of, held.frames, held.narrower = (source, used_columns), {}, None
-        return FrameReader(used_columns, tally, loops, held.frames)
+            narrows = held.of and held.of[0] is source and used_columns.narrows(held.of[1])
+            held.wider = held.frames if narrows else {}
+            held.of, held.frames = (source, used_columns), {}
+        return FrameReader(used_columns, tally, loops, held.frames, held.wider)
 
     def __call__(self, batch: Batch) -> Frame:
         """`read_frame`."""
@@ -78,7 +75,7 @@ class FrameReader:
         if frame is not None and (tally is not None or frame.ranges):
             return frame
         if self.wider is not None and place in self.wider:
-            frame = replace(self.wider[place], used_columns=self.used_columns)
+            frame = replace(self.wider.pop(place), used_columns=self.used_columns)
             frame = kept_rows(frame, self.used_columns, with_ranges=tally is None)
         else:
             incomplete = None if tally is None else tally.missing
