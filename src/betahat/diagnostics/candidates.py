@@ -1,5 +1,6 @@
 """Columns that a model may lack: powers and logs of each predictor, and products of two."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations, product
@@ -181,10 +182,20 @@ def roots_beside_logs(candidates: Sequence[Candidate]) -> Iterator[Candidate]:
             yield Candidate("curvature", each.name, f"sqrt({each.name})", ((root,),))
 
 
+def _room_for_interactions(nobs: int) -> float:
+    return min(max(math.sqrt(_WORK / nobs), _FEWEST_PRODUCTS), _MOST_PRODUCTS)
+
+
+def most_columns(sample: Sample) -> int:
+    """About how many columns the candidates can have, with three for each curve."""
+    curves = 3 * min(len(sample.design.layout.atoms), _MOST_PREDICTORS)
+    return curves + int(_room_for_interactions(sample.counted.used))
+
+
 def _interactions(
     equation: Equation, predictors: Sequence[Predictor], nobs: int
 ) -> Iterator[Candidate]:
-    room = min(max((_WORK / nobs) ** 0.5, _FEWEST_PRODUCTS), _MOST_PRODUCTS)
+    room = _room_for_interactions(nobs)
     order = [
         name for each in equation.design.specification.terms.variables for name in each.columns
     ]

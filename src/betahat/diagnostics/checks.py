@@ -7,6 +7,7 @@ import numpy as np
 from betahat.design.sample import Sample
 from betahat.diagnostics import instruments, treatment_weights
 from betahat.diagnostics.calibration import calibration
+from betahat.diagnostics.candidates import most_columns
 from betahat.diagnostics.collinearity import collinearity
 from betahat.diagnostics.crowding import crowding
 from betahat.diagnostics.excess_zeros import excess_zeros
@@ -132,7 +133,7 @@ def run_checks(result: Result, assumptions: Collection[str] | None = None) -> li
     explained = estimate.model_ss if isinstance(estimate, HasSumsOfSquares) else 0.0
     if estimate.deviance <= 1e-28 * explained:
         return [skipped("residuals", None, "exact"), *findings]
-    sample = held(sample)
+    sample = held(sample, result.equation.rank + most_columns(sample))
     with blas_for(result.equation.rank + 32, sample.source.threads):
         reference = reference_of(result, sample)
         if result.family.quantile is not None:

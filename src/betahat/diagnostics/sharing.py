@@ -18,20 +18,24 @@ It also yields a name if other checks can use that sum.
 """
 
 # A file is read in less than 500 MB, of which its reader needs most.
-_HELD_BYTES, _HELD_BYTES_OF_FILE = 200_000_000, 120_000_000
-# The columns that passes leave with a batch, such as leverages; and those that a kernel may add.
-_KEPT_COLUMNS, _ADDED_COLUMNS = 8, 64
+_HELD_BYTES, _HELD_BYTES_OF_FILE = 200_000_000, 90_000_000
+# About how many columns the passes leave with a batch, such as leverages.
+_KEPT_COLUMNS = 8
+# With more columns, a batch must be long for its Gram matrix and short to be written out.
+_MOST_COLUMNS = 200
 _BY_ROW = "by row"
 
 
-def held(sample: Sample) -> Sample:
-    """As `Sample.cached`, in batches that are short enough for the checks' wide kernels."""
+def held(sample: Sample, extra_width: int) -> Sample:
+    """As `Sample.cached`, in batches that are short enough for `extra_width` more columns."""
     design, source = sample.design, sample.source
+    if source.is_distributed or len(design.names) > _MOST_COLUMNS:
+        return sample
     width = design.dense_width + len(design.layout.crossings) + _KEPT_COLUMNS
     most = _HELD_BYTES
     if not source.is_in_memory:
         width, most = width + len(sample.used_columns.names), _HELD_BYTES_OF_FILE
-    if source.is_distributed or 8 * sample.counted.total * width > most:
+    if 8 * sample.counted.total * width > most:
         return sample
 
     def numbered(rows: Rows) -> list[Rows]:
@@ -39,8 +43,7 @@ def held(sample: Sample) -> Sample:
         _ = rows.frame.index
         return [rows]
 
-    batches = sample.reduce(numbered, extra_width=len(design.names) + _ADDED_COLUMNS)
-    return replace(sample, cache=tuple(batches))
+    return replace(sample, cache=tuple(sample.reduce(numbered, extra_width=extra_width)))
 
 
 def once(rows: Rows, key: Hashable, work: Callable[[], Floats]) -> Floats:
