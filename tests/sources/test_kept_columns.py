@@ -48,6 +48,23 @@ def test_columns_beyond_the_budget_are_not_kept(save, reads, monkeypatch):
     assert reads.count("x") > 1
 
 
+def test_columns_that_fit_only_when_packed_are_kept_exactly(save, reads, monkeypatch):
+    rows = np.arange(6_000)
+    data = pl.DataFrame(
+        {
+            "halves": pl.Series(rows / 2).scatter([5], None),
+            "tenths": rows / 10,
+            "whole": np.where(rows == 4_000, 2**24 + 1, rows),
+            "g": pl.Series(RANDOM.choice(["é", "b"], len(rows))).scatter([7], None),
+        }
+    )
+    monkeypatch.setattr("betahat.sources.files.collection.SMALL_BYTES", 7 * len(rows))
+    monkeypatch.setattr("betahat.sources.files.text.blocks.BLOCK_BYTES", 30_000)
+    source = bh.read(save(data.write_csv()))
+    assert [source.to_polars().rows() for _ in range(3)] == [data.rows()] * 3
+    assert sorted(reads) == sorted(data.columns)
+
+
 def test_only_the_latest_data_keeps_its_columns(save, reads):
     first, _ = (bh.ols("y ~ x", save(DATA.write_csv())) for _ in range(2))
     reads.clear()

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from betahat.design.sample import Rows
-from betahat.design.variables.keys import groups_of
+from betahat.design.variables.keys import groups_in
 from betahat.diagnostics.influence import largest
 from betahat.inference.covariance.sandwich import FULL_LEVERAGE
 from betahat.inference.result import Result
@@ -100,7 +100,7 @@ def _sandwich_change(
         own, sums = _Pulls.of(estimate, direction, rows), []
         counts = rows.frame.counts
         slopes = times(own.reach * own.weights, counts)
-        for keys, codes in (groups_of(rows.frame.labels[name]) for name in clusters):
+        for keys, codes in (groups_in(rows.frame, name) for name in clusters):
             pulls = sums_by(codes, times(own.pulls, counts), len(keys))
             within = np.column_stack([pulls, own.block.sums_within(codes, len(keys), slopes)])
             sums.append(GroupSums.of(keys, codes, within))
@@ -122,7 +122,7 @@ def _sandwich_change(
         pulls = own.pulls / spare
         direct = np.zeros(len(pulls)) if clusters else -(pulls**2)
         for name, (known, totals) in zip(clusters, by_cluster, strict=True):
-            keys, codes = groups_of(own.rows.frame.labels[name])
+            keys, codes = groups_in(own.rows.frame, name)
             of_cluster = totals.take(known.searchsorted(keys), mode="clip")[codes]
             direct += own.pulls * (own.pulls - 2 * of_cluster)
         by_residuals = 2 * own.multipliers * own.block.times(through_residuals) / spare

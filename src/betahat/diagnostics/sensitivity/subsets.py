@@ -11,7 +11,7 @@ from itertools import combinations
 import numpy as np
 
 from betahat.design.sample import Rows
-from betahat.design.variables.keys import groups_of
+from betahat.design.variables.keys import groups_in, groups_of
 from betahat.inference.result import Result
 from betahat.linalg.arrays import Floats, Indices
 from betahat.linalg.block import times
@@ -47,7 +47,7 @@ class SmallData:
         def work(rows: Rows) -> list[tuple[Indices, ...]]:
             scores, ones, frame = estimate.scores(rows), np.ones(len(rows.y)), rows.frame
             roots = np.sqrt(times(ones, estimate.equation.working_weights(rows)))
-            keys, codes = groups_of(frame.labels[names[0]] if names else frame.index)
+            keys, codes = groups_in(frame, names[0]) if names else groups_of(frame.index)
             residuals = scores.multipliers / np.where(roots > 0, roots, np.inf)
             parts = frame.index, (scores.block.times(root.T) * roots).T, residuals, keys[codes]
             copies = times(ones, frame.counts).astype(np.intp)

@@ -1,19 +1,48 @@
 """The parsed columns of long files, kept between passes while they are small.
 
 A model often uses a few columns of a wide file, and parsing them costs more than any pass.
+Columns that would not fit as they are get packed, without loss.
 """
 
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import Any, ClassVar
 
+import numpy as np
 import polars as pl
 
 from betahat.sources.arrow_text import ArrowText
-from betahat.sources.batch import Batch, Stored, stored, uncopied_text
+from betahat.sources.batch import Batch, Column, Stored, stored, uncopied_text
 
-_TEXT_VIEW_BYTES = 16
+_TEXT_VIEW_BYTES, _ROWS_PER_LEVEL = 16, 8
+
+
+@dataclass(frozen=True)
+class _Packed:
+    """A column in a narrower type, which holds each of its values exactly."""
+
+    values: Column
+    dtype: Any
+
+    def unpacked(self) -> Column:
+        if isinstance(self.values, pl.Series):
+            return self.values.cast(self.dtype)
+        return self.values.astype(self.dtype)
+
+
+def _packed(values: Stored | _Packed) -> Stored | _Packed:
+    if isinstance(values, np.ndarray) and values.dtype.itemsize == 8:
+        with np.errstate(over="ignore", invalid="ignore"):
+            packed = _Packed(values.astype(np.float32), values.dtype)
+            return packed if np.array_equal(packed.unpacked(), values, equal_nan=True) else values
+    if isinstance(values, pl.Series) and values.dtype.is_integer():
+        return _Packed(values.shrink_dtype(), values.dtype)
+    if isinstance(values, pl.Series) and values.dtype == pl.String:
+        levels = values.unique().drop_nulls()
+        if _ROWS_PER_LEVEL * len(levels) <= len(values):
+            return _Packed(values.cast(pl.Enum(levels)), values.dtype)
+    return values
 
 
 @dataclass(frozen=True)
@@ -24,7 +53,20 @@ class FileBatch:
     share: float
 
     def __call__(self) -> Batch:
-        return self.batch
+        return self._with(lambda own: own.unpacked() if type(own) is _Packed else own).batch
+
+    def _with(self, change: Callable[[Any], Any]) -> "FileBatch":
+        columns = {name: change(own) for name, own in stored(self.batch.columns).items()}
+        return replace(self, batch=replace(self.batch, columns=uncopied_text(columns)))
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that its columns take."""
+        return sum(map(_bytes_of, stored(self.batch.columns).values()))
+
+    def packed(self) -> "FileBatch":
+        """In less memory, if its columns allow."""
+        return self._with(_packed)
 
     def beside(self, other: "FileBatch") -> "FileBatch":
         """With the other's columns of the same rows."""
@@ -41,7 +83,11 @@ class FileBatch:
         return replace(self, batch=replace(self.batch, columns=uncopied_text(columns)))
 
 
-def _bytes_of(values: Stored) -> int:
+def _bytes_of(values: Stored | _Packed) -> int:
+    if isinstance(values, _Packed):
+        dtype = values.values.dtype
+        levels = _bytes_of(dtype.categories) if isinstance(dtype, pl.Enum) else 0
+        return _bytes_of(values.values) + levels
     if isinstance(values, ArrowText):
         return int(values.array.get_total_buffer_size())
     if not isinstance(values, pl.Series):
@@ -81,14 +127,16 @@ class KeptColumns:
             yield from (each.of(names) for each in kept)
             return
         keeping: list[FileBatch] | None = []
-        size = 0
+        size, is_packing = 0, False
         for at, each in enumerate(read(lacking)):
             each = each.beside(kept[at]) if kept else each
             yield each.of(names)
-            size += sum(map(_bytes_of, stored(each.batch.columns).values()))
-            if keeping is None or size > self._most_bytes * each.share:
-                keeping = None
-            else:
-                keeping.append(each)
+            if keeping is None:
+                continue
+            allowed = self._most_bytes * each.share
+            is_packing |= size + each.nbytes > allowed
+            each = each.packed() if is_packing else each
+            size += each.nbytes
+            keeping = [*keeping, each] if size <= allowed else None
         if keeping:
             self._keep(cuts, keeping)
