@@ -99,5 +99,7 @@ def product(left: Extended, right: Extended, sizes: Floats | None = None) -> Ext
 def accurate_sum(values: Floats) -> Extended:
     """Each value is split at a place so high that the leading parts add without rounding."""
     lift = 4 * np.sqrt(len(values) * np.dot(values, values))
-    leading = (values + lift) - lift
-    return exact_sum(leading.sum(), (values - leading).sum())
+    part = values + lift
+    part -= lift
+    leading = part.sum()
+    return exact_sum(leading, np.subtract(values, part, out=part).sum())

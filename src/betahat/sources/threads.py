@@ -124,7 +124,7 @@ def run_ahead(work: Callable[[S], T], tasks: Iterable[S], threads: int) -> Itera
         yield from map(work, tasks)
         return
     tasks = iter(tasks)
-    opening = list(islice(tasks, 2))
+    opening = list(islice(tasks, threads + 1))
     if len(opening) < 2:
         yield from map(work, opening)
         return
@@ -137,9 +137,13 @@ def run_ahead(work: Callable[[S], T], tasks: Iterable[S], threads: int) -> Itera
     except IndexError:
         pool = ThreadPoolExecutor(threads, "betahat", _mark_thread, (marker := object(),))
         _markers[pool] = marker
+    # If all can run at once, this thread does the first, rather than sleep and be woken.
+    own = [opening.pop(0)] if len(opening) <= threads else []
     running = deque(pool.submit(work, task) for task in opening)
     del opening
     try:
+        if own:
+            yield work(own.pop())
         for task in tasks:
             running.append(pool.submit(work, task))
             if len(running) > threads + 1:

@@ -321,6 +321,9 @@ def _present_integers(values: Column, loops: Loops) -> pl.Series | None:
 def _distinct(variable: Expr, most: int | None, values: Any, loops: Loops) -> pl.Series:
     if (present := _present_integers(values, loops)) is not None:
         distinct = present
+    elif isinstance(values, pl.Series) and values.dtype == pl.String and len(values) <= FEW_ROWS:
+        # Polars takes longer to start than so few take to pool.
+        distinct = pl.Series(list(dict.fromkeys(values.to_list())), dtype=pl.String)
     elif isinstance(values, pl.Series):
         distinct = values.alias("").unique()
     else:
