@@ -86,7 +86,8 @@ def test_levels_that_nearly_match(other):
     with pytest.warns(bh.BetahatWarning, match="differ only in letter case"):
         assert len(bh.ols("y ~ factor(g)", data).coef) == 4
     assert bh.ols("y ~ x", data).nobs == 8
-    assert len(bh.ols("y ~ g", data.cast({"g": pl.Enum(["a", other, "b", "c"])})).coef) == 4
+    with pytest.warns(bh.BetahatWarning, match="differ only in letter case"):
+        assert len(bh.ols("y ~ g", data.cast({"g": pl.Enum(["a", other, "b", "c"])})).coef) == 4
 
 
 def test_clusters_are_categories_by_declaration():

@@ -16,6 +16,7 @@ from pyarrow import parquet
 
 import betahat as bh
 from betahat.design.variables.keys import Distinct, keys_of
+from betahat.design.variables.near_matches import Labels
 from betahat.linalg.kernels.loops import loops_for
 from betahat.sources.arrow_text import ArrowText
 
@@ -76,7 +77,7 @@ def test_keys_and_values_are_those_of_a_series(rows, skipped, text_type, cells):
     wanted = [text for text, mark in rows[skipped:] if mark]
     text, loops = ArrowText(array).where(marks), loops_for(cells)
     distinct = Distinct.of(text, loops)
-    assert distinct.joined() == "\0".join(distinct.values)
+    assert Labels.of(distinct).joined().decode() == "\0".join(distinct.values)
     assert distinct.values.gather(distinct.places).to_list() == wanted
     assert keys_of(text, loops).tolist() == keys_of(pl.Series(wanted, dtype=pl.String)).tolist()
     assert len(set(keys_of(text, loops).tolist())) == len(set(wanted))

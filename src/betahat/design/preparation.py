@@ -229,8 +229,9 @@ def learn_sample(
     warnings = [
         warning
         for factor in (*factors, *(learnt.factors[each] for each in (*outcomes, *grouped)))
-        if factor.variable not in learnt.declared and factor.levels.dtype == pl.String
-        for warning in vet_levels(source, factor, kept.get(factor.variable))
+        for warning in vet_levels(
+            source, factor, factor.variable in learnt.declared, kept.get(factor.variable)
+        )
     ]
     layout = lay_out(specification, pooled, max_columns)
     if isinstance(source, LaggedSource):

@@ -15,7 +15,7 @@ Keys = NDArray[np.int64]
 # One Python step costs about as much as this many additions in `bincount`.
 _STEP_COST = 8_000
 _MOST_ORDERED_RUNS = 256
-_MOST_SORTED = 20_000
+_FEW_KEYS, _MOST_SORTED = 500, 20_000
 
 
 def scramble(values: NDArray[Any], seed: int = 0) -> NDArray[np.uint64]:
@@ -25,6 +25,25 @@ def scramble(values: NDArray[Any], seed: int = 0) -> NDArray[np.uint64]:
     for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         state = (state ^ (state >> np.uint64(shift))) * np.uint64(multiplier)
     return np.asarray(state ^ (state >> np.uint64(31)))
+
+
+def sorted_keys(keys: Keys) -> tuple[Keys, Indices]:
+    """`np.unique` and its inverse, by a plain sort, which is several times faster than argsort."""
+    bits = len(keys).bit_length()
+    if len(keys) > _FEW_KEYS:
+        # The low bits carry row numbers. The rest of a digest nearly always settles its order.
+        least, low_bits = int(keys.min()), (1 << bits) - 1
+        has_room = (int(keys.max()) - least).bit_length() + bits < 64
+        leading = (keys - least) << bits if has_room else keys & ~low_bits
+        order = np.sort(leading | np.arange(len(keys))) & low_bits
+        ordered = keys.take(order)
+        if not (ordered[1:] < ordered[:-1]).any():
+            is_new = np.concatenate([[True], ordered[1:] != ordered[:-1]])
+            codes = np.empty(len(keys), dtype=np.intp)
+            codes[order] = is_new.cumsum() - 1
+            return ordered[is_new], codes
+    distinct, codes = np.unique(keys, return_inverse=True)
+    return distinct, codes
 
 
 def number_keys(keys: Keys, loops: Loops = NUMPY_LOOPS) -> tuple[Keys, Indices]:
@@ -38,8 +57,7 @@ def number_keys(keys: Keys, loops: Loops = NUMPY_LOOPS) -> tuple[Keys, Indices]:
             low, high = int(least), int(most)
             return low + np.arange(high - low + 1), (keys - low).astype(np.intp, copy=False)
     if not loops.is_compiled:
-        distinct, codes = np.unique(keys, return_inverse=True)
-        return distinct, codes
+        return sorted_keys(keys)
     rows, places = loops.distinct(keys)
     return keys.take(rows), places
 
@@ -95,9 +113,7 @@ class GroupSums:
         """The distinct keys, in order if each batch's were, and the sums for each."""
         if len(self.runs) == 1:
             return self.runs[0]
-        joined = np.concatenate([run[0] for run in self.runs])
-        # Asked for first places too, NumPy sorts by merging, which gains from the sorted runs.
-        keys, _, places = np.unique(joined, return_index=True, return_inverse=True)
+        keys, places = sorted_keys(np.concatenate([run[0] for run in self.runs]))
         pooled, start = np.zeros((len(keys), *self.runs[0][1].shape[1:])), 0
         for _, sums in self.runs:
             own, start = places[start : start + len(sums)], start + len(sums)

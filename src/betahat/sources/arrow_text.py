@@ -48,13 +48,6 @@ def _arrow_integers(values: Any) -> Any:
     return pyarrow.Array.from_buffers(pyarrow.int64(), len(values), [None, buffer])
 
 
-def joined_text(array: Any) -> str:
-    """The values of plain text, joined by NUL."""
-    offsets, content = buffers_of(array)
-    content = content[offsets[0] : offsets[-1]]
-    return np.insert(content, offsets[1:-1] - offsets[0], 0).tobytes().decode()
-
-
 class ArrowText:
     """The rows of an Arrow array that have `marks`, or all for None. It may be a dictionary."""
 
@@ -105,6 +98,15 @@ class ArrowText:
         if is_coded(self.array):
             return self.array.dictionary.take(_arrow_integers(self.codes()[rows]))
         return self.array.take(_arrow_integers(rows))
+
+
+def coded_text(codes: pl.Series, levels: pl.Series) -> ArrowText:
+    """From each row's place among some levels."""
+    import pyarrow
+
+    places = codes.cast(pl.Int32).rechunk().to_arrow()
+    dictionary = levels.to_arrow(compat_level=pl.CompatLevel.oldest())
+    return ArrowText(pyarrow.DictionaryArray.from_arrays(places, dictionary, safe=False))
 
 
 def narrowed(marks: Mask | None, wanted: Mask) -> Mask:

@@ -21,7 +21,7 @@ BatchLoader = Callable[[], Batch]
 
 HEAD_ROWS = 255
 ROW_NAMES = "(row names)"
-ROW_NAMES_NOTE = "The unnamed column labels the rows, and is not a variable."
+ROW_NAMES_NOTE = "The first column labels the rows, and is not a variable."
 # What becomes of R's row names and pandas' index on their way through a file.
 UNNAMED = ("", "Unnamed: 0", "Unnamed: 0.1", "rownames", "__UNNAMED__0")
 UNNAMED_INDEX = ("__index_level_0__", "__null_dask_index__")
@@ -99,6 +99,10 @@ class Source(ABC):
     def value_codes(self, names: Sequence[str]) -> Mapping[str, ValueCodes]:
         """The codes of those of some columns that are labelled."""
         return {}
+
+    def declared_levels(self, name: str) -> pl.Series | None:
+        """The categories of a column, in order, if they are too many for its batches to carry."""
+        return None
 
     @abstractmethod
     def head(self, names: Sequence[str]) -> Batch:

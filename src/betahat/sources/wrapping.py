@@ -6,6 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
+import polars as pl
+
 from betahat.sources.batch import Batch
 from betahat.sources.source import BatchLoader, Source, add
 
@@ -44,6 +46,9 @@ class WrappedSource(Source):
     @property
     def paths(self) -> Sequence[Path]:
         return self._source.paths
+
+    def declared_levels(self, name: str) -> pl.Series | None:
+        return self._source.declared_levels(name)
 
     def locate(self, row: int) -> str:
         return self._source.locate(row)

@@ -14,7 +14,7 @@ from betahat.design.filling import is_missing
 from betahat.design.frame import FEW_ROWS, Frame
 from betahat.design.variables.coded_levels import label_with_code
 from betahat.design.variables.expressions import Constants, evaluate_levels
-from betahat.design.variables.keys import Distinct
+from betahat.design.variables.keys import Distinct, digests_of
 from betahat.design.variables.levels import (
     find_rounded,
     find_times,
@@ -40,6 +40,7 @@ from betahat.sources.batch import (
     stored,
 )
 from betahat.sources.forking import require_polars_threads
+from betahat.sources.source import Source
 
 Level = str | float | bool
 MISSING = -2
@@ -95,6 +96,8 @@ def with_few_repeats(variable: Expr, frame: Frame, constants: Constants) -> Colu
     column = _stored_values(variable, frame, constants)
     if isinstance(column, np.ndarray) or kind_of(column.dtype) != "text":
         return as_read(column)  # type: ignore[no-any-return]
+    if frame.used_columns.filling is not None and column.has_nulls():
+        column = as_read(column).drop_nulls()
     if isinstance(column, ArrowText) or frame.loops.is_compiled:
         return Distinct.within(frame, column).values
     return column
@@ -203,7 +206,9 @@ class Factor:
     def _finder(self, loops: Loops) -> Callable[[Any], Indices]:
         with _building:
             if loops.is_compiled not in self._finders:
-                self._finders[loops.is_compiled] = loops.finder(self.levels.to_numpy())
+                levels = self.levels
+                keys = digests_of(levels, loops) if levels.dtype == pl.String else levels.to_numpy()
+                self._finders[loops.is_compiled] = loops.finder(keys)
         return self._finders[loops.is_compiled]
 
     def find(self, frame: Frame, constants: Constants) -> Indices:
@@ -240,10 +245,14 @@ class Factor:
         return has_no_own & (self.find(frame, constants) < len(kept.levels))
 
     def _places(self, values: Stored, frame: Frame) -> Indices:
-        if self.levels.dtype == pl.String and len(values) > FEW_ROWS:
+        if self.levels.dtype == pl.String and max(len(values), len(self.levels)) > FEW_ROWS:
             own = as_series(values) if isinstance(values, np.ndarray) else values
             distinct = Distinct.within(frame, own)
-            return frame.loops.look_up(self._find_text(distinct.values), 0, distinct.places)
+            if len(self.levels) > FEW_ROWS and kind_of(own.dtype) == "text":
+                found = self._finder(frame.loops)(distinct.digests)
+            else:
+                found = self._find_text(distinct.values)
+            return frame.loops.look_up(found, 0, distinct.places)
         operand, column = factor_operand(self.variable), as_read(values)
         if self.levels.dtype == pl.String:
             return self._find_text(as_series(column))
@@ -362,8 +371,14 @@ def _releveled(factor: Factor) -> Factor:
     return Factor(factor.variable, factor.levels.gather([place, *places]))
 
 
+def declared_levels(variable: Expr, source: Source) -> pl.Series | None:
+    """Those that a source holds apart from the column that a factor groups by."""
+    operand = factor_operand(variable)
+    return source.declared_levels(operand.name) if isinstance(operand, Name) else None
+
+
 def learn_levels(
-    variable: Expr, most: int | None, loops: Loops = NUMPY_LOOPS
+    variable: Expr, most: int | None, source: Source, loops: Loops
 ) -> Learner[tuple[Factor, bool]]:
     """The levels in use, in their declared order or else sorted; and whether it was declared."""
 
@@ -383,6 +398,10 @@ def learn_levels(
     )
     if (missing := is_missing(found)).any():
         found = found.filter(~missing)
+    if (declared := declared_levels(variable, source)) is not None:
+        if len(found) < len(declared):
+            declared = declared.filter(declared.is_in(found.implode()))
+        return _releveled(Factor(variable, declared.alias(""))), True
     if isinstance(found.dtype, pl.Enum):
         return _releveled(Factor(variable, found.sort().cast(pl.String))), True
     if isinstance(found.dtype, pl.Categorical):

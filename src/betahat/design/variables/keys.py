@@ -9,9 +9,9 @@ import polars as pl
 
 from betahat.design.frame import Frame
 from betahat.linalg.arrays import Indices
-from betahat.linalg.grouped import Keys, number_keys, scramble
+from betahat.linalg.grouped import Keys, number_keys, scramble, sorted_keys
 from betahat.linalg.kernels.loops import NUMPY_LOOPS, Loops
-from betahat.sources.arrow_text import ArrowText, buffers_of, is_coded, joined_text, text_series
+from betahat.sources.arrow_text import ArrowText, buffers_of, is_coded, text_series
 from betahat.sources.batch import LONG_INTEGERS, Stored, stored
 
 _SAMPLED = 4_096
@@ -25,6 +25,19 @@ def is_text(column: Stored) -> TypeGuard[pl.Series | ArrowText]:
     return not dtype.is_numeric() or dtype.is_decimal() or dtype in LONG_INTEGERS
 
 
+def _buffers(values: pl.Series) -> tuple[Any, Any]:
+    text = values.cast(pl.String)
+    text = text.fill_null("") if text.has_nulls() else text
+    offsets = np.zeros(len(text) + 1, np.intp)
+    np.cumsum(text.str.len_bytes().to_numpy(), out=offsets[1:])
+    return offsets, np.frombuffer(text.str.join().cast(pl.Binary)[0], np.uint8)
+
+
+def digests_of(text: pl.Series, loops: Loops) -> Keys:
+    """Of each value."""
+    return loops.digests(*_buffers(text))
+
+
 @dataclass(frozen=True, eq=False)
 class Distinct:
     """A column's values with few repeats, or in compiled loops none, and each row's place there."""
@@ -32,6 +45,7 @@ class Distinct:
     found: Any
     """The values, as a Series or an Arrow array."""
     places: Indices
+    loops: Loops
     known_digests: Keys | None = None
 
     @staticmethod
@@ -42,17 +56,19 @@ class Distinct:
             rows, places = loops.distinct(
                 column.codes() if digests is None else digests, column.marks
             )
-            return Distinct(column.taken(rows), places, None if digests is None else digests[rows])
+            return Distinct(
+                column.taken(rows), places, loops, None if digests is None else digests[rows]
+            )
         if isinstance(column.dtype, pl.Enum | pl.Categorical):
             keys = column.to_physical().to_numpy().astype(np.intp)
         elif not loops.is_compiled and column.head(_SAMPLED).n_unique() > 0.9 * _SAMPLED:
             # So few values repeat that finding them would cost more than it saves.
-            return Distinct(column, np.arange(len(column)))
+            return Distinct(column, np.arange(len(column)), loops)
         else:
             # Polars' own hash is good enough to tell values apart within one batch.
             keys = column.hash().to_numpy().view(np.int64)
         rows, places = loops.distinct(keys)
-        return Distinct(column[rows], places)
+        return Distinct(column[rows], places, loops)
 
     @staticmethod
     def within(frame: Frame, column: pl.Series | ArrowText) -> "Distinct":
@@ -64,30 +80,22 @@ class Distinct:
         """The values as a Series."""
         return self.found if isinstance(self.found, pl.Series) else text_series(self.found)
 
-    def joined(self) -> str:
-        """The values of a text column, joined by NUL."""
-        if isinstance(self.found, pl.Series):
-            return str(self.found.str.join("\0")[0])
-        return joined_text(self.found)
+    @cached_property
+    def buffers(self) -> tuple[Any, Any]:
+        """Where each value's text starts, then where the last ends; and the bytes."""
+        return _buffers(self.found) if isinstance(self.found, pl.Series) else buffers_of(self.found)
 
-    @property
+    @cached_property
     def digests(self) -> Keys:
         """Of each value's text."""
-        if self.known_digests is not None:
-            return self.known_digests
-        if not isinstance(self.found, pl.Series):
-            return NUMPY_LOOPS.digests(*buffers_of(self.found))
-        text = self.found.cast(pl.String)
-        offsets = np.zeros(len(text) + 1, np.intp)
-        np.cumsum(text.str.len_bytes().to_numpy(), out=offsets[1:])
-        content = np.frombuffer(text.str.join().cast(pl.Binary)[0], np.uint8)
-        return NUMPY_LOOPS.digests(offsets, content)
+        known = self.known_digests
+        return self.loops.digests(*self.buffers) if known is None else known
 
-    def groups(self, loops: Loops) -> tuple[Keys, Indices]:
+    def groups(self) -> tuple[Keys, Indices]:
         """`groups_of` the column."""
-        if loops.is_compiled:
+        if self.loops.is_compiled:
             return self.digests, self.places
-        keys, codes = _number_digests(self.digests)
+        keys, codes = sorted_keys(self.digests)
         return keys, codes.take(self.places)
 
 
@@ -105,24 +113,10 @@ def keys_of(column: Stored, loops: Loops = NUMPY_LOOPS) -> Keys:
     return np.where(exact, whole, scramble(values.astype(np.float64).view(np.int64)).view(np.int64))
 
 
-def _number_digests(digests: Keys) -> tuple[Keys, Indices]:
-    """`number_keys` by a plain sort, which is several times faster than sorting row numbers."""
-    # The high bits nearly always settle the order, so the low ones can carry each row's number.
-    low_bits = (1 << len(digests).bit_length()) - 1
-    order = np.sort((digests & ~low_bits) | np.arange(len(digests))) & low_bits
-    ordered = digests.take(order)
-    if not len(digests) or (ordered[1:] < ordered[:-1]).any():
-        return number_keys(digests)
-    is_new = np.concatenate([[True], ordered[1:] != ordered[:-1]])
-    codes = np.empty(len(digests), dtype=np.intp)
-    codes[order] = is_new.cumsum() - 1
-    return ordered[is_new], codes
-
-
 def groups_of(column: Stored, loops: Loops = NUMPY_LOOPS) -> tuple[Keys, Indices]:
     """Keys that include those of a column, as `number_keys` gives them, and each row's place."""
     if is_text(column):
-        return Distinct.of(column, loops).groups(loops)
+        return Distinct.of(column, loops).groups()
     return number_keys(keys_of(column), loops)
 
 
@@ -131,7 +125,7 @@ def groups_in(frame: Frame, name: str) -> tuple[Keys, Indices]:
     keys, codes = groups_of(stored(frame.labels)[name], frame.loops)
     if (keys[1:] > keys[:-1]).all():
         return keys, codes
-    keys, ranks = _number_digests(keys)
+    keys, ranks = sorted_keys(keys)
     return keys, frame.loops.look_up(ranks, 0, codes)
 
 

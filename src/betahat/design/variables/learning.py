@@ -167,8 +167,14 @@ def learn(
     loops = loops_over(source, used_columns)
     waiting: dict[tuple[Expr, bool], Learner[Any]] = {
         **{(call, False): _learn_call(call) for call in calls},
-        **{(each, True): learn_levels(each, None, loops) for each in (*groupings, *outcomes)},
-        **{(each, True): learn_levels(each, most_levels, loops) for each in specification.factors},
+        **{
+            (each, True): learn_levels(each, None, source, loops)
+            for each in (*groupings, *outcomes)
+        },
+        **{
+            (each, True): learn_levels(each, most_levels, source, loops)
+            for each in specification.factors
+        },
     }
     # With nothing else to learn, the other columns need not be read.
     is_partial = allows_unused and not (specification.learnt or specification.factors or outcomes)

@@ -7,7 +7,7 @@ from betahat.design.frame import Frame
 from betahat.design.variables.expressions import Constants
 from betahat.design.variables.factors import Factor, checksum, factor_values, level_label
 from betahat.design.variables.levels import settled
-from betahat.design.variables.text_levels import normalised
+from betahat.design.variables.near_matches import normalised
 from betahat.linalg.arrays import Mask
 from betahat.sources.batch import as_series
 

@@ -1,7 +1,6 @@
 """Guards for text columns: numbers that were read as text, and levels that nearly match."""
 
 import re
-import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from operator import attrgetter
 import polars as pl
 
 from betahat.design.variables.factors import Factor
+from betahat.design.variables.near_matches import vet_spelling
 from betahat.design.variables.specification import factor_operand
 from betahat.errors import DataError, listing
 from betahat.formula.syntax import Expr, Name, quote, unwrap
@@ -22,7 +22,7 @@ _BATCH_ROWS = 1 << 17
 # Scales and codes seldom have more numbered levels than a year has months.
 _FEW_LEVELS = 12
 _RARE_SHARE = 0.05
-MOST_VETTED = 20_000
+_MOST_VETTED = 20_000
 _STARTS_AS_NUMBER = re.compile(r"[-+(\u2212$€£¥\s]*[.,]?\d")
 _OPEN_CLASS = re.compile(
     r"[<>≤≥]=? ?\d+|\d+ ?(?:\+|(?:or|and|&) \w+|(?:[-\u2013]|to) ?\d+)"
@@ -79,7 +79,7 @@ def not_numeric(source: Source, name: str) -> DataError:
     if found is None:
         return DataError(
             f"Column {name!r} holds numbers stored as text. Convert it to numbers"
-            + (", all written in one way." if source.paths else ".")
+            + (", all written in one way." if source.paths else ". Categories count as text.")
         )
     row, value = found
     return DataError(
@@ -156,7 +156,7 @@ def vetting_numbers(source: Source, variables: Sequence[Expr], first: bool) -> I
     for term in map(unwrap, variables):
         if isinstance(term, Name) and source.kind(term.name) == "text":
             levels = source.on_head([term.name], _levels_like_numbers)
-            if len(levels) <= _FEW_LEVELS:
+            if len(levels) <= _FEW_LEVELS or source.declared_levels(term.name) is not None:
                 continue
             if first or not all(map(str.isdecimal, levels)):
                 _refuse_numbers(source, term.name, levels)
@@ -189,64 +189,25 @@ def _vet_codes(source: Source, name: str, levels: Sequence[str]) -> list[str]:
     ]
 
 
-def normalised(level: str) -> str:
-    """A level without its letter case, its spaces or a final full stop."""
-    plain = level if level.isascii() else unicodedata.normalize("NFKC", level)
-    return "".join(plain.casefold().split()).removesuffix(".")
+def vet_levels(
+    source: Source, factor: Factor, is_declared: bool = False, kept: Factor | None = None
+) -> list[str]:
+    """Refuse text levels that are probably mistakes; return warnings for the rest.
 
-
-def _near_matches(levels: Sequence[str]) -> str:
-    groups: dict[str, list[str]] = {}
-    for level in sorted(levels):
-        groups.setdefault(normalised(level), []).append(level)
-    alike = [listing(map(repr, group)) for group in groups.values() if len(group) > 1]
-    return "; ".join(alike if len(alike) <= 10 else [*alike[:10], f"and {len(alike) - 10:,} more"])
-
-
-def _all_normalised(joined: str) -> str:
-    """One long text is normalised far faster than many short ones."""
-    return normalised(joined).replace(".\0", "\0")
-
-
-def is_spelt_one_way(joined: str) -> bool:
-    """Whether levels, joined by NUL, are in one letter case and have nothing else to normalise."""
-    plain = _all_normalised(joined)
-    return joined == plain or joined == plain.upper()
-
-
-def vet_spelling(name: str, levels: Sequence[str], refuse: bool = False) -> list[str]:
-    """Refuse, or else warn of, levels that differ only in how they are typed."""
-    plain = _all_normalised("\0".join(levels)).split("\0")
-    if len(set(plain)) == len(plain) or not (alike := _near_matches(levels)):
-        return []
-    problem = (
-        f"Column {name!r} has levels that differ only in letter case, spaces or a final full "
-        f"stop: {alike}."
-    )
-    if refuse:
-        raise DataError(
-            f"{problem} Spell each category in one way, or write factor({quote(name)}) if they "
-            "really are different."
-        )
-    return [f"{problem} They count as different levels."]
-
-
-def vet_levels(source: Source, factor: Factor, kept: Factor | None = None) -> list[str]:
-    """Refuse undeclared text levels that are probably mistakes; return warnings for the rest.
-
-    Where rare levels are pooled, spelling matters only among those that are `kept`.
+    Declared levels are never refused. Where rare levels are pooled, spelling matters only among
+    those that are `kept`.
     """
-    term = factor_operand(factor.variable)
-    kept = kept or factor
-    if not isinstance(term, Name) or len(kept.levels) > MOST_VETTED:
+    term, kept = factor_operand(factor.variable), kept or factor
+    if not isinstance(term, Name) or factor.levels.dtype != pl.String or not len(kept.levels):
         return []
-    factor = kept if len(factor.levels) > MOST_VETTED else factor
     # Clusters, groups and outcomes do not come after a ~, and are categories by declaration.
-    name, is_bare = term.name, isinstance(unwrap(factor.variable), Name) and term.position > 0
-    levels: list[str] = list(map(str, factor.values))
-    warnings = []
-    if is_bare and all(map(str.isdecimal, levels)):
-        warnings = _vet_codes(source, name, levels)
-    elif is_bare and sum(map(bool, map(_STARTS_AS_NUMBER.match, levels))) > 1:
-        _refuse_numbers(source, name, levels)
-    return warnings + vet_spelling(name, kept.labels, is_bare)
+    is_bare = isinstance(unwrap(factor.variable), Name) and term.position > 0 and not is_declared
+    name, warnings = term.name, []
+    if is_bare:
+        levels = (kept if len(factor.levels) > _MOST_VETTED else factor).labels
+        if all(map(str.isdecimal, levels)):
+            warnings = _vet_codes(source, name, levels)
+        elif sum(map(bool, map(_STARTS_AS_NUMBER.match, levels))) > 1:
+            _refuse_numbers(source, name, levels)
+    joined = "\0".join(kept.values).encode()  # type: ignore[arg-type]
+    return warnings + vet_spelling(name, joined, is_bare)

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import polars as pl
 
 from betahat.design.frame import Frame
 from betahat.design.sample import Rows, Sample
 from betahat.design.variables.factors import Factor
 from betahat.design.variables.keys import Distinct, groups_of, is_text, paired
-from betahat.design.variables.text_levels import MOST_VETTED, is_spelt_one_way, vet_spelling
+from betahat.design.variables.near_matches import Labels, vet_spelling
 from betahat.errors import DataError, OptionError, listing
 from betahat.inference.covariance.bias_reduced import bias_reduced, has_cr2
 from betahat.inference.covariance.cluster_sums import DenseSums, SparseSums
@@ -23,49 +22,22 @@ from betahat.linalg.arrays import Floats, Indices
 from betahat.linalg.block import Block, times
 from betahat.linalg.grouped import Keys
 from betahat.models.protocol import HasLeverage, HasScores
-from betahat.sources.batch import stored
+from betahat.sources.batch import kind_of, stored
 
 FEW_CLUSTERS = 50
 # Up to this many rows times columns, a table of all clusters by all columns is surely small.
 _MOST_DENSE_ENTRIES = 5_000_000
 
 
-@dataclass(frozen=True, eq=False)
-class _Labels:
-    """Text labels joined by NUL, some of them repeated, until there are too many to vet."""
-
-    text: str = ""
-    count: int = 0
-    distinct: int = 0
-    """At least this many differ."""
-
-    def __add__(self, other: "_Labels") -> "_Labels":
-        if not self.count or not other.count or self.distinct > MOST_VETTED:
-            return self if self.count else other
-        both = _Labels(f"{self.text}\0{other.text}", self.count + other.count, self.distinct)
-        if both.count <= 4 * self.distinct:
-            return both
-        labels = both._pooled()
-        return _Labels("\0".join(labels), len(labels), len(labels))
-
-    def _pooled(self) -> list[str]:
-        return [*dict.fromkeys(self.text.split("\0"))]
-
-    def warnings(self, name: str) -> list[str]:
-        return [] if is_spelt_one_way(self.text) else vet_spelling(name, self._pooled())
-
-
 def _clusters(
     frame: Frame, name: str, known: Factor | None
-) -> tuple[tuple[Keys, Indices], _Labels]:
+) -> tuple[tuple[Keys, Indices], Labels | None]:
     column = stored(frame.labels)[name] if known is None else known.find(frame, {})
     if not is_text(column):
-        return groups_of(column, frame.loops), _Labels()
+        return groups_of(column, frame.loops), None
     distinct = Distinct.within(frame, column)
-    keys, codes = distinct.groups(frame.loops)
-    if column.dtype != pl.String or not 0 < len(keys) <= MOST_VETTED:
-        return (keys, codes), _Labels()
-    return (keys, codes), _Labels(distinct.joined(), len(keys), len(keys))
+    is_words = kind_of(column.dtype) == "text" and frame.size
+    return distinct.groups(), Labels.of(distinct) if is_words else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +62,7 @@ def _summed(
     factors = {each.variable.label: each for each in known}
     of, is_large = scores.of, sample.counted.used * scores.width > _MOST_DENSE_ENTRIES
 
-    def work(rows: Rows) -> tuple[tuple[Any, ...], tuple[Screened, ...], tuple[_Labels, ...]]:
+    def work(rows: Rows) -> tuple[tuple[Any, ...], tuple[Screened, ...], tuple[Any, ...]]:
         own = of(rows)
         multipliers = times(own.multipliers, rows.frame.counts)
         found = [_clusters(rows.frame, name, factors.get(name)) for name in names]
@@ -117,7 +89,10 @@ def _summed(
                 "need at least two. Choose another column, or vcov='HC3'."
             )
     warnings = [
-        text for name, own in zip(names, labels, strict=True) for text in own.warnings(name)
+        text
+        for name, own in zip(names, labels, strict=True)
+        if own
+        for text in vet_spelling(name, own.joined())
     ]
     return _Summed(keys, products, screened, warnings)
 
@@ -189,7 +164,7 @@ def _suits_cr2(estimate: HasScores, sample: Sample, options: CovarianceOptions) 
     return levels <= MOST_UNNESTED_LEVELS
 
 
-def _many_numbered_levels(estimate: HasScores) -> list[Factor]:
+def _many_levels(estimate: HasScores) -> list[Factor]:
     absorbed = estimate.equation.absorbed
     counted = () if absorbed is None else zip(absorbed.factors, absorbed.level_counts, strict=True)
     return [
@@ -197,7 +172,7 @@ def _many_numbered_levels(estimate: HasScores) -> list[Factor]:
         for factor, count in counted
         if count >= FEW_CLUSTERS
         and factor.cells is None
-        and factor.parts[0].levels.dtype.is_integer()
+        and not factor.parts[0].levels.dtype.is_float()
     ]
 
 
@@ -208,7 +183,7 @@ def clustered(
     names = options.cluster
     reliance = Reliance.screening(estimate) if isinstance(estimate, HasLeverage) else None
     # CR2 looks clusters up by their own keys.
-    known = () if options.kind == "CR2" else _many_numbered_levels(estimate)
+    known = () if options.kind == "CR2" else _many_levels(estimate)
     summed = _summed(RowScores.of_estimate(estimate), sample, names, reliance, known)
     few = options.kind is None and len(names) == 1 and len(summed.keys[0]) < FEW_CLUSTERS
     if estimate.equation.absorbed is not None and (few or options.kind == "CR2"):

@@ -211,8 +211,6 @@ def _each_alone(
         if factor.variable == column(options["by"])
     )
     assert tally is not None
-    is_declared = any(groups.variable in each.declared for each in learnt)
-    is_free_text = groups.levels.dtype == pl.String and not is_declared
     result = GroupedResult(
         model=model,
         options=options,
@@ -224,7 +222,7 @@ def _each_alone(
         alone={},
         reasons=(None,) * len(groups.levels),
         notes=(),
-        warnings=tuple(vet_levels(source, groups)) if is_free_text else (),
+        warnings=tuple(vet_levels(source, groups)),
         source=source,
     )
     named = [name for factor in factors for name in factor.variable.columns]

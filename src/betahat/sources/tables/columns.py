@@ -8,9 +8,16 @@ import numpy as np
 import polars as pl
 
 from betahat.errors import DataError
-from betahat.sources.arrow_text import LONG_TEXT_ROWS, TEXT_TYPES, ArrowText, text_series
+from betahat.sources.arrow_text import (
+    LONG_TEXT_ROWS,
+    TEXT_TYPES,
+    ArrowText,
+    coded_text,
+    text_series,
+)
 from betahat.sources.batch import Column, Stored
 
+_MANY_CATEGORIES = 10_000
 SHARED_TYPES: Mapping[type, Any] = {
     pl.Float64: np.float64,
     pl.Float32: np.float32,
@@ -45,6 +52,23 @@ def _long_arrow_array(values: Any) -> Any:
         with suppress(pyarrow.ArrowException, UnicodeError):
             return pyarrow.array(np.asarray(values), from_pandas=True)
     return None
+
+
+def with_many_categories(values: Any) -> tuple[Stored, pl.Series] | None:
+    """A long factor of identifiers as coded text, and apart from it its categories.
+
+    Polars copies and checks an Enum's categories whenever it is asked for the column's type.
+    """
+    if type(values).__name__ != "Series" or len(values) < LONG_TEXT_ROWS:
+        return None
+    dtype = values.dtype
+    is_declared = isinstance(dtype, pl.Enum) or getattr(dtype, "name", None) == "category"
+    if not is_declared or len(dtype.categories) <= _MANY_CATEGORIES:
+        return None
+    if isinstance(values, pl.Series):
+        return coded_text(values.to_physical(), dtype.categories), dtype.categories
+    codes, levels = values.array.codes, pl.Series([*map(str, dtype.categories.tolist())])
+    return coded_text(pl.Series(codes).scatter(np.flatnonzero(codes < 0), None), levels), levels
 
 
 def as_stored(name: str, values: Any) -> Stored:
@@ -121,9 +145,9 @@ def _from_array(name: str, array: Any) -> Column:
 
 def factor_from_codes(codes: Any, labels: Sequence[Any]) -> pl.Series:
     """A factor from codes, negative where missing, into labels in their declared order."""
-    texts = [str(label) for label in labels]
-    lookup = pl.Series([*texts, None], dtype=pl.Enum(texts))
-    return lookup.gather(np.where(codes < 0, len(texts), codes.astype(np.int64)))
+    texts = pl.Series([*map(str, labels), None], dtype=pl.String)
+    lookup = texts.cast(pl.Enum(texts[:-1]))
+    return lookup.gather(np.where(codes < 0, len(labels), codes.astype(np.int64)))
 
 
 def _from_pandas_column(name: str, column: Any) -> Column:

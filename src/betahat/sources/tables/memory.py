@@ -30,7 +30,7 @@ from betahat.sources.source import (
     loaded,
     with_row_names,
 )
-from betahat.sources.tables.columns import as_stored, factor_from_dictionary
+from betahat.sources.tables.columns import as_stored, factor_from_dictionary, with_many_categories
 
 # Enough loaders to balance threads, and few enough that handing them out costs nothing.
 _TARGET_LOADERS = 16
@@ -66,6 +66,7 @@ class MemorySource(Source):
         self._fetch, self._fetch_floats = fetch, fetch_floats
         self._in_order = names
         self._columns: dict[str, Stored] = {}
+        self._declared: dict[str, pl.Series] = {}
         self.codes: dict[str, ValueCodes] = {}
         """Filled in by a `fetch` that gives labelled columns."""
 
@@ -85,13 +86,22 @@ class MemorySource(Source):
         if name not in self._columns:
             if name in self._repeated:
                 raise DataError(f"Several columns are named {name!r}. Rename all but one.")
-            values = as_stored(name, self._fetch(self._positions[name]))
+            given = self._fetch(self._positions[name])
+            if name not in self.codes and (coded := with_many_categories(given)):
+                values, self._declared[name] = coded
+            else:
+                values = as_stored(name, given)
             if not isinstance(values, np.ndarray):
                 require_polars_threads()
             if name == ROW_NAMES and not (labels := as_series(as_read(values))).dtype.is_integer():
                 values = labels.cast(pl.String)
             self._columns[name] = values
         return self._columns[name]
+
+    def declared_levels(self, name: str) -> pl.Series | None:
+        if name in self._positions:
+            self._column(name)
+        return self._declared.get(name)
 
     def kind(self, name: str) -> Kind:
         return kind_of(self._column(name).dtype)
