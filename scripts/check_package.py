@@ -101,7 +101,8 @@ def check(folder: Path, options: argparse.Namespace) -> None:
     check_commands(installed)
     check_large_fit(installed)
     if options.tests:
-        installed.install("pytest", "hypothesis", "pandas")
+        # The newest pandas would replace the oldest NumPy.
+        installed.install("pytest", "hypothesis", "pandas<3" if options.lowest else "pandas")
         tests = [str(ROOT / each) for each in options.tests]
         installed.run("pytest", "-q", "-k", "not dask", "-p", "no:cacheprovider", *tests)
 
