@@ -1,6 +1,7 @@
 from datetime import date, datetime, time
 
 import numpy as np
+import polars as pl
 import pytest
 
 import betahat as bh
@@ -182,3 +183,10 @@ class TestLateValues:
 def test_codes_stay_apart_as_levels(codes, save):
     rows = [f"{10 * at + shift},{code}\n" for at, code in enumerate(codes) for shift in (0, 2)]
     close(bh.ols("y ~ factor(id)", save("y,id\n" + "".join(rows))).coef, [1, 10, 20])
+
+
+def test_a_doubtful_point_in_a_workbook_s_text_is_asked_about(tmp_path):
+    pl.DataFrame({"y": [1, 2], "v": ["139.750", "79.125"]}).write_excel(path := tmp_path / "t.xlsx")
+    with pytest.raises(bh.DataError, match="decimals or thousands"):
+        read(path).to_polars()
+    assert read(path, decimal=",").to_polars()["v"].to_list() == [139_750, 79_125]

@@ -75,7 +75,8 @@ def _settle_mark(name: str, text: pl.Series, example: str, where: ColumnContext)
     marks = where.marks()
     if len(marks) == 1:
         return next(iter(marks))
-    if seen == "." and where.separator != ";" and not marks:
+    # A spreadsheet would have stored its own decimals as numbers, so text in one is in doubt.
+    if seen == "." and where.separator not in (";", None) and not marks:
         return "."
     # Whoever writes 950 without decimals would not write 1,200 for 1.2.
     digits = numerals.unadorned(text)
