@@ -50,3 +50,48 @@ def test_false_alarms_are_rare(rows):
 def test_a_common_value_is_no_majority():
     x, z, e = np.random.default_rng(0).normal(size=(3, 200))
     assert not masked({"x": x, "z": z, "y": (x + e > 1) * (10 + e)})
+
+
+def lowered(rows, bad, bend=0.0):
+    """A line in x, but for a remote group that lies 8 standard deviations under it."""
+    x, z, errors = np.random.default_rng(1).normal(size=(3, rows))
+    is_bad = np.arange(rows) < bad
+    x = np.where(is_bad, 6 + x / 5, x)
+    return pl.DataFrame({"y": x / 2 + z + bend * z * z + errors - 8 * is_bad, "x": x, "z": z})
+
+
+def concerns_of(fit):
+    return [each for each in run_checks(fit._result) if each.is_concern]
+
+
+@pytest.mark.parametrize(("rows", "bad"), [(600, 30), (10_000, 20)])
+def test_a_remote_group_is_not_called_a_curve(supply, rows, bad):
+    concerns = concerns_of(bh.ols("y ~ x + z", supply(lowered(rows, bad))))
+    assert {each.assumption for each in concerns} == {"outliers and influence"}
+    assert (concerns[-1].test, concerns[-1].statistic) == ("masked_outliers", bad)
+
+
+@pytest.mark.parametrize(("bend", "formula"), [(0.0, "y ~ x + z"), (0.3, "y ~ x + z + I(z^2)")])
+def test_repair_bends_to_a_real_curve_and_not_to_the_group(bend, formula):
+    fit = bh.ols("y ~ x + z", lowered(2_000, 40, bend))
+    assert "mimic a curve" in " ".join(str(fit.check()).split())
+    assert fit.repair().formula == formula
+
+
+def test_a_curve_that_few_rows_cannot_rule_out_names_the_rows_it_rests_on():
+    table = bh.ols("y ~ x + z", lowered(100, 3)).check().tidy()
+    rows = table.filter(test="curvature", verdict="fail")["rows"].item()
+    assert sorted(rows.split(", ")) == ["row 1", "row 2", "row 3"]
+
+
+@pytest.mark.parametrize(
+    "curve",
+    [lambda x: x * x / 10, lambda x: 2 * np.maximum(x - 5, 0), lambda x: 7.0 * (x > 5)],
+    ids=["square", "hinge", "step"],
+)
+def test_a_curve_in_the_tail_of_a_skewed_predictor_is_still_a_curve(curve):
+    x, z, errors = np.random.default_rng(0).normal(size=(3, 2_000))
+    fit = bh.ols("y ~ x + z", {"y": curve(np.exp(x)) + errors, "x": np.exp(x), "z": z})
+    tests = {each.test for each in concerns_of(fit)}
+    assert "curvature" in tests
+    assert "masked_outliers" not in tests

@@ -14,11 +14,18 @@ from betahat.diagnostics.excess_zeros import excess_zeros
 from betahat.diagnostics.findings import Finding, Verdict, skipped
 from betahat.diagnostics.independence import serial_tests
 from betahat.diagnostics.linearity import linearity
-from betahat.diagnostics.masking import SET_OFF, masked_outliers, may_mask, unmasked
+from betahat.diagnostics.masking import (
+    SET_OFF,
+    is_all_one_group,
+    masked_outliers,
+    may_mask,
+    unmasked,
+)
 from betahat.diagnostics.normality import normality_tests
 from betahat.diagnostics.outliers import outliers_and_influence
 from betahat.diagnostics.overdispersion import overdispersion
 from betahat.diagnostics.reference import reference_of
+from betahat.diagnostics.remote_group import remote_group
 from betahat.diagnostics.resistant import least_squares_twin, unassumed
 from betahat.diagnostics.review import Review
 from betahat.diagnostics.sharing import Checking, held, together
@@ -96,14 +103,33 @@ def _tuning(result: Result) -> Finding:
     return Finding("tuning", "search_range", verdict, float(curve.candidates[curve.best]))
 
 
-def _residual_checks(review: Review, wanted: Collection[str]) -> list[Finding]:
+def _in_one_pass(review: Review, wanted: Collection[str]) -> list[Checking]:
     result = review.result
-    checks = [
+    return [
         check(review) for name, check, applies in _IN_ONE_PASS if name in wanted and applies(result)
     ]
-    if may_mask(result) and not {*wanted}.isdisjoint(("outliers and influence", *SET_OFF)):
+
+
+def _allowing_for_groups(
+    review: Review, findings: list[Finding], set_off: Collection[str]
+) -> list[Finding]:
+    """`set_off` are the assumptions whose checks a group of outliers can set off."""
+    if is_all_one_group(findings):
+        return unmasked(findings)
+    if (group := remote_group(review)) is None:
+        return findings
+    if not group.fits_better:
+        return group.beside_curve(findings)
+    of_rest = together(review.sample, _in_one_pass(group.rest, set_off), group.rest.sums)
+    return group.in_place_of_curve(findings, of_rest)
+
+
+def _residual_checks(review: Review, wanted: Collection[str]) -> list[Finding]:
+    result, checks = review.result, _in_one_pass(review, wanted)
+    set_off = {*wanted} & {*SET_OFF, "normality"}
+    if may_mask(result) and (set_off or "outliers and influence" in wanted):
         checks.append(masked_outliers(review))
-    findings = unmasked(together(review.sample, checks, review.sums))
+    findings = _allowing_for_groups(review, together(review.sample, checks, review.sums), set_off)
     if "independence" in wanted:
         findings += serial_tests(review)
     if result.has_event and ("calibration" in wanted or "sample size" in wanted):

@@ -6,6 +6,7 @@ the other rows, as a curve, a fan or heavy tails do not; and moves the fit for t
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,6 +17,7 @@ from betahat.diagnostics.extremes import MOST_NAMED, Leaders, bonferroni
 from betahat.diagnostics.findings import Finding
 from betahat.diagnostics.influence import largest
 from betahat.diagnostics.outliers import ASSUMPTION
+from betahat.diagnostics.reference import Values
 from betahat.diagnostics.review import Review
 from betahat.diagnostics.row_labels import row_names
 from betahat.diagnostics.sharing import Checking
@@ -34,9 +36,9 @@ SET_OFF = ("linearity", "constant variance")
 _SAMPLED_ROWS, _MOST_COLUMNS, _FEWEST_SPARE_ROWS = 800, 60, 10
 # With fewer degrees of freedom than this, some majority lies close to a plane by chance.
 _FEWEST_IN_MAJORITY = 8
-_LEVEL, _TAIL_LEVEL, _SPREAD_LEVEL = 0.02, 0.15, 0.05
+LEVEL, _TAIL_LEVEL, _SPREAD_LEVEL = 0.02, 0.15, 0.05
 # In standard deviations of the majority: where its tail begins, and the nearest that a group lies.
-_TAIL_FROM, _GROUP_FROM = 2.5, 4.0
+_TAIL_FROM, GROUP_FROM = 2.5, 4.0
 # The tail is given the benefit of falling as slowly as this power, over this many times its start.
 _TAIL_POWER, _TAIL_SPAN = 1.0, 8.0
 # The shift in the majority's fitted values that matters, in its standard deviations.
@@ -61,7 +63,7 @@ def may_mask(result: Result) -> bool:
 
 
 @dataclass(frozen=True, eq=False)
-class _Majority:
+class Majority:
     """Least squares on some of the rows. Its response is the residual of the fit to all."""
 
     coef: Floats
@@ -71,12 +73,12 @@ class _Majority:
     least_sigma: float
 
     @staticmethod
-    def of(rows: HeldRows, kept: Mask) -> "_Majority":
+    def of(rows: HeldRows, kept: Mask) -> "Majority":
         weights = kept.astype(np.float64)
         inverse = np.asarray(np.linalg.inv(ridged(rows.x.gram(weights))), np.float64)
         coef = inverse @ rows.x.cross(weights * rows.y)
         squares = float(weights @ np.square(rows.y - rows.x.times(coef)))
-        return _Majority(
+        return Majority(
             coef, inverse, squares, int(kept.sum()) - len(coef), _EXACT * typical_size(rows.y)
         )
 
@@ -95,7 +97,7 @@ class _Majority:
 def _cut(sizes: Floats) -> float | None:
     """The size from which two or more rows are far more than the tail below them would give."""
     ordered = np.sort(sizes)[::-1]
-    counts = np.arange(2, min(int((ordered >= _GROUP_FROM).sum()), len(sizes) // 2) + 1)
+    counts = np.arange(2, min(int((ordered >= GROUP_FROM).sum()), len(sizes) // 2) + 1)
     if not len(counts):
         return None
     cuts = ordered[counts - 1]
@@ -106,14 +108,20 @@ def _cut(sizes: Floats) -> float | None:
     return float(cuts[best]) if chances[best] < _TAIL_LEVEL else None
 
 
-def _f_test(rows: HeldRows, majority: _Majority, count: int) -> float:
+def _f_test(rows: HeldRows, majority: Majority, count: int) -> float:
     """The p-value of a dummy for each of the `count` rows outside the majority."""
-    whole = _Majority.of(rows, np.ones(len(rows), dtype=bool))
+    whole = Majority.of(rows, np.ones(len(rows), dtype=bool))
     statistic = max(whole.squares - majority.squares, 0.0) / count / majority.sigma**2
     return float(f_upper_tail(statistic, count, majority.df))
 
 
-def _among_groups(chance: float, rows: HeldRows, majority: _Majority, in_group: Mask) -> float:
+def among_groups(chance: float, nobs: int, count: int, others: int) -> float:
+    """A p-value, times the sizes that a group could have and the choices of `count` rows."""
+    log_groups = -special.betaln(count + 1, others + 1) - math.log(count + others + 1)
+    return math.exp(min(math.log(chance * nobs) + log_groups, 0.0)) if chance > 0 else 0.0
+
+
+def _among_like_groups(chance: float, rows: HeldRows, majority: Majority, in_group: Mask) -> float:
     """A group's p-value, times the number of groups like it.
 
     Those are made of rows whose predictors are as unusual, so a far cluster has few rivals.
@@ -121,15 +129,14 @@ def _among_groups(chance: float, rows: HeldRows, majority: _Majority, in_group: 
     count, leverages = int(in_group.sum()), majority.leverages(rows)
     least = leverages[in_group].min()
     others = int((leverages[~in_group] >= least / (1 + least)).sum())
-    log_groups = -special.betaln(count + 1, others + 1) - math.log(count + others + 1)
-    return math.exp(min(math.log(chance * len(rows)) + log_groups, 0.0)) if chance > 0 else 0.0
+    return among_groups(chance, len(rows), count, others)
 
 
 @dataclass(frozen=True, eq=False)
 class _Group:
     """The rows that lie beyond `cut` standard deviations from the majority's fit."""
 
-    majority: _Majority
+    majority: Majority
     cut: float
     p_value: float
     gap: float
@@ -138,23 +145,26 @@ class _Group:
     """Whether their predictors are so far from the others' that any curve could reach them."""
 
 
-def _group(rows: HeldRows) -> _Group | None:
+def _robust_majority(rows: HeldRows) -> Majority:
     share, floor = (1 - rows.x.width / len(rows)) / 2, _EXACT * typical_size(rows.y)
     coef, scale = quick_s_start(rows, share, floor)
     kept = np.abs(rows.y - rows.x.times(coef)) <= _TAIL_FROM * scale
-    majority = _Majority.of(rows, kept)
+    majority = Majority.of(rows, kept)
     as_new = majority.sizes(rows) / np.sqrt(1 + majority.leverages(rows))
-    majority = _Majority.of(rows, kept | (as_new < _TAIL_FROM))
+    return Majority.of(rows, kept | (as_new < _TAIL_FROM))
+
+
+def _group(rows: HeldRows, majority: Majority) -> _Group | None:
     if (cut := _cut(sizes := majority.sizes(rows))) is None:
         return None
-    majority, in_group = _Majority.of(rows, sizes < cut), sizes >= cut
+    majority, in_group = Majority.of(rows, sizes < cut), sizes >= cut
     shift = np.square(rows.x.times(majority.coef)[~in_group] / majority.sigma).mean()
     if majority.df < _FEWEST_IN_MAJORITY or shift - rows.x.width / len(rows) < _SHIFT_MATTERS**2:
         return None
     chance, sizes = _f_test(rows, majority, int(in_group.sum())), majority.sizes(rows)
-    p_value = _among_groups(chance, rows, majority, in_group)
+    p_value = _among_like_groups(chance, rows, majority, in_group)
     nearest, farthest_other = sizes[in_group].min(), max(sizes[~in_group].max(), _TAIL_FROM)
-    if p_value >= _LEVEL or nearest <= farthest_other:
+    if p_value >= LEVEL or nearest <= farthest_other:
         return None
     leverages = majority.leverages(rows)
     is_remote = bool(leverages[in_group].min() > _REMOTE * leverages[~in_group].mean())
@@ -177,7 +187,7 @@ def _is_sound_without(group: _Group, rows: HeldRows, coef: Floats) -> bool:
     sizes = np.abs(residuals) - np.abs(residuals).mean()
     fan = (sizes @ standard) ** 2 / max(sizes @ sizes, len(rows) * majority.least_sigma**2)
     return bool(
-        min(f_upper_tail(curve, 2, majority.df - 2), chi_squared_upper_tail(fan, 1)) > _LEVEL
+        min(f_upper_tail(curve, 2, majority.df - 2), chi_squared_upper_tail(fan, 1)) > LEVEL
     )
 
 
@@ -190,7 +200,7 @@ def _may_be_spread(review: Review, group: _Group, rows: HeldRows) -> bool:
         return False
     dummies = unknown.dummies(rows.index[in_group].tolist())
     chance = unknown.p_value(unknown.columns_of(review.reference), dummies)
-    return _among_groups(chance, rows, group.majority, in_group) > _SPREAD_LEVEL
+    return _among_like_groups(chance, rows, group.majority, in_group) > _SPREAD_LEVEL
 
 
 def _curve_p_value(review: Review) -> float:
@@ -199,10 +209,13 @@ def _curve_p_value(review: Review) -> float:
     return min((trial.p_value * trial.rivals for trial in failing), default=1.0)
 
 
+def is_all_one_group(findings: Sequence[Finding]) -> bool:
+    """Whether masked outliers are the whole cause of some alarms."""
+    return any(each.details.get("is_whole_cause") for each in findings)
+
+
 def unmasked(findings: list[Finding]) -> list[Finding]:
     """Withdraw the alarms that a masked group alone sets off."""
-    if not any(each.details.get("is_whole_cause") for each in findings):
-        return findings
     return [
         each.explained_by([ASSUMPTION]) if each.is_concern and each.assumption in SET_OFF else each
         for each in findings
@@ -215,16 +228,38 @@ def _has_few_values(y: Floats) -> bool:
     return len(counts) < _FEWEST_VALUES or counts.max() > 0.4 * len(y)
 
 
+def residual_rows(coef: Floats, rows: Rows) -> HeldRows:
+    """Rows of equal precision, whose response is the residual of the fit to all."""
+    own = equalised(rows)
+    return replace(own, y=own.y - own.x.times(coef))
+
+
+def group_finding(review: Review, sizes_of: Values, p_value: float) -> tuple[Finding, bool]:
+    """The finding for the rows whose size is not NaN, and whether any passes as a single row."""
+    fit = review.reference
+
+    def members(rows: Rows) -> tuple[Leaders, float, float]:
+        sizes, index = sizes_of(rows), rows.frame.index
+        inside = ~np.isnan(sizes)
+        pairs = [(float(sizes[at]), int(index[at])) for at in largest(sizes, MOST_NAMED)]
+        alone = np.abs(fit.standardised(rows)[inside])
+        hidden = sum(bonferroni(fit, each) > 0.05 for each in np.sort(alone)[:1])
+        counts = rows.frame.counts
+        return Leaders(pairs), float(inside.sum() if counts is None else counts @ inside), hidden
+
+    leaders, count, hidden = review.sample.reduce(members)
+    pairs = leaders.pairs[:MOST_NAMED]
+    names = row_names(review.sample.source, [index for _, index in pairs])
+    finding = Finding(ASSUMPTION, "masked_outliers", "warning", count, None, p_value)
+    return finding.with_details(rows=[(names[index], size) for size, index in pairs]), hidden > 0
+
+
 def masked_outliers(review: Review) -> Checking:
     """A finding only if there is such a group, and some of it passes the test of single rows."""
     fit, estimate = review.reference, review.result.estimate.require(HasSumsOfSquares, "This")
     coef, used = estimate.equation.coef, estimate.tally.used
     size = _SAMPLED_ROWS + 10 * len(coef)
     thinning = Thinning(math.inf if used < 1.5 * size else size, used, estimate.bread)
-
-    def residual_rows(rows: Rows) -> HeldRows:
-        own = equalised(rows)
-        return replace(own, y=own.y - own.x.times(coef))
 
     def draw(rows: Rows) -> tuple[list[HeldRows], list[Floats]]:
         chances = thinning.chances(times(fit.hat(rows), rows.frame.counts))
@@ -233,8 +268,11 @@ def masked_outliers(review: Review) -> Checking:
         return [replace(own, y=own.y - own.x.times(coef))], [rows.y[factors > 0]]
 
     parts, responses = yield draw, 0
+    if _has_few_values(np.concatenate(responses)):
+        return []
     drawn = HeldRows.joined(parts)
-    if _has_few_values(np.concatenate(responses)) or not (found := _group(drawn)):
+    review.sums["majority"] = drawn, (first := _robust_majority(drawn))
+    if not (found := _group(drawn, first)):
         return []
     is_sound = _is_sound_without(found, drawn, coef)
     if found.gap < (_CLEAR_GAP if is_sound else _VAST_GAP) and (
@@ -245,28 +283,11 @@ def masked_outliers(review: Review) -> Checking:
         return []
     if _may_be_spread(review, found, drawn):
         return []
-    majority, cut, p_value = found.majority, found.cut, found.p_value
 
-    def members(rows: Rows) -> tuple[Leaders, float, float]:
-        own = residual_rows(rows)
-        sizes = majority.sizes(own)
-        sizes[sizes < cut] = np.nan
-        inside = ~np.isnan(sizes)
-        pairs = [(float(sizes[at]), int(own.index[at])) for at in largest(sizes, MOST_NAMED)]
-        alone = np.abs(fit.standardised(rows)[inside])
-        hidden = sum(bonferroni(fit, each) > 0.05 for each in np.sort(alone)[:1])
-        counts = rows.frame.counts
-        return Leaders(pairs), float(inside.sum() if counts is None else counts @ inside), hidden
+    def sizes_of(rows: Rows) -> Floats:
+        sizes = found.majority.sizes(residual_rows(coef, rows))
+        return np.where(sizes < found.cut, np.nan, sizes)
 
-    leaders, count, hidden = review.sample.reduce(members)
-    if not hidden:
-        return []
-    pairs = leaders.pairs[:MOST_NAMED]
-    names = row_names(review.sample.source, [index for _, index in pairs])
-    details = {
-        "rows": [(names[index], size) for size, index in pairs],
-        "is_whole_cause": found.gap >= _CLEAR_GAP and is_sound,
-    }
-    return [
-        Finding(ASSUMPTION, "masked_outliers", "warning", count, None, p_value, details=details)
-    ]
+    finding, is_hidden = group_finding(review, sizes_of, found.p_value)
+    is_whole_cause = found.gap >= _CLEAR_GAP and is_sound
+    return [finding.with_details(is_whole_cause=is_whole_cause)] if is_hidden else []

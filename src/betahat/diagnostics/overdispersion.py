@@ -11,6 +11,7 @@ import numpy as np
 
 from betahat.design.sample import Rows
 from betahat.diagnostics.findings import Finding, judge, skipped
+from betahat.diagnostics.misstated_errors import misstated_error
 from betahat.diagnostics.reference import Reference, Values
 from betahat.diagnostics.review import Review
 from betahat.diagnostics.sharing import Checking
@@ -52,6 +53,15 @@ def _score(fit: Reference, finding: Finding) -> float:
     return score if finding.size > _GROSS and score > _BEYOND_CHANCE else 0.0
 
 
+def weighed(review: Review, finding: Finding) -> Finding:
+    """The verdict for this fit: a clear but slight excess fails if it misstates some error."""
+    is_slight = not finding.is_concern and finding.p_value < 0.05
+    if is_slight and (found := misstated_error(review)):
+        finding = replace(finding, verdict="fail")
+        finding = finding.with_details(terms=found.variables, misstated=found)
+    return finding.allowed(review.errors != "nothing")
+
+
 def overdispersion(review: Review) -> Checking:
     """The one-sided test. Its size is the ratio of the variance to the family's, less 1."""
     finding = _test(review.reference, (yield _kernel(review.reference), 4))
@@ -65,4 +75,4 @@ def overdispersion(review: Review) -> Checking:
     if score and not finding.is_concern:
         p_value = float(t_upper_tail(score, math.inf))
         finding = replace(finding, verdict="fail", statistic=score, p_value=p_value)
-    return [finding.allowed(review.errors != "nothing")]
+    return [weighed(review, finding)]

@@ -8,6 +8,7 @@ fit with further columns, before anything else is blamed.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -20,7 +21,14 @@ from betahat.linalg.arrays import Floats, Indices
 from betahat.linalg.block import Block, times, total
 from betahat.models.equation import Equation
 from betahat.models.glm.newton import Point, maximise, predictor_length
-from betahat.models.protocol import HasBread, HasInstruments, HasLeverage, HasPath, HasPosterior
+from betahat.models.protocol import (
+    Estimate,
+    HasBread,
+    HasInstruments,
+    HasLeverage,
+    HasPath,
+    HasPosterior,
+)
 
 _MOST_REFITTED = 1_000
 _MOST_STEPS = 8
@@ -206,14 +214,15 @@ def pearson_statistic(fit: Reference, sample: Sample) -> float:
     return float(sample.reduce(lambda rows: total(fit.pearson(rows) ** 2, rows.frame.counts)))
 
 
+def exogenous_columns(estimate: Estimate, rows: Rows) -> Block:
+    """An endogenous term is related to the errors by assumption, and its first stage is not."""
+    return estimate.scores(rows).block if isinstance(estimate, HasInstruments) else rows.x
+
+
 def reference_of(result: Result, sample: Sample) -> Reference | None:
     """None if a shrunken fit has so many columns that its residuals say nothing of the errors."""
     estimate, equation, nobs = result.estimate, result.equation, sample.counted.nobs
-
-    def exogenous(rows: Rows) -> Block:
-        """An endogenous term is related to the errors by assumption, and its first stage is not."""
-        return estimate.scores(rows).block if isinstance(estimate, HasInstruments) else rows.x
-
+    exogenous = partial(exogenous_columns, estimate)
     own = Reference(
         equation,
         exogenous,

@@ -9,7 +9,7 @@ import numpy as np
 
 from betahat.design.sample import Rows
 from betahat.diagnostics.findings import Finding, judge, skipped
-from betahat.diagnostics.overdispersion import MATTERS_FROM
+from betahat.diagnostics.overdispersion import MATTERS_FROM, weighed
 from betahat.diagnostics.review import Review
 from betahat.diagnostics.sharing import Checking
 from betahat.inference.distributions import chi_squared_upper_tail
@@ -37,4 +37,4 @@ def trial_dispersion(review: Review) -> Checking:
     size = float(statistic - df) / max(fit.df_residual, 1)
     verdict = judge(p_value, size, MATTERS_FROM)
     found = Finding("dispersion", "overdispersion", verdict, statistic, round(df), p_value, size)
-    return [found.with_details(method="Tarone").allowed(review.errors != "nothing")]
+    return [weighed(review, found.with_details(method="Tarone"))]

@@ -3,7 +3,7 @@
 Both statistics are n R-squared of that regression (Koenker's form, which does not assume
 normality). White's adds squares and products. After weighting, the residuals are sqrt(w) e.
 An alarm stands only if it survives taking out any missed curve, tempering outliers, and allowing
-for dependence between rows.
+for dependence between rows. A slight departure matters too if it misstates some standard error.
 """
 
 import math
@@ -15,6 +15,7 @@ import numpy as np
 from betahat.design.sample import Rows
 from betahat.diagnostics.added_terms import Added
 from betahat.diagnostics.findings import Finding, judge, skipped
+from betahat.diagnostics.misstated_errors import misstated_error
 from betahat.diagnostics.reference import Reference
 from betahat.diagnostics.review import Review
 from betahat.diagnostics.scedasticity import VarianceColumns, tempered_sizes
@@ -101,9 +102,14 @@ def _confirmed(review: Review, findings: list[Finding]) -> list[Finding]:
     needing_curve = cache(partial(_needing_curve, review))
     modelled = cache(partial(_modelled, review))
     design_effects = cache(partial(_design_effects, review))
+    misstated = cache(partial(misstated_error, review))
 
     def confirmed(finding: Finding) -> Finding:
-        test = finding.test
+        is_clear = finding.p_value < 0.05 / len(findings)
+        if not (finding.is_concern or (is_clear and misstated())):
+            return finding
+        is_local, test = not finding.is_concern, finding.test
+        finding = replace(finding, verdict="fail")
         assert test is not None
         added = review.size_regressions(review.trimmed)[test]
         causes = review.taken_out or ["outliers and influence"]
@@ -114,7 +120,9 @@ def _confirmed(review: Review, findings: list[Finding]) -> list[Finding]:
         size = 3 * math.sqrt(added.gain / review.reference.nobs) / 0.8
         is_slight = review.is_curved and size < 3 * MATTERS_FROM
         if is_slight and (size < MATTERS_FROM or test in needing_curve()):
-            return finding.explained_by(["linearity"])
+            if not misstated():
+                return finding.explained_by(["linearity"])
+            is_local = True
         if alone >= _CONFIRMED_AT:
             return finding.explained_by(causes)
         if test in modelled():
@@ -125,9 +133,13 @@ def _confirmed(review: Review, findings: list[Finding]) -> list[Finding]:
             finding = replace(finding, statistic=statistic / effect, p_value=p_value)
         if p_value >= _CONFIRMED_AT:
             return finding.explained_by(["independence"])
-        return finding.with_details(terms=review.spread.terms).allowed(review.errors != "nothing")
+        found = misstated() if is_local else None
+        terms = found.variables if found and found.variables else review.spread.terms
+        return finding.with_details(terms=terms, misstated=found).allowed(
+            review.errors != "nothing"
+        )
 
-    return [confirmed(each) if each.is_concern else each for each in findings]
+    return [*map(confirmed, findings)]
 
 
 def breusch_pagan_and_white(review: Review) -> Checking:

@@ -1,4 +1,4 @@
-"""Mend a quantile or robust fit, which has no likelihood by which to price formulas."""
+"""Mend a fit that has no likelihood to price formulas by, or whose outliers would distort it."""
 
 from collections.abc import Iterator
 

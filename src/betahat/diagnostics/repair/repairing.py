@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from betahat.diagnostics.masking import is_all_one_group
 from betahat.diagnostics.repair.forms import Form
 from betahat.diagnostics.repair.named_terms import with_named_terms
 from betahat.diagnostics.repair.remedies import CANDIDATES, Remedies, tried
@@ -78,7 +79,7 @@ def repair_from(remedies: Remedies) -> Result:
     result = start.result
     steps = [] if chosen is None else [*_formula_steps(start, chosen)]
     final = reshaped = start if chosen is None else chosen.trial
-    if result.family.quantile is not None:
+    if result.family.quantile is not None or (chosen is None and is_all_one_group(start.findings)):
         for term, final in with_named_terms(start):
             steps.append(_step("term", [term], reshaped := final))
     for final in _with_other_errors(reshaped, is_changed=bool(steps)):

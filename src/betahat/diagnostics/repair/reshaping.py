@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from betahat.diagnostics.extremes import influential_from
+from betahat.diagnostics.masking import is_all_one_group
 from betahat.diagnostics.outliers import ASSUMPTION as OUTLIERS
 from betahat.diagnostics.repair.forms import Form
 from betahat.diagnostics.repair.search import Contender, contenders
@@ -106,18 +107,13 @@ def _steering_row(start: Trial) -> int | None:
     return None
 
 
-def _has_group(trial: Trial) -> bool:
-    """Whether masked outliers are the whole cause of what the checks would otherwise find."""
-    return any(finding.details.get("is_whole_cause") for finding in trial.findings)
-
-
 def _unbent(start: Trial, chosen: Reshaping) -> Reshaping:
     """Without its added terms, if on the new scale they only reach out to a masked group."""
     if not (chosen.form.powers and chosen.form.additions) or _is_large(start):
         return chosen
     form = replace(chosen.form, additions=())
     trial = start.after(update := update_for(start, form))
-    if trial is None or not _has_group(trial) or trial.suffers(*SHAPE):
+    if trial is None or not is_all_one_group(trial.findings) or trial.suffers(*SHAPE):
         return chosen
     return Reshaping(form, update, trial)
 
@@ -153,7 +149,7 @@ def reshaping(start: Trial) -> Reshaping | None:
     if isinstance(result.options.get("prior"), Mapping):
         return None
     found = contenders(result, start.suffers(*SHAPE), _steering_row(start))
-    if _has_group(start):
+    if is_all_one_group(start.findings):
         return _rescaled_around_group(start, found)
     found = [each for each in found if _is_worth_fitting(start, each)]
     if _is_large(start):

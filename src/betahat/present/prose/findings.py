@@ -77,11 +77,25 @@ def _linearity(result: Result, findings: Sequence[Finding]) -> str:
     if products:
         noun = "interactions" if len(set(products)) > 1 else "interaction"
         lacks.append(f"the {noun} {listing(dict.fromkeys(products))}")
-    return (
+    text = (
         f"The model misses {', and '.join(lacks) or 'a curve in the fitted values'}. Predictions "
         "are too high in some ranges and too low in others, and a slope is only an average over "
         "this data."
     )
+    if not (rows := rows_of(findings)):
+        return text
+    return (
+        f"{text} But this rests on remote rows, which may be outliers instead: {some_rows(rows)}. "
+        "The other rows show no clear curve, so check these first."
+    )
+
+
+def _wrong_error(findings: Sequence[Finding]) -> str:
+    """A sentence on the coefficient that makes a slight departure matter, if one does."""
+    found = next(filter(None, (each.details.get("misstated") for each in findings)), None)
+    if found is None:
+        return ""
+    return f" The standard error of {found.name} should be {plain(found.ratio, 2)} times as large."
 
 
 def _variance(result: Result, findings: Sequence[Finding]) -> str:
@@ -94,7 +108,8 @@ def _variance(result: Result, findings: Sequence[Finding]) -> str:
         return f"{text} {_errors(result)} allow for that; prediction intervals do not."
     if result.covariance is None:
         return f"{text} Some rows are predicted far better than others."
-    return f"{text} That does not bias the estimates, but it makes their intervals wrong."
+    text += " That does not bias the estimates, but it makes their intervals wrong."
+    return text + _wrong_error(findings)
 
 
 def _dispersion(result: Result, findings: Sequence[Finding]) -> str:
@@ -102,6 +117,10 @@ def _dispersion(result: Result, findings: Sequence[Finding]) -> str:
         f"The variance is about {plain(1 + findings[0].size, 2)} times what the "
         f"{result.family.name} family expects."
     )
+    if "misstated" in findings[0].details:
+        text = (
+            f"In some rows, the variance is well over what the {result.family.name} family expects."
+        )
     if findings[0].test == "variance_function":
         pace = "faster" if findings[0].size > 0 else "more slowly"
         family = result.family.name.replace("_", " ")
@@ -111,7 +130,8 @@ def _dispersion(result: Result, findings: Sequence[Finding]) -> str:
     if result.covariance is None:
         return f"{text} That does not bias the estimates."
     effect = "wrong" if findings[0].test == "variance_function" else "too small"
-    return f"{text} That does not bias the estimates, but it makes their standard errors {effect}."
+    text += f" That does not bias the estimates, but it makes their standard errors {effect}."
+    return text + _wrong_error(findings)
 
 
 def _zeros(result: Result, findings: Sequence[Finding]) -> str:
@@ -177,10 +197,12 @@ def some_rows(names: Sequence[str]) -> str:
 
 def _masked(finding: Finding) -> str:
     names, sizes = zip(*finding.details["rows"], strict=True)
+    effect = "pull the fit towards themselves, and so mask each other"
+    if finding.details.get("mimics_curve"):
+        effect = "with remote predictors pull the fit towards themselves, and so mimic a curve"
     return (
-        f"{counted(finding.statistic, 'observation')} pull the fit towards themselves, and so mask "
-        f"each other: {some_rows(names)}. They lie up to {plain(sizes[0], 2)} standard deviations "
-        "from the fit to the others."
+        f"{counted(finding.statistic, 'observation')} {effect}: {some_rows(names)}. They lie up to "
+        f"{plain(sizes[0], 2)} standard deviations from the fit to the others."
     )
 
 
