@@ -10,6 +10,7 @@ from scipy.special import ndtri
 
 import betahat as bh
 from betahat.diagnostics.checks import run_checks
+from betahat.linalg import simplex
 from betahat.models.resistant import narrowing
 from tests.models.resistant_cases import coverage
 from tests.support import SURVEY, close, reference
@@ -101,6 +102,32 @@ def test_few_rows_are_held_however_long_the_source(supply, monkeypatch):
     on, columns = np.abs(residuals) < 1e-11, np.array([np.ones(len(x)), x])
     pulls = np.linalg.solve(columns[:, on], -columns[:, ~on] @ (0.3 - (residuals[~on] < 0)))
     assert ((pulls >= -0.7) & (pulls <= 0.3)).all()
+
+
+@pytest.mark.parametrize("kind", ["plain", "ties", "weights", "wild"])
+@quiet
+def test_a_wide_fit_is_the_exact_minimum_after_few_steps_over_all_rows(kind, monkeypatch):
+    random, size, tau = np.random.default_rng(5), 3_000, 0.3
+    g, x = np.minimum(random.zipf(1.3, size), 60), random.normal(size=size)
+    y, weights = np.sin(g) + random.standard_t(2, size), np.ones(size)
+    if kind == "ties":
+        y = np.round(y)
+    elif kind == "weights":
+        weights = np.exp(2 * random.normal(size=size))
+    elif kind == "wild":
+        y[:5], x[5:10] = 1e6, 1e4
+    steps, stopping_row = [], simplex._stopping_row
+    monkeypatch.setattr(
+        simplex, "_stopping_row", lambda *args: steps.append(len(args[0])) or stopping_row(*args)
+    )
+    data = {"y": y, "x": x, "g": g, "w": weights}
+    residuals = np.asarray(bh.quantile("y ~ x + factor(g)", data, tau, weights="w").residuals)
+    assert steps.count(size) < 60
+    # The dual linear programme, by HiGHS.
+    columns = np.vstack([x, g == np.unique(g)[:, None]])
+    bounds = np.outer(weights, [tau - 1, tau])
+    best = -linprog(-y, A_eq=columns, b_eq=np.zeros(len(columns)), bounds=bounds).fun
+    close(weights @ (residuals * (tau - (residuals < 0))), best, 1e-10)
 
 
 def test_a_band_that_cannot_be_held_is_an_error(monkeypatch):

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import betahat as bh
+from betahat.diagnostics.repair import fewer_terms, trials
 from tests.cli.test_commands import run_here
 from tests.diagnostics.repair_cases import BROKEN, SOUND
 from tests.diagnostics.test_repair import frame, power_law
@@ -44,6 +45,66 @@ def test_a_clean_check_fits_nothing(monkeypatch):
     check = fit.check()
     assert "Pass" in str(check)
     assert check.tidy()["remedy"].null_count() == check.tidy().height
+
+
+def updates_made(monkeypatch):
+    made, updated = [], trials.updated
+    monkeypatch.setattr(trials, "updated", lambda *args: made.append(args[1]) or updated(*args))
+    return made
+
+
+def test_a_table_tries_only_as_far_as_each_first_remedy(monkeypatch):
+    data = frame(500, lambda r, x, **_: x + r.normal(size=len(x)) * x)
+    check, made = bh.ols("y ~ x", data).check(), updates_made(monkeypatch)
+    check.tidy()
+    tabulated = len(made)
+    assert str(check) == str(check)
+    assert tabulated < len(made) == len({*map(repr, made)})
+    assert str(check) == str(bh.ols("y ~ x", data).check())
+
+
+def test_no_search_of_terms_is_repeated_by_fold_where_the_fit_hardly_overfits(monkeypatch):
+    random = np.random.default_rng(0)
+    x = random.normal(size=(9, 3_000)) + 4 * random.normal(size=3_000)
+    data = {f"x{at}": each for at, each in enumerate(x)} | {"y": x[0] + random.normal(size=3_000)}
+    fit = bh.ols("y ~ .", data)
+    monkeypatch.setattr(fewer_terms, "_predicts_better", None)
+    assert "Collinearity: FAIL" in str(fit.check())
+    errors = bh.compare([fit, fit.update(model="select"), fit.update(model="lasso")], folds=5)
+    assert errors.tidy()["cv_error"].min() > 0.97 * errors.tidy()["cv_error"].max()
+
+
+def crossed(size):
+    random = np.random.default_rng(0)
+    g, h = random.integers(3, size=size), random.integers(2, size=size)
+    x = random.normal(size=size)
+    return random, g, h, x, {"g": np.array([*"abc"])[g], "h": np.array([*"uv"])[h], "x": x}
+
+
+def test_a_named_term_that_separates_is_explained_and_offered_with_a_penalty():
+    random, g, h, x, data = crossed(2_000)
+    y = (x + random.logistic(size=len(x)) > 0) & ~((g == 2) & (h == 1))
+    fit = bh.logit("y ~ g + h + x", data | {"y": y})
+    note = "Adding g:h was tried, but some rows would be predicted perfectly (separation)"
+    assert note in " ".join(str(fit.check()).split())
+    assert note in str(fit.repair())
+    with pytest.raises(bh.FitError, match="separation"):
+        fit.update(". ~ . + g:h")
+    remedy = fit.check().tidy()["remedy"].drop_nulls()[0]
+    assert remedy == 'fit.update(". ~ . + g:h", firth=True)'
+    assert "Linearity: FAIL" not in str(eval(remedy, {"fit": fit}).check())
+
+
+def test_the_other_named_terms_are_tried_after_one_with_an_empty_cell():
+    random, g, h, x, data = crossed(2_000)
+    y = 4 * (g == 1) * h + 0.3 * x * x + random.normal(size=len(x))
+    seen = (g != 2) | (h != 1)
+    fit = bh.ols("y ~ g + h + x", {name: each[seen] for name, each in (data | {"y": y}).items()})
+    text = " ".join(str(fit.check()).split())
+    assert "Adding g:h was tried, but some coefficients would have no estimate" in text
+    assert 'only what could not be added): fit.update(". ~ . + I(x^2)")' in text
+    after = fit.update(". ~ . + I(x^2)").check().tidy().filter(assumption="linearity")
+    assert {*after["terms"].drop_nulls()} == {"g:h"}
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -1,10 +1,12 @@
 """What `repair` did to a fit. It stays with the fit, and is saved with it."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 StepKind = Literal["start", "powers", "term", "errors"]
+Obstacle = Literal["separation", "lost_rows", "gaps", "failure"]
+"""Why a changed fit is of no use."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,8 @@ class RepairRecord:
     unmended: tuple[str, ...]
     follows_search: bool = False
     """Whether an earlier repair, of which these are not the steps, changed the fit."""
+    obstacles: Mapping[str, Obstacle] = field(default_factory=dict, compare=False)
+    """The terms that the checks name, but that cannot be added. They are not saved."""
 
     def after_update(self) -> "RepairRecord | None":
         """What stays true of a changed fit to the same data: only that there was a search."""
@@ -43,6 +47,7 @@ class RepairRecord:
     def saved(self) -> Mapping[str, Any]:
         """The record in the file format, whose keys are the names of its fields."""
         saved = asdict(self)
+        del saved["obstacles"]
         if not self.follows_search:
             del saved["follows_search"]
         return saved
@@ -61,4 +66,6 @@ class RepairRecord:
         outcomes = ("mended", "allowed_for", "slight", "unmended")
         lists = {key: tuple(map(str, saved[key])) for key in outcomes}
         follows = bool(saved.get("follows_search"))
-        return RepairRecord(str(saved["formula"]), steps, follows_search=follows, **lists)
+        return RepairRecord(
+            str(saved["formula"]), steps, follows_search=follows, obstacles={}, **lists
+        )

@@ -10,6 +10,7 @@ infinitely small jitter added, which decides the side of a tied row and changes 
 """
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -29,6 +30,9 @@ _LEVEL = 1e-13
 _LEAN = 4e-11
 _STEPS_BETWEEN_INVERSIONS = 50
 _STEPS_FOR_EACH_COLUMN = 300
+# From this many columns and entries, a smoothed loss brings the fit close first.
+_WIDE, _LARGE = 16, 100_000
+_FEWEST_NEAR, _NEAR_FOR_EACH_COLUMN = 1_000, 10
 
 
 def _jitters(index: Indices) -> Floats:
@@ -108,6 +112,13 @@ class _Basis:
         # The edges in coordinates where length is the norm of the change in all fitted values.
         self._whiten, self._whitened = self.matrix.T.copy(), np.eye(len(root))
 
+    def move_to(self, rows: HeldRows, members: Indices, matrix: Floats, coef: Floats) -> None:
+        """Take other members, with any stand-ins on the fit that has these coefficients."""
+        self.members, self.matrix, is_real = members, matrix, members >= 0
+        self.targets[0] = np.where(is_real, rows.y[members], matrix @ coef)
+        self.targets[1] = np.where(is_real, _jitters(rows.index[members]), 0.0)
+        self.invert_afresh()
+
     def lengths(self) -> Floats:
         return np.asarray(np.sqrt(np.einsum("ij,ij->i", self._whitened, self._whitened)))
 
@@ -138,9 +149,42 @@ def lowest_vertex(
     `root` times its transpose is roughly the inverse of X'WX. `outside` is X' times the `pulls` of
     further rows, which are taken to stay on their sides.
     """
-    basis, plane, width = _Basis(start, root), start, len(root)
-    rounding, visited = plane.rounding(rows.y), set[int]()
-    total = float(rows.weights.sum()) ** 0.5
+    basis, total = _Basis(start, root), float(rows.weights.sum()) ** 0.5
+    outside = np.zeros(len(root)) if outside is None else outside
+    if len(root) >= _WIDE and len(rows) * len(root) >= _LARGE:
+        _approach(basis, rows, tau, start, outside, total)
+    return _walk(basis, rows, tau, start, outside, total)
+
+
+def _approach(
+    basis: _Basis, rows: HeldRows, tau: float, start: Plane, outside: Floats, total: float
+) -> None:
+    """Move the basis to the best one or near it, without a pass over all rows for each column."""
+    from betahat.linalg.smoothed_loss import smoothed_minimum
+
+    rounding, jitters = start.rounding(rows.y), _jitters(rows.index)
+    if (smooth := smoothed_minimum(rows, rounding, jitters, tau, start.coef, outside)) is None:
+        return
+    holds, width = smooth.holds(rows), len(start.coef)
+    count = min(_FEWEST_NEAR + _NEAR_FOR_EACH_COLUMN * width, len(rows))
+    near = np.argpartition(holds, -count)[-count:]
+    near = near[np.argsort(-holds[near])]
+    basis.move_to(rows, *smooth.independent(rows, near[: 2 * width], holds), smooth.coef)
+    forces = pulls(smooth.residuals, rows.weights, tau)
+    forces[near] = 0.0
+    places = np.empty(len(rows), np.intp)
+    places[near] = np.arange(count)
+    basis.members = np.where(basis.members < 0, -1, places[basis.members])
+    with suppress(FitError):
+        _walk(basis, rows.take(near), tau, start, outside + rows.x.cross(forces), total)
+    basis.members = np.where(basis.members < 0, -1, near[basis.members])
+
+
+def _walk(
+    basis: _Basis, rows: HeldRows, tau: float, plane: Plane, outside: Floats, total: float
+) -> Plane | None:
+    """Step from edge to edge until the loss stops falling. `total` is the root of all weight."""
+    width, rounding, visited = len(outside), plane.rounding(rows.y), set[int]()
     # What it costs to leave a row of weight 1 below the fit, and above it.
     rise, fall = np.abs(pulls(np.array([-1.0, 1.0]), np.ones(2), tau))
     for step in range(1, _STEPS_FOR_EACH_COLUMN * (width + 10)):
@@ -150,8 +194,7 @@ def lowest_vertex(
         residuals, members = plane.residuals(rows, rounding), basis.members[is_real]
         forces = pulls(residuals, rows.weights, tau)
         residuals[members], forces[members] = np.inf, 0.0
-        force = rows.x.cross(forces)
-        along = basis.edges @ (force if outside is None else force + outside)
+        along = basis.edges @ (rows.x.cross(forces) + outside)
         own = np.where(is_real, rows.weights[basis.members], 0.0)
         upward, downward = along - rise * own, -along - fall * own
         descents, sizes = np.maximum(upward, downward), total * basis.lengths()

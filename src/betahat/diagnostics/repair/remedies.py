@@ -1,18 +1,19 @@
 """The remedies for each broken assumption. One is offered only after it was seen to help."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Literal
 
 from betahat.diagnostics.checks import ASSUMPTIONS
 from betahat.diagnostics.repair.fewer_terms import simpler_fits
-from betahat.diagnostics.repair.named_terms import with_named_terms
+from betahat.diagnostics.repair.named_terms import adding, named_terms, obstacles, with_named_terms
 from betahat.diagnostics.repair.other_families import better_family
 from betahat.diagnostics.repair.reshaping import Reshaping, reshaping
 from betahat.diagnostics.repair.trials import NORMALITY, SHAPE, VARIANCE, Trial
 from betahat.diagnostics.resistant import OUTLIERS
 from betahat.formula.editing import right_side
+from betahat.inference.repair_record import Obstacle
 from betahat.inference.updating import Update
 from betahat.models.protocol import HasRobustnessWeights
 from betahat.models.registry import MODELS
@@ -42,7 +43,14 @@ class Remedy:
     update: Update
     trial: Trial
     outcome: Literal[
-        "passes", "smaller", "allowed_for", "fits_better", "predicts_better", "resists", "suits"
+        "passes",
+        "smaller",
+        "allowed_for",
+        "fits_better",
+        "predicts_better",
+        "resists",
+        "suits",
+        "leaves_obstacle",
     ]
     breaks: tuple[str, ...] = ()
     """For a new formula, the checks that fail only after it."""
@@ -166,9 +174,26 @@ def _with_harm(start: Trial, remedy: Remedy, checked: Trial) -> Remedy:
     return replace(remedy, breaks=broken)
 
 
-def _named_term(trial: Trial, assumption: str) -> str | None:
-    own = (each for each in trial.findings if each.assumption == assumption and each.is_concern)
-    return next(filter(None, (each.details.get("term") for each in own)), None)
+def _added_terms(start: Trial, **options: object) -> Remedy | None:
+    """The terms that the check names, one after another, past any that cannot be added."""
+    terms, refused, trial = list[str](), list[str](), start
+    while max(len(terms), len(refused)) < _MOST_TERMS:
+        if not (fresh := [each for each in named_terms(trial) if each not in terms + refused]):
+            break
+        update = replace(adding(*terms, fresh[0]), options=options)
+        if (longer := start.after(update)) is None:
+            refused.append(fresh[0])
+            continue
+        terms.append(fresh[0])
+        trial, title = longer.only("linearity"), "Add a term" if len(terms) == 1 else "Add terms"
+        title += ", with Firth's penalty" if options else ""
+        remedy = _if_it_helps(start, trial, "linearity", title, update)
+        if not remedy and (left := {*named_terms(trial)}) and left <= obstacles(start).keys():
+            remedy = Remedy(title, update, trial, "leaves_obstacle")
+        if remedy:
+            sound = (each for each in ASSUMPTIONS if each not in start.problems)
+            return _with_harm(start, remedy, longer.only(*sound))
+    return None
 
 
 def tried(start: Trial, candidate: Candidate, assumption: str) -> Remedy | None:
@@ -200,7 +225,9 @@ class Remedies:
     """The remedies for one fit. Nothing is tried until an assumption in doubt is asked about."""
 
     start: Trial
-    _found: dict[str, list[Remedy]] = field(default_factory=dict)
+    obstacles: dict[str, Obstacle] = field(default_factory=dict)
+    """The named terms that could not be added, once linearity's remedies have been tried."""
+    _found: dict[tuple[str, int], list[Remedy]] = field(default_factory=dict)
 
     @cached_property
     def reshaped(self) -> Reshaping | None:
@@ -216,19 +243,14 @@ class Remedies:
                 return _with_harm(start, remedy, chosen.trial)
         is_resistant = start.result.family.quantile is not None
         if is_resistant and assumption in SHAPE and (added := dict(with_named_terms(start))):
-            update, last = Update(f". ~ . + {' + '.join(added)}"), [*added.values()][-1]
+            update, last = adding(*added), [*added.values()][-1]
             return _if_it_helps(start, last, assumption, "Change the formula", update)
-        terms, trial = list[str](), start
-        while len(terms) < _MOST_TERMS and (term := _named_term(trial, assumption)):
-            terms.append(term)
-            update = Update(f". ~ . + {' + '.join(terms)}")
-            if (longer := start.after(update)) is None:
-                break
-            trial, title = longer.only(assumption), "Add a term" if len(terms) == 1 else "Add terms"
-            if remedy := _if_it_helps(start, trial, assumption, title, update):
-                sound = (each for each in ASSUMPTIONS if each not in start.problems)
-                return _with_harm(start, remedy, longer.only(*sound))
-        return None
+        if assumption != "linearity":
+            return None
+        self.obstacles.update(obstacles(start))
+        is_separated = "separation" in self.obstacles.values()
+        penalised = _added_terms(start, firth=True) if is_separated else None
+        return penalised or _added_terms(start)
 
     def _families(self) -> list[Remedy]:
         if (found := better_family(self.start)) is None:
@@ -253,10 +275,17 @@ class Remedies:
             return [Remedy(*each, "predicts_better") for each in simpler_fits(self.start)]
         return []
 
-    def for_assumption(self, assumption: str) -> list[Remedy]:
-        """Those that helped with an assumption that is in doubt, with a better formula first."""
-        if assumption not in self._found:
-            others = [tried(self.start, each, assumption) for each in CANDIDATES]
-            every = [self._formula(assumption), *self._other_models(assumption), *others]
-            self._found[assumption] = [*filter(None, every)]
-        return self._found[assumption]
+    def _candidate(self, candidate: Candidate, assumption: str) -> list[Remedy | None]:
+        return [tried(self.start, candidate, assumption)]
+
+    def for_assumption(self, assumption: str) -> Iterator[Remedy]:
+        """Those that helped, with a better formula first. Each is tried when it is reached."""
+        searches: list[Callable[[], Sequence[Remedy | None]]] = [
+            lambda: [self._formula(assumption)],
+            lambda: self._other_models(assumption),
+            *(partial(self._candidate, each, assumption) for each in CANDIDATES),
+        ]
+        for key, search in enumerate(searches):
+            if (assumption, key) not in self._found:
+                self._found[assumption, key] = [*filter(None, search())]
+            yield from self._found[assumption, key]

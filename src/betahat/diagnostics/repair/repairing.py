@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from betahat.diagnostics.masking import is_all_one_group
 from betahat.diagnostics.repair.forms import Form
-from betahat.diagnostics.repair.named_terms import with_named_terms
+from betahat.diagnostics.repair.named_terms import obstacles, with_named_terms
 from betahat.diagnostics.repair.remedies import CANDIDATES, Remedies, tried
 from betahat.diagnostics.repair.reshaping import Reshaping, update_for
 from betahat.diagnostics.repair.trials import SHAPE, Trial
@@ -65,6 +65,7 @@ def _record(start: Trial, final: Trial, steps: list[RepairStep]) -> RepairRecord
         slight=tuple(slight),
         unmended=tuple(each for each in left if each not in slight),
         follows_search=earlier is not None and earlier.after_update() is not None,
+        obstacles={} if final.is_slight("linearity") else obstacles(final),
     )
 
 

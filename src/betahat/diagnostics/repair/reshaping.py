@@ -11,6 +11,7 @@ from betahat.diagnostics.repair.search import Contender, contenders
 from betahat.diagnostics.repair.subsample import MOST_ROWS
 from betahat.diagnostics.repair.trials import NORMALITY, SHAPE, VARIANCE, Trial
 from betahat.inference.updating import Update, written_out
+from betahat.sources.threads import serial_blas
 
 # Falls in misfit for each observation. A term that gives the first is needed whatever the checks
 # say, and so is a scale that gives the second. Robust errors already allow for the unequal spread
@@ -148,7 +149,9 @@ def reshaping(start: Trial) -> Reshaping | None:
     # A prior is stated for the terms and units that the user wrote.
     if isinstance(result.options.get("prior"), Mapping):
         return None
-    found = contenders(result, start.suffers(*SHAPE), _steering_row(start))
+    # The search takes many small products. On a busy machine each would wait for a thread.
+    with serial_blas:
+        found = contenders(result, start.suffers(*SHAPE), _steering_row(start))
     if is_all_one_group(start.findings):
         return _rescaled_around_group(start, found)
     found = [each for each in found if _is_worth_fitting(start, each)]

@@ -10,9 +10,12 @@ from betahat.diagnostics.checks import run_checks
 from betahat.diagnostics.findings import Finding
 from betahat.diagnostics.repair.accuracy import Accuracy, accuracy_of
 from betahat.errors import BetahatError
+from betahat.inference.repair_record import Obstacle
 from betahat.inference.result import Result
-from betahat.inference.updating import Update, updated
+from betahat.inference.updating import Update, source_of, updated
+from betahat.models.glm.separation import SeparationError
 from betahat.models.protocol import HasRobustnessWeights
+from betahat.sources.threads import blas_for
 
 SHAPE = ("linearity", "calibration")
 """The assumptions about the mean."""
@@ -35,7 +38,7 @@ class Trial:
 
     result: Result
     known_findings: Sequence[Finding] | None = None
-    _tried: dict[str, "Trial | None"] = field(default_factory=dict)
+    _tried: dict[str, "Trial | Obstacle"] = field(default_factory=dict)
 
     @cached_property
     def findings(self) -> Sequence[Finding]:
@@ -89,19 +92,29 @@ class Trial:
             return self.mends(before, assumption)
         return bool(self.problems[assumption] <= before.problems[assumption] / 2)
 
-    def after(self, update: Update) -> "Trial | None":
-        """The changed fit; or None if it fails, loses rows, or loses a coefficient or its error."""
+    def attempt(self, update: Update) -> "Trial | Obstacle":
+        """The changed fit, unless it fails, loses rows, or loses a coefficient or its error."""
         key = repr(update)
         if key not in self._tried:
-            try:
-                result = updated(self.result, update)
-            except BetahatError:
-                self._tried[key] = None
-            else:
-                same_rows = result.estimate.tally.used == self.result.estimate.tally.used
-                is_whole = same_rows and _gaps(result) <= _gaps(self.result)
-                self._tried[key] = Trial(result) if is_whole else None
+            self._tried[key] = _attempt(self.result, update)
         return self._tried[key]
+
+    def after(self, update: Update) -> "Trial | None":
+        """The same, with None for any obstacle."""
+        return found if isinstance(found := self.attempt(update), Trial) else None
+
+
+def _attempt(before: Result, update: Update) -> Trial | Obstacle:
+    try:
+        with blas_for(len(before.design.names), source_of(before).threads, is_long=True):
+            result = updated(before, update)
+    except SeparationError:
+        return "separation"
+    except BetahatError:
+        return "failure"
+    if result.estimate.tally.used != before.estimate.tally.used:
+        return "lost_rows"
+    return Trial(result) if _gaps(result) <= _gaps(before) else "gaps"
 
 
 def _gaps(result: Result) -> int:

@@ -48,7 +48,7 @@ from betahat.models.resistant.estimate import (
     moved_to,
     term_variances,
 )
-from betahat.models.resistant.pilot import Thinning
+from betahat.models.resistant.pilot import Thinning, many_small_products
 from betahat.models.resistant.starts import s_start
 from betahat.models.tuning.folds import require_seed
 from betahat.sources.source import Source
@@ -60,6 +60,8 @@ _PILOT_ROWS, _PILOT_ROWS_FOR_EACH_COLUMN = 4_000, 40
 _EXACT = 1e-12
 # Only the scale is taken from the S-estimate, and at its minimum that is flat.
 _S_TOLERANCE, _M_TOLERANCE, _PILOT_TOLERANCE = 2e-4, 1e-5, 1e-2
+# A rare level can creep on for a hundred steps, each of which moves the scale by its square.
+_S_STALLED = 1e-3
 # For normal errors, the mean weight over the mean of psi times the residual, as in `lmrob`.
 _R_SQUARED_CORRECTION = 1.207617
 
@@ -296,7 +298,8 @@ def _estimate(sample: Sample, equation: Equation, pilot: Pilot) -> MmEstimate:
     tally, s, m, floor = sample.counted, pilot.s, pilot.m, pilot.floor
     reduce: Reduce = partial(_over_rows, sample)
     if not pilot.is_whole:
-        s = descend(reduce, s, S_TUNING, floor, _S_TOLERANCE, (tally.nobs - equation.rank) / 2)
+        target = (tally.nobs - equation.rank) / 2
+        s = descend(reduce, s, S_TUNING, floor, _S_TOLERANCE, target, _S_STALLED)
         m = descend(reduce, Scaled(m.coef, s.scale), M_TUNING, floor, _M_TOLERANCE)
     is_exact = m.scale <= 2 * floor
     if is_exact:
@@ -332,7 +335,7 @@ def fit_robust(sample: Sample, seed: int) -> Fitted:
             f"A robust fit of {counted(rank, 'coefficient')} cannot tell good rows from bad among "
             f"{counted(nobs, 'observation')}. Use more rows or fewer terms."
         )
-    with sample.between_passes():
+    with many_small_products(sample):
         pilot, solution, cached = pilot_fit(solution, sample.cached(), seed)
         equation = Equation.of(sample.design, solution, Bisquare(IDENTITY, 1.0))
         return Fitted(_estimate(cached, equation, pilot), replace(sample, basis=solution.basis))

@@ -5,6 +5,7 @@ Each row drawn is weighted by the inverse of its chance, and so sums estimate th
 """
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,9 +14,18 @@ from betahat.design.sample import Rows, Sample
 from betahat.linalg.arrays import Floats
 from betahat.linalg.block import times
 from betahat.linalg.held import HeldRows, uniforms
+from betahat.sources.threads import blas_for
+
+_WAKES_BLAS = 10_000
 
 Holder = Callable[[Rows], HeldRows]
 """Says what a model makes of a batch's weights."""
+
+
+def many_small_products(sample: Sample) -> AbstractContextManager[None]:
+    """One BLAS thread for a search over held rows, where waking others costs more than it saves."""
+    width = len(sample.design.names)
+    return blas_for(width, sample.source.threads, width * sample.counted.used >= _WAKES_BLAS)
 
 
 def held(rows: Rows) -> HeldRows:

@@ -40,6 +40,7 @@ from betahat.models.resistant.estimate import (
     term_variances,
 )
 from betahat.models.resistant.narrowing import Search
+from betahat.models.resistant.pilot import many_small_products
 from betahat.models.resistant.quantile_replicates import quantile_replicates
 from betahat.models.resistant.sparsity import Window
 from betahat.sources.source import Source
@@ -180,7 +181,8 @@ class QuantileEstimate(HasQuantile, ResistantEstimate):
     def replicates(self, sample: Sample, multiplicities: Multiplicities, draws: int) -> Floats:
         if _is_extreme(self.tau, self.tally.nobs, self.parameters):
             raise OptionError(f"The bootstrap fails here too. {self.why_no_errors}")
-        return quantile_replicates(sample, self.plane, self.tau, multiplicities, draws)
+        with many_small_products(sample):
+            return quantile_replicates(sample, self.plane, self.tau, multiplicities, draws)
 
 
 def _is_extreme(tau: float, nobs: int, parameters: int) -> bool:
@@ -260,7 +262,7 @@ def fit_quantile(sample: Sample, tau: float) -> Fitted:
     """Least squares first settles the rank and the basis."""
     solution, sample = least_squares(sample)
     family = Quantile(IDENTITY, tau)
-    with sample.between_passes():
+    with many_small_products(sample):
         search = Search.of(sample.cached(), solution.inverse)
         equation = Equation.of(sample.design, solution, family)
         return Fitted(_estimate(search, equation, family), sample)

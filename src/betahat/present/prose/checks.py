@@ -15,7 +15,6 @@ from betahat.present.document.parts import Code, Heading, Paragraph, Part, Verdi
 from betahat.present.prose import naming
 from betahat.present.prose.findings import (
     EXOGENEITY,
-    PROBLEMS,
     UNSETTLED,
     WHY_SKIPPED,
     causes_of,
@@ -74,9 +73,9 @@ def _problem(concerns: Sequence[Finding], advice: Advice) -> Iterator[Part]:
     # The wording of a test of instruments holds its own evidence.
     evidence = _evidence([each for each in concerns if "test" not in each.details])
     word, style = (("FAIL", "fail"), ("warning", "warning"), ("allowed for", "allowed"))[urgency]
-    text = PROBLEMS[first.assumption](advice.result, concerns)
+    text = advice.problem(concerns)
     yield Verdict(first.assumption.capitalize(), word, style, evidence, text)
-    if found := advice.remedies(concerns) or advice.plots(concerns):
+    if found := [*advice.remedies(concerns)] or advice.plots(concerns):
         yield Code("\n".join(f"# {lead}:\n{call}" for lead, call in found))
 
 
@@ -155,8 +154,8 @@ def check_frame(findings: Sequence[Finding], advice: Advice) -> pl.DataFrame:
     """One row a test. `remedy` is the first call that was seen to help, if any."""
     first_calls: list[str | None] = []
     for own in _by_assumption(findings):
-        found = advice.remedies(_concerns(own)) if _concerns(own) else []
-        first_calls += [found[0][1] if found and each.is_concern else None for each in own]
+        found = next(advice.remedies(_concerns(own)), None) if _concerns(own) else None
+        first_calls += [found[1] if found and each.is_concern else None for each in own]
     return frame_of(
         {
             "assumption": [finding.assumption for finding in findings],

@@ -1,6 +1,6 @@
 """What to do about each problem: the remedies that were seen to help, or else a plot of it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from betahat.diagnostics.findings import Finding
 from betahat.diagnostics.repair.remedies import Remedies, Remedy
@@ -9,6 +9,8 @@ from betahat.errors import listing
 from betahat.inference.result import Result
 from betahat.models.protocol import HasLeverage
 from betahat.present.prose.calls import Calls
+from betahat.present.prose.findings import PROBLEMS
+from betahat.present.prose.repairs import not_added
 
 SEE_IT = "See it"
 _PLOTS = {
@@ -25,6 +27,7 @@ _OUTCOMES = {
     "passes": "this check then passes",
     "smaller": "the departure at least halves, but remains",
     "allowed_for": "they allow for it",
+    "leaves_obstacle": "this check then names only what could not be added",
     "suits": "it fits, and assumes no normal errors",
     "resists": "far rows then have little say",
 }
@@ -44,9 +47,17 @@ class Advice:
         lead = f"{remedy.title} (tried: {_OUTCOMES[remedy.outcome]}{harm})"
         return lead, self._calls.update(remedy.update)
 
-    def remedies(self, concerns: Sequence[Finding]) -> list[tuple[str, str]]:
+    def remedies(self, concerns: Sequence[Finding]) -> Iterator[tuple[str, str]]:
         """A lead-in and a call for each change that helped with one assumption."""
-        return [*map(self._written, self._remedies.for_assumption(concerns[0].assumption))]
+        return map(self._written, self._remedies.for_assumption(concerns[0].assumption))
+
+    def problem(self, concerns: Sequence[Finding]) -> str:
+        """What is wrong, and why any term that this names could not be added."""
+        assumption = concerns[0].assumption
+        # The search for the first remedy is what meets the obstacles.
+        next(self._remedies.for_assumption(assumption), None)
+        notes = not_added(self._remedies.obstacles) if assumption == "linearity" else ()
+        return " ".join([PROBLEMS[assumption](self.result, concerns), *(f"{n}." for n in notes)])
 
     def repaired(self) -> tuple[Result, str]:
         """What `repair` gives, and the call for it."""

@@ -1,6 +1,6 @@
 """What `repair` did, for the summary of the fit that it returns."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from betahat.inference.result import Result
@@ -9,7 +9,7 @@ from betahat.present.document.parts import Heading, Lines, Paragraph, Part, Tabl
 from betahat.present.prose import naming
 
 if TYPE_CHECKING:
-    from betahat.inference.repair_record import RepairRecord, RepairStep
+    from betahat.inference.repair_record import Obstacle, RepairRecord, RepairStep
 
 _MOST_NAMED = 4
 _WHAT_REMAINS = {
@@ -24,6 +24,12 @@ _WHAT_REMAINS = {
     "outliers and influence": "some rows stand apart, and none is ever deleted",
     "sample size": "there is little data for each coefficient",
 }
+_OBSTACLES = {
+    "separation": "some rows would be predicted perfectly (separation)",
+    "lost_rows": "some rows would be left out",
+    "gaps": "some coefficients would have no estimate or no standard error",
+    "failure": "the model could not be fitted",
+}
 _FOLLOWS_SEARCH = (
     "This fit descends from one that a repair chose on the same data. Its p-values ignore the "
     "search, so they overstate the evidence."
@@ -35,6 +41,13 @@ def change_in(before: float, after: float) -> str:
     """How a measure of error moved, as a signed percentage."""
     percent = 100 * (after / before - 1) if before else 0.0
     return f"{percent:+.1f}%" if abs(percent) >= 0.05 else "0%"
+
+
+def not_added(obstacles: "Mapping[str, Obstacle]") -> Iterator[str]:
+    """Why terms that the checks name are no remedy, with a sentence for each reason."""
+    for kind, reason in _OBSTACLES.items():
+        if terms := [term for term, own in obstacles.items() if own == kind]:
+            yield f"Adding {' or '.join(terms)} was tried, but {reason}"
 
 
 def _action(step: "RepairStep") -> str:
@@ -79,7 +92,9 @@ def _outcomes(record: "RepairRecord") -> Iterator[str]:
         yield f"Not mended, as the evidence is slight (p over 0.01): {', '.join(record.slight)}"
     for assumption in record.unmended:
         yield f"Not mended: {assumption} ({_WHAT_REMAINS.get(assumption, 'see the checks')})"
-    if _FOR_OTHER_MODELS & {*record.unmended}:
+        if assumption == "linearity":
+            yield from not_added(record.obstacles)
+    if _FOR_OTHER_MODELS & {*record.unmended} or "separation" in record.obstacles.values():
         yield "Repair keeps the kind of model. Check this fit to have other kinds tried."
 
 
