@@ -34,3 +34,20 @@ def test_extended_product_keeps_27_digits():
     found = product(Extended.of(left[None]), Extended.of(right[:, None]))
     expected = sum(Fraction(a) * Fraction(b) for a, b in zip(left, right, strict=True))
     assert abs(Fraction(found.high.item()) + Fraction(found.low.item()) - expected) < 1e-27 * size
+
+
+def test_joint_cells_are_the_same_columns():
+    rng = np.random.default_rng(2)
+    n, sizes = 20_000, (3, 300, 5, 2, 4)
+    dense, values, weights = rng.normal(size=(2, n)), rng.normal(size=n), rng.random(n)
+    a, b, c, d, e = (rng.integers(0, size, n) for size in sizes)
+    contrast, order = rng.normal(size=(4, 2)), rng.permutation(310)[:305]
+    cells = Cells(a, 3), Cells(b, 300), Cells(c, 5, reference=2), Cells(d, 2, values)
+    block = Block(dense, (*cells, Cells(e, 4, None, contrast)), order)
+    dummies = np.eye(3)[a, :2], np.eye(300)[b, :299], np.eye(5)[c][:, [0, 1, 3, 4]]
+    x = np.hstack([*dummies, (values * (d == 0))[:, None], contrast[e], dense.T])[:, order]
+
+    joint = block.with_joint_cells()
+    assert [part.size for part in joint.cells] == [60, 300, 2]
+    close(joint.cross(weights), weights @ x)
+    close(block.gram(weights), x.T @ (x * weights[:, None]))

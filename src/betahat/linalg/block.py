@@ -10,6 +10,9 @@ from betahat.linalg.arrays import Floats, Indices
 from betahat.linalg.columns import Columns, Extra
 from betahat.linalg.extended import Extended, product
 
+# A code for several factors needs a table of their columns, which takes some rows to repay.
+_MOST_JOINT_ENTRIES, _JOINT_FROM_ROWS = 20_000, 20_000
+
 
 @overload
 def times(first: Floats, second: Floats | None) -> Floats: ...
@@ -79,6 +82,15 @@ def _joined_cells(parts: Sequence[Cells]) -> Cells:
     values = [part.values for part in parts if part.values is not None]
     codes = np.concatenate([part.codes for part in parts])
     return replace(parts[0], codes=codes, values=np.concatenate(values) if values else None)
+
+
+def _crossed(first: Cells, second: Cells) -> Cells:
+    """The columns of two factors, with a cell for each pair of theirs."""
+    left, right = (part.spread(np.eye(part.width)).T for part in (first, second))
+    contrast = np.hstack([left.repeat(second.size, axis=0), np.tile(right, (first.size, 1))])
+    codes = first.codes * second.size
+    codes += second.codes
+    return Cells(codes, len(contrast), None, contrast)
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -171,6 +183,20 @@ class Block:
         cells = tuple(replace(part, values=times(factors, part.values)) for part in self.cells)
         return Block(self.dense * factors, cells, self.order)
 
+    def with_joint_cells(self) -> "Block":
+        """The same columns with one code for small factors, so that products take fewer sweeps."""
+        parts = sorted(self._parts(), key=lambda each: (each[0].values is not None, each[0].size))
+        cells = [part for part, _ in parts]
+        while len(cells) > 1 and cells[1].values is None:
+            first, second, *rest = cells
+            if first.size * second.size * (first.width + second.width) > _MOST_JOINT_ENTRIES:
+                break
+            cells = [_crossed(first, second), *rest]
+        if len(cells) == len(parts):
+            return self
+        places = np.r_[*(own for _, own in parts), self._dense_start : self._stored].argsort()
+        return Block(self.written, tuple(cells), self._ordered(places))
+
     def rearranged(self, extra: Extra, columns: Indices) -> "Block":
         """Pick `columns` from X followed by the dense columns `extra`."""
         order = np.arange(self._stored) if self.order is None else self.order
@@ -236,6 +262,10 @@ class Block:
 
     def gram(self, weights: Floats | None = None) -> Floats:
         """X'WX for non-negative weights."""
+        is_worthwhile = len(self.cells) > 1 and self.rows >= _JOINT_FROM_ROWS
+        return (self.with_joint_cells() if is_worthwhile else self)._gram(weights)
+
+    def _gram(self, weights: Floats | None) -> Floats:
         own = self.columns
         dense = own.gram(weights)
         if not self.cells:

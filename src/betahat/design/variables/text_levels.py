@@ -138,11 +138,10 @@ def _levels_like_numbers(batch: Batch) -> list[str]:
     (text,) = map(as_series, batch.columns.values())
     if text.dtype != pl.String:
         return []
-    values = text.to_list()
-    opening = values[:8]
+    opening = text.head(8).to_list()
     if any(opening) and not any(value and _STARTS_AS_NUMBER.match(value) for value in opening):
         return []
-    return [value for value in dict.fromkeys(values) if value is not None]
+    return [value for value in dict.fromkeys(text.to_list()) if value is not None]
 
 
 @contextmanager

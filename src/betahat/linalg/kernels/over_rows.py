@@ -12,6 +12,7 @@ from betahat.linalg.arrays import Floats, Indices, Mask
 from betahat.linalg.digests import mixed_in, start_of
 from betahat.linalg.kernels.compiling import compiled
 from betahat.linalg.kernels.instructions import moved, seen_as
+from betahat.linalg.kernels.staging import RUN_ROWS
 
 # Multiplying by this odd number, 2^64 over the golden ratio, spreads any pattern of keys.
 _SPREADER = 0x9E3779B97F4A7C15
@@ -96,15 +97,21 @@ def _word_at(content: Any, start: Any, size: Any) -> Any:
 
 @compiled
 def digest_text(offsets: Indices, content: Any, out: Any) -> None:
-    """`digests_of`, value by value."""
-    for row in range(len(out)):
-        start: Any = np.uint64(offsets[row])
-        size: Any = np.uint64(offsets[row + 1]) - start
-        digest = mixed_in(start_of(size), _word_at(content, start, size))
-        while size > np.uint64(8):
-            start, size = start + np.uint64(8), size - np.uint64(8)
-            digest = mixed_in(digest, _word_at(content, start, size))
-        out[row] = digest
+    """`digests_of`. First words are mixed in by a loop of their own, which can use vectors."""
+    for first in range(0, len(out), RUN_ROWS):
+        starts, ends, own = offsets[first:], offsets[first + 1 :], out[first : first + RUN_ROWS]
+        for row in range(len(own)):
+            own[row] = _word_at(content, np.uint64(starts[row]), np.uint64(ends[row] - starts[row]))
+        longest = 0
+        for row in range(len(own)):
+            own[row] = mixed_in(start_of(np.uint64(ends[row] - starts[row])), own[row])
+            longest = max(longest, ends[row] - starts[row])
+        for row in range(len(own) if longest > 8 else 0):
+            digest, start = own[row], starts[row] + 8
+            while start < ends[row]:
+                word = _word_at(content, np.uint64(start), np.uint64(ends[row] - start))
+                digest, start = mixed_in(digest, word), start + 8
+            own[row] = digest
 
 
 @compiled

@@ -1,6 +1,5 @@
 """A family's loss over a sample, for the full fit and the fits without each fold."""
 
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,28 +9,14 @@ import numpy as np
 
 from betahat.design.sample import Rows, Sample
 from betahat.linalg.arrays import Floats, Indices, Mask
-from betahat.linalg.block import Block, Cells, times, total
+from betahat.linalg.block import Block, times, total
 from betahat.models.families.family import Family
 from betahat.models.penalised.penalties import NullFit
 from betahat.models.penalised.proximal import Assessment, Local
 from betahat.models.penalised.standardising import Standardised, profiled
 from betahat.models.tuning.folds import Folds
 
-_CACHED_ENTRIES, _MOST_JOINT_ENTRIES = 50_000, 20_000
-
-
-def _with_joint_cells(x: Block) -> Block:
-    """The same columns with one code for all factors, if it has few values: passes are shorter."""
-    sizes = [part.size for part in x.cells]
-    is_small = math.prod(sizes) * sum(sizes) <= _MOST_JOINT_ENTRIES
-    if len(sizes) < 2 or not is_small or any(part.values is not None for part in x.cells):
-        return x
-    codes = np.ravel_multi_index([part.codes for part in x.cells], sizes)
-    levels = np.indices(sizes).reshape(len(sizes), -1)
-    columns = [
-        part.spread(np.eye(part.width)).T[own] for part, own in zip(x.cells, levels, strict=True)
-    ]
-    return Block(x.dense, (Cells(codes, math.prod(sizes), None, np.hstack(columns)),), x.order)
+_CACHED_ENTRIES = 50_000
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -95,7 +80,7 @@ class StreamedLoss:
         def prepare(rows: Rows) -> _Batch:
             codes, offset = folds.codes(rows.frame), design.remaining_offset(rows.frame)
             order = codes.astype(np.min_scalar_type(folds.count)).argsort(kind="stable")
-            return _Batch(_with_joint_cells(rows.x), rows.y, offset, rows.weights, codes).take(
+            return _Batch(rows.x.with_joint_cells(), rows.y, offset, rows.weights, codes).take(
                 order
             )
 
