@@ -37,6 +37,19 @@ def test_one_stray_space_among_many_identifiers_is_named(held, formula):
     close(fit.predict(held(names)[3:9])["prediction"], expected.fitted[:6])
 
 
+@pytest.mark.parametrize("rows", [ROWS, 100_000])
+def test_many_categories_go_by_their_text_whatever_their_codes(rows):
+    used = 2 * (NUMBERS[:rows] % 5_000)
+    data = DATA[:rows].assign(g=pd.Categorical.from_codes(used, NAMES))
+    fit, expected = (bh.ols("y ~ x + z | g", each) for each in (data, data.assign(g=used)))
+    close(fit.vcov(), expected.vcov())
+    reordered = data.assign(g=data["g"].cat.reorder_categories(NAMES[::-1]))
+    close(fit.predict(reordered)["prediction"], expected.fitted)
+    unseen = data.assign(g=pd.Categorical.from_codes(used + 1, NAMES))
+    with pytest.raises(bh.DataError, match="never saw"):
+        fit.predict(unseen)
+
+
 def test_many_categories_keep_their_declared_order():
     data = DATA.assign(g=pd.Categorical.from_codes(NUMBERS % 3 + 9, range(UNITS, 0, -1)))
     terms = bh.ols("y ~ 0 + g", data).tidy()["term"].to_list()

@@ -195,7 +195,8 @@ class Block:
         if len(cells) == len(parts):
             return self
         places = np.r_[*(own for _, own in parts), self._dense_start : self._stored].argsort()
-        return Block(self.written, tuple(cells), self._ordered(places))
+        order = places if self.order is None else places[self.order]
+        return Block(self.written, tuple(cells), order)
 
     def rearranged(self, extra: Extra, columns: Indices) -> "Block":
         """Pick `columns` from X followed by the dense columns `extra`."""

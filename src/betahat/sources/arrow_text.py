@@ -53,8 +53,12 @@ class ArrowText:
 
     dtype = pl.String()
 
-    def __init__(self, array: Any, marks: Mask | None = None) -> None:
+    def __init__(
+        self, array: Any, marks: Mask | None = None, by_code: dict[Any, Any] | None = None
+    ) -> None:
         self.array, self.marks = array, marks
+        self.by_code = by_code
+        """If the whole column has one dictionary: what its parts have worked out for each code."""
         self._size = len(array) if marks is None else int(np.count_nonzero(marks))
 
     def __len__(self) -> int:
@@ -76,22 +80,27 @@ class ArrowText:
     def slice(self, offset: int, size: int) -> "ArrowText":
         """Some rows of a whole column."""
         assert self.marks is None
-        return ArrowText(self.array.slice(offset, size))
+        return ArrowText(self.array.slice(offset, size), None, self.by_code)
 
     def in_one_piece(self) -> "ArrowText":
         """With its chunks joined, as the other methods need."""
         chunks = getattr(self.array, "chunks", [self.array])
-        return ArrowText(chunks[0] if len(chunks) == 1 else self.array.combine_chunks(), self.marks)
+        array = chunks[0] if len(chunks) == 1 else self.array.combine_chunks()
+        return ArrowText(array, self.marks, self.by_code)
 
     def where(self, wanted: Mask) -> "ArrowText":
         """Only the wanted rows."""
-        return ArrowText(self.array, narrowed(self.marks, wanted))
+        return ArrowText(self.array, narrowed(self.marks, wanted), self.by_code)
 
     def codes(self) -> Any:
         """The places in its dictionary, with anything for a null."""
         array = self.array
         places = np.frombuffer(array.buffers()[1], np.int32, array.offset + len(array))
         return places[array.offset :]
+
+    def marked_codes(self) -> Any:
+        """`codes` of the marked rows."""
+        return self.codes() if self.marks is None else self.codes()[self.marks]
 
     def taken(self, rows: Indices) -> Any:
         """The array's values in these rows, marked or not, as plain text."""
@@ -106,7 +115,7 @@ def coded_text(codes: pl.Series, levels: pl.Series) -> ArrowText:
 
     places = codes.cast(pl.Int32).rechunk().to_arrow()
     dictionary = levels.to_arrow(compat_level=pl.CompatLevel.oldest())
-    return ArrowText(pyarrow.DictionaryArray.from_arrays(places, dictionary, safe=False))
+    return ArrowText(pyarrow.DictionaryArray.from_arrays(places, dictionary, safe=False), None, {})
 
 
 def narrowed(marks: Mask | None, wanted: Mask) -> Mask:

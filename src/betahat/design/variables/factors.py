@@ -27,7 +27,7 @@ from betahat.errors import DataError, FormulaError, listing, suggestion
 from betahat.formula.syntax import Call, Expr, Name, quote
 from betahat.linalg.arrays import Floats, Indices, Mask
 from betahat.linalg.kernels.loops import NUMPY_LOOPS, Loops
-from betahat.sources.arrow_text import ArrowText
+from betahat.sources.arrow_text import ArrowText, buffers_of
 from betahat.sources.batch import (
     LONG_INTEGERS,
     Column,
@@ -91,11 +91,13 @@ class Pooling:
     """Those of the rare levels, which tell them from new ones."""
 
 
-def with_few_repeats(variable: Expr, frame: Frame, constants: Constants) -> Column:
-    """Values from which to learn the levels of a factor."""
+def with_few_repeats(variable: Expr, frame: Frame, constants: Constants, is_declared: bool) -> Any:
+    """Values from which to learn a factor's levels, or their places among the declared ones."""
     column = _stored_values(variable, frame, constants)
     if isinstance(column, np.ndarray) or kind_of(column.dtype) != "text":
-        return as_read(column)  # type: ignore[no-any-return]
+        return as_read(column)
+    if is_declared and isinstance(column, ArrowText) and frame.used_columns.filling is None:
+        return column.marked_codes()
     if frame.used_columns.filling is not None and column.has_nulls():
         column = as_read(column).drop_nulls()
     if isinstance(column, ArrowText) or frame.loops.is_compiled:
@@ -244,7 +246,20 @@ class Factor:
         has_no_own = kept.find_present(frame, constants) < 0
         return has_no_own & (self.find(frame, constants) < len(kept.levels))
 
+    def _places_by_code(self, text: ArrowText, loops: Loops) -> Indices:
+        """The place of each entry of a column's one dictionary, which all its batches share."""
+        assert text.by_code is not None
+        find = self._finder(loops)
+        with _building:
+            if self not in text.by_code:
+                text.by_code[self] = find(loops.digests(*buffers_of(text.array.dictionary)))
+        return text.by_code[self]  # type: ignore[no-any-return]
+
     def _places(self, values: Stored, frame: Frame) -> Indices:
+        is_many = self.levels.dtype == pl.String and min(len(values), len(self.levels)) > FEW_ROWS
+        if is_many and isinstance(values, ArrowText) and values.by_code is not None:
+            places = self._places_by_code(values, frame.loops)
+            return frame.loops.look_up(places, 0, values.marked_codes())
         if self.levels.dtype == pl.String and max(len(values), len(self.levels)) > FEW_ROWS:
             own = as_series(values) if isinstance(values, np.ndarray) else values
             distinct = Distinct.within(frame, own)
@@ -399,7 +414,9 @@ def learn_levels(
     if (missing := is_missing(found)).any():
         found = found.filter(~missing)
     if (declared := declared_levels(variable, source)) is not None:
-        if len(found) < len(declared):
+        if found.dtype.is_integer():
+            declared = declared.gather(found.sort())
+        elif len(found) < len(declared):
             declared = declared.filter(declared.is_in(found.implode()))
         return _releveled(Factor(variable, declared.alias(""))), True
     if isinstance(found.dtype, pl.Enum):

@@ -16,7 +16,7 @@ from betahat.design.frame import (
 )
 from betahat.design.held_frames import FrameReader
 from betahat.design.variables.expressions import evaluate
-from betahat.design.variables.factors import Factor, learn_levels, with_few_repeats
+from betahat.design.variables.factors import Factor, declared_levels, learn_levels, with_few_repeats
 from betahat.design.variables.intervals import learn_breaks
 from betahat.design.variables.polynomials import learn_orthogonal
 from betahat.design.variables.queries import Learner, Query, Spread, quantiles
@@ -113,12 +113,13 @@ def _answer(
     constants = dict(learnt.constants)
     loops = loops_over(source, used_columns, learnt.tally)
     read = FrameReader.of(source, used_columns, learnt.tally, loops)
+    declared = {expr for expr, _, _ in queries if declared_levels(expr, source) is not None}
 
     def summarise(batch: Batch) -> tuple[Any, ...]:
         frame = read(batch)
         answers = [
             query.summarise(
-                with_few_repeats(expr, frame, constants)
+                with_few_repeats(expr, frame, constants, expr in declared)
                 if is_factor
                 else evaluate(expr.operands[0], frame, constants),
                 frame.counts,
