@@ -11,6 +11,10 @@ from typing import Any
 import numpy as np
 
 from betahat.linalg.arrays import Floats, Indices
+from betahat.linalg.elementary import Arithmetic
+
+Sums = tuple[float, Floats, Floats]
+"""Of three results for each row x: the first alone, the second times x and the third times xx'."""
 
 _SPARSE_FROM = 400_000
 _FREES_GIL_FROM = 23
@@ -110,6 +114,19 @@ class Columns:
         scaled = np.ascontiguousarray(scaled)
         product: Floats = np.dot(scaled, scaled.T)
         return product
+
+    def sums_at(
+        self,
+        arithmetic: Arithmetic,
+        coefficients: Floats,
+        offsets: Floats | None,
+        weights: Floats | None,
+    ) -> Sums | None:
+        """The weighted sums of `arithmetic(y, X b + offsets)`, where y is the last column.
+
+        None if that would be no faster than one product after another.
+        """
+        return None
 
     def quadratic(self, matrix: Floats) -> Floats:
         """x'Ax for each row x, where A is symmetric."""

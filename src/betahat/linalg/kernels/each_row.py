@@ -13,7 +13,7 @@ import numpy as np
 
 from betahat.linalg.arrays import Floats
 from betahat.linalg.elementary import Arithmetic, exp, log
-from betahat.linalg.kernels.compiling import compiled
+from betahat.linalg.kernels.compiling import StandIns, compiled
 
 _FRACTION_BITS, _BIAS = 52, 1023
 # Adding this to a small number rounds it to a whole one, which then fills the low bits.
@@ -65,8 +65,11 @@ def _log(x: float) -> float:
     return value if (x > 0) & (x < math.inf) else unusual
 
 
+STAND_INS: StandIns = {exp: _exp, log: _log}
+
+
 @cache
-def fused(arithmetic: Arithmetic) -> Callable[[Floats, Floats, Floats], None]:
+def over_rows(arithmetic: Arithmetic) -> Callable[[Floats, Floats, Floats], None]:
     """The loop that writes the three results of each row to the rows of an array."""
 
     def each_row(first: Floats, second: Floats, out: Floats) -> None:
@@ -74,4 +77,10 @@ def fused(arithmetic: Arithmetic) -> Callable[[Floats, Floats, Floats], None]:
         for row in range(len(first)):
             a[row], b[row], c[row] = arithmetic(first[row], second[row])
 
-    return compiled(each_row, {exp: _exp, log: _log})
+    return each_row
+
+
+@cache
+def fused(arithmetic: Arithmetic) -> Callable[[Floats, Floats, Floats], None]:
+    """`over_rows`, compiled."""
+    return compiled(over_rows(arithmetic), STAND_INS)

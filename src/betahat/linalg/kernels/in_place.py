@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from betahat.linalg.arrays import Floats, Indices, Mask
-from betahat.linalg.columns import Columns, Extra, ones
-from betahat.linalg.kernels import over_columns, over_rows, staging
+from betahat.linalg.columns import Columns, Extra, Sums, ones
+from betahat.linalg.elementary import Arithmetic
+from betahat.linalg.kernels import at_coefficients, over_columns, over_rows, staging
 from betahat.linalg.kernels.compiling import Pointers, address
 from betahat.linalg.kernels.fours import as_columns
 from betahat.linalg.kernels.loops import NUMPY_LOOPS, WIDEST_IN_PLACE
@@ -114,9 +115,9 @@ class ColumnsInPlace(Columns):
             shifts = np.concatenate([shifts, ones(spare)])
         return pointers, shifts, types, _room.stage
 
-    def _tile(self) -> Floats:
-        """With a spare column."""
-        return _aligned((self._padded + 1) * over_columns.TILE_ROWS).reshape(self._padded + 1, -1)
+    def _tile(self, spare_columns: int = 1) -> Floats:
+        width = self._padded + spare_columns
+        return _aligned(width * over_columns.TILE_ROWS).reshape(width, -1)
 
     @property
     def array(self) -> Floats:
@@ -209,7 +210,29 @@ class ColumnsInPlace(Columns):
         own = None if weights is None else as_floats(weights)
         width, out = len(self._shifts), np.zeros((self._padded, self._padded))
         over_columns.add_gram(self._stored(), self._rows, own, marks, self._tile(), out)
-        return np.where(_is_lower(width), out[:width, :width], out.T[:width, :width])
+        return _symmetric(out, width)
+
+    def sums_at(
+        self,
+        arithmetic: Arithmetic,
+        coefficients: Floats,
+        offsets: Floats | None,
+        weights: Floats | None,
+        marks: Mask | None = None,
+    ) -> Sums:
+        width = len(self) - 1
+        assert coefficients.shape == (width,)
+        assert all(own is None or own.shape == (self._rows,) for own in (offsets, weights, marks))
+        by_row = (
+            np.empty(0, bool) if marks is None else marks,
+            *(np.empty(0) if own is None else as_floats(own) for own in (offsets, weights)),
+        )
+        padded = np.concatenate([coefficients, np.zeros(-width % 3)])
+        total, cross, gram = out = np.zeros(1), np.zeros(len(padded)), np.zeros((len(padded),) * 2)
+        tile = self._tile(at_coefficients.SPARE_COLUMNS)
+        loop = at_coefficients.summing(arithmetic)
+        loop(self._stored(), self._rows, width, by_row, padded, tile, out)
+        return float(total[0]), cross[:width], _symmetric(gram, width)
 
     def quadratic(self, matrix: Floats) -> Floats:
         folded, width = np.zeros((self._padded, self._padded)), len(self._shifts)
@@ -273,6 +296,10 @@ class ColumnsInPlace(Columns):
             )
             columns, marks = result, None
         return result
+
+
+def _symmetric(lower: Floats, width: int) -> Floats:
+    return np.where(_is_lower(width), lower[:width, :width], lower.T[:width, :width])
 
 
 @cache

@@ -41,7 +41,8 @@ def _scaled(three: tuple[Any, ...], row: int, scale: float) -> tuple[float, floa
     )
 
 
-def _load(stored: Stored, start: int, scales: Floats, tile: Floats) -> None:
+def load(stored: Stored, start: int, scales: Floats, tile: Floats) -> None:
+    """Fill the tile with rows from `start` on, each times its scale."""
     for j in range(0, len(stored[1]), 3):
         stage(stored, j, 3, start, len(scales))
         three, of_x, of_y, of_z = _streams(stored, j, start), tile[j], tile[j + 1], tile[j + 2]
@@ -66,7 +67,6 @@ def _root(weights: Floats | None, marks: Mask | None, row: int) -> float:
 
 
 @compiled
-@in_any_order
 def add_gram(
     stored: Stored, rows: int, weights: Floats | None, marks: Mask | None, tile: Floats, out: Floats
 ) -> None:
@@ -79,23 +79,30 @@ def add_gram(
         roots = tile[len(out)][:size]
         for row in range(size):
             roots[row] = _root(weights, marks, start + row)
-        _load(stored, start, roots, tile)
-        for i in range(0, len(out), 3):
-            a, b, c = tile[i], tile[i + 1], tile[i + 2]
-            for j in range(0, i + 1, 3):
-                _fetch_share(stored, start, i, j)
-                x, y, z = tile[j], tile[j + 1], tile[j + 2]
-                ax = ay = az = bx = by = bz = cx = cy = cz = 0.0
-                for row in range(size):
-                    ax, ay, az = ax + a[row] * x[row], ay + a[row] * y[row], az + a[row] * z[row]
-                    bx, by, bz = bx + b[row] * x[row], by + b[row] * y[row], bz + b[row] * z[row]
-                    cx, cy, cz = cx + c[row] * x[row], cy + c[row] * y[row], cz + c[row] * z[row]
-                _add_three(out[i], j, ax, ay, az)
-                _add_three(out[i + 1], j, bx, by, bz)
-                _add_three(out[i + 2], j, cx, cy, cz)
+        load(stored, start, roots, tile)
+        add_products(stored, start, size, tile, out)
 
 
-def _add_three(out: Floats, at: int, first: float, second: float, third: float) -> None:
+@in_any_order
+def add_products(stored: Stored, start: int, size: int, tile: Floats, out: Floats) -> None:
+    """Add the products of each pair of a tile's columns to the lower triangle of `out`."""
+    for i in range(0, len(out), 3):
+        a, b, c = tile[i], tile[i + 1], tile[i + 2]
+        for j in range(0, i + 1, 3):
+            _fetch_share(stored, start, i, j)
+            x, y, z = tile[j], tile[j + 1], tile[j + 2]
+            ax = ay = az = bx = by = bz = cx = cy = cz = 0.0
+            for row in range(size):
+                ax, ay, az = ax + a[row] * x[row], ay + a[row] * y[row], az + a[row] * z[row]
+                bx, by, bz = bx + b[row] * x[row], by + b[row] * y[row], bz + b[row] * z[row]
+                cx, cy, cz = cx + c[row] * x[row], cy + c[row] * y[row], cz + c[row] * z[row]
+            add_three(out[i], j, ax, ay, az)
+            add_three(out[i + 1], j, bx, by, bz)
+            add_three(out[i + 2], j, cx, cy, cz)
+
+
+def add_three(out: Floats, at: int, first: float, second: float, third: float) -> None:
+    """Add to three neighbouring entries."""
     out[at] += first
     out[at + 1] += second
     out[at + 2] += third
@@ -107,7 +114,7 @@ def add_quadratic(stored: Stored, matrix: Floats, tile: Floats, out: Floats) -> 
     tile[len(matrix)][:] = 1.0
     for start in range(0, len(out), TILE_ROWS):
         size, result = min(TILE_ROWS, len(out) - start), out[start:]
-        _load(stored, start, tile[len(matrix)][:size], tile)
+        load(stored, start, tile[len(matrix)][:size], tile)
         for i in range(0, len(matrix), 3):
             a, b, c = tile[i], tile[i + 1], tile[i + 2]
             for j in range(0, i + 1, 3):
@@ -153,7 +160,7 @@ def add_cross(stored: Stored, values: Floats, out: Floats) -> None:
                 for row in range(len(own)):
                     x, y, z = _scaled(three, row, own[row])
                     a, b, c = a + x, b + y, c + z
-                _add_three(out[vector], j, a, b, c)
+                add_three(out[vector], j, a, b, c)
 
 
 @compiled

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from betahat.linalg.arrays import Floats, Indices, Mask
-from betahat.linalg.columns import Columns, Extra, ones
+from betahat.linalg.columns import Columns, Extra, Sums, ones
+from betahat.linalg.elementary import Arithmetic
 from betahat.linalg.kernels import over_rows
 from betahat.linalg.kernels.in_place import ColumnsInPlace, as_bits, as_floats, as_indices, is_few
 from betahat.linalg.kernels.loops import WIDEST_IN_PLACE
@@ -162,6 +163,18 @@ class ColumnsWithGaps(Columns):
         if weights is None:
             return self._whole.gram(None, self._rows.marks)
         return self._whole.gram(self._rows.spread(as_floats(weights)))
+
+    def sums_at(
+        self,
+        arithmetic: Arithmetic,
+        coefficients: Floats,
+        offsets: Floats | None,
+        weights: Floats | None,
+    ) -> Sums:
+        offsets, weights = (
+            None if own is None else self._rows.spread(as_floats(own)) for own in (offsets, weights)
+        )
+        return self._whole.sums_at(arithmetic, coefficients, offsets, weights, self._rows.marks)
 
     def quadratic(self, matrix: Floats) -> Floats:
         forms: Floats = self._rows.copied(self._whole.quadratic(matrix))

@@ -25,6 +25,10 @@ def likelihood_sums(
     loops: Loops = NUMPY_LOOPS,
 ) -> tuple[float, Floats, Floats]:
     """The deviance, score and observed information of some rows."""
+    if family.arithmetic is not None and not xy.cells and xy.order is None:
+        sums = xy.columns.sums_at(family.arithmetic, coef, offset, weights)
+        if sums is not None:
+            return sums
     x = xy.without_last()
     # A step that overflows gives an infinite deviance, and is then halved.
     with np.errstate(over="ignore", invalid="ignore"):
