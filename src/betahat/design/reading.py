@@ -73,8 +73,9 @@ def _complete(frame: Frame, incomplete: Collection[str] | None) -> Frame:
     early: list[str] = []
     if incomplete is None and frame.loops.is_compiled and frame.size > 25 * _OPENING_ROWS:
         # The ranges depend on which rows stay, so finding NaN first spares a second scan.
-        others = (name for name in numbers if name not in present and name not in optional)
-        early = [name for name in others if has_nan(numbers[name][:_OPENING_ROWS])]
+        others = [name for name in numbers if name not in present and name not in optional]
+        openings = [numbers[name][:_OPENING_ROWS] for name in others]
+        early = [*compress(others, NUMPY_LOOPS.scan(openings, _OPENING_ROWS, None)[1])]
         present |= {name: numbers[name] == numbers[name] for name in early}
     marks, spans = _in_all(present), None
     if incomplete is None:

@@ -41,6 +41,8 @@ BLOCK_ENTRIES = 600_000
 _MOST_ROWS = 1 << 16
 # Compiled loops write no block, and are so fast that Python's share of a shorter batch would show.
 _IN_PLACE_ENTRIES = 2_400_000
+# Batches grow up to twice as long, so long as this many remain to share among threads.
+_ENOUGH_BATCHES = 12
 # A wide block outgrows the cache anyway, and has fixed costs for each column to spread.
 _WIDE_ROWS, _WIDE_ENTRIES, _FEWEST_ROWS = 8_192, 2_500_000, 1_024
 # What the cache may hold. Rows of a file are worth more, since each pass would parse them again.
@@ -274,6 +276,16 @@ class Sample:
             self.used_columns.names, lambda batch: kernel(sample.rows_of(batch))
         )
 
+    def _batch_rows(self, extra_width: int) -> int:
+        """Longer where the design's columns take no memory, and the data is long too."""
+        rows = batch_rows(self.design, extra_width, self.loops)
+        if not (self.loops.is_compiled and self.source.is_in_memory) or self.stages:
+            return rows
+        if not self.design.is_plain or self.design.dense_width > WIDEST_IN_PLACE:
+            return rows
+        share = (self.source.size(self.used_columns.names) or 0) // _ENOUGH_BATCHES
+        return max(rows, min(share, 2 * rows, _IN_PLACE_ENTRIES // max(extra_width, 1)))
+
     def _fingerprint_of(self, frame: Frame) -> Fingerprint:
         return fingerprint(frame, self.design.specification.kinds)
 
@@ -288,7 +300,7 @@ class Sample:
         """The sum of `kernel` over the rows, and the sample that has counted them."""
         work, size = (
             partial(self._detached()._tallied, kernel),
-            batch_rows(self.design, extra_width, self.loops),
+            self._batch_rows(extra_width),
         )
         with naming_rows(self.source):
             result, tally, order = self.source.reduce(self.used_columns.names, work, size)
@@ -375,7 +387,7 @@ class Sample:
         precise: bool = False,
     ) -> T:
         """Merge `kernel` over all rows, in row order. A batch may have no usable rows."""
-        size = batch_rows(self.design, extra_width, self.loops)
+        size = self._batch_rows(extra_width)
         with naming_rows(self.source):
             if self.cache is not None and not precise:
                 return self._reduce_cache(kernel, merge)

@@ -18,7 +18,7 @@ Sums = tuple[float, Floats, Floats]
 
 _SPARSE_FROM = 400_000
 _FREES_GIL_FROM = 23
-_SHORT, _LONG = 1 << 12, 1 << 18
+_SHORT, _LONG = 4_096, 400_000
 
 
 @cache

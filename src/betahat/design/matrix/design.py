@@ -78,6 +78,14 @@ class Design:
         """How many columns a block writes out."""
         return _storage(self.shifting, self.layout)[0]
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether each column but the intercept is a column of the data."""
+        steps = _steps(self.shifting, True)
+        others = [step for step in steps if not isinstance(step, _Run)]
+        is_computed = any(piece.codings or factorisation for piece, factorisation in others)
+        return not is_computed and not self.layout.origins[1]
+
     def centred_at(self, centres: Floats) -> "Design":
         """The same columns, with these shifts."""
         return replace(self, centres=centres)
