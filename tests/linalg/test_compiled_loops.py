@@ -150,6 +150,33 @@ def test_products_ignore_whatever_lies_in_the_rows_left_out(loops, rows, share):
         same(less.array, x - count * effects[:, groups])
 
 
+def polynomials(y, linear):
+    return y * linear, y - linear, linear * linear
+
+
+@pytest.mark.parametrize("share", [0.8, 1.0])
+@pytest.mark.parametrize(("width", "rows"), [(1, 1), (2, 255), (3, 257), (4, 2_500), (6, 700)])
+def test_sums_at_coefficients_are_exact_on_whole_numbers(width, rows, share):
+    rng = np.random.default_rng(rows)
+    xy, is_kept = rng.integers(-9, 9, (width + 1, rows)), rng.random(rows) <= share
+    stored = [own.astype(kind) for own, kind in zip(xy, "dfdlihd", strict=False)]
+    stored[0][~is_kept], stored[1][~is_kept] = np.nan, np.inf
+    size, shifts = int(is_kept.sum()), rng.integers(3, size=width + 1)
+    columns = COMPILED.columns(COMPILED.kept(stored, is_kept), shifts * 1.0, size)
+    x, (y,) = np.split(xy[:, is_kept] - shifts[:, None], [width])
+    coefficients = rng.integers(-9, 9, width) * 1.0
+    for offsets in (None, rng.integers(-9, 9, size) * 1.0):
+        first, second, third = polynomials(
+            y, coefficients @ x + (0 if offsets is None else offsets)
+        )
+        for weights in (None, rng.integers(4, size=size) ** 2.0):
+            own = np.ones(size) if weights is None else weights
+            total, cross, gram = columns.sums_at(polynomials, coefficients, offsets, weights)
+            assert total == first @ own
+            np.testing.assert_array_equal(cross, x @ (second * own))
+            np.testing.assert_array_equal(gram, x * third * own @ x.T)
+
+
 @EITHER
 @pytest.mark.parametrize("dtype", [np.int8, np.int32, np.int64])
 def test_values_beyond_the_levels_have_no_place_in_any_type(loops, dtype):
