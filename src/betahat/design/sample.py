@@ -284,7 +284,9 @@ class Sample:
         if not self.design.is_plain or self.design.dense_width > WIDEST_IN_PLACE:
             return rows
         share = (self.source.size(self.used_columns.names) or 0) // _ENOUGH_BATCHES
-        return max(rows, min(share, 2 * rows, _IN_PLACE_ENTRIES // max(extra_width, 1)))
+        usual = batch_rows(self.design, 0, self.loops)
+        longest = max(usual, min(share, 2 * usual))
+        return max(rows, min(longest, _IN_PLACE_ENTRIES // max(extra_width, 1)))
 
     def _fingerprint_of(self, frame: Frame) -> Fingerprint:
         return fingerprint(frame, self.design.specification.kinds)
