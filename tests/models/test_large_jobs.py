@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 import pytest
+from scipy.special import gammaln, xlogy
 
 import betahat as bh
 from betahat.errors import DataError
@@ -69,6 +70,30 @@ def test_a_long_panel_may_have_levels_with_no_complete_row(model, formula, monke
     close(fit.se, expected.se, rtol=1e-7)
     close(fit.absorbed()["estimate"], expected.absorbed()["estimate"], atol=1e-7)
     assert str(fit) == str(expected)
+
+
+@pytest.mark.parametrize("counts", [None, "k"])
+@pytest.mark.parametrize("odd_one", [3.0, 2.5, 1e7])
+def test_the_likelihoods_of_many_counts_whatever_the_odd_one(counts, odd_one):
+    rng = np.random.default_rng(0)
+    x, k = rng.integers(2, size=30_000), rng.integers(1, 4, 30_000)
+    y = np.append(rng.poisson(1 + x[1:]), odd_one)
+    fit = bh.poisson("y ~ x", {"y": y, "x": x, "k": k}, counts=counts).glance()
+    if counts:
+        x, y = np.repeat(x, k), np.repeat(y, k)
+    means = (np.bincount(x, y) / np.bincount(x))[x]
+    close(fit["log_lik"], [np.sum(xlogy(y, means) - means - gammaln(y + 1))])
+    close(fit["null_deviance"], [2 * np.sum(xlogy(y, y / y.mean()))])
+
+
+def test_long_plain_columns_give_the_textbook_errors_in_longer_batches(small_batches):
+    frame = messy("ols")
+    small_batches(300)
+    fit, used = bh.ols("y ~ x + k", frame, vcov="HC0"), frame.drop_nans()
+    x, y = np.column_stack([np.ones(len(used)), used["x"], used["k"]]), used["y"].to_numpy()
+    inverse = np.linalg.pinv(x)
+    close(fit.coef, inverse @ y)
+    close(fit.se, np.linalg.norm(inverse * (y - x @ (inverse @ y)), axis=1))
 
 
 def test_rows_held_during_a_fit_do_not_hide_a_later_change():

@@ -7,9 +7,24 @@ import numpy as np
 
 from betahat.design.sample import Rows, Sample
 from betahat.errors import DataError
+from betahat.linalg.arrays import Floats
 from betahat.linalg.block import total
 from betahat.linalg.columns import ones
 from betahat.models.families.family import Family
+
+_FEWEST_TO_TABULATE = 10_000
+
+
+def _tabulated(y: Floats, weights: Floats | None) -> tuple[Floats, Floats | None]:
+    """Where the values are small counts: each that occurs, with its total weight."""
+    if len(y) < _FEWEST_TO_TABULATE or y.max() > len(y) // 10:
+        return y, weights
+    whole = y.astype(np.intp)
+    if (whole != y).any():
+        return y, weights
+    totals = np.bincount(whole, weights)
+    values = totals.nonzero()[0]
+    return values.astype(np.float64), totals[values].astype(np.float64)
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +50,8 @@ class ResponseSums:
             )
         if not len(y):
             return ResponseSums(family)
+        if family.is_discrete and rows.precision is None:
+            y, weights = _tabulated(y, weights)
         # Both sums are taken alike, so that a response of ones has a mean of exactly 1.
         weight = float(total(ones(len(y)), weights))
         mean = float(total(y, weights)) / weight
