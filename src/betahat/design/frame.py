@@ -340,5 +340,7 @@ def as_numbers(values: Column, kind: Kind) -> Any:
 def loops_over(source: Source, used_columns: RequiredColumns, tally: Tally | None = None) -> Loops:
     """The inner loops for a job of this size, which for a file is not known before a pass."""
     rows = source.size(used_columns.names) if tally is None else tally.total
-    threads = source.threads or available_threads()
-    return loops_for((rows or 0) * len(used_columns.names), partial(run_ahead, threads=threads))
+    cells = (rows or 0) * len(used_columns.names)
+    if not loops_for(cells).is_compiled:
+        return NUMPY_LOOPS
+    return loops_for(cells, partial(run_ahead, threads=source.threads or available_threads()))

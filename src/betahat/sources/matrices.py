@@ -99,6 +99,8 @@ class _WithMatrix(WrappedSource):
 
 def matrix_widths(source: Source) -> Mapping[str, int]:
     """The matrices whose columns a source has been given."""
+    if not source.stored_index:
+        return {}
     counts = Counter(name.rpartition("[")[0] for name in source.stored_index)
     return {name: width for name, width in counts.items() if f"{name}[1]" in source.stored_index}
 

@@ -192,7 +192,7 @@ def fit_two_stage(sample: Sample, of_instruments: Design) -> tuple[TwoStageEstim
     combinations = np.vstack([orthonormal[-count:], np.eye(len(gram))[endogenous] - fitted])
     final = joint.transformed(partial(_with_first_stage, places, combinations))
     final = final.remembering(gram[np.ix_(places.structural, places.structural)])
-    final = replace(final, basis=solution.basis)
+    final = final.with_basis(solution.basis)
     equation = Equation.of(design, solution, GAUSSIAN)
     if absorption is not None:
         effects = [own[places.structural] for own in absorption.projection.effects]

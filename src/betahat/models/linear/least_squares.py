@@ -1,7 +1,6 @@
 """Ordinary and weighted least squares."""
 
 import math
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -157,7 +156,7 @@ def least_squares_from(
     solution = solved(sample, problem)
     if not len(solution.kept):
         raise FitError("Every term is zero in all rows used, so there is nothing to estimate.")
-    return solution, replace(sample, basis=solution.basis)
+    return solution, sample.with_basis(solution.basis)
 
 
 def fit_linear(sample: Sample, noise: Floats | float = 0.0) -> tuple[LinearEstimate, Sample]:

@@ -338,7 +338,7 @@ def fit_robust(sample: Sample, seed: int) -> Fitted:
     with many_small_products(sample):
         pilot, solution, cached = pilot_fit(solution, sample.cached(), seed)
         equation = Equation.of(sample.design, solution, Bisquare(IDENTITY, 1.0))
-        return Fitted(_estimate(cached, equation, pilot), replace(sample, basis=solution.basis))
+        return Fitted(_estimate(cached, equation, pilot), sample.with_basis(solution.basis))
 
 
 def _prepare(formula: str, source: Source, options: Options) -> Estimator:

@@ -105,9 +105,10 @@ def as_column(name: str, values: Any) -> Column:
 
 
 def _from_series(name: str, series: pl.Series) -> Column:
-    values = unwrapped(series.cast(pl.Float32) if series.dtype == pl.Float16 else series)
-    is_objects = values is series and isinstance(series.dtype, pl.Object)
-    return _from_objects(name, series.to_list()) if is_objects else values
+    kind = type(series.dtype)
+    if kind is pl.Object:
+        return _from_objects(name, series.to_list())
+    return unwrapped(series.cast(pl.Float32) if kind is pl.Float16 else series)
 
 
 def unwrapped(series: pl.Series) -> Column:
