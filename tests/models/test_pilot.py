@@ -73,3 +73,14 @@ def test_the_null_deviance_adds_up_over_batches(data):
     fit = bh.poisson("y ~ x", {"y": y, "x": data["x"]})
     positive = y[y > 0]
     close(fit.glance()["null_deviance"], 2 * positive @ np.log(positive / y.mean()), 1e-12)
+
+
+@pytest.mark.parametrize("wild", [300, 2_011, 9_021, 29_350])
+def test_robust_errors_keep_their_digits_beside_a_row_of_high_leverage(data, wild):
+    x, y = np.c_[np.ones(ROWS), data["x"], data["z"]], data["n"].to_numpy().copy()
+    x[1_001, 1], y[1_001] = wild, 0
+    fit = bh.poisson("y ~ x + z", {"y": y, "x": x[:, 1], "z": x[:, 2]})
+    means = np.exp(x @ [*fit.coef.values()])
+    q, r = np.linalg.qr(x * np.sqrt(means)[:, None])
+    scaled = (y - means) / np.sqrt(means) / (1 - np.square(q).sum(axis=1))
+    close(fit.se, np.linalg.norm(np.linalg.solve(r, q.T * scaled), axis=1), 1e-6)

@@ -25,6 +25,8 @@ from betahat.models.protocol import (
     Saved,
 )
 
+_HIGH_LEVERAGE = 0.5
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class GlmEstimate(HasLikelihood, HasLeverage, HasReplicates):
@@ -41,6 +43,8 @@ class GlmEstimate(HasLikelihood, HasLeverage, HasReplicates):
 
     observed_information: Floats | None = None
     """Where it differs from Fisher's. It is not saved, since it is of no use without the rows."""
+    last_step: Floats | None = None
+    """From where the information was measured to the estimate. Nor is this saved."""
 
     method = "maximum likelihood"
 
@@ -54,6 +58,7 @@ class GlmEstimate(HasLikelihood, HasLeverage, HasReplicates):
             deviance=max(point.deviance, 0.0),
             objective=point.objective,
             bread=bread,
+            last_step=equation.coef - point.coef if equation.family.is_canonical else None,
             unscaled_variances=((rows @ bread) * rows).sum(axis=1),
             **fields,
         )
@@ -67,6 +72,19 @@ class GlmEstimate(HasLikelihood, HasLeverage, HasReplicates):
     @property
     def test_df(self) -> float:
         return self.df_residual if self.equation.family.has_dispersion else math.inf
+
+    def leverages(self, rows: Rows) -> Floats:
+        """Near 1, a row's weight must be the very one in the bread, or 1 - h loses its digits."""
+        leverages, equation = super().leverages(rows), self.equation
+        if self.last_step is None or not leverages.max(initial=0.0) > _HIGH_LEVERAGE:
+            return leverages
+        high = np.flatnonzero(leverages > _HIGH_LEVERAGE)
+        y, linear = rows.y[high], equation.linear(rows)[high]
+        earlier = linear - rows.x.take(high).times(self.last_step)
+        then, now = (equation.family.assess_observed(y, each)[2] for each in (earlier, linear))
+        assert then is not None
+        leverages[high] *= then / now
+        return leverages
 
     def curvatures(self, rows: Rows) -> Floats | None:
         equation = self.equation

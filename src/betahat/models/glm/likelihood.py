@@ -15,6 +15,10 @@ from betahat.models.families.family import Family, pearson_squares
 from betahat.models.families.probability_links import LOGIT
 from betahat.models.glm.newton import Maximum, Point, Watch, maximise, predictor_length
 
+# The information errs by about the square of the last step's shrinkage. That is more than its
+# length suggests if a remote row takes the whole step.
+_SETTLED = 3e-4
+
 
 def likelihood_sums(
     family: Family,
@@ -103,7 +107,13 @@ class Likelihood:
     ) -> Maximum:
         """The peak that Newton's method reaches from `start`."""
         length = predictor_length(self.spread)
-        return require_convergence(maximise(self.at, start, length, free, watch))
+        found = require_convergence(maximise(self.at, start, length, free, watch))
+        if found.shrinkage < _SETTLED:
+            return found
+        closer = maximise(
+            self.at, self.at(found.point.coef + found.step), length, free, most_steps=0
+        )
+        return closer if closer.converged else found
 
 
 def require_convergence(found: Maximum) -> Maximum:

@@ -43,6 +43,8 @@ class Maximum:
     point: Point
     step: Floats
     converged: Any
+    shrinkage: Any = 0.0
+    """The length of that step, as a share of the one before."""
 
 
 Evaluate = Callable[[Floats], Point]
@@ -89,6 +91,7 @@ def maximise(
     most_steps: int = MAX_STEPS,
 ) -> Maximum:
     """Climb from `point`, within the directions that are `free`."""
+    before = np.inf
     for number in range(most_steps + 1):
         step = point.step(free)
         size, reach = length(step), length(point.coef)
@@ -105,4 +108,5 @@ def maximise(
         longest = np.maximum(_LONGEST_STEP, reach)
         shares = np.where(converged, 0.0, longest / np.maximum(size, longest))
         point = _halved_until_better(evaluate, point, step * shares[..., None])
-    return Maximum(point, step, converged)
+        before = np.maximum(size, tolerance)
+    return Maximum(point, step, converged, size / before)
