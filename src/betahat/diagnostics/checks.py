@@ -14,6 +14,7 @@ from betahat.diagnostics.excess_zeros import excess_zeros
 from betahat.diagnostics.findings import Finding, Verdict, skipped
 from betahat.diagnostics.independence import serial_tests
 from betahat.diagnostics.linearity import linearity
+from betahat.diagnostics.lone_rows import without_lone_rows
 from betahat.diagnostics.masking import (
     SET_OFF,
     is_all_one_group,
@@ -25,7 +26,7 @@ from betahat.diagnostics.normality import normality_tests
 from betahat.diagnostics.outliers import outliers_and_influence
 from betahat.diagnostics.overdispersion import overdispersion
 from betahat.diagnostics.reference import reference_of
-from betahat.diagnostics.remote_group import remote_group
+from betahat.diagnostics.remote_group import remote_group, with_alarms_of_rest
 from betahat.diagnostics.resistant import least_squares_twin, unassumed
 from betahat.diagnostics.review import Review
 from betahat.diagnostics.sharing import Checking, held, together
@@ -116,6 +117,8 @@ def _allowing_for_groups(
     """`set_off` are the assumptions whose checks a group of outliers can set off."""
     if is_all_one_group(findings):
         return unmasked(findings)
+    if set_off and (rest := without_lone_rows(review)) is not None:
+        return with_alarms_of_rest(findings, run_checks(rest, set_off))
     if (group := remote_group(review)) is None:
         return findings
     if not group.fits_better:

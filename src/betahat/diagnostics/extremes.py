@@ -22,6 +22,8 @@ _WIDE_GAP, _WIDE_FIRST_GAP = 8.0, 5.0
 INFLUENCE_LEVEL = 0.03
 DOMINANT = 6.0
 """A row with this many times the limit of Cook's distance decides the fit by itself."""
+BEYOND_EXCUSE = 3.0
+"""No unproven spread excuses a row with this many times the distance that dominates a fit."""
 
 Pairs = list[tuple[float, int]]
 
@@ -86,6 +88,12 @@ def outlying(fit: Reference, residuals: Pairs) -> Pairs:
 def influential_from(df_residual: int) -> float:
     """Cook's distance of 0.5; more in a sample so small that normal data often reaches that."""
     return 0.5 * math.pow(max(30 / max(df_residual, 1), 1.0), 1.4)
+
+
+def dominant_from(fit: Reference) -> float:
+    """Counts have no estimated scale, so any misfit inflates every row's distance."""
+    misfit = fit.deviance / fit.df_residual if fit.equation.family.may_be_overdispersed else 1.0
+    return DOMINANT * influential_from(fit.df_residual) * max(misfit, 1.0)
 
 
 def beyond_chance(fit: Reference, distances: Pairs, leverages: Pairs) -> Pairs:

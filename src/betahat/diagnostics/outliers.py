@@ -8,27 +8,27 @@ import math
 from dataclasses import replace
 
 from betahat.diagnostics.extremes import (
-    DOMINANT,
+    BEYOND_EXCUSE,
     INFLUENCE_LEVEL,
     MOST_NAMED,
     Pairs,
     apart,
     beyond_chance,
     bonferroni,
+    dominant_from,
     influential_from,
     leaders_kernel,
     outlying,
     outlying_level,
 )
 from betahat.diagnostics.findings import Finding, Verdict, skipped
+from betahat.diagnostics.lone_rows import lone_rows
 from betahat.diagnostics.review import Review
 from betahat.diagnostics.row_labels import row_names
 from betahat.diagnostics.sharing import Checking
 from betahat.inference.covariance.sandwich import FULL_LEVERAGE
 
 ASSUMPTION = "outliers and influence"
-# No unproven spread excuses a row with this many times the distance that dominates a fit.
-_BEYOND_EXCUSE = 3.0
 
 
 def _survivors(review: Review) -> tuple[list[str], set[int], set[int]]:
@@ -80,9 +80,7 @@ def outliers_and_influence(review: Review) -> Checking:
     causes, still_far, still_steering = list[str](), set[int](), set[int]()
     if far or steering:
         causes, still_far, still_steering = _survivors(review)
-    # Counts have no estimated scale, so any misfit inflates every row's distance.
-    misfit = fit.deviance / fit.df_residual if review.result.family.may_be_overdispersed else 1.0
-    dominant = DOMINANT * limit * max(misfit, 1.0)
+    dominant = dominant_from(fit)
     # Nothing excuses such a row but a curve or a spread that the other rows show too.
     surprising = beyond_chance(fit, steering, leverages)
     if surprising and not review.shows_curve:
@@ -95,12 +93,13 @@ def outliers_and_influence(review: Review) -> Checking:
     # Any row can be outlying, so that level is shared among them. Only a few can steer the fit.
     levels = {i: outlying_level(fit) / fit.nobs for _, i in far[:MOST_NAMED] if i in still_far}
     levels |= {i: INFLUENCE_LEVEL for _, i in surprising[:MOST_NAMED] if i in still_steering}
-    beyond_excuse = {i for distance, i in surprising if distance > _BEYOND_EXCUSE * dominant}
+    beyond_excuse = {i for distance, i in surprising if distance > BEYOND_EXCUSE * dominant}
     levels = {i: level for i, level in levels.items() if i not in beyond_excuse}
     if noisy := _within_spread(review, levels):
         causes = [*dict.fromkeys([*causes, "constant variance"])]
         still_steering -= noisy
         still_far = levels.keys() - noisy
+    still_steering.update(lone_rows(fit, leaders))
     still_far |= still_steering
     names = row_names(review.sample.source, [index for _, index in (*far, *steering, *exact)])
 

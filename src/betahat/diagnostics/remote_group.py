@@ -47,6 +47,22 @@ _Places = Callable[[Rows], Floats]
 """How far each row lies towards the far rows: from the majority's fit, and in its predictors."""
 
 
+def with_alarms_of_rest(findings: Sequence[Finding], of_rest: Sequence[Finding]) -> list[Finding]:
+    """The findings, with the alarms of the other rows in place of those that some set off."""
+    again = {(each.assumption, each.test): each for each in of_rest}
+
+    def corrected(each: Finding) -> Finding:
+        second = again.get((each.assumption, each.test))
+        if second is not None and second.is_concern:
+            return second
+        is_set_off = second is not None and each.is_concern
+        if is_set_off or "linearity" in each.details.get("explained_by", ()):
+            return each.explained_by([ASSUMPTION])
+        return each
+
+    return [*map(corrected, findings)]
+
+
 @dataclass(frozen=True, eq=False)
 class RemoteGroup:
     """The group's finding, and the review of the fit in which the group has its own shift."""
@@ -59,20 +75,9 @@ class RemoteGroup:
     def in_place_of_curve(
         self, findings: Sequence[Finding], of_rest: Sequence[Finding]
     ) -> list[Finding]:
-        """The findings, with the alarms of the rest in place of those that the group set off."""
-        again = {(each.assumption, each.test): each for each in of_rest}
-
-        def corrected(each: Finding) -> Finding:
-            second = again.get((each.assumption, each.test))
-            if second is not None and second.is_concern:
-                return second
-            is_set_off = second is not None and each.is_concern
-            if is_set_off or "linearity" in each.details.get("explained_by", ()):
-                return each.explained_by([ASSUMPTION])
-            return each
-
-        others = (each for each in findings if each.test != self.finding.test)
-        return [*map(corrected, others), self.finding]
+        """`with_alarms_of_rest`, and the group's own finding."""
+        others = [each for each in findings if each.test != self.finding.test]
+        return [*with_alarms_of_rest(others, of_rest), self.finding]
 
     def beside_curve(self, findings: Sequence[Finding]) -> list[Finding]:
         """The findings, in which a missed curve names the rows that it rests on."""

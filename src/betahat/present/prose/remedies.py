@@ -27,7 +27,7 @@ _OUTCOMES = {
     "passes": "this check then passes",
     "smaller": "the departure at least halves, but remains",
     "allowed_for": "they allow for it",
-    "leaves_obstacle": "this check then names only what could not be added",
+    "leaves_obstacle": "only the part that no term could mend remains",
     "suits": "it fits, and assumes no normal errors",
     "resists": "far rows then have little say",
 }

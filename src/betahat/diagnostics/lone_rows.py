@@ -1,0 +1,54 @@
+"""A row so remote that it decides a slope alone, as a code of 9999 for an age does.
+
+Any added curve bends to such a row and excuses it. So the other rows must show the curve alone.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from betahat.design.frame import RequiredColumns
+from betahat.diagnostics.extremes import (
+    BEYOND_EXCUSE,
+    Leaders,
+    beyond_chance,
+    dominant_from,
+    leaders_kernel,
+)
+from betahat.diagnostics.reference import Reference
+from betahat.diagnostics.review import Review
+from betahat.errors import BetahatError
+from betahat.inference.covariance.options import covariance_options
+from betahat.inference.result import Result
+
+# Such a row says nine times as much as all others together about some combination of terms.
+_LONE_LEVERAGE = 0.9
+
+
+def lone_rows(fit: Reference, leaders: Sequence[Leaders]) -> list[int]:
+    """The rows that decide a slope alone, against the others."""
+    _, distances, leverages = (each.pairs for each in leaders)
+    remote = {index for hat, index in leverages if hat > _LONE_LEVERAGE}
+    if not remote or fit.df_residual < len(remote) + 3:
+        return []
+    limit = BEYOND_EXCUSE * dominant_from(fit)
+    decisive = [pair for pair in distances if pair[0] > limit and pair[1] in remote]
+    return [index for _, index in beyond_chance(fit, decisive, leverages)]
+
+
+def without_lone_rows(review: Review) -> Result | None:
+    """The fit to the other rows, if there is a curve in doubt and they have one."""
+    result, fit = review.result, review.reference
+    if result.refit is None or not review.is_curved:
+        return None
+    leaders = review.sums.get("leaders") or review.sample.reduce(
+        leaders_kernel(fit, None), extra_width=fit.width + 12
+    )
+    if not (rows := lone_rows(fit, leaders)):
+        return None
+    # A dummy would not do: beside such a row's square, the others' are lost to rounding.
+    others = RequiredColumns({}, keep=lambda frame: ~np.isin(frame.index, rows))
+    try:
+        return result.refit(others, covariance_options(result.options))
+    except BetahatError:
+        return None
