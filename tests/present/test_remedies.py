@@ -102,7 +102,7 @@ def test_the_other_named_terms_are_tried_after_one_with_an_empty_cell():
     fit = bh.ols("y ~ g + h + x", {name: each[seen] for name, each in (data | {"y": y}).items()})
     text = " ".join(str(fit.check()).split())
     assert "Adding g:h was tried, but some coefficients would have no estimate" in text
-    assert 'only what could not be added): fit.update(". ~ . + I(x^2)")' in text
+    assert 'that no term could mend remains): fit.update(". ~ . + I(x^2)")' in text
     after = fit.update(". ~ . + I(x^2)").check().tidy().filter(assumption="linearity")
     assert {*after["terms"].drop_nulls()} == {"g:h"}
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from betahat.design.frame import RequiredColumns
+from betahat.design.sample import Sample
 from betahat.diagnostics.extremes import (
     BEYOND_EXCUSE,
     Leaders,
@@ -15,7 +16,7 @@ from betahat.diagnostics.extremes import (
     dominant_from,
     leaders_kernel,
 )
-from betahat.diagnostics.reference import Reference
+from betahat.diagnostics.reference import Reference, with_dummies
 from betahat.diagnostics.review import Review
 from betahat.errors import BetahatError
 from betahat.inference.covariance.options import covariance_options
@@ -23,28 +24,38 @@ from betahat.inference.result import Result
 
 # Such a row says nine times as much as all others together about some combination of terms.
 _LONE_LEVERAGE = 0.9
+# The top of even a very skewed predictor seldom lies this many times as far out as the next row.
+_FARTHER = 30.0
 
 
-def lone_rows(fit: Reference, leaders: Sequence[Leaders]) -> list[int]:
-    """The rows that decide a slope alone, against the others."""
+def _leaders(fit: Reference, sample: Sample) -> tuple[Leaders, ...]:
+    return sample.reduce(leaders_kernel(fit, None), extra_width=fit.width + 12)
+
+
+def lone_rows(review: Review, leaders: Sequence[Leaders]) -> list[int]:
+    """The rows that decide a slope alone, against the others, and are no mere end of a tail."""
+    fit, sample = review.reference, review.sample
     _, distances, leverages = (each.pairs for each in leaders)
-    remote = {index for hat, index in leverages if hat > _LONE_LEVERAGE}
+    remote = {index: hat for hat, index in leverages if hat > _LONE_LEVERAGE}
     if not remote or fit.df_residual < len(remote) + 3:
         return []
     limit = BEYOND_EXCUSE * dominant_from(fit)
     decisive = [pair for pair in distances if pair[0] > limit and pair[1] in remote]
-    return [index for _, index in beyond_chance(fit, decisive, leverages)]
+    if not (rows := [index for _, index in beyond_chance(fit, decisive, leverages)]):
+        return []
+    # Among the others, a row's squared distance is its leverage; and a lone row's, h / (1 - h).
+    others = _leaders(with_dummies(fit, sample, np.array(rows)), sample)[2].pairs
+    farthest = max((hat for hat, index in others if index not in remote), default=1.0)
+    return [row for row in rows if remote[row] > (1 - remote[row]) * farthest * _FARTHER**2]
 
 
 def without_lone_rows(review: Review) -> Result | None:
     """The fit to the other rows, if there is a curve in doubt and they have one."""
-    result, fit = review.result, review.reference
+    result = review.result
     if result.refit is None or not review.is_curved:
         return None
-    leaders = review.sums.get("leaders") or review.sample.reduce(
-        leaders_kernel(fit, None), extra_width=fit.width + 12
-    )
-    if not (rows := lone_rows(fit, leaders)):
+    leaders = review.sums.get("leaders") or _leaders(review.reference, review.sample)
+    if not (rows := lone_rows(review, leaders)):
         return None
     # A dummy would not do: beside such a row's square, the others' are lost to rounding.
     others = RequiredColumns({}, keep=lambda frame: ~np.isin(frame.index, rows))

@@ -99,7 +99,8 @@ def outliers_and_influence(review: Review) -> Checking:
         causes = [*dict.fromkeys([*causes, "constant variance"])]
         still_steering -= noisy
         still_far = levels.keys() - noisy
-    still_steering.update(lone_rows(fit, leaders))
+    if causes:
+        still_steering.update(lone_rows(review, leaders))
     still_far |= still_steering
     names = row_names(review.sample.source, [index for _, index in (*far, *steering, *exact)])
 

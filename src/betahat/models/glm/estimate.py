@@ -83,6 +83,7 @@ class GlmEstimate(HasLikelihood, HasLeverage, HasReplicates):
         earlier = linear - rows.x.take(high).times(self.last_step)
         then, now = (equation.family.assess_observed(y, each)[2] for each in (earlier, linear))
         assert then is not None
+        assert now is not None
         leverages[high] *= then / now
         return leverages
 
