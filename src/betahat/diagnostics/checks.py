@@ -14,7 +14,7 @@ from betahat.diagnostics.excess_zeros import excess_zeros
 from betahat.diagnostics.findings import Finding, Verdict, skipped
 from betahat.diagnostics.independence import serial_tests
 from betahat.diagnostics.linearity import linearity
-from betahat.diagnostics.lone_rows import without_lone_rows
+from betahat.diagnostics.lone_rows import without_rows
 from betahat.diagnostics.masking import (
     SET_OFF,
     is_all_one_group,
@@ -117,7 +117,8 @@ def _allowing_for_groups(
     """`set_off` are the assumptions whose checks a group of outliers can set off."""
     if is_all_one_group(findings):
         return unmasked(findings)
-    if set_off and (rest := without_lone_rows(review)) is not None:
+    lone_rows = review.lone_rows if set_off and review.is_curved else []
+    if (rest := without_rows(review.result, lone_rows)) is not None:
         return with_alarms_of_rest(findings, run_checks(rest, set_off))
     if (group := remote_group(review)) is None:
         return findings

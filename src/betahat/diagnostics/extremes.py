@@ -7,7 +7,7 @@ from itertools import takewhile
 
 import numpy as np
 
-from betahat.design.sample import Rows
+from betahat.design.sample import Rows, Sample
 from betahat.diagnostics.influence import deletion_measures, largest
 from betahat.diagnostics.reference import Reference, Values
 from betahat.inference.covariance.sandwich import FULL_LEVERAGE
@@ -61,6 +61,11 @@ def leaders_kernel(fit: Reference, spread: Values | None) -> Callable[[Rows], tu
         )
 
     return work
+
+
+def leaders_of(fit: Reference, sample: Sample, spread: Values | None = None) -> tuple[Leaders, ...]:
+    """`leaders_kernel`, in a pass of its own."""
+    return sample.reduce(leaders_kernel(fit, spread), extra_width=fit.width + 12)
 
 
 def _estimates_scale(fit: Reference) -> bool:

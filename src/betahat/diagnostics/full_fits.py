@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from betahat.diagnostics.added_terms import STILL_CLEAR
-from betahat.diagnostics.extremes import DOMINANT, influential_from, leaders_kernel
+from betahat.diagnostics.extremes import DOMINANT, influential_from, leaders_of
 from betahat.diagnostics.reference import EASILY_BENT, pearson_statistic, with_dummies
 from betahat.diagnostics.search import Trial
 from betahat.inference.distributions import chi_squared_upper_tail, f_upper_tail
@@ -60,7 +60,7 @@ def by_deviance(review: "Review", trial: Trial) -> Trial | None:
     fall = fit.deviance - full.deviance
     statistic = max(fall, 0.0) / trial.added.df / max(pearson / df, 1.0)
     p_value = float(f_upper_tail(statistic, trial.added.df, df))
-    residuals = sample.reduce(leaders_kernel(fit, None))[0].pairs
+    residuals = leaders_of(fit, sample)[0].pairs
     is_one_row = any(size**2 > fall for size, _ in residuals)
     if p_value >= trial.level * _SECOND_CHANCE or is_one_row or needs_one_count(review, trial):
         return None
@@ -72,7 +72,7 @@ def needs_one_count(review: "Review", trial: Trial) -> bool:
     fit, sample = review.reference, review.sample
     if not _has_few_counts(review):
         return False
-    distances = sample.reduce(leaders_kernel(fit, None))[1].pairs
+    distances = leaders_of(fit, sample)[1].pairs
     if not distances or distances[0][0] <= DOMINANT * influential_from(fit.df_residual):
         return False
     row, full = np.array([distances[0][1]]), review.with_columns(trial.added.columns)

@@ -14,10 +14,9 @@ from betahat.diagnostics.extremes import (
     Leaders,
     beyond_chance,
     dominant_from,
-    leaders_kernel,
+    leaders_of,
 )
 from betahat.diagnostics.reference import Reference, with_dummies
-from betahat.diagnostics.review import Review
 from betahat.errors import BetahatError
 from betahat.inference.covariance.options import covariance_options
 from betahat.inference.result import Result
@@ -28,13 +27,8 @@ _LONE_LEVERAGE = 0.9
 _FARTHER = 30.0
 
 
-def _leaders(fit: Reference, sample: Sample) -> tuple[Leaders, ...]:
-    return sample.reduce(leaders_kernel(fit, None), extra_width=fit.width + 12)
-
-
-def lone_rows(review: Review, leaders: Sequence[Leaders]) -> list[int]:
+def find_lone_rows(fit: Reference, sample: Sample, leaders: Sequence[Leaders]) -> list[int]:
     """The rows that decide a slope alone, against the others, and are no mere end of a tail."""
-    fit, sample = review.reference, review.sample
     _, distances, leverages = (each.pairs for each in leaders)
     remote = {index: hat for hat, index in leverages if hat > _LONE_LEVERAGE}
     if not remote or fit.df_residual < len(remote) + 3:
@@ -44,18 +38,14 @@ def lone_rows(review: Review, leaders: Sequence[Leaders]) -> list[int]:
     if not (rows := [index for _, index in beyond_chance(fit, decisive, leverages)]):
         return []
     # Among the others, a row's squared distance is its leverage; and a lone row's, h / (1 - h).
-    others = _leaders(with_dummies(fit, sample, np.array(rows)), sample)[2].pairs
+    others = leaders_of(with_dummies(fit, sample, np.array(rows)), sample)[2].pairs
     farthest = max((hat for hat, index in others if index not in remote), default=1.0)
     return [row for row in rows if remote[row] > (1 - remote[row]) * farthest * _FARTHER**2]
 
 
-def without_lone_rows(review: Review) -> Result | None:
-    """The fit to the other rows, if there is a curve in doubt and they have one."""
-    result = review.result
-    if result.refit is None or not review.is_curved:
-        return None
-    leaders = review.sums.get("leaders") or _leaders(review.reference, review.sample)
-    if not (rows := lone_rows(review, leaders)):
+def without_rows(result: Result, rows: Sequence[int]) -> Result | None:
+    """The fit to the other rows, if any are to be left out and the others have one."""
+    if result.refit is None or not rows:
         return None
     # A dummy would not do: beside such a row's square, the others' are lost to rounding.
     others = RequiredColumns({}, keep=lambda frame: ~np.isin(frame.index, rows))

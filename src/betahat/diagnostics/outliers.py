@@ -22,7 +22,6 @@ from betahat.diagnostics.extremes import (
     outlying_level,
 )
 from betahat.diagnostics.findings import Finding, Verdict, skipped
-from betahat.diagnostics.lone_rows import lone_rows
 from betahat.diagnostics.review import Review
 from betahat.diagnostics.row_labels import row_names
 from betahat.diagnostics.sharing import Checking
@@ -100,7 +99,7 @@ def outliers_and_influence(review: Review) -> Checking:
         still_steering -= noisy
         still_far = levels.keys() - noisy
     if causes:
-        still_steering.update(lone_rows(review, leaders))
+        still_steering.update(review.lone_rows)
     still_far |= still_steering
     names = row_names(review.sample.source, [index for _, index in (*far, *steering, *exact)])
 

@@ -22,9 +22,10 @@ from betahat.diagnostics.dependence import Dependence, autocorrelation
 from betahat.diagnostics.extremes import (
     Leaders,
     isolated,
-    leaders_kernel,
+    leaders_of,
 )
 from betahat.diagnostics.full_fits import by_deviance, by_likelihood_ratio, needs_one_count
+from betahat.diagnostics.lone_rows import find_lone_rows
 from betahat.diagnostics.reference import (
     EASILY_BENT,
     Reference,
@@ -337,7 +338,13 @@ class Review:
         """The most extreme rows of the mended fit."""
         fit = self.mended
         known: tuple[Leaders, ...] | None = None if self.is_curved else self.sums.get("leaders")
-        return known or self.sample.reduce(leaders_kernel(fit, None), extra_width=fit.width + 12)
+        return known or leaders_of(fit, self.sample)
+
+    @cached_property
+    def lone_rows(self) -> list[int]:
+        """The rows that decide a slope of the fit alone."""
+        leaders = self.sums.get("leaders") or leaders_of(self.reference, self.sample)
+        return find_lone_rows(self.reference, self.sample, leaders)
 
     @cached_property
     def isolated_rows(self) -> list[int]:
@@ -381,8 +388,7 @@ class Review:
             fit = evened(fit, self.sample, spread)
         margin = _COUNT_MARGIN if self.result.family.may_be_overdispersed else _SPREAD_MARGIN
         factor = margin * self.evened.scale / fit.scale
-        work = leaders_kernel(fit, lambda rows: spread(rows) * factor)
-        return self.sample.reduce(work, extra_width=fit.width + 12)
+        return leaders_of(fit, self.sample, lambda rows: spread(rows) * factor)
 
     @cached_property
     def is_uneven(self) -> bool:

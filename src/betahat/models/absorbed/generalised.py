@@ -300,7 +300,7 @@ def _maximum_likelihood(absorption: Absorption, family: Family) -> Fitted:
     absorbed = replace(
         absorption.effects(values, projection), leverage=EffectLeverage.of(regression.equations)
     )
-    final = replace(replace(absorption, projection=projection).within(), basis=solution.basis)
+    final = replace(absorption, projection=projection).within().with_basis(solution.basis)
     equation = replace(equation, coef=coef, estimates=equation.term_rows @ coef, absorbed=absorbed)
     bread, rows = scaled_inverse(regression.information), equation.term_rows
     estimate = AbsorbedGlmEstimate(

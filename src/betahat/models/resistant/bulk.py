@@ -66,4 +66,4 @@ def pilot_in_bulk_basis(
     damped = raw.transformed(lambda rows: rows.reweighted(bulk.remoteness(rows.x) ** -2))
     solution = least_squares(damped)[0]
     basis = solution.basis
-    return draw(lambda rows: hold(in_basis(basis, rows))), solution, replace(raw, basis=basis)
+    return draw(lambda rows: hold(in_basis(basis, rows))), solution, raw.with_basis(basis)
