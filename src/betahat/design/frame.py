@@ -1,7 +1,7 @@
 """The usable rows of a batch, and a count of those that are not."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
@@ -13,6 +13,7 @@ from betahat.errors import DataError
 from betahat.linalg.arrays import Floats, Indices, Mask
 from betahat.linalg.block import times
 from betahat.linalg.kernels.loops import NUMPY_LOOPS, Loops, loops_for
+from betahat.records import changed
 from betahat.sources.arrow_text import ArrowText, narrowed
 from betahat.sources.batch import (
     Batch,
@@ -174,7 +175,7 @@ class Tally:
         )
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(frozen=True, eq=False)
 class Frame:
     """The `size` rows of `batch` that have `marks` (all, for None), with no missing values."""
 
@@ -267,7 +268,7 @@ class Frame:
             return np.asarray(next(of_arrays)) if is_label else next(of_arrays)
 
         numbers = {name: picked(own) for name, own in self.stored.items()}
-        return replace(
+        return changed(
             self,
             marks=narrowed(self.marks, wanted),
             size=int(np.count_nonzero(wanted)),
@@ -286,7 +287,7 @@ class Frame:
             if column in kept and isinstance(found, np.ndarray):
                 (codes,) = self.loops.kept([found], wanted)
                 memory[purpose, id(kept[column])] = kept[column], np.asarray(codes)
-        return replace(frame, memory=memory)
+        return changed(frame, memory=memory)
 
     def scatter(self, values: Floats) -> Floats:
         """Put per-row results, on the last axis, back among all the batch's rows, with NaN."""

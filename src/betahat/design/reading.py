@@ -2,7 +2,6 @@
 
 import operator
 from collections.abc import Collection, Mapping
-from dataclasses import replace
 from functools import reduce
 from itertools import compress
 from math import inf
@@ -16,6 +15,7 @@ from betahat.design.frame import Frame, RequiredColumns, as_numbers
 from betahat.design.nulls import unpacked
 from betahat.linalg.arrays import Mask
 from betahat.linalg.kernels.loops import NUMPY_LOOPS, Loops, has_nan
+from betahat.records import changed
 from betahat.sources.arrow_text import ArrowText, is_coded
 from betahat.sources.batch import (
     Batch,
@@ -95,7 +95,7 @@ def _complete(frame: Frame, incomplete: Collection[str] | None) -> Frame:
     names = [name for name in (*numbers, *labels) if name in present] if present else ()
     missing = {name: frame.size - int(np.count_nonzero(present[name])) for name in names}
     ranges = {} if spans is None else dict(zip(numbers, spans, strict=True))
-    frame = replace(frame, numbers=numbers, missing=missing, ranges=ranges)
+    frame = changed(frame, numbers=numbers, missing=missing, ranges=ranges)
     return frame if marks is None else frame.where(marks)
 
 
@@ -115,7 +115,7 @@ def _without_zero_weights(frame: Frame, positive: Mask) -> Frame:
     if positive.all():
         return frame
     zeros = frame.zero_weight + frame.size - int(np.count_nonzero(positive))
-    return replace(frame.where(positive), zero_weight=zeros)
+    return changed(frame.where(positive), zero_weight=zeros)
 
 
 def _labels(batch: Batch, names: Collection[str], loops: Loops) -> Mapping[str, Column]:
@@ -152,13 +152,13 @@ def read_frame(
     )
     if used_columns.where is not None:
         part = frame.where(used_columns.where.holds(batch))
-        frame = replace(part, numbers=dict(part.numbers), unwanted=batch.size - part.size)
+        frame = changed(part, numbers=dict(part.numbers), unwanted=batch.size - part.size)
     if (filling := used_columns.filling) is not None:
         numbers = dict(frame.numbers)
         for name in numbers.keys() & filling.medians.keys():
             values = as_numbers(numbers[name], used_columns.numbers[name])
             numbers[name] = filled(values, filling.medians[name])
-        frame = replace(frame, numbers=numbers)
+        frame = changed(frame, numbers=numbers)
     frame = complete = _complete(frame, incomplete)
     sampling = used_columns.sampling_weights
     for option, column in (
@@ -171,22 +171,22 @@ def read_frame(
     if used_columns.trials is not None:
         frame = _without_zero_weights(frame, used_columns.trials(frame) != 0)
     if frame.size < complete.size:
-        frame = replace(frame, ranges={})
+        frame = changed(frame, ranges={})
     return kept_rows(frame, used_columns, with_ranges=incomplete is None)
 
 
 def kept_rows(frame: Frame, used_columns: RequiredColumns, with_ranges: bool) -> Frame:
     """The last steps of `read_frame`, which pick among the usable rows."""
     if used_columns.keep is not None and not (wanted := used_columns.keep(frame)).all():
-        frame = replace(frame.keeping(wanted), ranges={})
+        frame = changed(frame.keeping(wanted), ranges={})
     if used_columns.uncounted is not None and (counts := used_columns.counts) is not None:
         fewer = frame.floats(counts) - used_columns.uncounted(frame)
-        frame = replace(frame, numbers={**frame.numbers, counts: fewer})
+        frame = changed(frame, numbers={**frame.numbers, counts: fewer})
     if not with_ranges:
         return frame
     if not frame.ranges:
         spans = frame.loops.spans([*frame.stored.values()], frame.size)
-        frame = replace(frame, ranges=dict(zip(frame.numbers, spans, strict=True)))
+        frame = changed(frame, ranges=dict(zip(frame.numbers, spans, strict=True)))
     _require_finite(frame)
     return frame
 

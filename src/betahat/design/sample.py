@@ -25,6 +25,7 @@ from betahat.linalg.arrays import Floats, Indices, Mask
 from betahat.linalg.basis import Basis
 from betahat.linalg.block import Block, times
 from betahat.linalg.kernels.loops import MOST_COMPILED_ROWS, NUMPY_LOOPS, WIDEST_IN_PLACE, Loops
+from betahat.records import changed
 from betahat.sources.batch import Batch
 from betahat.sources.source import Source, add
 from betahat.sources.threads import (
@@ -160,12 +161,6 @@ class Sample:
     reader: FrameReader | None = None
     """Only during a pass."""
 
-    def _with(self, **changes: Any) -> "Sample":
-        """`replace`, which would take a twentieth of a small fit's time."""
-        changed = object.__new__(Sample)
-        vars(changed).update(vars(self), **changes)
-        return changed
-
     @property
     def counted(self) -> Tally:
         """The tally, once a pass has made one."""
@@ -211,14 +206,14 @@ class Sample:
 
     def with_basis(self, basis: Basis) -> "Sample":
         """The same rows, which kernels see in this basis."""
-        return self._with(basis=basis)
+        return changed(self, basis=basis)
 
     def _unfitted(self) -> "Sample":
-        return self._with(signature=None, basis=None, cache=None)
+        return changed(self, signature=None, basis=None, cache=None)
 
     def unwatched(self) -> "Sample":
         """For more passes in the call that made the first. Only a file could change meanwhile."""
-        return self._with(signature=None, fingerprint=None) if self.source.is_in_memory else self
+        return changed(self, signature=None, fingerprint=None) if self.source.is_in_memory else self
 
     def cached(self) -> "Sample":
         """For a computation of many passes: the sample with its rows at hand, if they fit.
@@ -234,7 +229,7 @@ class Sample:
             if copies is None or not self._can_hold(copies):
                 return self
         batches = self.reduce(lambda rows: [rows], extra_width=self.design.dense_width)
-        return self._with(cache=tuple(batches))
+        return changed(self, cache=tuple(batches))
 
     def _copies_in_place(self) -> int | None:
         """If compiled loops read the rows where they lie: how many more columns a batch holds."""
@@ -328,7 +323,7 @@ class Sample:
             warnings += tuple(counter_warnings(self.source, self.design.specification, tally))
             warnings += tuple(total_warnings(self.source, tally))
         loops = loops_over(self.source, self.used_columns, tally)
-        return result, self._with(tally=tally, fingerprint=order, warnings=warnings, loops=loops)
+        return result, changed(self, tally=tally, fingerprint=order, warnings=warnings, loops=loops)
 
     def measured(self) -> tuple[Floats, "Sample"]:
         """The Gram matrix of the columns and the response, and the sample that remembers it."""
@@ -342,7 +337,7 @@ class Sample:
     def remembering_sums(self, first: Floats, last: Floats, squares: Floats) -> "Sample":
         """`remembering`, from only the first row, last row and diagonal of the Gram matrix."""
         self.require_finite(squares)
-        return self._with(signature=_Signature(first, last, squares, self.design.intercept))
+        return changed(self, signature=_Signature(first, last, squares, self.design.intercept))
 
     def require_finite(self, squares: Floats) -> None:
         """Refuse a column whose sum of squares overflowed."""
@@ -354,7 +349,7 @@ class Sample:
     def _detached(self) -> "Sample":
         """Without the source, so that work sent to other machines carries no data."""
         reader = FrameReader.of(self.source, self.used_columns, self.tally, self.loops)
-        return self._with(source=cast(Source, None), cache=None, reader=reader)
+        return changed(self, source=cast(Source, None), cache=None, reader=reader)
 
     def _in_basis(self, rows: Rows) -> Rows:
         if self.basis is None:

@@ -1,5 +1,7 @@
 """Symmetric elimination in column order, which steps over columns that add nothing."""
 
+from functools import cache
+
 import numpy as np
 
 from betahat.linalg.arrays import Floats
@@ -7,6 +9,24 @@ from betahat.linalg.least_squares.triangular import times_upper, upper_times
 
 _LEAF = 48
 _SHORTEST_RUN = 150
+
+
+@cache
+def _border(size: int) -> Floats:
+    border = np.eye(2 * size, k=-size)
+    border[size:, size:] = 1e100 * np.eye(size)
+    return border
+
+
+def _bordered_root(gram: Floats) -> Floats:
+    """The Cholesky factor L above the transpose of its inverse, from one call of LAPACK.
+
+    They are the first columns of the factor of [[gram, I], [I, cI]], for any large enough c.
+    """
+    size = len(gram)
+    bordered = _border(size).copy()
+    bordered[:size, :size] = gram
+    return np.asarray(np.linalg.cholesky(bordered)[:, :size], np.float64)
 
 
 def eliminate(gram: Floats, floors: Floats) -> tuple[Floats, Floats]:
@@ -21,14 +41,13 @@ def eliminate(gram: Floats, floors: Floats) -> tuple[Floats, Floats]:
         return np.ones((1, 1)), gram[0].copy()
     if size <= _LEAF:
         try:
-            lower = np.linalg.cholesky(gram)
+            root = _bordered_root(gram)
         except np.linalg.LinAlgError:
             pass
         else:
-            roots = lower.diagonal()
-            pivots = roots * roots
+            pivots, inverse = np.square(root.diagonal()), root[size:]
             if np.count_nonzero((pivots > floors)[:-1]) == size - 1:
-                return np.linalg.inv((lower / roots).T).astype(np.float64, copy=False), pivots
+                return inverse / inverse.diagonal(), pivots
 
     if size > _SHORTEST_RUN and (known := _through_factor(gram, floors)) is not None:
         return known if len(known[1]) == size else extend(*known, gram, floors)

@@ -1,7 +1,7 @@
 """A learnt design, which turns the rows of any batch into a numeric block."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import groupby
 from typing import Any
@@ -22,6 +22,7 @@ from betahat.linalg.block import Block, Cells
 from betahat.linalg.columns import ones
 from betahat.linalg.extended import exact_sum
 from betahat.linalg.kernels.loops import NUMPY_LOOPS, Loops
+from betahat.records import changed
 
 Lift = Callable[[int, Floats, float], Any]
 """Makes a shifted atom into a number of two parts, `high` and `low`, that can multiply."""
@@ -88,7 +89,7 @@ class Design:
 
     def centred_at(self, centres: Floats) -> "Design":
         """The same columns, with these shifts."""
-        return replace(self, centres=centres)
+        return changed(self, centres=centres)
 
     def unshifted(self) -> "Design":
         """The design whose blocks hold the user's own columns."""

@@ -44,8 +44,8 @@ class Shifting:
     factorisations: tuple[Factorisation, ...]
     rows: Indices
     """The columns that shifts put weight on."""
-    first_order: Indices
-    """Rows of column, lower column, atom and power: the derivative of a column by an atom."""
+    first_order: tuple[Indices, Indices, Indices, Floats]
+    """Columns, lower columns, atoms and powers: the derivatives of columns by atoms."""
     higher_order: tuple[_Expansion, ...]
     density: Floats
     """The share of rows in which each column is not zero, if levels are equally common."""
@@ -155,11 +155,12 @@ def shifting_of(layout: Layout, chosen: Sequence[set[int]]) -> Shifting:
             if multiple > 1 or not linear:
                 higher_order.append(_Expansion(lower, piece.columns, multiple, losses))
         earlier.setdefault((piece.monomial, piece.codings), piece)
+    columns, lowers, atoms, multiples = np.array(first_order, np.intp).reshape(-1, 4).T.copy()
     return Shifting(
         pieces,
         tuple(factorisations),
         np.array(sorted(rows), dtype=np.intp),
-        np.array(first_order, dtype=np.intp).reshape(-1, 4).T,
+        (columns, lowers, atoms, multiples.astype(np.float64)),
         tuple(higher_order),
         density,
     )

@@ -132,7 +132,8 @@ class Loops:
                 (float(np.minimum.reduce(own)), float(np.maximum.reduce(own))) for own in columns
             ]
         stacked = np.concatenate(columns, dtype=np.float64).reshape(-1, rows)
-        return [*zip(stacked.min(axis=1).tolist(), stacked.max(axis=1).tolist(), strict=True)]
+        lows, highs = np.minimum.reduce(stacked, 1), np.maximum.reduce(stacked, 1)
+        return [*zip(lows.tolist(), highs.tolist(), strict=True)]
 
     def scan(self, columns: Sequence[Any], rows: int, marks: Mask | None) -> Scan:
         """The spans of the marked rows, if they come cheaply; and whether each column has NaN."""

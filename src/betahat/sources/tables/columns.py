@@ -18,6 +18,7 @@ from betahat.sources.arrow_text import (
 from betahat.sources.batch import Column, Stored
 
 _MANY_CATEGORIES = 10_000
+_COPIED_ROWS = 2_000
 SHARED_TYPES: Mapping[type, Any] = {
     pl.Float64: np.float64,
     pl.Float32: np.float32,
@@ -112,10 +113,12 @@ def _from_series(name: str, series: pl.Series) -> Column:
 
 
 def unwrapped(series: pl.Series) -> Column:
-    """As a NumPy array where that takes no copy."""
-    if type(series.dtype) in SHARED_TYPES and series.n_chunks() == 1:
-        return series if series.has_nulls() else series.to_numpy()
-    return series
+    """As a NumPy array where that takes no copy, or a short one of floats with NaN for null."""
+    kind = type(series.dtype)
+    if kind in (pl.Float64, pl.Float32) and series.len() <= _COPIED_ROWS:
+        return series.to_numpy()
+    is_shared = kind in SHARED_TYPES and series.n_chunks() == 1 and not series.has_nulls()
+    return series.to_numpy() if is_shared else series
 
 
 def _from_array(name: str, array: Any) -> Column:
