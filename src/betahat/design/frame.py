@@ -13,7 +13,7 @@ from betahat.errors import DataError
 from betahat.linalg.arrays import Floats, Indices, Mask
 from betahat.linalg.block import times
 from betahat.linalg.kernels.loops import NUMPY_LOOPS, Loops, loops_for
-from betahat.records import changed
+from betahat.records import changed, record
 from betahat.sources.arrow_text import ArrowText, narrowed
 from betahat.sources.batch import (
     Batch,
@@ -175,7 +175,7 @@ class Tally:
         )
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Frame:
     """The `size` rows of `batch` that have `marks` (all, for None), with no missing values."""
 

@@ -12,6 +12,7 @@ from typing import Any
 from betahat.design.frame import Frame, RequiredColumns, Tally
 from betahat.design.reading import kept_rows, read_frame
 from betahat.linalg.kernels.loops import Loops
+from betahat.records import record
 from betahat.sources.batch import Batch
 from betahat.sources.source import Source
 
@@ -42,7 +43,7 @@ def holding_frames() -> Iterator[None]:
         _held.reset(token)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class FrameReader:
     """Reads the frames of one pass."""
 

@@ -35,6 +35,7 @@ from betahat.errors import DataError, FormulaError, OptionError, listing
 from betahat.formula.syntax import Name, column
 from betahat.linalg.arrays import Floats
 from betahat.linalg.kernels.loops import NUMPY_LOOPS
+from betahat.records import record
 from betahat.sources.source import HEAD_ROWS, Source
 
 # A fit holds about ten matrices of this size squared.
@@ -56,7 +57,7 @@ class FillingOptions:
     learnt_on: RequiredColumns | None
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Roles:
     """The columns that options name. All of them join the mask for missing values."""
 

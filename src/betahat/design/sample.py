@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import partial, reduce
 from typing import Any, TypeVar, cast
 
@@ -25,7 +25,7 @@ from betahat.linalg.arrays import Floats, Indices, Mask
 from betahat.linalg.basis import Basis
 from betahat.linalg.block import Block, times
 from betahat.linalg.kernels.loops import MOST_COMPILED_ROWS, NUMPY_LOOPS, WIDEST_IN_PLACE, Loops
-from betahat.records import changed
+from betahat.records import changed, record
 from betahat.sources.batch import Batch
 from betahat.sources.source import Source, add
 from betahat.sources.threads import (
@@ -52,7 +52,7 @@ _CACHE_BYTES, _FILE_CACHE_BYTES = 64_000_000, 200_000_000
 _LIFT = 0.618
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@record
 class Rows:
     """One batch of a sample: the design's columns and the response, with their weights."""
 
@@ -105,7 +105,7 @@ Stage = Callable[[Rows], Rows]
 """Transforms each batch before any kernel sees it, as estimated weights do."""
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@record
 class _Signature:
     """Z'W(y + lift): it changes with any value, and the first Gram matrix gives it for free."""
 
@@ -139,7 +139,7 @@ def batch_rows(design: Design, extra_width: int = 0, loops: Loops = NUMPY_LOOPS)
     return max(rows, min(4 * len(design.names) ** 2 // dense, 16 * BLOCK_ENTRIES // dense))
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Sample:
     """A source seen through a design."""
 

@@ -15,6 +15,7 @@ from betahat.models.families.family import Family
 from betahat.models.options import Options
 from betahat.models.protocol import Estimate, HasScores
 from betahat.models.registration import Model
+from betahat.records import record
 from betahat.sources.source import Source
 
 if TYPE_CHECKING:
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
     from betahat.models.tuning.selection import Selection
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Refit:
     """The means to fit again: the formula and the data as they were given."""
 

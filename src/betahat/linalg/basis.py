@@ -4,16 +4,15 @@ Both are triangular: a column is only ever combined with columns before it, so s
 sums of squares and the choice of aliased columns do not depend on them.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from betahat.linalg.arrays import Floats, Indices
 from betahat.linalg.block import Block
 from betahat.linalg.extended import Extended, accurate_sum, product
+from betahat.records import record
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@record
 class Shifts:
     """The exact matrix T in Z = XT, where Z is X built from shifted variables.
 
@@ -47,7 +46,7 @@ class Shifts:
         return result
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@record
 class Basis:
     """Independent, well-conditioned columns that span a block's columns, then its response.
 

@@ -9,6 +9,7 @@ import numpy as np
 from betahat.linalg.arrays import Floats, Indices
 from betahat.linalg.columns import Columns, Extra
 from betahat.linalg.extended import Extended, product
+from betahat.records import record
 
 # A code for several factors needs a table of their columns, which takes some rows to repay.
 _MOST_JOINT_ENTRIES, _JOINT_FROM_ROWS = 20_000, 20_000
@@ -93,7 +94,7 @@ def _crossed(first: Cells, second: Cells) -> Cells:
     return Cells(codes, len(contrast), None, contrast)
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@record
 class Block:
     """Rows of a matrix X. As an array, `written` holds one column of X in each of its rows.
 

@@ -1,16 +1,16 @@
 """Double-double arrays: about 30 digits from pairs of float64, with products done by BLAS."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from betahat.linalg.arrays import Floats
+from betahat.records import record
 
 _SPLITTER = 2.0**27 + 1
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@record
 class Extended:
     """The unevaluated sum `high + low`, where `high` is that sum rounded to float64."""
 

@@ -1,6 +1,6 @@
 """A fitted linear predictor, which every model has."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from betahat.models.absorbed.effects import AbsorbedEffects
 from betahat.models.aliasing import alias_warnings
 from betahat.models.families.family import Family
 from betahat.models.families.gaussian import GAUSSIAN
+from betahat.records import record
 
 
 def linear_predictor(design: Design, rows: Rows, coef: Floats) -> Floats:
@@ -23,7 +24,7 @@ def linear_predictor(design: Design, rows: Rows, coef: Floats) -> Floats:
     return linear if offset is None else linear + offset
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Equation:
     """Coefficients, both in a well-conditioned basis and on the user's terms.
 

@@ -11,6 +11,7 @@ from betahat.models.equation import Equation
 from betahat.models.families.family import Family
 from betahat.models.options import ROWS, Option, Options, roles_of
 from betahat.models.protocol import Estimate
+from betahat.records import record
 from betahat.sources.source import Source
 
 if TYPE_CHECKING:
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from betahat.models.tuning.selection import Selection
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Fitted:
     """An estimate with the rows that it used, before any covariance is chosen."""
 

@@ -1,13 +1,14 @@
 """A run of rows from a source, and the kinds of column that it can hold."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, Literal
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from betahat.records import record
 from betahat.sources.arrow_text import ArrowText
 
 # Numbers without a null mask stay NumPy arrays of any stride, so that they are never copied.
@@ -108,7 +109,7 @@ def uncopied_text(columns: Mapping[str, Stored]) -> Mapping[str, Any]:
     return Uncopied(columns) if ArrowText in map(type, columns.values()) else columns
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@record
 class Batch:
     """`size` consecutive rows, of which the first is row `start` of the data, counted from 0."""
 

@@ -22,7 +22,7 @@ from betahat.linalg.block import Block, Cells
 from betahat.linalg.columns import ones
 from betahat.linalg.extended import exact_sum
 from betahat.linalg.kernels.loops import NUMPY_LOOPS, Loops
-from betahat.records import changed
+from betahat.records import changed, record
 
 Lift = Callable[[int, Floats, float], Any]
 """Makes a shifted atom into a number of two parts, `high` and `low`, that can multiply."""
@@ -32,7 +32,7 @@ def _exactly(_: int, values: Floats, centre: float) -> Any:
     return exact_sum(values, -centre)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Design:
     """Everything learnt from the data, frozen so that new rows are coded the same way."""
 

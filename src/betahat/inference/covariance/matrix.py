@@ -14,6 +14,7 @@ from betahat.inference.covariance.withheld import WithheldMoments
 from betahat.inference.distributions import f_upper_tail
 from betahat.linalg.arrays import Floats
 from betahat.linalg.block import Block, times
+from betahat.records import record
 
 
 def _squared(rows: Block) -> Block:
@@ -38,7 +39,7 @@ class JointTest:
     p_value: float
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Covariance:
     """A covariance matrix in the equation's basis, with its reference distribution."""
 

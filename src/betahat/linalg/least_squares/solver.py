@@ -7,7 +7,6 @@ measured again from the data: first in float64, then in double-double arithmetic
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from betahat.errors import FitError
 from betahat.linalg.arrays import EPSILON, Floats, Indices, Mask
 from betahat.linalg.basis import Basis, Shifts
 from betahat.linalg.least_squares.stages import Factored, Stage
+from betahat.records import record
 
 # The bound allowed on the relative error of every coefficient and standard error. Small problems
 # are held to more digits because another pass over them costs under a millisecond.
@@ -34,7 +34,7 @@ Remeasure = Callable[[Floats, Floats, bool], Floats]
 """Sums `mixed_moments(block, weights, mix, sizes)` over the data, in double-double if asked."""
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@record
 class Problem:
     """Regress the last column on the others, given their Gram matrix over `rows` rows."""
 
@@ -49,7 +49,7 @@ class Problem:
     starts_with_ones: bool = False
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Solution:
     """A least-squares solution, in a well-conditioned basis and in the user's columns."""
 
@@ -70,7 +70,7 @@ class Solution:
     """The diagonal of the inverse Gram matrix of the user's columns."""
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@record
 class _Verdict:
     accurate: bool
     estimates: Floats

@@ -1,13 +1,12 @@
 """One stage of a least-squares solve: a Gram matrix, and its factorisation."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from betahat.linalg.arrays import Floats, Indices, Mask
 from betahat.linalg.basis import Shifts
 from betahat.linalg.elimination import eliminate, extend
 from betahat.linalg.least_squares.triangular import upper_square
+from betahat.records import record
 
 _SMALLEST_PIVOT = 1e-10
 
@@ -15,7 +14,7 @@ Known = tuple[Floats, Floats, Floats]
 """The weights, pivots and floors of an earlier stage."""
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@record
 class Stage:
     """The Gram matrix after the columns `replaced` were re-formed with the rows of `mix`."""
 
