@@ -60,3 +60,13 @@ def test_elimination_through_a_large_factor(others, aliased):
     residuals = x @ weights[:, usable]
     np.testing.assert_allclose(residuals.T @ residuals, np.diag(pivots[usable]), atol=1e-9)
     assert (np.tril(weights) == np.eye(len(weights))).all()
+
+
+@pytest.mark.parametrize("unit", [1e-80, 1.0, 1e80])
+def test_a_small_elimination_holds_in_any_units(unit):
+    x = np.random.default_rng(3).normal(size=(40, 6))
+    weights, pivots = eliminate(x.T @ x * unit**2, np.zeros(6))
+    upper = np.linalg.qr(x, mode="r")
+    np.testing.assert_array_equal(np.tril(weights), np.eye(6))
+    np.testing.assert_allclose(weights, np.linalg.inv(upper) * upper.diagonal(), atol=1e-13)
+    np.testing.assert_allclose(pivots, (upper.diagonal() * unit) ** 2, rtol=1e-13)

@@ -4,6 +4,7 @@ from datetime import time, timedelta
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 
 import betahat as bh
@@ -39,3 +40,17 @@ def test_durations_in_text(tmp_path, either_way, hours):
 
 def test_a_few_numbers_of_days_stay_categories(save):
     assert bh.read(save("y,g\n1,7 days\n2,14 days\n3,7 days\n")).kind("g") == "text"
+
+
+@pytest.mark.parametrize("opened", [str, pl.scan_parquet, pl.read_parquet])
+def test_an_index_stored_last_is_not_called_the_first_column(tmp_path, opened):
+    CARS.rename(index="car {}".format).to_parquet(path := tmp_path / "cars.parquet")
+    fit = bh.ols("mpg ~ .", opened(path))
+    assert fit.tidy()["term"].to_list() == ["(Intercept)", "wt", "am"]
+    assert "first column" not in str(fit)
+
+
+@pytest.mark.parametrize("opened", [str, pl.scan_csv, pl.read_csv])
+def test_an_index_written_first_is_noted(tmp_path, opened):
+    CARS.rename(index="car {}".format).to_csv(path := tmp_path / "cars.csv")
+    assert "The first column labels the rows" in str(bh.ols("mpg ~ .", opened(path)))

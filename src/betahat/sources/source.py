@@ -21,7 +21,6 @@ BatchLoader = Callable[[], Batch]
 
 HEAD_ROWS = 255
 ROW_NAMES = "(row names)"
-ROW_NAMES_NOTE = "The first column labels the rows, and is not a variable."
 # What becomes of R's row names and pandas' index on their way through a file.
 UNNAMED = ("", "Unnamed: 0", "Unnamed: 0.1", "rownames", "__UNNAMED__0")
 UNNAMED_INDEX = ("__index_level_0__", "__null_dask_index__")
@@ -36,6 +35,13 @@ def with_row_names(names: Sequence[str]) -> Sequence[str]:
         if index in names:
             return [ROW_NAMES if name == index else name for name in names]
     return [ROW_NAMES, *names[1:]] if names[0] in UNNAMED else names
+
+
+def row_names_notes(names: Iterable[str]) -> list[str]:
+    """A note if the first of a table's columns became its row names."""
+    if next(iter(names), None) != ROW_NAMES:
+        return []
+    return ["The first column labels the rows, and is not a variable."]
 
 
 def add(first: Any, second: Any) -> Any:

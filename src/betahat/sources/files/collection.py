@@ -23,7 +23,7 @@ from betahat.sources.files.values.inference import (
     proven_marks,
 )
 from betahat.sources.files.values.spelling import Numbers, Spelling, StrayError, Text, Typed
-from betahat.sources.source import ROW_NAMES, ROW_NAMES_NOTE
+from betahat.sources.source import ROW_NAMES, row_names_notes
 
 _SAMPLED_FILES = 8
 _KEPT_MULTIPLE = 4
@@ -239,7 +239,6 @@ class Collection:
     def notes(self, names: Sequence[str]) -> list[str]:
         """What was assumed about the files, and about these columns."""
         notes = [note for table in self.tables for note in table.notes]
-        if ROW_NAMES in self.columns:
-            notes.append(ROW_NAMES_NOTE)
+        notes += row_names_notes(self.columns)
         notes += filter(None, (self.spelling(name).note for name in names))
         return list(dict.fromkeys(notes))

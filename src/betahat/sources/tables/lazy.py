@@ -19,10 +19,10 @@ from betahat.sources.forking import require_polars_threads
 from betahat.sources.source import (
     HEAD_ROWS,
     ROW_NAMES,
-    ROW_NAMES_NOTE,
     BatchLoader,
     Source,
     add,
+    row_names_notes,
     with_row_names,
 )
 
@@ -88,7 +88,7 @@ class LazySource(Source):
 
     @property
     def notes(self) -> Sequence[str]:
-        return [ROW_NAMES_NOTE] if ROW_NAMES in self._dtypes else ()
+        return row_names_notes(self._dtypes)
 
     @property
     def label_column(self) -> str | None:

@@ -24,10 +24,10 @@ from betahat.sources.forking import require_polars_threads
 from betahat.sources.source import (
     HEAD_ROWS,
     ROW_NAMES,
-    ROW_NAMES_NOTE,
     BatchLoader,
     Source,
     loaded,
+    row_names_notes,
     with_row_names,
 )
 from betahat.sources.tables.columns import as_stored, factor_from_dictionary, with_many_categories
@@ -76,7 +76,7 @@ class MemorySource(Source):
 
     @property
     def notes(self) -> Sequence[str]:
-        return [ROW_NAMES_NOTE] if self._positions.get(ROW_NAMES) == 0 else ()
+        return row_names_notes(self._in_order)
 
     @property
     def label_column(self) -> str | None:
