@@ -296,11 +296,17 @@ def test_a_curve_in_a_few_dozen_events_is_found():
 
 def test_linearity_does_not_pass_where_one_row_decides_it():
     x, e = normal(0, 2, 40)
-    fit = bh.ols("y ~ x", {"x": np.append(x, 30), "y": np.append(x + e / 3, 5)})
+    fit = bh.ols("y ~ x", {"x": np.append(x, 10), "y": np.append(x + e / 3, 2)})
     assert found(fit)["reset"].verdict == "untestable"
     text = str(fit.check())
     assert "Linearity: unsettled" in text
     assert "Pass: linearity" not in text
+
+
+def test_the_other_rows_decide_linearity_if_that_row_is_wild():
+    x, e = normal(0, 2, 40)
+    findings = found(bh.ols("y ~ x", {"x": np.append(x, 30), "y": np.append(x + e / 3, 5)}))
+    assert (findings["wild_values"].verdict, findings["reset"].verdict) == ("warning", "pass")
 
 
 def test_the_far_end_of_a_missed_curve_is_no_outlier():

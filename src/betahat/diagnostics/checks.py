@@ -14,7 +14,6 @@ from betahat.diagnostics.excess_zeros import excess_zeros
 from betahat.diagnostics.findings import Finding, Verdict, skipped
 from betahat.diagnostics.independence import serial_tests
 from betahat.diagnostics.linearity import linearity
-from betahat.diagnostics.lone_rows import without_rows
 from betahat.diagnostics.masking import (
     SET_OFF,
     is_all_one_group,
@@ -26,19 +25,21 @@ from betahat.diagnostics.normality import normality_tests
 from betahat.diagnostics.outliers import outliers_and_influence
 from betahat.diagnostics.overdispersion import overdispersion
 from betahat.diagnostics.reference import reference_of
-from betahat.diagnostics.remote_group import remote_group, with_alarms_of_rest
+from betahat.diagnostics.remote_group import remote_group
 from betahat.diagnostics.resistant import least_squares_twin, unassumed
 from betahat.diagnostics.review import Review
 from betahat.diagnostics.sharing import Checking, held, together
 from betahat.diagnostics.trial_dispersion import trial_dispersion
 from betahat.diagnostics.variance import breusch_pagan_and_white
 from betahat.diagnostics.variance_function import variance_function
+from betahat.diagnostics.wild_rows import beside_wild_values
 from betahat.inference.result import Result
 from betahat.models.protocol import (
     HasBread,
     HasInstruments,
     HasLikelihood,
     HasPosterior,
+    HasRobustnessWeights,
     HasSumsOfSquares,
 )
 from betahat.sources.threads import blas_for
@@ -117,9 +118,6 @@ def _allowing_for_groups(
     """`set_off` are the assumptions whose checks a group of outliers can set off."""
     if is_all_one_group(findings):
         return unmasked(findings)
-    lone_rows = review.lone_rows if set_off and review.is_curved else []
-    if (rest := without_rows(review.result, lone_rows)) is not None:
-        return with_alarms_of_rest(findings, run_checks(rest, set_off))
     if (group := remote_group(review)) is None:
         return findings
     if not group.fits_better:
@@ -172,6 +170,8 @@ def run_checks(result: Result, assumptions: Collection[str] | None = None) -> li
             findings.append(skipped("residuals", None, "wide" if reference is None else "exact"))
         else:
             findings += _residual_checks(Review(result, sample, reference), wanted)
+        if reference is not None and not isinstance(estimate, HasRobustnessWeights):
+            findings = beside_wild_values(result, sample, reference, findings, wanted, run_checks)
         if isinstance(estimate, HasBread) and "collinearity" in wanted:
             findings.append(collinearity(result))
     if isinstance(estimate, HasInstruments) and not set(wanted).isdisjoint(instruments.ASSUMPTIONS):

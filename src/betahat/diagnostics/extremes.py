@@ -12,7 +12,7 @@ from betahat.diagnostics.influence import deletion_measures, largest
 from betahat.diagnostics.reference import Reference, Values
 from betahat.inference.covariance.sandwich import FULL_LEVERAGE
 from betahat.inference.distributions import t_two_sided
-from betahat.linalg.arrays import Floats
+from betahat.linalg.arrays import Floats, Indices
 
 # An outlier matters once it holds this share of the residual sum of squares, or is this far out.
 _SHARE_MATTERS, _SIZE_MATTERS = 0.005, 8.0
@@ -39,6 +39,11 @@ class Leaders:
         return Leaders(pairs[:_TAIL])
 
 
+def largest_rows(values: Floats, index: Indices) -> Leaders:
+    """Of a batch, whose rows have this index."""
+    return Leaders([(float(values[at]), int(index[at])) for at in largest(values, _TAIL)])
+
+
 def leaders_kernel(fit: Reference, spread: Values | None) -> Callable[[Rows], tuple[Leaders, ...]]:
     """The largest studentised residuals and Cook's distances and leverages.
 
@@ -55,10 +60,7 @@ def leaders_kernel(fit: Reference, spread: Values | None) -> Callable[[Rows], tu
         if spread is not None:
             scales = spread(rows)
             sizes, distances = np.abs(measures["std_residual"]) / scales, distances / scales**2
-        return tuple(
-            Leaders([(float(values[at]), int(index[at])) for at in largest(values, _TAIL)])
-            for values in (sizes, distances, hat)
-        )
+        return tuple(largest_rows(values, index) for values in (sizes, distances, hat))
 
     return work
 

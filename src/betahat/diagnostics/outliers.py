@@ -98,8 +98,6 @@ def outliers_and_influence(review: Review) -> Checking:
         causes = [*dict.fromkeys([*causes, "constant variance"])]
         still_steering -= noisy
         still_far = levels.keys() - noisy
-    if causes:
-        still_steering.update(review.lone_rows)
     still_far |= still_steering
     names = row_names(review.sample.source, [index for _, index in (*far, *steering, *exact)])
 

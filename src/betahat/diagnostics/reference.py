@@ -200,6 +200,17 @@ def with_dummies(fit: Reference, sample: Sample, indices: Indices) -> Reference:
             return np.zeros((width + 1, width + 1))
         return replace(fit, columns=columns).gram_with(rows_at(rows, places))
 
+    def saturated(rows: Rows) -> Floats:
+        """Where the dummies lead. From a mean of 1e-100, Newton's steps would overflow."""
+        linear, own = fit.linear(rows).copy(), np.isin(rows.frame.index, indices)
+        with np.errstate(divide="ignore"):
+            exact = fit.equation.family.link.predictor(rows.y[own])
+        linear[own] = np.where(np.isfinite(exact), exact, linear[own])
+        return linear
+
+    if not fit.equation.family.is_linear:
+        start = replace(fit, linear=lambda rows: once(rows, saturated, lambda: saturated(rows)))
+        return refitted(start, sample, columns, width)
     if fit.gram is None:
         return refitted(fit, sample, columns, width)
     # Only their own rows meet the dummies, and the residuals are orthogonal to the other columns.

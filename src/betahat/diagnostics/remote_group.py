@@ -55,7 +55,9 @@ def with_alarms_of_rest(findings: Sequence[Finding], of_rest: Sequence[Finding])
         second = again.get((each.assumption, each.test))
         if second is not None and second.is_concern:
             return second
-        is_set_off = second is not None and each.is_concern
+        is_set_off = second is not None and (
+            each.is_concern or (each.verdict, second.verdict) == ("untestable", "pass")
+        )
         if is_set_off or "linearity" in each.details.get("explained_by", ()):
             return each.explained_by([ASSUMPTION])
         return each

@@ -54,7 +54,7 @@ def least_squares_twin(result: Result, sample: Sample) -> Result:
         return raw.with_response(equation.linear(rows) + scores).reweighted(weights)
 
     twin, rows = fit_linear(sample.transformed(to_scores))
-    return replace(result, estimate=twin, sample=rows, remembered={})
+    return replace(result, estimate=twin, sample=rows, refit=None, remembered={})
 
 
 def farthest_discounted(estimate: HasRobustnessWeights, sample: Sample) -> list[tuple[str, float]]:

@@ -25,7 +25,6 @@ from betahat.diagnostics.extremes import (
     leaders_of,
 )
 from betahat.diagnostics.full_fits import by_deviance, by_likelihood_ratio, needs_one_count
-from betahat.diagnostics.lone_rows import find_lone_rows
 from betahat.diagnostics.reference import (
     EASILY_BENT,
     Reference,
@@ -339,12 +338,6 @@ class Review:
         fit = self.mended
         known: tuple[Leaders, ...] | None = None if self.is_curved else self.sums.get("leaders")
         return known or leaders_of(fit, self.sample)
-
-    @cached_property
-    def lone_rows(self) -> list[int]:
-        """The rows that decide a slope of the fit alone."""
-        leaders = self.sums.get("leaders") or leaders_of(self.reference, self.sample)
-        return find_lone_rows(self.reference, self.sample, leaders)
 
     @cached_property
     def isolated_rows(self) -> list[int]:

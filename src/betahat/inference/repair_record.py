@@ -1,6 +1,6 @@
 """What `repair` did to a fit. It stays with the fit, and is saved with it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
@@ -38,6 +38,8 @@ class RepairRecord:
     """Whether an earlier repair, of which these are not the steps, changed the fit."""
     obstacles: Mapping[str, Obstacle] = field(default_factory=dict, compare=False)
     """The terms that the checks name, but that cannot be added. They are not saved."""
+    wild_values: Sequence[tuple[str, str, float]] = field(default=(), compare=False)
+    """The row, column and value of each that stands in the way. Nor are these."""
 
     def after_update(self) -> "RepairRecord | None":
         """What stays true of a changed fit to the same data: only that there was a search."""
@@ -47,7 +49,7 @@ class RepairRecord:
     def saved(self) -> Mapping[str, Any]:
         """The record in the file format, whose keys are the names of its fields."""
         saved = asdict(self)
-        del saved["obstacles"]
+        del saved["obstacles"], saved["wild_values"]
         if not self.follows_search:
             del saved["follows_search"]
         return saved
@@ -67,5 +69,10 @@ class RepairRecord:
         lists = {key: tuple(map(str, saved[key])) for key in outcomes}
         follows = bool(saved.get("follows_search"))
         return RepairRecord(
-            str(saved["formula"]), steps, follows_search=follows, obstacles={}, **lists
+            str(saved["formula"]),
+            steps,
+            follows_search=follows,
+            obstacles={},
+            wild_values=(),
+            **lists,
         )

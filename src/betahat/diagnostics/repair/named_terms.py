@@ -16,6 +16,9 @@ def adding(*terms: str) -> Update:
 
 def named_terms(trial: Trial) -> list[str]:
     """The terms that the checks find missing, with each test's first choice before the others."""
+    if trial.wild_values:
+        # Such a row would decide the new term's coefficient.
+        return []
     own = [each.details for each in trial.findings if each.is_concern and "term" in each.details]
     others = [term for each in own for term in each.get("interactions", ())]
     return [*dict.fromkeys([*(each["term"] for each in own), *others])][:_MOST_NAMED_TERMS]

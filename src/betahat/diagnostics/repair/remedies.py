@@ -51,6 +51,7 @@ class Remedy:
         "resists",
         "suits",
         "leaves_obstacle",
+        "leaves_out",
     ]
     breaks: tuple[str, ...] = ()
     """For a new formula, the checks that fail only after it."""
@@ -196,6 +197,21 @@ def _added_terms(start: Trial, **options: object) -> Remedy | None:
     return None
 
 
+def _without_wild_values(start: Trial) -> Remedy | None:
+    """A condition on the columns, which still holds if the data is sorted or grows."""
+    values, result = [each for _, each in start.wild_values], start.result
+    if not values:
+        return None
+    conditions = [*dict.fromkeys(each.condition for each in values)]
+    if earlier := result.options.get("where"):
+        conditions.insert(0, f"({earlier})")
+    trial = start.after(update := Update(None, None, {"where": " & ".join(conditions)}))
+    left = result.estimate.tally.used - len({each.index for each in values})
+    if trial is None or trial.result.estimate.tally.used != left:
+        return None
+    return Remedy("Leave out what you cannot correct", update, trial, "leaves_out")
+
+
 def tried(start: Trial, candidate: Candidate, assumption: str) -> Remedy | None:
     """The candidate's first update that helps with an assumption."""
     if assumption not in candidate.assumptions or assumption not in start.problems:
@@ -231,8 +247,9 @@ class Remedies:
 
     @cached_property
     def reshaped(self) -> Reshaping | None:
-        """The formula that `repair` chooses, if it changes it."""
-        return reshaping(self.start)
+        """The formula that `repair` chooses, if it changes it. No wild value may steer it."""
+        chosen = reshaping(self.start)
+        return None if chosen is None or chosen.trial.wild_values else chosen
 
     def _formula(self, assumption: str) -> Remedy | None:
         """What `repair` would choose; or else the terms that the check itself names."""
@@ -282,6 +299,7 @@ class Remedies:
         """Those that helped, with a better formula first. Each is tried when it is reached."""
         searches: list[Callable[[], Sequence[Remedy | None]]] = [
             lambda: [self._formula(assumption)],
+            lambda: [_without_wild_values(self.start)] if assumption == OUTLIERS else [],
             lambda: self._other_models(assumption),
             *(partial(self._candidate, each, assumption) for each in CANDIDATES),
         ]

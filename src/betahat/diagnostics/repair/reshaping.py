@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from betahat.diagnostics.extremes import influential_from
 from betahat.diagnostics.masking import is_all_one_group
 from betahat.diagnostics.outliers import ASSUMPTION as OUTLIERS
@@ -10,6 +12,7 @@ from betahat.diagnostics.repair.forms import Form
 from betahat.diagnostics.repair.search import Contender, contenders
 from betahat.diagnostics.repair.subsample import MOST_ROWS
 from betahat.diagnostics.repair.trials import NORMALITY, SHAPE, VARIANCE, Trial
+from betahat.diagnostics.wild_rows import without_rows
 from betahat.inference.updating import Update, written_out
 from betahat.sources.threads import serial_blas
 
@@ -108,6 +111,15 @@ def _steering_row(start: Trial) -> int | None:
     return None
 
 
+def _contenders(start: Trial) -> list[Contender]:
+    """Beside wild values, only the other rows' best form: a worse one would win by hiding them."""
+    is_curved = start.suffers(*SHAPE)
+    if not start.wild_values:
+        return contenders(start.result, is_curved, _steering_row(start))
+    rest = without_rows(start.result, np.array([each.index for _, each in start.wild_values]))
+    return [] if rest is None else contenders(rest, is_curved, None)[:1]
+
+
 def _unbent(start: Trial, chosen: Reshaping) -> Reshaping:
     """Without its added terms, if on the new scale they only reach out to a masked group."""
     if not (chosen.form.powers and chosen.form.additions) or _is_large(start):
@@ -151,7 +163,7 @@ def reshaping(start: Trial) -> Reshaping | None:
         return None
     # The search takes many small products. On a busy machine each would wait for a thread.
     with serial_blas:
-        found = contenders(result, start.suffers(*SHAPE), _steering_row(start))
+        found = _contenders(start)
     if is_all_one_group(start.findings):
         return _rescaled_around_group(start, found)
     found = [each for each in found if _is_worth_fitting(start, each)]

@@ -9,6 +9,8 @@ import numpy as np
 from betahat.diagnostics.checks import run_checks
 from betahat.diagnostics.findings import Finding
 from betahat.diagnostics.repair.accuracy import Accuracy, accuracy_of
+from betahat.diagnostics.wild_rows import wild_values_in
+from betahat.diagnostics.wild_values import WildValue
 from betahat.errors import BetahatError
 from betahat.inference.repair_record import Obstacle
 from betahat.inference.result import Result
@@ -54,6 +56,11 @@ class Trial:
                 size = abs(finding.size)
                 sizes[finding.assumption] = np.fmax(sizes.get(finding.assumption, size), size)
         return sizes
+
+    @cached_property
+    def wild_values(self) -> list[tuple[str, WildValue]]:
+        """Those that the checks name, each with its row's name."""
+        return wild_values_in(self.findings)
 
     @cached_property
     def accuracy(self) -> Accuracy:
@@ -112,7 +119,7 @@ def _attempt(before: Result, update: Update) -> Trial | Obstacle:
         return "separation"
     except BetahatError:
         return "failure"
-    if result.estimate.tally.used != before.estimate.tally.used:
+    if result.estimate.tally.used != before.estimate.tally.used and "where" not in update.options:
         return "lost_rows"
     return Trial(result) if _gaps(result) <= _gaps(before) else "gaps"
 

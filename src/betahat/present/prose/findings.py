@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from betahat.diagnostics.findings import Finding
+from betahat.diagnostics.wild_rows import wild_values_in
+from betahat.diagnostics.wild_values import WildValue
 from betahat.errors import counted, listing
 from betahat.inference.dynamics import lagged_responses
 from betahat.inference.result import Result
@@ -206,6 +208,21 @@ def _masked(finding: Finding) -> str:
     )
 
 
+def _wild(findings: Sequence[Finding]) -> str:
+    by_column: dict[str, list[tuple[str, WildValue]]] = {}
+    for row, each in wild_values_in(findings):
+        by_column.setdefault(each.column, []).append((row, each))
+    sentences = [
+        f"{name} is {listing(f'{each.value:.7g} in {row}' for row, each in own)}, and otherwise "
+        f"runs from {own[0][1].low:.7g} to {own[0][1].high:.7g}."
+        for name, own in by_column.items()
+    ]
+    return (
+        f"Wild values: {' '.join(sentences)} So far out, one row can decide a slope or a curve. "
+        "The other checks' verdicts are those of the remaining rows."
+    )
+
+
 def _influence(result: Result, findings: Sequence[Finding]) -> str:
     if findings[0].test == "discounted":
         rows = [
@@ -222,6 +239,9 @@ def _influence(result: Result, findings: Sequence[Finding]) -> str:
     }
     sentences: list[str] = []
     for finding in findings:
+        if finding.test == "wild_values":
+            sentences.append(_wild([finding]))
+            continue
         if finding.test == "masked_outliers":
             sentences.insert(0, _masked(finding))
             continue

@@ -28,6 +28,7 @@ _OUTCOMES = {
     "smaller": "the departure at least halves, but remains",
     "allowed_for": "they allow for it",
     "leaves_obstacle": "only the part that no term could mend remains",
+    "leaves_out": "no other row is lost",
     "suits": "it fits, and assumes no normal errors",
     "resists": "far rows then have little say",
 }

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from betahat.errors import listing
 from betahat.inference.result import Result
 from betahat.present.document.numbers import number
 from betahat.present.document.parts import Heading, Lines, Paragraph, Part, Table
@@ -94,7 +95,10 @@ def _outcomes(record: "RepairRecord") -> Iterator[str]:
         yield f"Not mended: {assumption} ({_WHAT_REMAINS.get(assumption, 'see the checks')})"
         if assumption == "linearity":
             yield from not_added(record.obstacles)
-    if _FOR_OTHER_MODELS & {*record.unmended} or "separation" in record.obstacles.values():
+    if record.wild_values:
+        values = listing(f"{name} = {value:.7g} ({row})" for row, name, value in record.wild_values)
+        yield f"Far beyond the other values: {values}. Correct or leave out, then repair again."
+    elif _FOR_OTHER_MODELS & {*record.unmended} or "separation" in record.obstacles.values():
         yield "Repair keeps the kind of model. Check this fit to have other kinds tried."
 
 
@@ -111,6 +115,8 @@ def repair_parts(result: Result) -> list[Part]:
         reason = "no change is clearly needed" if record.slight else "nothing needs mending"
         if record.unmended:
             reason = "no change that was tried helped"
+        if record.wild_values:
+            reason = "a wild value would steer any change"
         return [Heading("Repair"), Lines([f"Left as it was: {reason}", *_outcomes(record)])]
     parts: list[Part] = [
         Heading(f"Repair of {naming.shortened(record.formula)}"),
