@@ -36,7 +36,7 @@ def test_a_true_curve_is_found_beside_the_row():
     fit = bh.ols("y ~ x + z + w", mistyped("ols", lambda x, z, w: 0.3 * x * x))
     text = " ".join(str(fit.check()).split())
     assert "misses a curve in x" in text
-    assert "Steering the fit: row 8 " in text
+    assert "x is 8765 in row 8," in text
 
 
 def ages(model, slip, curve=0.0, size=2_000, seed=0):
@@ -114,3 +114,26 @@ def test_the_top_of_a_skewed_predictor_is_seldom_wild(size):
     rng = np.random.default_rng(0)
     samples = ({"x": x, "y": rng.normal(x)} for x in rng.lognormal(size=(60, size)))
     assert sum(bool(wild_rows(bh.ols("y ~ x", each))) for each in samples) <= 3
+
+
+def test_a_dozen_slips_are_all_named_and_bend_nothing():
+    data = ages("ols", 40).with_row_index()
+    data = data.with_columns(pl.col.age * pl.when(pl.col.index < 12).then(10).otherwise(1))
+    fit = bh.ols("y ~ age + z", data)
+    assert {row for row, _ in wild_rows(fit)} == {f"row {at + 1}" for at in range(12)}
+    assert fit.repair().formula == "y ~ age + z"
+
+
+def test_a_slip_in_an_instrument_is_named():
+    z, shared, own = np.random.default_rng(0).normal(size=(3, 400))
+    x = z + shared
+    z[7] = 500
+    fit = bh.ols("y ~ 1 | x ~ z", {"x": x, "y": x + shared + own, "z": z})
+    assert wild_rows(fit) == [("row 8", 500)]
+
+
+def test_no_model_is_offered_that_the_slip_would_steer():
+    tails = np.random.default_rng(1).standard_t(2, 2_000)
+    data = ages("ols", 8_765).with_columns(pl.col.y + tails)
+    assert 'model="quantile"' not in str(bh.ols("y ~ age + z", data).check())
+    assert 'model="quantile"' in str(bh.ols("y ~ age + z", data, where="age < 70").check())

@@ -98,3 +98,10 @@ def test_effects_that_an_empty_cell_leaves_open_are_null():
     # No car has 8 cylinders and 4 gears.
     undetermined = fit.effects().filter(pl.col("estimate").is_null())["term"]
     assert undetermined.to_list() == ["factor(cyl)[8]", "factor(gear)[4]"]
+
+
+@pytest.mark.parametrize("repeats", [1, 1_000])
+def test_a_kept_nan_is_null_however_long_the_column(repeats):
+    fit = bh.ols("y ~ x", {"x": [1, 2, 3, 4], "y": [1, 3, 2, 5]})
+    new = pl.DataFrame({"x": [1, 2, 3] * repeats, "note": [None, float("nan"), 1.5] * repeats})
+    assert fit.predict(new, keep="note")["note"].to_list() == [None, None, 1.5] * repeats

@@ -33,15 +33,16 @@ class Leaders:
     """The few largest values so far, each with its row, largest first."""
 
     pairs: Pairs
+    most: int = _TAIL
 
     def __add__(self, other: "Leaders") -> "Leaders":
         pairs = sorted(self.pairs + other.pairs, key=lambda pair: (-pair[0], pair[1]))
-        return Leaders(pairs[:_TAIL])
+        return Leaders(pairs[: self.most], self.most)
 
 
-def largest_rows(values: Floats, index: Indices) -> Leaders:
+def largest_rows(values: Floats, index: Indices, most: int = _TAIL) -> Leaders:
     """Of a batch, whose rows have this index."""
-    return Leaders([(float(values[at]), int(index[at])) for at in largest(values, _TAIL)])
+    return Leaders([(float(values[at]), int(index[at])) for at in largest(values, most)], most)
 
 
 def leaders_kernel(fit: Reference, spread: Values | None) -> Callable[[Rows], tuple[Leaders, ...]]:

@@ -6,21 +6,23 @@ it is found from the predictor alone, and the other rows give the verdicts.
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from betahat.design.sample import Rows, Sample
 from betahat.diagnostics.extremes import Leaders, Pairs, largest_rows
-from betahat.formula.syntax import quote
+from betahat.formula.syntax import is_read, quote
 from betahat.inference.margins.round_numbers import power_of_ten
 from betahat.linalg.arrays import Floats
 
-_MOST_WILD, _ROWS_FOR_EACH = 5, 10
+# A few may be wild, and more if they are a small share. Beyond that they are a group.
+_FEW, _SHARE_OF_FEW, _MANY, _SHARE_OF_MANY = 5, 0.1, 25, 0.02
 # How many times as far out as the next a wild value lies, from the other end of the range: always
 # the first, and never need it be more than the second.
 _LEAST_RATIO, _MOST_RATIO = 2.0, 30.0
 # In between, its gap must be this many times those of the tail, which needs a few to show them.
-_WIDE_GAP, _FEWEST_GAPS = 6.0, 5
+_WIDE_GAP, _FEWEST_GAPS, _MOST_GAPS = 6.0, 5, 25
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ def _count_apart(tops: Pairs, origin: float, most: int) -> int:
     """
     gaps = -np.diff(np.log([value - origin for value, _ in tops if value > origin]))
     for count in range(min(most, len(gaps)), 0, -1):
-        tail, needed = gaps[count:], math.log(_MOST_RATIO)
+        tail, needed = gaps[count : count + _MOST_GAPS], math.log(_MOST_RATIO)
         if len(tail) >= _FEWEST_GAPS:
             needed = min(needed, _WIDE_GAP * np.mean(tail * np.arange(1, len(tail) + 1)))
         if gaps[count - 1] > max(needed, math.log(_LEAST_RATIO)):
@@ -61,10 +63,13 @@ def _count_apart(tops: Pairs, origin: float, most: int) -> int:
 def _with_long_tails(sample: Sample, most: int) -> list[str]:
     """The columns that the first rows do not clear, which spares most fits a pass."""
     specification, ranges = sample.design.specification, sample.counted.ranges
+    instruments = specification.formula.instruments
+    further = [] if instruments is None else filter(is_read, instruments.walk())
+    wanted = {*specification.predictors.numbers, *(each.name for each in further)}
     names = [
         name
-        for name in specification.predictors.numbers
-        if name in ranges and specification.kinds[name] in ("number", "float32")
+        for name, kind in sample.used_columns.numbers.items()
+        if name in wanted and name in ranges and kind in ("number", "float32")
     ]
     heads = sample.on_head(lambda rows: [np.sort(rows.frame.floats(name)) for name in names])
 
@@ -78,19 +83,22 @@ def _with_long_tails(sample: Sample, most: int) -> list[str]:
 
 
 def wild_values(sample: Sample) -> list[WildValue]:
-    """Those at either end of each numeric predictor."""
+    """Those at either end of each numeric predictor and instrument."""
     used = sample.counted.used
-    most = min(_MOST_WILD, max(used // _ROWS_FOR_EACH, 1))
+    most = int(max(min(_FEW, _SHARE_OF_FEW * used), min(_MANY, _SHARE_OF_MANY * used), 1))
     if used < 4 * most or not (names := _with_long_tails(sample, most)):
         return []
 
+    in_tail = min(used // 2, most + 1 + np.clip(used // 4, 2 * _FEWEST_GAPS, _MOST_GAPS))
+
     def ends(rows: Rows) -> tuple[tuple[Leaders, Leaders], ...]:
         columns, index = map(rows.frame.floats, names), rows.frame.index
-        return tuple((largest_rows(each, index), largest_rows(-each, index)) for each in columns)
+        top = partial(largest_rows, index=index, most=int(in_tail))
+        return tuple((top(each), top(-each)) for each in columns)
 
-    found, in_tail = [], min(used // 2, max(used // 4, 2 * _FEWEST_GAPS) + most)
+    found = []
     for name, both in zip(names, sample.reduce(ends), strict=True):
-        tops, bottoms = (each.pairs[:in_tail] for each in both)
+        tops, bottoms = (each.pairs for each in both)
         above = _count_apart(tops, -bottoms[most][0], most)
         below = _count_apart(bottoms, -tops[most][0], most)
         wild = [*tops[:above], *((-value, index) for value, index in bottoms[:below])]

@@ -39,7 +39,7 @@ class RepairRecord:
     obstacles: Mapping[str, Obstacle] = field(default_factory=dict, compare=False)
     """The terms that the checks name, but that cannot be added. They are not saved."""
     wild_values: Sequence[tuple[str, str, float]] = field(default=(), compare=False)
-    """The row, column and value of each that stands in the way. Nor are these."""
+    """The row, column and value of each that the checks named. Nor are these."""
 
     def after_update(self) -> "RepairRecord | None":
         """What stays true of a changed fit to the same data: only that there was a search."""

@@ -297,11 +297,18 @@ class Remedies:
 
     def for_assumption(self, assumption: str) -> Iterator[Remedy]:
         """Those that helped, with a better formula first. Each is tried when it is reached."""
+        # Another model would be steered by a wild value too, unless it is the robust one.
+        is_wild = bool(self.start.wild_values)
+        candidates = [
+            each
+            for each in CANDIDATES
+            if not is_wild or each.only_errors or OUTLIERS in each.assumptions
+        ]
         searches: list[Callable[[], Sequence[Remedy | None]]] = [
             lambda: [self._formula(assumption)],
             lambda: [_without_wild_values(self.start)] if assumption == OUTLIERS else [],
-            lambda: self._other_models(assumption),
-            *(partial(self._candidate, each, assumption) for each in CANDIDATES),
+            lambda: [] if is_wild else self._other_models(assumption),
+            *(partial(self._candidate, each, assumption) for each in candidates),
         ]
         for key, search in enumerate(searches):
             if (assumption, key) not in self._found:

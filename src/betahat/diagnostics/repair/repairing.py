@@ -66,7 +66,9 @@ def _record(start: Trial, final: Trial, steps: list[RepairStep]) -> RepairRecord
         unmended=tuple(each for each in left if each not in slight),
         follows_search=earlier is not None and earlier.after_update() is not None,
         obstacles={} if final.is_slight("linearity") else obstacles(final),
-        wild_values=[(row, each.column, each.value) for row, each in final.wild_values],
+        wild_values=[
+            (row, each.column, each.value) for row, each in final.wild_values or start.wild_values
+        ],
     )
 
 

@@ -73,6 +73,7 @@ def _problem(concerns: Sequence[Finding], advice: Advice) -> Iterator[Part]:
     first, urgency = concerns[0], _urgency(concerns)
     # The wording of a test of instruments holds its own evidence.
     evidence = _evidence([each for each in concerns if "test" not in each.details])
+    evidence = "" if wild_values_in(concerns) else evidence
     word, style = (("FAIL", "fail"), ("warning", "warning"), ("allowed for", "allowed"))[urgency]
     text = advice.problem(concerns)
     yield Verdict(first.assumption.capitalize(), word, style, evidence, text)

@@ -218,8 +218,9 @@ def _wild(findings: Sequence[Finding]) -> str:
         for name, own in by_column.items()
     ]
     return (
-        f"Wild values: {' '.join(sentences)} So far out, one row can decide a slope or a curve. "
-        "The other checks' verdicts are those of the remaining rows."
+        f"Wild values: {' '.join(sentences)} So far out, a single row can decide a slope or a "
+        "curve. Check for mistakes, and see to this before any other problem. The residuals are "
+        "judged on the remaining rows."
     )
 
 
@@ -233,15 +234,15 @@ def _influence(result: Result, findings: Sequence[Finding]) -> str:
             f"{some_rows(rows)}. It describes the others. Look at these before setting them aside: "
             "they may be the finding."
         )
+    if wild_values_in(findings):
+        # Other rows look far or near only by a fit that these have moved.
+        return _wild(findings)
     leads = {
         "outliers": ("Far from the fit", "|t|"),
         "cooks_distance": ("Steering the fit", "Cook's D"),
     }
     sentences: list[str] = []
     for finding in findings:
-        if finding.test == "wild_values":
-            sentences.append(_wild([finding]))
-            continue
         if finding.test == "masked_outliers":
             sentences.insert(0, _masked(finding))
             continue

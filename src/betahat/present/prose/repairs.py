@@ -97,7 +97,7 @@ def _outcomes(record: "RepairRecord") -> Iterator[str]:
             yield from not_added(record.obstacles)
     if record.wild_values:
         values = listing(f"{name} = {value:.7g} ({row})" for row, name, value in record.wild_values)
-        yield f"Far beyond the other values: {values}. Correct or leave out, then repair again."
+        yield f"Wild values: {values}. Correct or leave out any mistake, then repair again."
     elif _FOR_OTHER_MODELS & {*record.unmended} or "separation" in record.obstacles.values():
         yield "Repair keeps the kind of model. Check this fit to have other kinds tried."
 
