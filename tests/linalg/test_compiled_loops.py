@@ -19,7 +19,7 @@ EITHER = pytest.mark.parametrize("loops", [NUMPY_LOOPS, COMPILED], ids=["numpy",
 
 @EITHER
 @pytest.mark.parametrize(
-    ("width", "rows"), [(0, 5), (3, 0), (1, 1), (2, 255), (4, 257), (14, 4_100)]
+    ("width", "rows"), [(0, 5), (3, 0), (1, 1), (2, 255), (4, 257), (9, 300), (14, 4_100)]
 )
 def test_products_of_shifted_columns_are_exact_on_whole_numbers(loops, width, rows):
     rng = np.random.default_rng(width)

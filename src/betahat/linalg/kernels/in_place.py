@@ -192,9 +192,9 @@ class ColumnsInPlace(Columns):
         if not is_few(coefficients):
             return super().times(coefficients)
         vectors = np.atleast_2d(coefficients)
-        padded, out = np.zeros((len(vectors), self._padded)), np.zeros((len(vectors), self._rows))
+        padded, out = np.zeros((len(vectors), self._padded)), np.empty((len(vectors), self._rows))
         padded[:, : len(self._shifts)] = vectors
-        over_columns.add_times(self._stored(), padded, out)
+        over_columns.write_times(self._stored(), padded, out)
         return out if coefficients.ndim == 2 else out[0]
 
     def cross(self, values: Floats) -> Floats:
@@ -208,7 +208,7 @@ class ColumnsInPlace(Columns):
     def gram(self, weights: Floats | None, marks: Mask | None = None) -> Floats:
         assert weights is None or weights.shape == (self._rows,)
         own = None if weights is None else as_floats(weights)
-        width, out = len(self._shifts), np.zeros((self._padded, self._padded))
+        width, out = len(self._shifts), np.zeros((len(self._shifts), self._padded))
         over_columns.add_gram(self._stored(), self._rows, own, marks, self._tile(), out)
         return _symmetric(out, width)
 
@@ -228,17 +228,21 @@ class ColumnsInPlace(Columns):
             *(np.empty(0) if own is None else as_floats(own) for own in (offsets, weights)),
         )
         padded = np.concatenate([coefficients, np.zeros(-width % 3)])
-        total, cross, gram = out = np.zeros(1), np.zeros(len(padded)), np.zeros((len(padded),) * 2)
+        total, cross, gram = out = (
+            np.zeros(1),
+            np.zeros(len(padded)),
+            np.zeros((width, len(padded))),
+        )
         tile = self._tile(at_coefficients.SPARE_COLUMNS)
         loop = at_coefficients.summing(arithmetic)
         loop(self._stored(), self._rows, width, by_row, padded, tile, out)
         return float(total[0]), cross[:width], _symmetric(gram, width)
 
     def quadratic(self, matrix: Floats) -> Floats:
-        folded, width = np.zeros((self._padded, self._padded)), len(self._shifts)
+        folded, width = np.zeros((len(self._shifts), self._padded)), len(self._shifts)
         folded[:width, :width] = matrix * _is_lower(width) + matrix.T * ~_is_lower(width).T
-        out = np.zeros(self._rows)
-        over_columns.add_quadratic(self._stored(), folded, self._tile(), out)
+        out = np.empty(self._rows)
+        over_columns.write_quadratic(self._stored(), folded, self._tile(), out)
         return out
 
     def sums_within(self, groups: Indices, levels: range, values: Floats | None) -> Floats:

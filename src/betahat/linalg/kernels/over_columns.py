@@ -19,6 +19,8 @@ from betahat.linalg.kernels.staging import RUN_ROWS, Stored, as_stored, fetch, r
 
 TILE_ROWS = 128
 
+Three = tuple[Floats, Floats, Floats]
+
 
 def _streams(stored: Stored, j: int, start: int) -> tuple[Any, ...]:
     x, y, z = run_of(stored, j, 0, start), run_of(stored, j, 1, start), run_of(stored, j, 2, start)
@@ -76,29 +78,66 @@ def add_gram(
     """
     for start in range(0, rows, TILE_ROWS):
         size = min(TILE_ROWS, rows - start)
-        roots = tile[len(out)][:size]
+        roots = tile[len(stored[1])][:size]
         for row in range(size):
             roots[row] = _root(weights, marks, start + row)
         load(stored, start, roots, tile)
         add_products(stored, start, size, tile, out)
 
 
+def _three(tile: Floats, at: int) -> Three:
+    return tile[at], tile[at + 1], tile[at + 2]
+
+
 @in_any_order
+def _add_square(tile: Floats, i: int, j: int, size: int, out: Floats) -> None:
+    (a, b, c), (x, y, z) = _three(tile, i), _three(tile, j)
+    ax = ay = az = bx = by = bz = cx = cy = cz = 0.0
+    for row in range(size):
+        ax, ay, az = ax + a[row] * x[row], ay + a[row] * y[row], az + a[row] * z[row]
+        bx, by, bz = bx + b[row] * x[row], by + b[row] * y[row], bz + b[row] * z[row]
+        cx, cy, cz = cx + c[row] * x[row], cy + c[row] * y[row], cz + c[row] * z[row]
+    add_three(out[i], j, ax, ay, az)
+    add_three(out[i + 1], j, bx, by, bz)
+    add_three(out[i + 2], j, cx, cy, cz)
+
+
+@in_any_order
+def _add_triangle(tile: Floats, i: int, size: int, out: Floats) -> None:
+    a, b, c = _three(tile, i)
+    aa = ba = bb = ca = cb = cc = 0.0
+    for row in range(size):
+        aa, ba, bb = aa + a[row] * a[row], ba + b[row] * a[row], bb + b[row] * b[row]
+        ca, cb, cc = ca + c[row] * a[row], cb + c[row] * b[row], cc + c[row] * c[row]
+    out[i, i] += aa
+    add_three(out[i + 1], i, ba, bb, 0.0)
+    add_three(out[i + 2], i, ca, cb, cc)
+
+
+@in_any_order
+def _add_line(tile: Floats, i: int, j: int, size: int, out: Floats) -> None:
+    a, (x, y, z) = tile[i], _three(tile, j)
+    ax = ay = az = 0.0
+    for row in range(size):
+        ax, ay, az = ax + a[row] * x[row], ay + a[row] * y[row], az + a[row] * z[row]
+    add_three(out[i], j, ax, ay, az)
+
+
 def add_products(stored: Stored, start: int, size: int, tile: Floats, out: Floats) -> None:
-    """Add the products of each pair of a tile's columns to the lower triangle of `out`."""
+    """Add the products of each pair of a tile's columns to the lower triangle of `out`.
+
+    That has no rows for the columns that only fill up the last three.
+    """
     for i in range(0, len(out), 3):
-        a, b, c = tile[i], tile[i + 1], tile[i + 2]
         for j in range(0, i + 1, 3):
             _fetch_share(stored, start, i, j)
-            x, y, z = tile[j], tile[j + 1], tile[j + 2]
-            ax = ay = az = bx = by = bz = cx = cy = cz = 0.0
-            for row in range(size):
-                ax, ay, az = ax + a[row] * x[row], ay + a[row] * y[row], az + a[row] * z[row]
-                bx, by, bz = bx + b[row] * x[row], by + b[row] * y[row], bz + b[row] * z[row]
-                cx, cy, cz = cx + c[row] * x[row], cy + c[row] * y[row], cz + c[row] * z[row]
-            add_three(out[i], j, ax, ay, az)
-            add_three(out[i + 1], j, bx, by, bz)
-            add_three(out[i + 2], j, cx, cy, cz)
+            if i + 3 > len(out):
+                for own in range(i, len(out)):
+                    _add_line(tile, own, j, size, out)
+            elif i == j:
+                _add_triangle(tile, i, size, out)
+            else:
+                _add_square(tile, i, j, size, out)
 
 
 def add_three(out: Floats, at: int, first: float, second: float, third: float) -> None:
@@ -108,33 +147,71 @@ def add_three(out: Floats, at: int, first: float, second: float, third: float) -
     out[at + 2] += third
 
 
+def _entries(matrix: Floats, i: int, j: int) -> tuple[float, float, float]:
+    return matrix[i, j], matrix[i, j + 1], matrix[i, j + 2]
+
+
+@in_any_order
+def _add_square_form(tile: Floats, i: int, j: int, matrix: Floats, out: Floats) -> None:
+    (a, b, c), (x, y, z), (ax, ay, az) = _three(tile, i), _three(tile, j), _entries(matrix, i, j)
+    (bx, by, bz), (cx, cy, cz) = _entries(matrix, i + 1, j), _entries(matrix, i + 2, j)
+    for row in range(len(out)):
+        out[row] += (
+            a[row] * (ax * x[row] + ay * y[row] + az * z[row])
+            + b[row] * (bx * x[row] + by * y[row] + bz * z[row])
+            + c[row] * (cx * x[row] + cy * y[row] + cz * z[row])
+        )
+
+
+@in_any_order
+def _add_triangle_form(tile: Floats, i: int, matrix: Floats, out: Floats) -> None:
+    (a, b, c), aa = _three(tile, i), matrix[i, i]
+    (ba, bb, _), (ca, cb, cc) = _entries(matrix, i + 1, i), _entries(matrix, i + 2, i)
+    for row in range(len(out)):
+        out[row] += (
+            a[row] * (aa * a[row] + ba * b[row] + ca * c[row])
+            + b[row] * (bb * b[row] + cb * c[row])
+            + c[row] * cc * c[row]
+        )
+
+
+@in_any_order
+def _add_line_form(tile: Floats, i: int, j: int, matrix: Floats, out: Floats) -> None:
+    a, (x, y, z), (ax, ay, az) = tile[i], _three(tile, j), _entries(matrix, i, j)
+    for row in range(len(out)):
+        out[row] += a[row] * (ax * x[row] + ay * y[row] + az * z[row])
+
+
 @compiled
-def add_quadratic(stored: Stored, matrix: Floats, tile: Floats, out: Floats) -> None:
-    """Add x'Ax for each row, with A folded into its lower triangle. The spare column is used."""
-    tile[len(matrix)][:] = 1.0
+def write_quadratic(stored: Stored, matrix: Floats, tile: Floats, out: Floats) -> None:
+    """x'Ax for each row, with A folded into a lower triangle like that of `add_products`.
+
+    The spare column is used.
+    """
+    spare = tile[len(stored[1])]
+    spare[:] = 1.0
     for start in range(0, len(out), TILE_ROWS):
-        size, result = min(TILE_ROWS, len(out) - start), out[start:]
-        load(stored, start, tile[len(matrix)][:size], tile)
+        result = out[start : start + TILE_ROWS]
+        result[:] = 0.0
+        load(stored, start, spare[: len(result)], tile)
         for i in range(0, len(matrix), 3):
-            a, b, c = tile[i], tile[i + 1], tile[i + 2]
             for j in range(0, i + 1, 3):
                 _fetch_share(stored, start, i, j)
-                x, y, z = tile[j], tile[j + 1], tile[j + 2]
-                ax, ay, az = matrix[i, j], matrix[i, j + 1], matrix[i, j + 2]
-                bx, by, bz = matrix[i + 1, j], matrix[i + 1, j + 1], matrix[i + 1, j + 2]
-                cx, cy, cz = matrix[i + 2, j], matrix[i + 2, j + 1], matrix[i + 2, j + 2]
-                for row in range(size):
-                    result[row] += (
-                        a[row] * (ax * x[row] + ay * y[row] + az * z[row])
-                        + b[row] * (bx * x[row] + by * y[row] + bz * z[row])
-                        + c[row] * (cx * x[row] + cy * y[row] + cz * z[row])
-                    )
+                if i + 3 > len(matrix):
+                    for own in range(i, len(matrix)):
+                        _add_line_form(tile, own, j, matrix, result)
+                elif i == j:
+                    _add_triangle_form(tile, i, matrix, result)
+                else:
+                    _add_square_form(tile, i, j, matrix, result)
 
 
 @compiled
-def add_times(stored: Stored, coefficients: Floats, out: Floats) -> None:
-    """Add X b, for each row b of `coefficients`."""
+def write_times(stored: Stored, coefficients: Floats, out: Floats) -> None:
+    """X b, for each row b of `coefficients`."""
     for start in range(0, out.shape[1], RUN_ROWS):
+        for vector in range(len(out)):
+            out[vector][start : start + RUN_ROWS][:] = 0.0
         for j in range(0, len(stored[1]), 3):
             stage(stored, j, 3, start, min(RUN_ROWS, out.shape[1] - start))
             three = _streams(stored, j, start)
