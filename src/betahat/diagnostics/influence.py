@@ -17,6 +17,8 @@ from betahat.linalg.block import times
 from betahat.models.families.family import Family
 from betahat.models.protocol import Estimate, HasBread, HasLeverage, HasRobustnessWeights
 
+_SCREENED_ONE_IN = 61
+
 
 def deletion_measures(
     family: Family,
@@ -126,9 +128,10 @@ def augment(result: Result) -> Iterator[pl.DataFrame]:
 
 def largest(values: Floats, count: int) -> Indices:
     """Where the `count` largest values are, largest first. NaN is never among them."""
-    values = np.where(np.isnan(values), -np.inf, values)
-    places = (
-        np.arange(len(values)) if len(values) <= count else np.argpartition(values, -count)[-count:]
-    )
-    places = places[values[places] > -np.inf]
+    # The largest of a small share of the rows set a floor, which rules out most others at once.
+    some = np.sort(-values[::_SCREENED_ONE_IN])
+    floor = -some[count - 1] if len(some) >= count else np.nan
+    places = np.flatnonzero(values >= floor if floor > -np.inf else values > -np.inf)
+    if len(places) > count:
+        places = places[np.argpartition(values[places], -count)[-count:]]
     return places[np.lexsort((places, -values[places]))]

@@ -6,7 +6,6 @@ it is found from the predictor alone, and the other rows give the verdicts.
 
 import math
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
@@ -23,6 +22,7 @@ _FEW, _SHARE_OF_FEW, _MANY, _SHARE_OF_MANY = 5, 0.1, 25, 0.02
 _LEAST_RATIO, _MOST_RATIO = 2.0, 30.0
 # In between, its gap must be this many times those of the tail, which needs a few to show them.
 _WIDE_GAP, _FEWEST_GAPS, _MOST_GAPS = 6.0, 5, 25
+_CLEARING_ROWS = 2_000
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,15 @@ def _count_apart(tops: Pairs, origin: float, most: int) -> int:
     return 0
 
 
-def _with_long_tails(sample: Sample, most: int) -> list[str]:
+def _is_cleared(values: Floats, span: tuple[float, float], most: int) -> bool:
+    """Whether some of a column's values already reach halfway to both of its ends."""
+    if len(values) <= 2 * most:
+        return False
+    low, high = np.sort(values[:_CLEARING_ROWS])[[most, -most - 1]]
+    return bool(max(span[1] - low, high - span[0]) <= _LEAST_RATIO * (high - low))
+
+
+def _in_doubt(sample: Sample, most: int) -> list[str]:
     """The columns that the first rows do not clear, which spares most fits a pass."""
     specification, ranges = sample.design.specification, sample.counted.ranges
     instruments = specification.formula.instruments
@@ -71,33 +79,31 @@ def _with_long_tails(sample: Sample, most: int) -> list[str]:
         for name, kind in sample.used_columns.numbers.items()
         if name in wanted and name in ranges and kind in ("number", "float32")
     ]
-    heads = sample.on_head(lambda rows: [np.sort(rows.frame.floats(name)) for name in names])
-
-    def is_long(name: str, head: Floats) -> bool:
-        if len(head) <= 2 * most:
-            return True
-        (least, greatest), low, high = ranges[name], head[most], head[-most - 1]
-        return bool(max(greatest - low, high - least) > _LEAST_RATIO * (high - low))
-
-    return [name for name, head in zip(names, heads, strict=True) if is_long(name, head)]
+    return sample.on_head(
+        lambda rows: [
+            name for name in names if not _is_cleared(rows.frame.floats(name), ranges[name], most)
+        ]
+    )
 
 
 def wild_values(sample: Sample) -> list[WildValue]:
     """Those at either end of each numeric predictor and instrument."""
-    used = sample.counted.used
+    used, ranges = sample.counted.used, sample.counted.ranges
     most = int(max(min(_FEW, _SHARE_OF_FEW * used), min(_MANY, _SHARE_OF_MANY * used), 1))
-    if used < 4 * most or not (names := _with_long_tails(sample, most)):
+    if used < 4 * most or not (names := _in_doubt(sample, most)):
         return []
+    in_tail = min(used // 2, most + 1 + max(min(used // 4, _MOST_GAPS), 2 * _FEWEST_GAPS))
 
-    in_tail = min(used // 2, most + 1 + np.clip(used // 4, 2 * _FEWEST_GAPS, _MOST_GAPS))
+    def ends(rows: Rows, name: str) -> tuple[bool, Leaders, Leaders]:
+        values, index = rows.frame.floats(name), rows.frame.index
+        if _is_cleared(values, ranges[name], most):
+            return True, Leaders([]), Leaders([])
+        return False, largest_rows(values, index, in_tail), largest_rows(-values, index, in_tail)
 
-    def ends(rows: Rows) -> tuple[tuple[Leaders, Leaders], ...]:
-        columns, index = map(rows.frame.floats, names), rows.frame.index
-        top = partial(largest_rows, index=index, most=int(in_tail))
-        return tuple((top(each), top(-each)) for each in columns)
-
-    found = []
-    for name, both in zip(names, sample.reduce(ends), strict=True):
+    found, summed = [], sample.reduce(lambda rows: tuple(ends(rows, name) for name in names))
+    for name, (cleared, *both) in zip(names, summed, strict=True):
+        if cleared:
+            continue
         tops, bottoms = (each.pairs for each in both)
         above = _count_apart(tops, -bottoms[most][0], most)
         below = _count_apart(bottoms, -tops[most][0], most)
