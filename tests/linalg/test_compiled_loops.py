@@ -56,6 +56,15 @@ def test_spans_order_signs_and_show_any_nan(loops):
     )
 
 
+@EITHER
+@pytest.mark.parametrize("rows", [1, 2, 7, 8, 9, 17, 100, 259])
+def test_a_scan_sees_every_row(loops, rows):
+    for place in range(rows):
+        column = np.arange(rows) == place
+        spans, has_nans = loops.scan([column * 5, np.where(column, np.nan, 1.0)], rows, None)
+        assert (spans[0][1], has_nans) == (5, [False, True])
+
+
 def elementary(x, z):
     return exp(x), log(z), x
 

@@ -18,7 +18,7 @@ Sums = tuple[float, Floats, Floats]
 
 _SPARSE_FROM = 400_000
 _FREES_GIL_FROM = 23
-_SHORT, _LONG = 4_096, 400_000
+_SHORT, MOST_SHARED_ONES = 4_096, 400_000
 
 
 @cache
@@ -30,8 +30,8 @@ def _shared_ones(size: int) -> Floats:
 
 def ones(size: int) -> Floats:
     """A shared column of ones, which must not be written to."""
-    shared = _shared_ones(_SHORT if size <= _SHORT else _LONG)
-    return shared[:size] if size <= _LONG else np.ones(size)
+    shared = _shared_ones(_SHORT if size <= _SHORT else MOST_SHARED_ONES)
+    return shared[:size] if size <= MOST_SHARED_ONES else np.ones(size)
 
 
 def sums_by(codes: Indices, values: Floats | None, size: int) -> Floats:

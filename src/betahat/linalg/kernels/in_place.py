@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from betahat.linalg.arrays import Floats, Indices, Mask
-from betahat.linalg.columns import Columns, Extra, Sums, ones
+from betahat.linalg.columns import MOST_SHARED_ONES, Columns, Extra, Sums, ones
 from betahat.linalg.elementary import Arithmetic
 from betahat.linalg.kernels import at_coefficients, over_columns, over_rows, staging
 from betahat.linalg.kernels.compiling import Pointers, address
@@ -100,7 +100,8 @@ class ColumnsInPlace(Columns):
     @cached_property
     def _places(self) -> tuple[Pointers, Any]:
         """Where each source is, and how it is stored. Three columns of ones follow."""
-        sources = self._sources + [ones(self._rows)] * 3
+        # The loops read only the start of those, so they need not be as long as the others.
+        sources = self._sources + [ones(min(self._rows, MOST_SHARED_ONES))] * 3
         pointers = Pointers(sources)
         types = [
             staging.ONES if start == pointers.table[-1] else _TYPES[own.dtype]

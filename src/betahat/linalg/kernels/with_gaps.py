@@ -26,9 +26,16 @@ class KeptRows:
         self.marks, self.size = np.ascontiguousarray(marks), int(np.count_nonzero(marks))
 
     @cached_property
-    def places(self) -> Indices:
-        """Where they are among all rows."""
+    def _places(self) -> Indices:
         return self.marks.nonzero()[0]
+
+    def places(self, rows: slice | Indices) -> Indices:
+        """Where some of them are among all rows."""
+        if not isinstance(rows, slice):
+            return self._places[rows]
+        # A slice is most often a thin sample, and the gaps are far fewer than the other rows.
+        wanted, gaps = np.arange(*rows.indices(self.size)), np.flatnonzero(~self.marks)
+        return wanted + np.searchsorted(gaps - np.arange(len(gaps)), wanted, "right")
 
     def copied(self, values: Any) -> Any:
         """These rows of a column, or of each of several."""
@@ -146,7 +153,7 @@ class ColumnsWithGaps(Columns):
         return picked if len(places) <= WIDEST_IN_PLACE else Columns(picked.array)
 
     def take(self, rows: slice | Indices) -> Floats:
-        return self._whole.take(self._rows.places[rows])
+        return self._whole.take(self._rows.places(rows))
 
     def times(self, coefficients: Floats) -> Floats:
         if not is_few(coefficients):
