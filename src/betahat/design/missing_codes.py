@@ -50,7 +50,10 @@ class _Census:
 def _census(code: float, batch: Batch) -> _Census:
     (column,) = batch.columns.values()
     values = as_series(column).cast(float).to_numpy()
-    others = values[np.isfinite(values) & ~np.isin(values, list(_CODES))]
+    values = values[np.isfinite(values)]
+    # Against all the codes at once, NumPy would sort the values.
+    least, most = values.min(initial=math.inf), values.max(initial=-math.inf)
+    others = values[~np.isin(values, [each for each in _CODES if least <= each <= most])]
     low, high = others.min(initial=math.inf), others.max(initial=-math.inf)
     return _Census(int((values == code).sum()), low, high, len(np.unique(others[:HEAD_ROWS])))
 
