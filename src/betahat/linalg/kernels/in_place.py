@@ -209,9 +209,9 @@ class ColumnsInPlace(Columns):
     def gram(self, weights: Floats | None, marks: Mask | None = None) -> Floats:
         assert weights is None or weights.shape == (self._rows,)
         own = None if weights is None else as_floats(weights)
-        width, out = len(self._shifts), np.zeros((len(self._shifts), self._padded))
+        out = np.zeros((len(self), self._padded))
         over_columns.add_gram(self._stored(), self._rows, own, marks, self._tile(), out)
-        return _symmetric(out, width)
+        return _symmetric(out)
 
     def sums_at(
         self,
@@ -237,7 +237,7 @@ class ColumnsInPlace(Columns):
         tile = self._tile(at_coefficients.SPARE_COLUMNS)
         loop = at_coefficients.summing(arithmetic)
         loop(self._stored(), self._rows, width, by_row, padded, tile, out)
-        return float(total[0]), cross[:width], _symmetric(gram, width)
+        return float(total[0]), cross[:width], _symmetric(gram)
 
     def quadratic(self, matrix: Floats) -> Floats:
         folded, width = np.zeros((len(self._shifts), self._padded)), len(self._shifts)
@@ -303,8 +303,9 @@ class ColumnsInPlace(Columns):
         return result
 
 
-def _symmetric(lower: Floats, width: int) -> Floats:
-    return np.where(_is_lower(width), lower[:width, :width], lower.T[:width, :width])
+def _symmetric(lower: Floats) -> Floats:
+    width = len(lower)
+    return np.where(_is_lower(width), lower[:, :width], lower.T[:width])
 
 
 @cache

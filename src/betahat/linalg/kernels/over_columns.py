@@ -92,7 +92,7 @@ def _three(tile: Floats, at: int) -> Three:
 
 
 @in_any_order
-def _add_square(tile: Floats, i: int, j: int, size: int, out: Floats) -> None:
+def _add_square(i: int, j: int, tile: Floats, size: int, out: Floats) -> None:
     (a, b, c), (x, y, z) = _three(tile, i), _three(tile, j)
     ax = ay = az = bx = by = bz = cx = cy = cz = 0.0
     for row in range(size):
@@ -105,7 +105,7 @@ def _add_square(tile: Floats, i: int, j: int, size: int, out: Floats) -> None:
 
 
 @in_any_order
-def _add_triangle(tile: Floats, i: int, size: int, out: Floats) -> None:
+def _add_triangle(i: int, tile: Floats, size: int, out: Floats) -> None:
     a, b, c = _three(tile, i)
     aa = ba = bb = ca = cb = cc = 0.0
     for row in range(size):
@@ -117,7 +117,7 @@ def _add_triangle(tile: Floats, i: int, size: int, out: Floats) -> None:
 
 
 @in_any_order
-def _add_line(tile: Floats, i: int, j: int, size: int, out: Floats) -> None:
+def _add_line(i: int, j: int, tile: Floats, size: int, out: Floats) -> None:
     a, (x, y, z) = tile[i], _three(tile, j)
     ax = ay = az = 0.0
     for row in range(size):
@@ -125,21 +125,31 @@ def _add_line(tile: Floats, i: int, j: int, size: int, out: Floats) -> None:
     add_three(out[i], j, ax, ay, az)
 
 
+def _by_blocks(
+    line: Any, triangle: Any, square: Any, stored: Stored, start: int, width: int, arguments: Any
+) -> None:
+    """Call the step for each shape of block in a lower triangle, with its place and `arguments`.
+
+    Rows that do not fill a last three go singly.
+    """
+    for i in range(0, width, 3):
+        for j in range(0, i + 1, 3):
+            _fetch_share(stored, start, i, j)
+            if i + 3 > width:
+                for own in range(i, width):
+                    line(own, j, *arguments)
+            elif i == j:
+                triangle(i, *arguments)
+            else:
+                square(i, j, *arguments)
+
+
 def add_products(stored: Stored, start: int, size: int, tile: Floats, out: Floats) -> None:
     """Add the products of each pair of a tile's columns to the lower triangle of `out`.
 
     That has no rows for the columns that only fill up the last three.
     """
-    for i in range(0, len(out), 3):
-        for j in range(0, i + 1, 3):
-            _fetch_share(stored, start, i, j)
-            if i + 3 > len(out):
-                for own in range(i, len(out)):
-                    _add_line(tile, own, j, size, out)
-            elif i == j:
-                _add_triangle(tile, i, size, out)
-            else:
-                _add_square(tile, i, j, size, out)
+    _by_blocks(_add_line, _add_triangle, _add_square, stored, start, len(out), (tile, size, out))
 
 
 def add_three(out: Floats, at: int, first: float, second: float, third: float) -> None:
@@ -154,7 +164,7 @@ def _entries(matrix: Floats, i: int, j: int) -> tuple[float, float, float]:
 
 
 @in_any_order
-def _add_square_form(tile: Floats, i: int, j: int, matrix: Floats, out: Floats) -> None:
+def _add_square_form(i: int, j: int, tile: Floats, matrix: Floats, out: Floats) -> None:
     (a, b, c), (x, y, z), (ax, ay, az) = _three(tile, i), _three(tile, j), _entries(matrix, i, j)
     (bx, by, bz), (cx, cy, cz) = _entries(matrix, i + 1, j), _entries(matrix, i + 2, j)
     for row in range(len(out)):
@@ -166,7 +176,7 @@ def _add_square_form(tile: Floats, i: int, j: int, matrix: Floats, out: Floats) 
 
 
 @in_any_order
-def _add_triangle_form(tile: Floats, i: int, matrix: Floats, out: Floats) -> None:
+def _add_triangle_form(i: int, tile: Floats, matrix: Floats, out: Floats) -> None:
     (a, b, c), aa = _three(tile, i), matrix[i, i]
     (ba, bb, _), (ca, cb, cc) = _entries(matrix, i + 1, i), _entries(matrix, i + 2, i)
     for row in range(len(out)):
@@ -178,7 +188,7 @@ def _add_triangle_form(tile: Floats, i: int, matrix: Floats, out: Floats) -> Non
 
 
 @in_any_order
-def _add_line_form(tile: Floats, i: int, j: int, matrix: Floats, out: Floats) -> None:
+def _add_line_form(i: int, j: int, tile: Floats, matrix: Floats, out: Floats) -> None:
     a, (x, y, z), (ax, ay, az) = tile[i], _three(tile, j), _entries(matrix, i, j)
     for row in range(len(out)):
         out[row] += a[row] * (ax * x[row] + ay * y[row] + az * z[row])
@@ -196,16 +206,8 @@ def write_quadratic(stored: Stored, matrix: Floats, tile: Floats, out: Floats) -
         result = out[start : start + TILE_ROWS]
         result[:] = 0.0
         load(stored, start, spare[: len(result)], tile)
-        for i in range(0, len(matrix), 3):
-            for j in range(0, i + 1, 3):
-                _fetch_share(stored, start, i, j)
-                if i + 3 > len(matrix):
-                    for own in range(i, len(matrix)):
-                        _add_line_form(tile, own, j, matrix, result)
-                elif i == j:
-                    _add_triangle_form(tile, i, matrix, result)
-                else:
-                    _add_square_form(tile, i, j, matrix, result)
+        width, own = len(matrix), (tile, matrix, result)
+        _by_blocks(_add_line_form, _add_triangle_form, _add_square_form, stored, start, width, own)
 
 
 @compiled
