@@ -13,9 +13,8 @@ import numpy as np
 from scipy import special
 
 from betahat.design.sample import Rows
-from betahat.diagnostics.extremes import MOST_NAMED, Leaders, bonferroni
+from betahat.diagnostics.extremes import MOST_NAMED, Leaders, bonferroni, largest_rows
 from betahat.diagnostics.findings import Finding
-from betahat.diagnostics.influence import largest
 from betahat.diagnostics.outliers import ASSUMPTION
 from betahat.diagnostics.reference import Values
 from betahat.diagnostics.review import Review
@@ -239,16 +238,16 @@ def group_finding(review: Review, sizes_of: Values, p_value: float) -> tuple[Fin
     fit = review.reference
 
     def members(rows: Rows) -> tuple[Leaders, float, float]:
-        sizes, index = sizes_of(rows), rows.frame.index
+        sizes = sizes_of(rows)
         inside = ~np.isnan(sizes)
-        pairs = [(float(sizes[at]), int(index[at])) for at in largest(sizes, MOST_NAMED)]
+        farthest = largest_rows(sizes, rows.frame.index, MOST_NAMED)
         alone = np.abs(fit.standardised(rows)[inside])
         hidden = sum(bonferroni(fit, each) > 0.05 for each in np.sort(alone)[:1])
         counts = rows.frame.counts
-        return Leaders(pairs), float(inside.sum() if counts is None else counts @ inside), hidden
+        return farthest, float(inside.sum() if counts is None else counts @ inside), hidden
 
     leaders, count, hidden = review.sample.reduce(members)
-    pairs = leaders.pairs[:MOST_NAMED]
+    pairs = leaders.pairs
     names = row_names(review.sample.source, [index for _, index in pairs])
     finding = Finding(ASSUMPTION, "masked_outliers", "warning", count, None, p_value)
     return finding.with_details(rows=[(names[index], size) for size, index in pairs]), hidden > 0

@@ -10,8 +10,8 @@ import numpy as np
 from scipy import special
 
 from betahat.design.sample import Rows, Sample
+from betahat.diagnostics.extremes import Leaders, largest_rows
 from betahat.diagnostics.findings import Finding, skipped
-from betahat.diagnostics.influence import largest
 from betahat.diagnostics.row_labels import row_names
 from betahat.inference.result import Result
 from betahat.linalg.arrays import Floats
@@ -60,15 +60,12 @@ def least_squares_twin(result: Result, sample: Sample) -> Result:
 def farthest_discounted(estimate: HasRobustnessWeights, sample: Sample) -> list[tuple[str, float]]:
     """The names of the discounted rows that lie farthest out, with their distance in scales."""
 
-    def leaders(pairs: list[tuple[float, int]]) -> list[tuple[float, int]]:
-        return sorted(pairs, key=lambda pair: (-pair[0], pair[1]))[:MOST_NAMED]
-
-    def work(rows: Rows) -> list[tuple[float, int]]:
+    def work(rows: Rows) -> Leaders:
         sizes = np.abs(estimate.scaled_residuals(rows))
         sizes[~estimate.are_discounted(rows)] = np.nan
-        return [(float(sizes[at]), int(rows.frame.index[at])) for at in largest(sizes, MOST_NAMED)]
+        return largest_rows(sizes, rows.frame.index, MOST_NAMED)
 
-    pairs = leaders(sample.reduce(work, lambda first, second: leaders(first + second)))
+    pairs = sample.reduce(work).pairs
     names = row_names(sample.source, [index for _, index in pairs])
     return [(names[index], size) for size, index in pairs]
 
