@@ -144,9 +144,8 @@ def predicted_tables(
         kept = {f"{name}_" if name in table else name: batch.columns[name] for name in request.keep}
         whole, where = frame_of(kept | table | marked(causes, remediable)), used_columns.where
         # A short column's nulls have become NaN on the way in, so a long one's NaN is null too.
-        whole = whole.with_columns(
-            whole[name].fill_nan(None) for name in kept if whole[name].dtype.is_float()
-        )
+        if floats := [name for name in kept if whole[name].dtype.is_float()]:
+            whole = whole.with_columns(whole[name].fill_nan(None) for name in floats)
         return whole if where is None else whole.filter(where.holds(batch))
 
     with naming_rows(source):

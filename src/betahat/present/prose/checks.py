@@ -120,9 +120,9 @@ def check_document(findings: Sequence[Finding], advice: Advice) -> Document:
     """Each problem with its consequence and remedies, the worst first; then the rest in brief."""
     groups = _by_assumption(findings)
     parts: list[Part] = [Heading(f"Checks: {naming.shortened(advice.result.formula)}", 1)]
-    problems = sorted(filter(None, map(_concerns, groups)), key=_urgency)
+    problems = filter(None, map(_concerns, groups))
     # No other remedy is of use before a wild value is seen to.
-    for concerns in sorted(problems, key=lambda own: not wild_values_in(own)):
+    for concerns in sorted(problems, key=lambda own: (not wild_values_in(own), _urgency(own))):
         parts += _problem(concerns, advice)
     quiet = [(own, {each.verdict for each in own}) for own in groups if not _concerns(own)]
     if any(own[0].assumption == "linearity" and "untestable" in each for own, each in quiet):
