@@ -8,7 +8,8 @@ from betahat.linalg.arrays import Floats, Mask
 from betahat.linalg.elementary import Arithmetic
 from betahat.linalg.kernels.compiling import compiled, in_any_order
 from betahat.linalg.kernels.each_row import STAND_INS, over_rows
-from betahat.linalg.kernels.over_columns import TILE_ROWS, add_products, add_three, load
+from betahat.linalg.kernels.over_columns import add_three
+from betahat.linalg.kernels.over_tiles import TILE_ROWS, add_products, load
 from betahat.linalg.kernels.staging import Stored
 
 SPARE_COLUMNS = 6
@@ -82,6 +83,6 @@ def summing(arithmetic: Arithmetic) -> Callable[..., None]:
             each_row(tile[last][:size], spare[2], results)
             out[0][0] += _weigh(spare[1][:size], results)
             _cross_then_scale(tile, results[1][:size], results[2], out[1])
-            add_products(stored, start, size, tile, out[2])
+            add_products(stored, start, tile, out[2])
 
     return compiled(add_sums_at, STAND_INS)

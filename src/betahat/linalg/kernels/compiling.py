@@ -30,6 +30,7 @@ Kind = Any
 """What a loop is compiled for: int, float, None, `Pointers`, a dtype and rank, or a tuple."""
 
 _COMPILING = "betahat is compiling its loops for large data. Later fits of this kind will not wait."
+_TOOLS = ("compiling.py", "machine_code.py", "intrinsics.py")
 _lock = threading.Lock()
 _word_at = ctypes.c_size_t.from_address
 
@@ -135,7 +136,7 @@ def _machine_code(loop: Function, stand_ins: StandIns, kinds: Kind) -> bytes:
     (llvm, *processor), functions = _processor(), _functions(loop, stand_ins)
     # Newer Pythons list a function's globals in another order in each process.
     sources = sorted((own.__name__, _digest(inspect.getfile(own))) for own in functions.values())
-    tools = [_digest(__file__), _digest(__file__.replace("compiling.py", "machine_code.py"))]
+    tools = [_digest(str(Path(__file__).with_name(name))) for name in _TOOLS]
     key = (sources, tools, kinds, processor, llvm.llvm_version_info)
     name = f"{loop.__name__}-{hashlib.sha256(repr(key).encode()).hexdigest()[:24]}"
     path = user_cache_path("betahat") / "loops" / name

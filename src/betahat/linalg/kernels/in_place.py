@@ -10,7 +10,7 @@ import numpy as np
 from betahat.linalg.arrays import Floats, Indices, Mask
 from betahat.linalg.columns import MOST_SHARED_ONES, Columns, Extra, Sums, ones
 from betahat.linalg.elementary import Arithmetic
-from betahat.linalg.kernels import at_coefficients, over_columns, over_rows, staging
+from betahat.linalg.kernels import at_coefficients, over_columns, over_rows, over_tiles, staging
 from betahat.linalg.kernels.compiling import Pointers, address
 from betahat.linalg.kernels.fours import as_columns
 from betahat.linalg.kernels.loops import NUMPY_LOOPS, WIDEST_IN_PLACE
@@ -118,7 +118,7 @@ class ColumnsInPlace(Columns):
 
     def _tile(self, spare_columns: int = 1) -> Floats:
         width = self._padded + spare_columns
-        return _aligned(width * over_columns.TILE_ROWS).reshape(width, -1)
+        return _aligned(width * over_tiles.TILE_ROWS).reshape(width, -1)
 
     @property
     def array(self) -> Floats:
@@ -210,7 +210,7 @@ class ColumnsInPlace(Columns):
         assert weights is None or weights.shape == (self._rows,)
         own = None if weights is None else as_floats(weights)
         out = np.zeros((len(self), self._padded))
-        over_columns.add_gram(self._stored(), self._rows, own, marks, self._tile(), out)
+        over_tiles.add_gram(self._stored(), self._rows, own, marks, self._tile(), out)
         return _symmetric(out)
 
     def sums_at(
@@ -243,7 +243,7 @@ class ColumnsInPlace(Columns):
         folded, width = np.zeros((len(self._shifts), self._padded)), len(self._shifts)
         folded[:width, :width] = matrix * _is_lower(width) + matrix.T * ~_is_lower(width).T
         out = np.empty(self._rows)
-        over_columns.write_quadratic(self._stored(), folded, self._tile(), out)
+        over_tiles.write_quadratic(self._stored(), folded, self._tile(2), out)
         return out
 
     def sums_within(self, groups: Indices, levels: range, values: Floats | None) -> Floats:

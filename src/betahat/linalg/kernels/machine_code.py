@@ -7,13 +7,12 @@ from typing import Any
 import numba
 import numpy as np
 from llvmlite import binding as llvm
-from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic, overload
+from numba.extending import overload
 from numba.np.numpy_support import carray
 
-from betahat.linalg.kernels import instructions
 from betahat.linalg.kernels.compiling import Function, StandIns
+from betahat.linalg.kernels.intrinsics import INSTRUCTIONS
 
 _SCALARS = {
     "int": types.int64,
@@ -23,72 +22,6 @@ _SCALARS = {
 # Numba's calls to report an error or to free an array, which a loop never reaches.
 _NEVER_CALLED = re.compile(r"^declare (.* @(?:numba_|NRT_|_?Py)\w*\(.*\)).*$", re.MULTILINE)
 _NEVER_READ = re.compile(r"^(@Py\w+) = external .*$", re.MULTILINE)
-
-
-def _place(context: Any, builder: Any, kind: Any, values: Any, count: Any) -> Any:
-    """The address of an entry, from an array or a pointer."""
-    if isinstance(kind, types.Array):
-        values = context.make_array(kind)(context, builder, values).data
-    return builder.gep(values, [count])
-
-
-@intrinsic
-def _moved(_context: Any, values: Any, count: Any) -> Any:
-    def build(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        return _place(context, builder, values, *arguments)
-
-    return types.CPointer(values.dtype)(values, types.intp), build
-
-
-@intrinsic
-def _seen_as(_context: Any, values: Any, dtype: Any) -> Any:
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.bitcast(arguments[0], context.get_value_type(signature.return_type))
-
-    return types.CPointer(dtype.instance_type)(values, dtype), build
-
-
-@intrinsic
-def _widened(_context: Any, low: Any, high: Any, value: Any) -> Any:
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        is_float, own = isinstance(value, types.Float), arguments[2].type
-        names = ("llvm.minnum", "llvm.maxnum") if is_float else ("llvm.smin", "llvm.smax")
-        kind, flags = ir.FunctionType(own, [own, own]), ("nnan", "nsz") if is_float else ()
-        steps = (builder.module.declare_intrinsic(name, [own], kind) for name in names)
-        ends = [
-            builder.call(step, [end, arguments[2]], fastmath=flags)
-            for step, end in zip(steps, arguments, strict=False)
-        ]
-        return context.make_tuple(builder, signature.return_type, ends)
-
-    return types.UniTuple(value, 2)(value, value, value), build
-
-
-@intrinsic
-def _prefetch(_context: Any, values: Any, row: Any) -> Any:
-    def build(context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
-        byte, word = ir.IntType(8).as_pointer(), ir.IntType(32)
-        place = builder.bitcast(_place(context, builder, values, *arguments), byte)
-        kind = ir.FunctionType(ir.VoidType(), [byte, word, word, word])
-        # To read, into the second cache, as data.
-        hints = [word(0), word(2), word(1)]
-        builder.call(
-            builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind), [place, *hints]
-        )
-
-    return types.void(values, types.intp), build
-
-
-def _calling(instruction: Any) -> Function:
-    return lambda *arguments: instruction(*arguments)
-
-
-_INSTRUCTIONS = {
-    instructions.moved: _calling(_moved),
-    instructions.seen_as: _calling(_seen_as),
-    instructions.widened: _calling(_widened),
-    instructions.prefetch: _calling(_prefetch),
-}
 
 
 @cache
@@ -122,7 +55,7 @@ def _argument(kind: Any, words: list[Any]) -> str:
 def translate(loop: Function, functions: StandIns, kinds: Any, machine: Any) -> Any:
     """An LLVM module whose function `entry` runs the loop. `functions` are all that it takes."""
     for function, own in functions.items():
-        _allow_calling(function, _INSTRUCTIONS.get(own, own))
+        _allow_calling(function, INSTRUCTIONS.get(own, own))
     words: list[Any] = []
     call = f"loop{_argument(kinds, words)}"
     names = ", ".join(f"word{at}" for at in range(len(words)))

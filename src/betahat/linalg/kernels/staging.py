@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from betahat.linalg.kernels.instructions import moved, prefetch, seen_as
+from betahat.linalg.kernels.instructions import moved, seen_as
 
 RUN_ROWS, STAGED_COLUMNS = 1_024, 4
 
@@ -53,9 +53,7 @@ def run_of(stored: Stored, first: int, slot: int, start: int) -> Any:
     return moved(columns[first + slot], 0 if types[first + slot] == ONES else start)
 
 
-def fetch(stored: Stored, at: int, start: int, size: int) -> None:
-    """Have some rows of a column come from memory."""
-    column, own = stored[0][at], stored[2][at]
-    if own != ONES:
-        for line in range(size // 8):
-            prefetch(column, (start + 8 * line) >> (own >= FLOAT32))
+def place_of(stored: Stored, at: int, row: int) -> Any:
+    """About where a row of a column lies in memory, for `prefetch`."""
+    own = stored[2][at]
+    return moved(stored[0][at], 0 if own == ONES else row >> (own >= FLOAT32))
