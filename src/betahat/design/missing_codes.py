@@ -40,11 +40,17 @@ class _Census:
         low, high = min(self.low, other.low), max(self.high, other.high)
         return _Census(self.count + other.count, low, high, max(self.distinct, other.distinct))
 
+    def _is_far(self, code: float) -> bool:
+        return max(self.low - code, code - self.high) > 2 * (self.high - self.low)
+
     def sets_apart(self, code: float) -> bool:
         """Whether a code is far from the other values, or is the only negative among many."""
-        gap = max(self.low - code, code - self.high)
-        is_far = gap > 2 * (self.high - self.low) > 0
+        is_far = self._is_far(code) and self.high > self.low
         return is_far or (code < 0 <= self.low and self.distinct >= _VARIED)
+
+    def clears(self, code: float) -> bool:
+        """Whether no further values could set the code apart, since they only widen the range."""
+        return not (self._is_far(code) or code < 0 <= self.low)
 
 
 def _census(code: float, batch: Batch) -> _Census:
@@ -55,13 +61,14 @@ def _census(code: float, batch: Batch) -> _Census:
     least, most = values.min(initial=math.inf), values.max(initial=-math.inf)
     others = values[~np.isin(values, [each for each in _CODES if least <= each <= most])]
     low, high = others.min(initial=math.inf), others.max(initial=-math.inf)
-    return _Census(int((values == code).sum()), low, high, len(np.unique(others[:HEAD_ROWS])))
+    # Spaced out, since the table may be sorted by this column.
+    distinct = len(np.unique(others[:: len(others) // HEAD_ROWS | 1]))
+    return _Census(int((values == code).sum()), low, high, distinct)
 
 
 def _warning(source: Source, name: str, code: float) -> str | None:
     # The first rows clear most columns that merely end at 99, without a pass.
-    head = source.on_head([name], partial(_census, code))
-    if head.distinct >= _VARIED and not head.sets_apart(code):
+    if source.on_head([name], partial(_census, code)).clears(code):
         return None
     whole = source.reduce([name], partial(_census, code), _BATCH_ROWS)
     written = f"{code:.9g}" if code % 1 == 0 else f"{code:.7g}"
