@@ -152,6 +152,10 @@ def test_products_ignore_whatever_lies_in_the_rows_left_out(loops, rows, share):
     same(columns.quadratic(vectors.T @ vectors * 1.0), np.square(vectors @ x).sum(axis=0))
     same(columns.sums_within(groups, range(5), weights * 1.0), x * weights @ np.eye(5)[groups])
     same(columns.sums_within(groups[::-1], range(5), None), x @ np.eye(5)[groups[::-1]])
+    for own in (None, weights * 1.0) if loops.is_compiled else ():
+        sums = columns.residual_sums_within(groups, range(5), own, vectors[0] * 1.0)
+        residuals = vectors[0] @ x * (1 if own is None else own)
+        same(sums, x[:-1] * residuals @ np.eye(5)[groups])
     same(columns.take(slice(1, None, 2)), x[:, 1::2])
     same(columns.picked(np.array([8, 2]), [weights * 1.0]).array, [weights, x[2]])
     for count in (1, 3):

@@ -59,6 +59,30 @@ def test_estimates_and_sandwiches_with_gaps_and_text(model, cluster, supply, sma
     close(fit.se, np.sqrt(np.diag(bread @ scores.T @ scores @ bread)), rtol=1e-7)
 
 
+@pytest.mark.parametrize("options", [{}, {"weights": "w"}, {"weights": "w", "counts": "k"}])
+@pytest.mark.parametrize("spacing", [1, 1.0, 0.25, 10**12])
+def test_clusters_met_only_in_rows_left_out_count_for_nothing(spacing, options, small_batches):
+    frame, rng = messy("ols").drop("g", "text"), np.random.default_rng(1)
+    codes = np.where(frame["x"].is_nan(), rng.integers(400, size=ROWS), 2 * frame["sorted"] % 300)
+    ids = codes * spacing
+    if ids.dtype.kind == "f":
+        ids[::97] = np.nan
+    data = {**{own.name: own.to_numpy() for own in frame}, "id": ids, "w": rng.random(ROWS)}
+    small_batches(2_500)
+    fit = bh.ols("y ~ x", data, cluster="id", where="sorted > 20", **options)
+
+    counts = data["k"] if "counts" in options else 1
+    rows = np.arange(ROWS).repeat(counts * (~np.isnan(data["x"] + ids) & (data["sorted"] > 20)))
+    x, y = np.c_[np.ones(len(rows)), data["x"][rows]], data["y"][rows]
+    weighted = x.T * (data["w"][rows] if options else 1)
+    bread, members = np.linalg.inv(weighted @ x), np.unique(codes[rows]) == codes[rows, None]
+    sums = bread @ (weighted * (y - x @ bread @ weighted @ y)) @ members
+    scale = 150 / 149 * (len(y) - 1) / (len(y) - 2)
+    assert members.shape[1] == 150
+    assert "150 clusters" in str(fit)
+    close(fit.se, np.sqrt(scale * np.square(sums).sum(axis=1)), rtol=1e-9)
+
+
 @pytest.mark.parametrize(
     ("model", "formula"), [("ols", "y ~ x | sorted + k"), ("poisson", "y ~ x | sorted")]
 )

@@ -22,8 +22,8 @@ from betahat.sources.batch import (
     Stored,
     Uncopied,
     UnnumberedRowsError,
+    for_any_reader,
     stored,
-    uncopied_text,
 )
 from betahat.sources.source import Source, add
 from betahat.sources.tables.columns import SHARED_TYPES
@@ -260,12 +260,12 @@ class Frame:
         )
         of_arrays = iter(self.loops.kept(arrays, wanted))
 
-        def picked(values: Any, is_label: bool = False) -> Any:
+        def picked(values: Any) -> Any:
             if isinstance(values, ArrowText):
                 return values.where(wanted)
             if isinstance(values, pl.Series):
                 return values.filter(mask)
-            return np.asarray(next(of_arrays)) if is_label else next(of_arrays)
+            return next(of_arrays)
 
         numbers = {name: picked(own) for name, own in self.stored.items()}
         return changed(
@@ -273,7 +273,7 @@ class Frame:
             marks=narrowed(self.marks, wanted),
             size=int(np.count_nonzero(wanted)),
             numbers=Uncopied(numbers) if self.loops.is_compiled else numbers,
-            labels=uncopied_text({name: picked(own, True) for name, own in labels.items()}),
+            labels=for_any_reader({name: picked(own) for name, own in labels.items()}),
         )
 
     def keeping(self, wanted: Mask) -> "Frame":

@@ -20,10 +20,11 @@ from betahat.sources.arrow_text import ArrowText, is_coded
 from betahat.sources.batch import (
     Batch,
     Column,
+    as_read,
     as_series,
     codes_behind,
+    for_any_reader,
     stored,
-    uncopied_text,
 )
 
 # From this many cells in columns with nulls, reading their buffers repays importing Arrow.
@@ -87,7 +88,7 @@ def _complete(frame: Frame, incomplete: Collection[str] | None) -> Frame:
         is_settled = isinstance(values, ArrowText) or (
             name in present and name not in numbers and not as_series(values).dtype.is_float()
         )
-        if not (name in optional or is_settled) and (mask := _present(values)) is not None:
+        if not (name in optional or is_settled) and (mask := _present(as_read(values))) is not None:
             found[name] = mask & present[name] if name in present else mask
     if found:
         present |= found
@@ -125,7 +126,7 @@ def _labels(batch: Batch, names: Collection[str], loops: Loops) -> Mapping[str, 
             # NumPy would be slower than Polars to tell plain text apart.
             is_read = loops.is_compiled or is_coded(own.array)
             labels[name] = own.in_one_piece() if is_read else own.series
-    return uncopied_text(labels)
+    return for_any_reader(labels)
 
 
 def read_frame(

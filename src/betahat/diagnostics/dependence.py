@@ -12,7 +12,7 @@ from betahat.inference.covariance.scores import RowScores
 from betahat.inference.covariance.serial import in_time_order
 from betahat.linalg.arrays import Floats
 from betahat.linalg.block import Block, total
-from betahat.models.protocol import Scores
+from betahat.models.scores import Scores
 
 
 @dataclass(frozen=True, eq=False)

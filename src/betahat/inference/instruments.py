@@ -19,7 +19,8 @@ from betahat.inference.result import Result
 from betahat.linalg.arrays import Floats, Indices
 from betahat.linalg.block import Block, times
 from betahat.linalg.elimination import eliminate
-from betahat.models.protocol import FirstStage, HasInstruments, Scores
+from betahat.models.protocol import FirstStage, HasInstruments
+from betahat.models.scores import Scores
 
 # Montiel Olea and Pflueger's (2013) value for a bias of at most a tenth, with one instrument.
 STRONG_FROM = 23.1

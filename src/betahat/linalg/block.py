@@ -320,6 +320,7 @@ class Block:
         dense = own.sums_within(groups, range(count), values).T
         if not self.cells:
             return self._ordered(dense)
+        groups = np.asarray(groups)
         sums = [part.sums_within(groups, count, values, own) for part in self.cells]
         return self._ordered(np.concatenate([*sums, dense], axis=1))
 

@@ -145,6 +145,15 @@ class Columns:
         members = csc_array((values, groups, np.arange(rows + 1)), (len(levels), rows))
         return np.array([members @ column for column in array])
 
+    def residual_sums_within(
+        self, groups: Indices, levels: range, weights: Floats | None, mix: Floats
+    ) -> Floats | None:
+        """`without_last().sums_within` of the weights times X `mix`.
+
+        None if that would be no faster than one product after another.
+        """
+        return None
+
     def sums_by(self, codes: Indices, values: Floats | None, size: int) -> Floats:
         """`sums_by` of any other values, in the loops that suit these columns."""
         return sums_by(codes, values, size)

@@ -55,7 +55,10 @@ def number_keys(keys: Keys, loops: Loops = NUMPY_LOOPS) -> tuple[Keys, Indices]:
         ((least, most),) = loops.spans([keys], len(keys))
         if most - least < len(keys) and max(-least, most) < 2**53:
             low, high = int(least), int(most)
-            return low + np.arange(high - low + 1), (keys - low).astype(np.intp, copy=False)
+            places = (keys - low if low else keys.view()).astype(np.intp, copy=False)
+            # They may be the user's own column.
+            places.flags.writeable = False
+            return low + np.arange(high - low + 1), places
     if not loops.is_compiled:
         return sorted_keys(keys)
     rows, places = loops.distinct(keys)

@@ -122,15 +122,20 @@ class Equation:
         """The mean response, or probability, of each row."""
         return self.family.link.mean(self.link(rows.x, rows.frame))
 
+    @property
+    def residual_mix(self) -> Floats:
+        """The combination of the columns and the response that is a linear model's residual."""
+        return np.append(-self.coef, 1)
+
     def squared_errors(self, frame: Frame) -> Floats:
         """The squared residuals of a linear model, on rows that were read for another design."""
         block = self.basis.apply(self.design.block(frame))
-        return np.square(block.times(np.append(-self.coef, 1)))
+        return np.square(block.times(self.residual_mix))
 
     def residuals(self, rows: Rows) -> Floats:
         """Response less mean."""
         if self.family.is_linear:
-            return rows.xy.times(np.append(-self.coef, 1))
+            return rows.xy.times(self.residual_mix)
         return rows.y - self.family.link.mean(self.linear(rows))
 
     def scores(self, rows: Rows) -> tuple[Floats, Floats | None]:

@@ -17,10 +17,12 @@ from betahat.design.frame import Frame, Tally
 from betahat.design.sample import Rows, Sample
 from betahat.errors import OptionError
 from betahat.linalg.arrays import Floats, Indices, Mask
-from betahat.linalg.block import Block, times
+from betahat.linalg.block import times
 from betahat.models.absorbed.reporting import absorbed_warnings
 from betahat.models.equation import Equation
+from betahat.models.families.gaussian import GAUSSIAN
 from betahat.models.glm.newton import Point
+from betahat.models.scores import ResidualScores, Scores
 
 Saved = Mapping[str, Any]
 """Numbers, text, arrays, and lists and mappings of them. Its keys are part of the file format."""
@@ -143,14 +145,6 @@ class HasBread(Estimate):
         return self.equation.working_weights(rows)
 
 
-@dataclass(frozen=True, eq=False, slots=True)
-class Scores:
-    """For one copy of each row, its score is its row of `block` times its multiplier."""
-
-    block: Block
-    multipliers: Floats
-
-
 class HasScores(HasBread):
     """The estimate sets a sum of scores to zero, and so has every covariance and Wald test."""
 
@@ -158,6 +152,8 @@ class HasScores(HasBread):
 
     def scores(self, rows: Rows) -> Scores:
         """By default, those of the family's likelihood."""
+        if self.equation.family is GAUSSIAN:
+            return ResidualScores(self.equation, rows)
         return Scores(rows.x, times(self.equation.scores(rows)[0], rows.precision))
 
 

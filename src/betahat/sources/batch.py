@@ -8,12 +8,14 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from betahat.linalg.kernels.kept_column import KeptColumn
 from betahat.records import record
 from betahat.sources.arrow_text import ArrowText
 
 # Numbers without a null mask stay NumPy arrays of any stride, so that they are never copied.
 Column = NDArray[Any] | pl.Series
-Stored = Column | ArrowText
+Numbers = np.ndarray | KeptColumn
+Stored = Column | ArrowText | KeptColumn
 Kind = Literal[
     "number",
     "float32",
@@ -41,6 +43,8 @@ _KINDS: dict[type, Kind] = {
     pl.Time: "time",
     pl.Null: "number",
 }
+
+_UNCOPIED_TYPES = frozenset([ArrowText, KeptColumn])
 
 LONG_INTEGERS = (pl.Int128, pl.UInt128)
 """NumPy has no such types."""
@@ -104,9 +108,10 @@ def stored(columns: Mapping[str, Any]) -> Mapping[str, Any]:
     return columns.stored if type(columns) is Uncopied else columns
 
 
-def uncopied_text(columns: Mapping[str, Stored]) -> Mapping[str, Any]:
+def for_any_reader(columns: Mapping[str, Stored]) -> Mapping[str, Any]:
     """Stored columns, as any reader can take them."""
-    return Uncopied(columns) if ArrowText in map(type, columns.values()) else columns
+    are_plain = _UNCOPIED_TYPES.isdisjoint(map(type, columns.values()))
+    return columns if are_plain else Uncopied(columns)
 
 
 @record
@@ -140,7 +145,7 @@ class Batch:
             else values.slice(offset, size)
             for name, values in stored(self.columns).items()
         }
-        return Batch(uncopied_text(columns), self.start + offset, size, self.value_codes)
+        return Batch(for_any_reader(columns), self.start + offset, size, self.value_codes)
 
     def split(self, most: int) -> list["Batch"]:
         """Cut into nearly equal batches of up to `most` rows."""

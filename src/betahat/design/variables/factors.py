@@ -31,6 +31,7 @@ from betahat.sources.arrow_text import ArrowText, buffers_of
 from betahat.sources.batch import (
     LONG_INTEGERS,
     Column,
+    Numbers,
     Stored,
     ValueCodes,
     as_read,
@@ -94,7 +95,7 @@ class Pooling:
 def with_few_repeats(variable: Expr, frame: Frame, constants: Constants, is_declared: bool) -> Any:
     """Values from which to learn a factor's levels, or their places among the declared ones."""
     column = _stored_values(variable, frame, constants)
-    if isinstance(column, np.ndarray) or kind_of(column.dtype) != "text":
+    if isinstance(column, Numbers) or kind_of(column.dtype) != "text":
         return as_read(column)
     if is_declared and isinstance(column, ArrowText) and frame.used_columns.filling is None:
         return column.marked_codes()
@@ -261,7 +262,7 @@ class Factor:
             places = self._places_by_code(values, frame.loops)
             return frame.loops.look_up(places, 0, values.marked_codes())
         if self.levels.dtype == pl.String and max(len(values), len(self.levels)) > FEW_ROWS:
-            own = as_series(values) if isinstance(values, np.ndarray) else values
+            own = as_series(as_read(values)) if isinstance(values, Numbers) else values
             distinct = Distinct.within(frame, own)
             if len(self.levels) > FEW_ROWS and kind_of(own.dtype) == "text":
                 found = self._finder(frame.loops)(distinct.digests)

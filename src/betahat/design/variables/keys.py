@@ -10,18 +10,19 @@ import polars as pl
 from betahat.design.frame import Frame
 from betahat.linalg.arrays import Indices
 from betahat.linalg.grouped import Keys, number_keys, scramble, sorted_keys
+from betahat.linalg.kernels.kept_column import KeptColumn
 from betahat.linalg.kernels.loops import NUMPY_LOOPS, Loops
 from betahat.sources.arrow_text import ArrowText, buffers_of, is_coded, text_series
-from betahat.sources.batch import LONG_INTEGERS, Stored, stored
+from betahat.sources.batch import LONG_INTEGERS, Stored, as_read, stored
 
 _SAMPLED = 4_096
 
 
 def is_text(column: Stored) -> TypeGuard[pl.Series | ArrowText]:
     """Whether values are told apart by their text, since NumPy has no type for them."""
-    if isinstance(column, np.ndarray) or column.dtype.is_temporal():
-        return False
     dtype = column.dtype
+    if isinstance(dtype, np.dtype) or dtype.is_temporal():
+        return False
     return not dtype.is_numeric() or dtype.is_decimal() or dtype in LONG_INTEGERS
 
 
@@ -104,8 +105,7 @@ def keys_of(column: Stored, loops: Loops = NUMPY_LOOPS) -> Keys:
     if is_text(column):
         distinct = Distinct.of(column, loops)
         return distinct.digests.take(distinct.places)
-    assert not isinstance(column, ArrowText)
-    values = column.to_physical().to_numpy() if isinstance(column, pl.Series) else column
+    values = column.to_physical().to_numpy() if isinstance(column, pl.Series) else as_read(column)
     with np.errstate(invalid="ignore"):
         whole = values.astype(np.int64, copy=False)
     if values.dtype.kind != "f" or (exact := whole == values).all():
@@ -118,6 +118,14 @@ def groups_of(column: Stored, loops: Loops = NUMPY_LOOPS) -> tuple[Keys, Indices
     if is_text(column):
         return Distinct.of(column, loops).groups()
     return number_keys(keys_of(column), loops)
+
+
+def groups_in_place(column: Stored, loops: Loops) -> tuple[Keys, Any]:
+    """`groups_of`, with places that compiled loops can read among the rows that were left out."""
+    if not isinstance(column, KeptColumn):
+        return groups_of(column, loops)
+    keys, codes = groups_of(column.values, loops)
+    return keys, KeptColumn(codes, column.rows)
 
 
 def groups_in(frame: Frame, name: str) -> tuple[Keys, Indices]:
@@ -137,7 +145,7 @@ def keys_in(frame: Frame, name: str) -> Keys:
 def paired(first: tuple[Keys, Indices], second: tuple[Keys, Indices]) -> tuple[Keys, Indices]:
     """From two results of `number_keys`, a key for each combination and each row's place."""
     count = len(second[0])
-    cells, codes = number_keys(first[1] * count + second[1])
+    cells, codes = number_keys(np.asarray(first[1]) * count + np.asarray(second[1]))
     rows, columns = np.divmod(cells, max(count, 1))
     return scramble(scramble(first[0][rows]).view(np.int64) ^ second[0][columns]).view(
         np.int64

@@ -86,7 +86,7 @@ def _by_period(scores: RowScores, sample: Sample, order: str) -> Floats:
     def work(rows: Rows) -> GroupSums:
         own = of(rows)
         times, codes = np.unique(rows.frame.floats(order) + 0.0, return_inverse=True)
-        sums = own.block.sums_within(codes, len(times), own.multipliers)
+        sums = own.sums_within(codes, len(times))
         return GroupSums.of(times.view(np.int64), codes, sums)
 
     keys, sums = sample.reduce(work).pooled()

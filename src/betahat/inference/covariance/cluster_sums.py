@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from betahat.design.frame import Frame
 from betahat.linalg.arrays import Floats, Indices
 from betahat.linalg.block import Block, times
 from betahat.linalg.grouped import GroupSums, Keys
-from betahat.linalg.kernels.loops import Loops
+from betahat.models.scores import Scores
 
 _DENSE_AT_ONCE = 4_000_000
 # From this share of entries that are not zero, BLAS beats a sparse product.
@@ -22,12 +23,10 @@ class DenseSums:
     sums: GroupSums
 
     @staticmethod
-    def of(
-        block: Block, multipliers: Floats, keys: Keys, codes: Indices, loops: Loops
-    ) -> "DenseSums":
+    def of(scores: Scores, keys: Keys, codes: Indices, frame: Frame) -> "DenseSums":
         """The sums of one batch."""
-        sums = block.sums_within(codes, len(keys), multipliers)
-        return DenseSums(GroupSums.of(keys, codes, sums, loops))
+        sums = scores.sums_within(codes, len(keys), frame.counts)
+        return DenseSums(GroupSums.of(keys, codes, sums, frame.loops))
 
     def __add__(self, other: "DenseSums") -> "DenseSums":
         return DenseSums(self.sums + other.sums)
@@ -66,12 +65,12 @@ class SparseSums:
     """A block of no rows, which says how cells become columns."""
 
     @staticmethod
-    def of(
-        block: Block, multipliers: Floats, keys: Keys, codes: Indices, loops: Loops
-    ) -> "SparseSums":
+    def of(scores: Scores, keys: Keys, codes: Indices, frame: Frame) -> "SparseSums":
         """The sums of one batch."""
         from scipy.sparse import csr_array, hstack
 
+        block, codes = scores.block, np.asarray(codes)
+        multipliers = times(scores.multipliers, frame.counts)
         tables = [
             csr_array(
                 (times(multipliers, part.values), (codes, part.codes)), (len(keys), part.size)
@@ -79,7 +78,8 @@ class SparseSums:
             for part in block.cells
         ]
         present = np.bincount(codes, minlength=len(keys)).nonzero()[0]
-        dense = DenseSums.of(Block(block.written), multipliers, keys, codes, loops).sums
+        of_dense = Scores(Block(block.written), scores.multipliers)
+        dense = DenseSums.of(of_dense, keys, codes, frame).sums
         layout = block.take(np.empty(0, dtype=np.intp))
         return SparseSums(((keys[present], hstack(tables, format="csr")[present]),), dense, layout)
 

@@ -9,7 +9,7 @@ import numpy as np
 from betahat.design.frame import Frame
 from betahat.design.sample import Rows, Sample
 from betahat.design.variables.factors import Factor
-from betahat.design.variables.keys import Distinct, groups_of, is_text, paired
+from betahat.design.variables.keys import Distinct, groups_in_place, is_text, paired
 from betahat.design.variables.near_matches import Labels, vet_spelling
 from betahat.errors import DataError, OptionError, listing
 from betahat.inference.covariance.bias_reduced import bias_reduced, has_cr2
@@ -19,7 +19,7 @@ from betahat.inference.covariance.options import CovarianceOptions
 from betahat.inference.covariance.reliance import Reliance, Screened
 from betahat.inference.covariance.scores import Meat, RowScores, sandwiched
 from betahat.linalg.arrays import Floats, Indices
-from betahat.linalg.block import Block, times
+from betahat.linalg.block import Block
 from betahat.linalg.grouped import Keys
 from betahat.models.protocol import HasLeverage, HasScores
 from betahat.sources.batch import kind_of, stored
@@ -34,7 +34,7 @@ def _clusters(
 ) -> tuple[tuple[Keys, Indices], Labels | None]:
     column = stored(frame.labels)[name] if known is None else known.find(frame, {})
     if not is_text(column):
-        return groups_of(column, frame.loops), None
+        return groups_in_place(column, frame.loops), None
     distinct = Distinct.within(frame, column)
     is_words = kind_of(column.dtype) == "text" and frame.size
     return distinct.groups(), Labels.of(distinct) if is_words else None
@@ -64,14 +64,13 @@ def _summed(
 
     def work(rows: Rows) -> tuple[tuple[Any, ...], tuple[Screened, ...], tuple[Any, ...]]:
         own = of(rows)
-        multipliers = times(own.multipliers, rows.frame.counts)
         found = [_clusters(rows.frame, name, factors.get(name)) for name in names]
         groupings, labels = [groups for groups, _ in found], tuple(text for _, text in found)
         if len(groupings) == 2:
             groupings.append(paired(*groupings))
         is_sparse = is_large and own.block.cells
         sums_of: Any = SparseSums.of if is_sparse else DenseSums.of
-        sums = tuple(sums_of(own.block, multipliers, *each, rows.frame.loops) for each in groupings)
+        sums = tuple(sums_of(own, *each, rows.frame) for each in groupings)
         if reliance is None:
             return sums, (), labels
         return (

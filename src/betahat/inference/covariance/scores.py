@@ -12,7 +12,8 @@ from betahat.design.sample import Rows
 from betahat.inference.covariance.matrix import Covariance
 from betahat.linalg.arrays import Floats
 from betahat.linalg.block import Block
-from betahat.models.protocol import HasQuantile, HasScores, Scores
+from betahat.models.protocol import HasQuantile, HasScores
+from betahat.models.scores import Scores
 
 # A variance under this share of what went into it is rounding error.
 _ROUNDING = 1e-14

@@ -14,6 +14,7 @@ from betahat.linalg.kernels import at_coefficients, over_columns, over_rows, ove
 from betahat.linalg.kernels.compiling import Pointers, address
 from betahat.linalg.kernels.fours import as_columns
 from betahat.linalg.kernels.loops import NUMPY_LOOPS, WIDEST_IN_PLACE
+from betahat.linalg.kernels.within_groups import add_within
 
 # With more vectors to multiply by, BLAS is faster even with a copy to make.
 _MOST_VECTORS = 8
@@ -41,9 +42,9 @@ def as_whole(values: Any) -> Indices:
     return np.ascontiguousarray(values, dtype=np.int32 if values.dtype == np.int32 else np.intp)
 
 
-def _aligned(size: int) -> Floats:
+def _aligned(size: int, make: Any = np.empty) -> Floats:
     """Room for so many numbers, which starts at the edge of a line of the cache."""
-    room = np.empty(size + 8)
+    room: Floats = make(size + 8)
     start = -address(room) % 64 // 8
     return room[start : start + size]
 
@@ -53,6 +54,7 @@ class _Room(threading.local):
 
     def __init__(self) -> None:
         self.stage = _aligned(staging.STAGED_COLUMNS * staging.RUN_ROWS)
+        self.by_row = np.empty(staging.RUN_ROWS, np.intp), _aligned(staging.RUN_ROWS)
 
 
 _room = _Room()
@@ -193,9 +195,8 @@ class ColumnsInPlace(Columns):
         if not is_few(coefficients):
             return super().times(coefficients)
         vectors = np.atleast_2d(coefficients)
-        padded, out = np.zeros((len(vectors), self._padded)), np.empty((len(vectors), self._rows))
-        padded[:, : len(self._shifts)] = vectors
-        over_columns.write_times(self._stored(), padded, out)
+        out = np.empty((len(vectors), self._rows))
+        over_columns.write_times(self._stored(4), _in_fours(vectors), out)
         return out if coefficients.ndim == 2 else out[0]
 
     def cross(self, values: Floats) -> Floats:
@@ -247,12 +248,37 @@ class ColumnsInPlace(Columns):
         return out
 
     def sums_within(self, groups: Indices, levels: range, values: Floats | None) -> Floats:
-        own = ones(self._rows) if values is None else as_floats(values)
-        assert own.shape == groups.shape == (self._rows,)
-        out, codes = np.zeros((-(-len(self._shifts) // 4), 4 * len(levels))), as_indices(groups)
+        return self.marked_sums_within(groups, levels, values, None, None)
+
+    def residual_sums_within(
+        self, groups: Indices, levels: range, weights: Floats | None, mix: Floats
+    ) -> Floats:
+        return self.marked_sums_within(groups, levels, weights, mix, None)
+
+    def marked_sums_within(
+        self,
+        groups: Indices,
+        levels: range,
+        values: Floats | None,
+        mix: Floats | None,
+        marks: Mask | None,
+    ) -> Floats:
+        """Of the marked rows: `sums_within` or, with a `mix`, `residual_sums_within`."""
+        assert all(own is None or len(own) == self._rows for own in (groups, values, marks))
+        assert mix is None or mix.shape == (len(self),)
+        width = len(self) if mix is None else len(self) - 1
+        # The rows that are left out go to a group of their own.
+        shape = -(-width // 4), 4 * (len(levels) if marks is None else len(levels) + 1)
+        out = _aligned(shape[0] * shape[1], np.zeros).reshape(shape)
+        by_row = (
+            np.empty(0, bool) if marks is None else marks,
+            as_indices(groups),
+            ones(staging.RUN_ROWS) if values is None else as_floats(values),
+        )
         if out.size:
-            over_columns.add_within(self._stored(4), codes, levels.start, own, out)
-        return as_columns(out)[: len(self._shifts)]
+            coefficients = None if mix is None else _in_fours(mix)
+            add_within(self._stored(4), by_row, levels.start, coefficients, _room.by_row, out)
+        return as_columns(out)[:width, : len(levels)]
 
     def sums_by(self, codes: Indices, values: Floats | None, size: int) -> Floats:
         if values is not None and values.ndim == 2:
@@ -301,6 +327,13 @@ class ColumnsInPlace(Columns):
             )
             columns, marks = result, None
         return result
+
+
+def _in_fours(vectors: Floats) -> Floats:
+    """Filled up with zeros."""
+    padded = np.zeros((*vectors.shape[:-1], -(-vectors.shape[-1] // 4) * 4))
+    padded[..., : vectors.shape[-1]] = vectors
+    return padded
 
 
 def _symmetric(lower: Floats) -> Floats:

@@ -11,27 +11,29 @@ import numpy as np
 
 from betahat.linalg.arrays import Floats, Indices, Mask
 from betahat.linalg.kernels.compiling import compiled, in_any_order
-from betahat.linalg.kernels.fours import add_four
+from betahat.linalg.kernels.fours import Four
 from betahat.linalg.kernels.instructions import moved, widened
 from betahat.linalg.kernels.staging import RUN_ROWS, Stored, as_stored, run_of, stage
 
 # Memory serves so many parts of one column twice as fast as it does the whole in order.
 _SCANNED_AT_ONCE = 8
 
+Streams = tuple[Any, ...]
 
-def streams(stored: Stored, j: int, start: int) -> tuple[Any, ...]:
+
+def streams(stored: Stored, j: int, start: int) -> Streams:
     """Three staged columns from `j` on, then their shifts."""
     x, y, z = run_of(stored, j, 0, start), run_of(stored, j, 1, start), run_of(stored, j, 2, start)
     return x, y, z, stored[1][j], stored[1][j + 1], stored[1][j + 2]
 
 
-def _values(three: tuple[Any, ...], row: int) -> tuple[float, float, float]:
+def _values(three: Streams, row: int) -> tuple[float, float, float]:
     """A function of its own, so that no reordering of a sum can delay the subtraction."""
     x, y, z, x_shift, y_shift, z_shift = three
     return x[row] - x_shift, y[row] - y_shift, z[row] - z_shift
 
 
-def scaled(three: tuple[Any, ...], row: int, scale: float) -> tuple[float, float, float]:
+def scaled(three: Streams, row: int, scale: float) -> tuple[float, float, float]:
     """A scale of zero cancels any value, even NaN."""
     (x, y, z), counts = _values(three, row), scale != 0
     return (
@@ -52,21 +54,36 @@ def add_three(out: Floats, at: Any, first: float, second: float, third: float) -
     own[0], own[1], own[2] = own[0] + first, own[1] + second, own[2] + third
 
 
+def four_streams(stored: Stored, j: int, start: int) -> Streams:
+    """`streams`, then the next column and its shift."""
+    return streams(stored, j, start), run_of(stored, j, 3, start), stored[1][j + 3]
+
+
+def four_values(four: Streams, row: int) -> Four:
+    """One row of `four_streams`."""
+    x, y, z = _values(four[0], row)
+    return x, y, z, four[1][row] - four[2]
+
+
+def add_times(four: Streams, coefficients: Any, out: Floats) -> None:
+    """Add the product of four columns with their coefficients."""
+    a, b, c, d = coefficients[0], coefficients[1], coefficients[2], coefficients[3]
+    for row in range(len(out)):
+        w, x, y, z = four_values(four, row)
+        out[row] += (a * w + b * x) + (c * y + d * z)
+
+
 @compiled
 def write_times(stored: Stored, coefficients: Floats, out: Floats) -> None:
-    """X b, for each row b of `coefficients`."""
+    """X b, for each row b of `coefficients`. Here the columns come in fours."""
     for start in range(0, out.shape[1], RUN_ROWS):
         for vector in range(len(out)):
             out[vector][start : start + RUN_ROWS][:] = 0.0
-        for j in range(0, len(stored[1]), 3):
-            stage(stored, j, 3, start, min(RUN_ROWS, out.shape[1] - start))
-            three = streams(stored, j, start)
+        for j in range(0, len(stored[1]), 4):
+            stage(stored, j, 4, start, min(RUN_ROWS, out.shape[1] - start))
             for vector in range(len(out)):
-                own, result = coefficients[vector], out[vector][start : start + RUN_ROWS]
-                a, b, c = own[j], own[j + 1], own[j + 2]
-                for row in range(len(result)):
-                    x, y, z = _values(three, row)
-                    result[row] += a * x + b * y + c * z
+                own, result = moved(coefficients[vector], j), out[vector][start : start + RUN_ROWS]
+                add_times(four_streams(stored, j, start), own, result)
 
 
 @compiled
@@ -84,40 +101,6 @@ def add_cross(stored: Stored, values: Floats, out: Floats) -> None:
                     x, y, z = scaled(three, row, own[row])
                     a, b, c = a + x, b + y, c + z
                 add_three(out[vector], j, a, b, c)
-
-
-@compiled
-def add_within(stored: Stored, groups: Indices, first: int, values: Floats, out: Floats) -> None:
-    """Add X'v within each group, numbered from `first`. One beyond `out` counts as its last.
-
-    Here the columns come in fours, whose sums lie side by side in each row of `out`.
-    """
-    last = np.uintp(out.shape[1] // 4 - 1)
-    for start in range(0, len(groups), RUN_ROWS):
-        codes, own = groups[start : start + RUN_ROWS], values[start:]
-        repeats = 0
-        for row in range(1, min(len(codes), 33)):
-            repeats += codes[row] == codes[row - 1]
-        for j in range(0, len(stored[1]), 4):
-            stage(stored, j, 4, start, len(codes))
-            three, fourth = streams(stored, j, start), run_of(stored, j, 3, start)
-            shift, sums = stored[1][j + 3], out[j // 4]
-            if repeats < 24:
-                for row in range(len(codes)):
-                    x, y, z = _values(three, row)
-                    place = min(np.uintp(codes[row] - first), last)
-                    add_four(sums, place, (x, y, z, fourth[row] - shift), own[row])
-                continue
-            # Sorted rows are summed in registers, or each would wait for the last one's store.
-            group, a, b, c, d = codes[0], 0.0, 0.0, 0.0, 0.0
-            for row in range(len(codes)):
-                if codes[row] != group:
-                    add_four(sums, min(np.uintp(group - first), last), (a, b, c, d), 1.0)
-                    group, a, b, c, d = codes[row], 0.0, 0.0, 0.0, 0.0
-                (x, y, z), value = _values(three, row), own[row]
-                a, b, c = a + value * x, b + value * y, c + value * z
-                d += value * (fourth[row] - shift)
-            add_four(sums, min(np.uintp(group - first), last), (a, b, c, d), 1.0)
 
 
 @compiled

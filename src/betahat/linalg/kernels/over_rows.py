@@ -150,15 +150,15 @@ def pack(columns: Any, steps: Indices, out: Any) -> None:
 
 
 @compiled
-def spread_to_marked(values: Any, marks: Any, filler: int, out: Any) -> None:
+def spread_to_marked(values: Any, marks: Any, out: Any) -> None:
     """The reverse of `keep_marked`, for at least one value."""
     count, end = np.uintp(0), len(marks)
     while not marks[end - 1]:
-        out[end - 1], end = filler, end - 1
+        out[end - 1], end = 0, end - 1
     for row in range(end):
         # Arithmetic, since a test of each mark would often be mispredicted.
         mark = np.uintp(marks[row])
-        out[row] = (values[count] ^ np.uintp(filler)) * mark ^ np.uintp(filler)
+        out[row] = values[count] * mark
         count += mark
 
 

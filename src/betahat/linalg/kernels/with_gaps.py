@@ -15,7 +15,8 @@ from betahat.linalg.arrays import Floats, Indices, Mask
 from betahat.linalg.columns import Columns, Extra, Sums, ones
 from betahat.linalg.elementary import Arithmetic
 from betahat.linalg.kernels import over_rows
-from betahat.linalg.kernels.in_place import ColumnsInPlace, as_bits, as_floats, as_indices, is_few
+from betahat.linalg.kernels.in_place import ColumnsInPlace, as_bits, as_floats, is_few
+from betahat.linalg.kernels.kept_column import KeptColumn
 from betahat.linalg.kernels.loops import WIDEST_IN_PLACE
 
 
@@ -29,13 +30,19 @@ class KeptRows:
     def _places(self) -> Indices:
         return self.marks.nonzero()[0]
 
+    @cached_property
+    def _before_gaps(self) -> Indices:
+        """How many of them come before each row that is left out."""
+        gaps = np.flatnonzero(~self.marks)
+        return gaps - np.arange(len(gaps))
+
     def places(self, rows: slice | Indices) -> Indices:
         """Where some of them are among all rows."""
         if not isinstance(rows, slice):
             return self._places[rows]
         # A slice is most often a thin sample, and the gaps are far fewer than the other rows.
-        wanted, gaps = np.arange(*rows.indices(self.size)), np.flatnonzero(~self.marks)
-        return wanted + np.searchsorted(gaps - np.arange(len(gaps)), wanted, "right")
+        wanted = np.arange(*rows.indices(self.size))
+        return wanted + self._before_gaps.searchsorted(wanted, "right")
 
     def copied(self, values: Any) -> Any:
         """These rows of a column, or of each of several."""
@@ -46,36 +53,21 @@ class KeptRows:
             over_rows.keep_marked(own, as_bits(self.marks), as_bits(out[at * self.size :]))
         return out[:-1].reshape(*values.shape[:-1], self.size)
 
-    def spread(self, values: Any, filler: int = 0) -> Any:
-        """The reverse of `copied`, with the bits of `filler` in the other rows."""
+    def spread(self, values: Any) -> Any:
+        """The reverse of `copied`, with zeros in the other rows."""
         assert values.shape[-1] == self.size > 0
         columns = np.atleast_2d(np.ascontiguousarray(values))
         out = np.empty((len(columns), len(self.marks)), values.dtype)
         for own, result in zip(as_bits(columns), as_bits(out), strict=True):
-            over_rows.spread_to_marked(own, as_bits(self.marks), filler, result)
+            over_rows.spread_to_marked(own, as_bits(self.marks), result)
         return out.reshape(*values.shape[:-1], -1)
-
-
-class KeptColumn:
-    """Some `rows` of the `values`, which NumPy sees as an array."""
-
-    __slots__ = ("rows", "values")
-
-    def __init__(self, values: Any, rows: KeptRows) -> None:
-        self.values, self.rows = values, rows
-
-    def __len__(self) -> int:
-        return self.rows.size
-
-    def __array__(self, dtype: Any = None, copy: object = None) -> Any:
-        return np.asarray(self.rows.copied(self.values), dtype)
 
 
 def keeping(columns: Sequence[Any], wanted: Mask) -> list[Any]:
     """The wanted rows of each column. They are copied if a third of all rows would be wasted."""
     rows = KeptRows(wanted)
     if not rows.size:
-        return [np.empty(0, getattr(own, "values", own).dtype) for own in columns]
+        return [np.empty(0, own.dtype) for own in columns]
     earlier = {own.rows for own in columns if isinstance(own, KeptColumn)}
     narrowed = {each: KeptRows(each.spread(rows.marks)) for each in earlier}
     kept = (
@@ -187,11 +179,20 @@ class ColumnsWithGaps(Columns):
         forms: Floats = self._rows.copied(self._whole.quadratic(matrix))
         return forms
 
-    def sums_within(self, groups: Indices, levels: range, values: Floats | None) -> Floats:
-        # The rows that are left out go to a group of their own.
-        codes = self._rows.spread(as_indices(groups), levels.stop)
+    def _within(
+        self, groups: Indices, levels: range, values: Floats | None, mix: Floats | None
+    ) -> Floats:
+        codes = in_all_rows(groups, self._rows)
         spread = None if values is None else self._rows.spread(as_floats(values))
-        return self._whole.sums_within(codes, range(levels.start, levels.stop + 1), spread)[:, :-1]
+        return self._whole.marked_sums_within(codes, levels, spread, mix, self._rows.marks)
+
+    def sums_within(self, groups: Indices, levels: range, values: Floats | None) -> Floats:
+        return self._within(groups, levels, values, None)
+
+    def residual_sums_within(
+        self, groups: Indices, levels: range, weights: Floats | None, mix: Floats
+    ) -> Floats:
+        return self._within(groups, levels, weights, mix)
 
     def sums_by(self, codes: Indices, values: Floats | None, size: int) -> Floats:
         return self._whole.sums_by(codes, values, size)

@@ -17,7 +17,8 @@ from betahat.linalg.arrays import Floats
 from betahat.linalg.block import Block, times
 from betahat.models.equation import Equation
 from betahat.models.linear.least_squares import variance_explained
-from betahat.models.protocol import FirstStage, HasInstruments, Saved, Scores
+from betahat.models.protocol import FirstStage, HasInstruments, Saved
+from betahat.models.scores import Scores
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -29,8 +29,9 @@ from betahat.models.equation import Equation
 from betahat.models.families.gaussian import Gaussian
 from betahat.models.linear.least_squares import LinearEstimate, fit_linear
 from betahat.models.options import BY, ERRORS, WEIGHTS, Options, roles_of
-from betahat.models.protocol import HasLeverage, HasSerialErrors, Saved, Scores
+from betahat.models.protocol import HasLeverage, HasSerialErrors, Saved
 from betahat.models.registration import Estimator, Fitted, Model
+from betahat.models.scores import Scores
 from betahat.sources.source import Source, add
 
 # The likelihood can have several peaks, so these are tried before one is refined.

@@ -36,7 +36,7 @@ from betahat.models.options import (
     Options,
     roles_of,
 )
-from betahat.models.protocol import HasLeverage, HasRobustnessWeights, Multiplicities, Scores
+from betahat.models.protocol import HasLeverage, HasRobustnessWeights, Multiplicities
 from betahat.models.registration import Estimator, Fitted, Model, family_titles
 from betahat.models.resistant import bisquare
 from betahat.models.resistant.bisquare import M_TUNING, S_TUNING, nearness
@@ -50,6 +50,7 @@ from betahat.models.resistant.estimate import (
 )
 from betahat.models.resistant.pilot import Thinning, many_small_products
 from betahat.models.resistant.starts import s_start
+from betahat.models.scores import Scores
 from betahat.models.tuning.folds import require_seed
 from betahat.sources.source import Source
 

@@ -31,7 +31,7 @@ from betahat.models.options import (
     lone_or_list,
     roles_of,
 )
-from betahat.models.protocol import HasLeverage, HasQuantile, Multiplicities, Scores
+from betahat.models.protocol import HasLeverage, HasQuantile, Multiplicities
 from betahat.models.registration import Estimator, Fitted, Model, family_titles
 from betahat.models.resistant.estimate import (
     Resistant,
@@ -43,6 +43,7 @@ from betahat.models.resistant.narrowing import Search
 from betahat.models.resistant.pilot import many_small_products
 from betahat.models.resistant.quantile_replicates import quantile_replicates
 from betahat.models.resistant.sparsity import Window
+from betahat.models.scores import Scores
 from betahat.sources.source import Source
 
 # With fewer observations beyond the fit, its error follows a law of extremes, not a normal one.

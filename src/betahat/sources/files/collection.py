@@ -10,7 +10,7 @@ import polars as pl
 
 from betahat.errors import DataError, OptionError, listing, suggestion
 from betahat.sources.arrow_text import ArrowText
-from betahat.sources.batch import ValueCodes, kind_of, stored, uncopied_text
+from betahat.sources.batch import ValueCodes, for_any_reader, kind_of, stored
 from betahat.sources.files.data_file import SMALL_BYTES, DataFile
 from betahat.sources.files.formats.registry import open_table
 from betahat.sources.files.kept_columns import KeptColumns
@@ -68,7 +68,7 @@ def raw_chunks(
                 for name in names
                 if name not in table.dtypes
             }
-            yield replace(chunk, columns=uncopied_text({**stored(chunk.columns), **given}))
+            yield replace(chunk, columns=for_any_reader({**stored(chunk.columns), **given}))
     except DataError:
         # A file that is being written looks corrupt, and its real trouble is the better message.
         table.file.require_unchanged()
@@ -88,7 +88,7 @@ def convert(
 
     try:
         with reading(table.file.title):
-            return uncopied_text({name: converted(name) for name in spellings})
+            return for_any_reader({name: converted(name) for name in spellings})
     except StrayError as error:
         raise error.at(place_in(table, chunk.places[error.row]), chunk.places[error.row]) from None
 

@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 
 from betahat.sources.arrow_text import ArrowText
-from betahat.sources.batch import Batch, Column, Stored, stored, uncopied_text
+from betahat.sources.batch import Batch, Column, Stored, for_any_reader, stored
 
 _TEXT_VIEW_BYTES, _ROWS_PER_LEVEL = 16, 8
 
@@ -57,7 +57,7 @@ class FileBatch:
 
     def _with(self, change: Callable[[Any], Any]) -> "FileBatch":
         columns = {name: change(own) for name, own in stored(self.batch.columns).items()}
-        return replace(self, batch=replace(self.batch, columns=uncopied_text(columns)))
+        return replace(self, batch=replace(self.batch, columns=for_any_reader(columns)))
 
     @property
     def nbytes(self) -> int:
@@ -70,7 +70,7 @@ class FileBatch:
 
     def beside(self, other: "FileBatch") -> "FileBatch":
         """With the other's columns of the same rows."""
-        columns = uncopied_text({**stored(self.batch.columns), **stored(other.batch.columns)})
+        columns = for_any_reader({**stored(self.batch.columns), **stored(other.batch.columns)})
         return replace(self, batch=replace(self.batch, columns=columns))
 
     def of(self, names: Sequence[str]) -> "FileBatch":
@@ -80,7 +80,7 @@ class FileBatch:
         columns |= {
             name: ArrowText(own.array) for name, own in columns.items() if type(own) is ArrowText
         }
-        return replace(self, batch=replace(self.batch, columns=uncopied_text(columns)))
+        return replace(self, batch=replace(self.batch, columns=for_any_reader(columns)))
 
 
 def _bytes_of(values: Stored | _Packed) -> int:
@@ -91,7 +91,7 @@ def _bytes_of(values: Stored | _Packed) -> int:
     if isinstance(values, ArrowText):
         return int(values.array.get_total_buffer_size())
     if not isinstance(values, pl.Series):
-        return values.nbytes
+        return np.asarray(values).nbytes
     views = _TEXT_VIEW_BYTES * len(values) if values.dtype == pl.String else 0
     return int(values.estimated_size()) + views
 

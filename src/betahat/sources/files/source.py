@@ -10,7 +10,7 @@ from typing import Any
 import polars as pl
 
 from betahat.errors import DataError
-from betahat.sources.batch import Batch, Kind, ValueCodes, kind_of, stored, uncopied_text
+from betahat.sources.batch import Batch, Kind, ValueCodes, for_any_reader, kind_of, stored
 from betahat.sources.files.collection import (
     Collection,
     Labelled,
@@ -42,7 +42,7 @@ def batch_of(
         name: unwrapped(own) if isinstance(own, pl.Series) else own
         for name, own in stored(columns).items()
     }
-    return Batch(uncopied_text(arrays), start, size, _value_codes(spellings))
+    return Batch(for_any_reader(arrays), start, size, _value_codes(spellings))
 
 
 def empty_batch(spellings: Mapping[str, Spelling], start: int = 0) -> Batch:

@@ -17,8 +17,8 @@ from betahat.sources.batch import (
     ValueCodes,
     as_read,
     as_series,
+    for_any_reader,
     kind_of,
-    uncopied_text,
 )
 from betahat.sources.forking import require_polars_threads
 from betahat.sources.source import (
@@ -126,7 +126,7 @@ class MemorySource(Source):
         if len(sizes) > 1:
             lengths = listing(f"{name!r} has {len(values):,}" for name, values in columns.items())
             raise DataError(f"Columns must have the same number of rows, but {lengths}.")
-        return Batch(uncopied_text(columns), 0, max(sizes, default=0), self.codes)
+        return Batch(for_any_reader(columns), 0, max(sizes, default=0), self.codes)
 
     def size(self, names: Sequence[str]) -> int | None:
         return len(self._column(names[0])) if names else None

@@ -15,7 +15,7 @@ import pyarrow
 
 from betahat.errors import DataError
 from betahat.sources.arrow_text import TEXT_TYPES, ArrowText
-from betahat.sources.batch import Stored, uncopied_text
+from betahat.sources.batch import Stored, for_any_reader
 from betahat.sources.files.data_file import DataFile
 from betahat.sources.files.table import Chunk, FileTable, LoadedTable, Plain, Span, reading
 from betahat.sources.source import with_row_names
@@ -118,7 +118,7 @@ class ColumnarTable(FileTable):
         others = [name for name in names if name not in columns]
         frame = _as_frame(batch.select([self.stored[name] for name in others]))
         columns |= zip(others, frame.get_columns(), strict=True)
-        return uncopied_text({name: columns[name] for name in names})
+        return for_any_reader({name: columns[name] for name in names})
 
     def chunks(
         self, names: Sequence[str], plain: Plain, span: Span = None, serial: bool = False

@@ -1,0 +1,87 @@
+"""The compiled loop that sums columns within groups.
+
+The columns come in fours, whose sums for a group lie side by side and are added to as one.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from betahat.linalg.arrays import Floats, Indices, Mask
+from betahat.linalg.kernels.compiling import compiled
+from betahat.linalg.kernels.fours import add_four
+from betahat.linalg.kernels.instructions import moved
+from betahat.linalg.kernels.over_columns import Streams, add_times, four_streams, four_values
+from betahat.linalg.kernels.staging import RUN_ROWS, Stored, stage
+
+_PROBED_ROWS, _SORTED_FROM = 32, 24
+
+
+def _place(code: int, first: int, sums: Floats) -> Any:
+    return min(np.uintp(code - first), np.uintp(len(sums) // 4 - 1))
+
+
+def _add_shuffled(four: Streams, codes: Indices, first: int, scales: Floats, sums: Floats) -> None:
+    for row in range(len(codes)):
+        add_four(sums, _place(codes[row], first, sums), four_values(four, row), scales[row])
+
+
+def _add_sorted(four: Streams, codes: Indices, first: int, scales: Floats, sums: Floats) -> None:
+    """A group is summed in registers, or each row would wait for the last one's store."""
+    group, a, b, c, d = codes[0], 0.0, 0.0, 0.0, 0.0
+    for row in range(len(codes)):
+        if codes[row] != group:
+            add_four(sums, _place(group, first, sums), (a, b, c, d), 1.0)
+            group, a, b, c, d = codes[row], 0.0, 0.0, 0.0, 0.0
+        (w, x, y, z), scale = four_values(four, row), scales[row]
+        a, b, c, d = a + scale * w, b + scale * x, c + scale * y, d + scale * z
+    add_four(sums, _place(group, first, sums), (a, b, c, d), 1.0)
+
+
+def _is_sorted(codes: Indices) -> bool:
+    repeats = 0
+    for row in range(min(len(codes) - 1, _PROBED_ROWS)):
+        repeats += codes[row] == codes[row + 1]
+    return repeats >= _SORTED_FROM
+
+
+@compiled
+def add_within(
+    stored: Stored,
+    by_row: tuple[Mask, Indices, Floats],
+    first: int,
+    coefficients: Floats | None,
+    room: tuple[Indices, Floats],
+    out: Floats,
+) -> None:
+    """Add X'v within each group, numbered from `first`. Each row of `out` takes four columns.
+
+    `by_row` holds any marks, the groups, and v or one run of it that repeats. With any
+    `coefficients` b, v is multiplied by X b while the rows are in the cache. An unmarked row, or
+    one beyond `out`, counts in its last group.
+    """
+    marks, groups, values = by_row
+    for start in range(0, len(groups), RUN_ROWS):
+        codes = groups[start : start + RUN_ROWS]
+        size, scales = len(codes), values[start:] if len(values) > RUN_ROWS else values
+        if len(marks):
+            own, marked = marks[start:], room[0][:size]
+            for row in range(size):
+                code = codes[row]
+                marked[row] = code if own[row] else first - 1
+            codes = marked
+        if coefficients is not None:
+            products = room[1][:size]
+            products[:] = 0.0
+            for j in range(0, len(coefficients), 4):
+                stage(stored, j, 4, start, size)
+                add_times(four_streams(stored, j, start), moved(coefficients, j), products)
+            for row in range(size):
+                products[row] *= scales[row]
+            scales = products
+        for at in range(len(out)):
+            stage(stored, 4 * at, 4, start, size)
+            if _is_sorted(codes):
+                _add_sorted(four_streams(stored, 4 * at, start), codes, first, scales, out[at])
+            else:
+                _add_shuffled(four_streams(stored, 4 * at, start), codes, first, scales, out[at])
