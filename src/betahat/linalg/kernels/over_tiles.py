@@ -21,7 +21,7 @@ from betahat.linalg.kernels.instructions import (
     put_lanes,
 )
 from betahat.linalg.kernels.over_columns import add_three, is_marked, scaled, streams
-from betahat.linalg.kernels.staging import Stored, place_of, stage
+from betahat.linalg.kernels.staging import LINE, Stored, place_of, stage
 
 TILE_ROWS = 128
 _HALF = TILE_ROWS // 2
@@ -70,7 +70,7 @@ def _by_blocks(
             else:
                 square(i, j, left, right, ahead, *arguments)
     for at in range(fetched, count):
-        for row in range(0, TILE_ROWS, 8):
+        for row in range(0, TILE_ROWS, LINE):
             prefetch(place_of(stored, at, start + TILE_ROWS), row)
 
 

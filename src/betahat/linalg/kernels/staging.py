@@ -11,6 +11,8 @@ import numpy as np
 from betahat.linalg.kernels.instructions import moved, seen_as
 
 RUN_ROWS, STAGED_COLUMNS = 1_024, 4
+LINE = 8
+"""How many numbers a line of the cache holds."""
 
 # How a column is stored. One of ones is read from its start in every run.
 ONES, FLOAT64, INT64, FLOAT32, INT32 = range(5)

@@ -10,9 +10,9 @@ import numpy as np
 from betahat.linalg.arrays import Floats, Indices, Mask
 from betahat.linalg.kernels.compiling import compiled
 from betahat.linalg.kernels.fours import add_four
-from betahat.linalg.kernels.instructions import moved
+from betahat.linalg.kernels.instructions import moved, prefetch
 from betahat.linalg.kernels.over_columns import Streams, add_times, four_streams, four_values
-from betahat.linalg.kernels.staging import RUN_ROWS, Stored, stage
+from betahat.linalg.kernels.staging import LINE, RUN_ROWS, Stored, place_of, stage
 
 _PROBED_ROWS, _SORTED_FROM = 32, 24
 
@@ -21,15 +21,44 @@ def _place(code: int, first: int, sums: Floats) -> Any:
     return min(np.uintp(code - first), np.uintp(len(sums) // 4 - 1))
 
 
-def _add_shuffled(four: Streams, codes: Indices, first: int, scales: Floats, sums: Floats) -> None:
-    for row in range(len(codes)):
-        add_four(sums, _place(codes[row], first, sums), four_values(four, row), scales[row])
+def _next_run(stored: Stored, j: int, start: int) -> tuple[Any, ...]:
+    row = start + RUN_ROWS
+    first, second = place_of(stored, j, row), place_of(stored, j + 1, row)
+    return first, second, place_of(stored, j + 2, row), place_of(stored, j + 3, row)
 
 
-def _add_sorted(four: Streams, codes: Indices, first: int, scales: Floats, sums: Floats) -> None:
+def _fetch(ahead: tuple[Any, ...], row: int) -> None:
+    """The sums leave memory idle, so the next run is fetched meanwhile."""
+    for own in ahead:
+        prefetch(own, row)
+
+
+def _add_row(
+    four: Streams, row: Any, codes: Indices, first: int, scales: Floats, sums: Floats
+) -> None:
+    add_four(sums, _place(codes[row], first, sums), four_values(four, row), scales[row])
+
+
+def _add_shuffled(
+    four: Streams, ahead: Any, codes: Indices, first: int, scales: Floats, sums: Floats
+) -> None:
+    whole = len(codes) // LINE * LINE
+    for start in range(0, whole, LINE):
+        _fetch(ahead, start)
+        for step in range(LINE):
+            _add_row(four, np.uintp(start + step), codes, first, scales, sums)
+    for row in range(whole, len(codes)):
+        _add_row(four, row, codes, first, scales, sums)
+
+
+def _add_sorted(
+    four: Streams, ahead: Any, codes: Indices, first: int, scales: Floats, sums: Floats
+) -> None:
     """A group is summed in registers, or each row would wait for the last one's store."""
     group, a, b, c, d = codes[0], 0.0, 0.0, 0.0, 0.0
     for row in range(len(codes)):
+        if not row % LINE:
+            _fetch(ahead, row)
         if codes[row] != group:
             add_four(sums, _place(group, first, sums), (a, b, c, d), 1.0)
             group, a, b, c, d = codes[row], 0.0, 0.0, 0.0, 0.0
@@ -81,7 +110,8 @@ def add_within(
             scales = products
         for at in range(len(out)):
             stage(stored, 4 * at, 4, start, size)
+            four, ahead = four_streams(stored, 4 * at, start), _next_run(stored, 4 * at, start)
             if _is_sorted(codes):
-                _add_sorted(four_streams(stored, 4 * at, start), codes, first, scales, out[at])
+                _add_sorted(four, ahead, codes, first, scales, out[at])
             else:
-                _add_shuffled(four_streams(stored, 4 * at, start), codes, first, scales, out[at])
+                _add_shuffled(four, ahead, codes, first, scales, out[at])
