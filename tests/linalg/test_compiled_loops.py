@@ -156,7 +156,8 @@ def test_products_ignore_whatever_lies_in_the_rows_left_out(loops, rows, share):
         sums = columns.residual_sums_within(groups, range(5), own, vectors[0] * 1.0)
         residuals = vectors[0] @ x * (1 if own is None else own)
         same(sums, x[:-1] * residuals @ np.eye(5)[groups])
-    same(columns.take(slice(1, None, 2)), x[:, 1::2])
+    for some in (slice(1, None, 2), slice(None, None, 33), slice(7, -9, 301)):
+        same(columns.take(some), x[:, some])
     same(columns.picked(np.array([8, 2]), [weights * 1.0]).array, [weights, x[2]])
     for count in (1, 3):
         less = columns.less_effects([effects * 1.0] * count, [groups] * count)

@@ -14,7 +14,7 @@ from betahat.design.filling import filled, is_missing, with_indicators
 from betahat.design.frame import Frame, RequiredColumns, as_numbers
 from betahat.design.nulls import unpacked
 from betahat.linalg.arrays import Mask
-from betahat.linalg.kernels.loops import NUMPY_LOOPS, Loops, has_nan
+from betahat.linalg.kernels.loops import NUMPY_LOOPS, Loops
 from betahat.records import changed
 from betahat.sources.arrow_text import ArrowText, is_coded
 from betahat.sources.batch import (
@@ -35,7 +35,7 @@ _OPENING_ROWS = 2_000
 def _present(values: Column) -> Mask | None:
     """Where a column is neither null nor NaN, or None if that is everywhere."""
     if not isinstance(values, pl.Series):
-        return values == values if has_nan(values) else None
+        return None if values.dtype.kind != "f" or (mask := values == values).all() else mask
     if values.dtype.is_float():
         return _present(values.to_numpy())
     return ~is_missing(values) if values.has_nulls() else None

@@ -42,7 +42,7 @@ BLOCK_ENTRIES = 600_000
 _MOST_ROWS = 1 << 16
 # Compiled loops write no block, and are so fast that Python's share of a shorter batch would show.
 _IN_PLACE_ENTRIES = 2_400_000
-# Batches grow up to twice as long, so long as this many remain to share among threads.
+# Batches grow up to three times as long, so long as this many remain to share among threads.
 _ENOUGH_BATCHES = 12
 # A wide block outgrows the cache anyway, and has fixed costs for each column to spread.
 _WIDE_ROWS, _WIDE_ENTRIES, _FEWEST_ROWS = 8_192, 2_500_000, 1_024
@@ -290,7 +290,7 @@ class Sample:
             return rows
         share = (self.source.size(self.used_columns.names) or 0) // _ENOUGH_BATCHES
         usual = batch_rows(self.design, 0, self.loops)
-        longest = max(usual, min(share, 2 * usual))
+        longest = max(usual, min(share, 3 * usual, 2 * MOST_COMPILED_ROWS))
         return max(rows, min(longest, _IN_PLACE_ENTRIES // max(extra_width, 1)))
 
     def _fingerprint_of(self, frame: Frame) -> Fingerprint:

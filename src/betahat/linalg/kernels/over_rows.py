@@ -137,6 +137,20 @@ def keep_marked(values: Any, marks: Any, out: Any) -> None:
 
 
 @compiled
+def find_marked(marks: Any, places: Indices) -> None:
+    """Turn rising places among the marked rows into places among all rows."""
+    passed, end = 0, 0
+    for at in range(len(places)):
+        # No fewer rows than these can hold the marks that are still to pass.
+        while passed <= places[at]:
+            own, wanted, count = moved(marks, end), places[at] + 1 - passed, np.int32(0)
+            for row in range(wanted):
+                count = np.int32(count + own[row])
+            passed, end = passed + count, end + wanted
+        places[at] = end - 1
+
+
+@compiled
 def pack(columns: Any, steps: Indices, out: Any) -> None:
     """Copy columns whose values lie `steps` apart, a few rows at a time to share reads."""
     for start in range(0, out.shape[1], _PACKED_ROWS):

@@ -19,6 +19,9 @@ from betahat.linalg.kernels.in_place import ColumnsInPlace, as_bits, as_floats, 
 from betahat.linalg.kernels.kept_column import KeptColumn
 from betahat.linalg.kernels.loops import WIDEST_IN_PLACE
 
+# For a sample of rows this far apart, counting marks is faster than listing them.
+_THIN = 32
+
 
 class KeptRows:
     """The marked rows of a batch."""
@@ -30,19 +33,13 @@ class KeptRows:
     def _places(self) -> Indices:
         return self.marks.nonzero()[0]
 
-    @cached_property
-    def _before_gaps(self) -> Indices:
-        """How many of them come before each row that is left out."""
-        gaps = np.flatnonzero(~self.marks)
-        return gaps - np.arange(len(gaps))
-
     def places(self, rows: slice | Indices) -> Indices:
         """Where some of them are among all rows."""
-        if not isinstance(rows, slice):
+        if not isinstance(rows, slice) or (rows.step or 1) < _THIN:
             return self._places[rows]
-        # A slice is most often a thin sample, and the gaps are far fewer than the other rows.
-        wanted = np.arange(*rows.indices(self.size))
-        return wanted + self._before_gaps.searchsorted(wanted, "right")
+        places = np.arange(*rows.indices(self.size))
+        over_rows.find_marked(as_bits(self.marks), places)
+        return places
 
     def copied(self, values: Any) -> Any:
         """These rows of a column, or of each of several."""
