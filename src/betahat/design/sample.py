@@ -282,16 +282,17 @@ class Sample:
         )
 
     def _batch_rows(self, extra_width: int) -> int:
-        """Longer where the design's columns take no memory, and the data is long too."""
+        """Longer where the design's columns take little memory, and the data is long too."""
         rows = batch_rows(self.design, extra_width, self.loops)
-        if not (self.loops.is_compiled and self.source.is_in_memory) or self.stages:
+        if not (self.loops.is_compiled and self.source.is_in_memory):
             return rows
         if not self.design.is_plain or self.design.dense_width > WIDEST_IN_PLACE:
             return rows
         share = (self.source.size(self.used_columns.names) or 0) // _ENOUGH_BATCHES
         usual = batch_rows(self.design, 0, self.loops)
         longest = max(usual, min(share, 3 * usual, 2 * MOST_COMPILED_ROWS))
-        return max(rows, min(longest, _IN_PLACE_ENTRIES // max(extra_width, 1)))
+        written = extra_width + (self.design.dense_width if self.stages else 0)
+        return max(rows, min(longest, _IN_PLACE_ENTRIES // max(written, 1)))
 
     def _fingerprint_of(self, frame: Frame) -> Fingerprint:
         return fingerprint(frame, self.design.specification.kinds)

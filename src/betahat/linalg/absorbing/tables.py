@@ -128,11 +128,11 @@ class PairWeights:
             return PairWeights(loops, shape, (), (run,))
         corner, table = (first.span.start, second.span.start), np.zeros(own)
         loops.add_pairs(table, corner, first.values, second.values, weights)
-        if table.size > _SMALL_TABLE and not _is_dense(table.size, int(np.count_nonzero(table))):
-            return PairWeights(loops, shape, (), (_entries((*corner, table)),))
         if weights is None and table.max() < 256:
             # A panel's table has a cell for each row, and its counts fit in an eighth of the room.
             table = table.astype(np.uint8)
+        if table.size > _SMALL_TABLE and not _is_dense(table.size, int(np.count_nonzero(table))):
+            return PairWeights(loops, shape, (), (_entries((*corner, table)),))
         return PairWeights(loops, shape, ((*corner, table),))
 
     @property
@@ -171,7 +171,7 @@ class PairWeights:
         for top, left, block in self.blocks:
             table[top : top + len(block), left : left + block.shape[1]] += block
         if is_small:
-            return balanced(table[0, 0], self.shape) if not np.ptp(table) else table * 1.0
+            return balanced(table[0, 0], self.shape) if not np.ptp(table) else table.astype(float)
         for run in self.runs:
             self.loops.add_pairs(table, (0, 0), *run)
         return table

@@ -44,6 +44,8 @@ T = TypeVar("T")
 _PART_ENTRIES, _MOST_PARTS = 200_000, 8
 _BUFFER_ENTRIES = 1 << 20
 _FEW_KEYS = 1 << 13
+# BLAS is slow on a table with fewer columns than this.
+_NARROW = 32
 
 
 def _packed(values: Any) -> Any:
@@ -181,7 +183,10 @@ class CompiledLoops(Loops):
 
     def examples(self, values: Indices, levels: range) -> Indices:
         rows = np.full(len(levels), -1)
-        over_rows.mark_examples(as_whole(values), levels.start, rows)
+        # A few levels, such as years, are usually all met early.
+        for some in (values[:_FEW_KEYS], values) if len(levels) < _FEW_KEYS // 8 else (values,):
+            if (rows < 0).any():
+                over_rows.mark_examples(as_whole(some), levels.start, rows)
         return rows
 
     def distinct(self, keys: Indices, marks: Mask | None = None) -> tuple[Indices, Indices]:
@@ -262,7 +267,7 @@ class CompiledLoops(Loops):
 
         def work(rows: slice) -> Floats:
             if isinstance(table, np.ndarray):
-                return np.asarray(columns[:, rows] @ table[rows])
+                return np.asarray(np.dot(columns[:, rows], table[rows]))
             return _scattered(_arrays(table, rows), columns[:, rows], table.shape[1])
 
         summed = self._summed(work, table, 4 * table.shape[1])
@@ -296,6 +301,9 @@ class CompiledLoops(Loops):
         shape = first.shape[1], second.shape[1]
 
         def work(rows: slice) -> Floats:
+            if isinstance(first, np.ndarray) and first is second and shape[0] <= _NARROW:
+                own = self.packed([*first[rows].T])
+                return ColumnsInPlace(own, np.zeros(len(own)), len(own[0])).gram(scales[rows])
             if isinstance(first, np.ndarray):
                 return np.asarray(np.dot(first[rows].T, scaled_rows(second[rows], scales[rows])))
             if isinstance(second, np.ndarray):

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from betahat.linalg.arrays import Floats, Indices, Mask
-from betahat.linalg.kernels.compiling import compiled
-from betahat.linalg.kernels.fours import add_four
+from betahat.linalg.kernels.compiling import compiled, in_any_order
+from betahat.linalg.kernels.fours import Four, add_four
 from betahat.linalg.kernels.instructions import moved, prefetch
 from betahat.linalg.kernels.over_columns import Streams, add_times, four_streams, four_values
 from betahat.linalg.kernels.staging import LINE, RUN_ROWS, Stored, place_of, stage
@@ -28,7 +28,7 @@ def _next_run(stored: Stored, j: int, start: int) -> tuple[Any, ...]:
 
 
 def _fetch(ahead: tuple[Any, ...], row: int) -> None:
-    """The sums leave memory idle, so the next run is fetched meanwhile."""
+    """Have a line of the next run come from memory, which the sums would leave idle."""
     for own in ahead:
         prefetch(own, row)
 
@@ -51,20 +51,27 @@ def _add_shuffled(
         _add_row(four, row, codes, first, scales, sums)
 
 
+@in_any_order
+def _sums_over(four: Streams, scales: Floats, start: Any, stop: Any) -> Four:
+    a = b = c = d = 0.0
+    for row in range(start, stop):
+        (w, x, y, z), scale = four_values(four, row), scales[row]
+        a, b, c, d = a + scale * w, b + scale * x, c + scale * y, d + scale * z
+    return a, b, c, d
+
+
 def _add_sorted(
     four: Streams, ahead: Any, codes: Indices, first: int, scales: Floats, sums: Floats
 ) -> None:
     """A group is summed in registers, or each row would wait for the last one's store."""
-    group, a, b, c, d = codes[0], 0.0, 0.0, 0.0, 0.0
-    for row in range(len(codes)):
-        if not row % LINE:
-            _fetch(ahead, row)
-        if codes[row] != group:
-            add_four(sums, _place(group, first, sums), (a, b, c, d), 1.0)
-            group, a, b, c, d = codes[row], 0.0, 0.0, 0.0, 0.0
-        (w, x, y, z), scale = four_values(four, row), scales[row]
-        a, b, c, d = a + scale * w, b + scale * x, c + scale * y, d + scale * z
-    add_four(sums, _place(group, first, sums), (a, b, c, d), 1.0)
+    row, end = np.uintp(0), np.uintp(len(codes))
+    while row < end:
+        _fetch(ahead, np.intp(row))
+        group, stop = codes[row], row
+        while stop < end and codes[stop] == group:
+            stop += np.uintp(1)
+        add_four(sums, _place(group, first, sums), _sums_over(four, scales, row, stop), 1.0)
+        row = stop
 
 
 def _is_sorted(codes: Indices) -> bool:
