@@ -3,7 +3,7 @@
 from typing import Any
 
 
-def moved(values: Any, count: int) -> Any:
+def moved(values: Any, count: Any) -> Any:
     """A pointer to the value that lies `count` further on, from a pointer or an array."""
 
 

@@ -139,14 +139,14 @@ def keep_marked(values: Any, marks: Any, out: Any) -> None:
 @compiled
 def find_marked(marks: Any, places: Indices) -> None:
     """Turn rising places among the marked rows into places among all rows."""
-    passed, end = 0, 0
+    passed = end = np.intp(0)
     for at in range(len(places)):
         # No fewer rows than these can hold the marks that are still to pass.
         while passed <= places[at]:
             own, wanted, count = moved(marks, end), places[at] + 1 - passed, np.int32(0)
             for row in range(wanted):
                 count = np.int32(count + own[row])
-            passed, end = passed + count, end + wanted
+            passed, end = passed + np.intp(count), end + wanted
         places[at] = end - 1
 
 

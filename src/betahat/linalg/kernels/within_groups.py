@@ -27,7 +27,7 @@ def _next_run(stored: Stored, j: int, start: int) -> tuple[Any, ...]:
     return first, second, place_of(stored, j + 2, row), place_of(stored, j + 3, row)
 
 
-def _fetch(ahead: tuple[Any, ...], row: int) -> None:
+def _fetch(ahead: tuple[Any, ...], row: Any) -> None:
     """Have a line of the next run come from memory, which the sums would leave idle."""
     for own in ahead:
         prefetch(own, row)
