@@ -101,6 +101,26 @@ def test_a_later_process_runs_the_loops_without_numba_and_recompiles_damaged_one
     assert run() == "0 2 4 True\n"
 
 
+EIGHT_LANES = """
+from unittest.mock import patch
+import numba, numpy as np
+with patch("llvmlite.binding.get_host_cpu_features", lambda: {"avx512f": True}):
+    from betahat.linalg.kernels import intrinsics
+from betahat.linalg.kernels.in_place import ColumnsInPlace
+x = np.random.default_rng(0).integers(-9, 9, (8, 301)) * 1.0
+columns, matrix = ColumnsInPlace.of(x), x @ x.T
+forms = (matrix @ x * x).sum(axis=0)
+print(intrinsics._LANE_COUNT, (columns.gram(None) == matrix).all(), end=" ")
+print((columns.quadratic(matrix) == forms).all())
+"""
+
+
+def test_products_are_exact_in_the_vectors_of_the_widest_processors(tmp_path):
+    environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path), "HOME": str(tmp_path)}
+    command = [sys.executable, "-c", EIGHT_LANES]
+    assert subprocess.check_output(command, env=environment, text=True) == "8 True True\n"
+
+
 @pytest.mark.parametrize("rows", [0, 1, 2, 128, 301])
 def test_packing_keeps_every_value_whatever_the_layout(rows):
     matrix = np.random.default_rng(0).integers(-99, 99, (rows, 3))
