@@ -207,3 +207,27 @@ def test_a_fit_with_instruments_and_cr2_can_be_saved(size, tmp_path):
     fit = bh.ols("y ~ x | e ~ z", data, cluster="g")
     fit.save(tmp_path / "fit.json")
     assert str(bh.load(tmp_path / "fit.json")) == str(fit)
+
+
+@pytest.mark.usefixtures("either_loops")
+@pytest.mark.parametrize("counts", [None, "count"])
+@pytest.mark.parametrize("repeated", [None, (0, 599), (5, 6)], ids=["never", "far", "near"])
+def test_two_ways_where_pairs_seldom_or_never_repeat(repeated, counts, supply, small_batches):
+    rng = np.random.default_rng(2)
+    ids = np.array(np.divmod(rng.permutation(600), 20))
+    if repeated:
+        ids[:, repeated[0]] = ids[:, repeated[1]]
+    x, y = rng.normal(size=(2, 600)) + ids[0] % 3 + ids[1] % 2
+    x[200:360], times = np.nan, rng.integers(1, 4, 600)
+    data = supply(pl.DataFrame({"x": x, "y": y, "a": ids[0], "b": ids[1], "count": times}))
+    small_batches(75)
+    fit = bh.ols("y ~ x", data, cluster=["a", "b"], counts=counts)
+
+    rows = np.arange(600).repeat((x == x) * (times if counts else 1))
+    x, y, (a, b) = np.c_[np.ones(len(rows)), x[rows]], y[rows], ids[:, rows]
+    inverse = np.linalg.pinv(x)
+    pulls, variances = inverse * (y - x @ inverse @ y), 0
+    for sign, codes in ((1, a), (1, b), (-1, 20 * a + b)):
+        sums = pulls @ (codes[:, None] == np.unique(codes))
+        variances += sign * np.square(sums).sum(axis=1) / (1 - 1 / sums.shape[1])
+    close(fit.se, np.sqrt(variances * (len(y) - 1) / (len(y) - 2)))

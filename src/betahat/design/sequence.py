@@ -40,7 +40,7 @@ def _parts(
         return
 
     def gather(wanted: Mask, rows: Rows) -> list[Floats]:
-        return [values(rows).T[wanted[rows.frame.index]]]
+        return [values(rows).T.take(wanted[rows.frame.index].nonzero()[0], axis=0)]
 
     for start in range(0, len(timeline.rows), step):
         numbers, wanted = timeline.rows[start : start + step], np.zeros(sample.counted.total, bool)
@@ -48,7 +48,7 @@ def _parts(
         held = np.concatenate(sample.reduce(partial(gather, wanted), extra_width=width))
         places = (wanted.cumsum() - 1)[numbers]
         for at in range(0, len(places), _ROWS_AT_ONCE):
-            yield held[places[at : at + _ROWS_AT_ONCE]].T
+            yield held.take(places[at : at + _ROWS_AT_ONCE], axis=0).T
 
 
 def in_sequence(

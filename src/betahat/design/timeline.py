@@ -9,10 +9,11 @@ import numpy as np
 import polars as pl
 
 from betahat.design.frame import Frame
-from betahat.design.variables.keys import keys_in
+from betahat.design.variables.keys import keys_in, keys_of
 from betahat.errors import DataError, listing
 from betahat.linalg.arrays import Indices, Mask
-from betahat.linalg.grouped import Keys, scramble
+from betahat.linalg.grouped import Keys, scramble, sorted_keys, sorting
+from betahat.linalg.kernels.loops import NUMPY_LOOPS
 from betahat.sources.batch import Batch, as_series, codes_behind
 from betahat.sources.source import Source
 
@@ -129,6 +130,22 @@ def step_of(times: pl.Series, order: str) -> Step:
     return Step(unit, size)
 
 
+def _periods(times: pl.Series) -> tuple[pl.Series, Indices]:
+    """The distinct times in order, and each row's place among them."""
+    rows, places = NUMPY_LOOPS.distinct(scramble(keys_of(times)).view(np.int64))
+    fewer = times.gather(rows)
+    return fewer.unique().sort(), (fewer.rank("dense").to_numpy().astype(np.intp) - 1).take(places)
+
+
+def _as_met(keys: Keys) -> Indices:
+    """Number units in the order in which they first appear, so that sorted data stays as it is."""
+    rows, places = NUMPY_LOOPS.distinct(keys)
+    distinct, codes = sorted_keys(keys.take(rows))
+    codes, firsts = codes.take(places), np.full(len(distinct), len(keys))
+    np.minimum.at(firsts, codes, np.arange(len(keys)))
+    return firsts.argsort().argsort().take(codes)
+
+
 @dataclass(frozen=True, eq=False)
 class Timeline:
     """Rows, sorted by unit and then by time."""
@@ -148,13 +165,11 @@ class Timeline:
         """Sort the rows, and refuse a time that a unit has twice."""
         rows, keys = np.concatenate(stamps[0]), np.concatenate(stamps[1])
         times = pl.concat([each.to_frame() for each in stamps[2]], how="vertical_relaxed")[:, 0]
-        periods = times.rank("dense").to_numpy().astype(np.intp) - 1
-        # Units keep the order in which they first appear, so that sorted data stays as it is.
-        _, firsts, codes = np.unique(keys, return_index=True, return_inverse=True)
-        codes = firsts.argsort().argsort()[codes]
-        ranks = (codes * (periods.max(initial=0) + 1) + periods).argsort(kind="stable")
-        line = Timeline(order, rows[ranks], codes[ranks], periods[ranks], times.unique().sort())
-        if (repeated := ~line.starts[1:] & (np.diff(line.periods) == 0)).any():
+        times, periods = _periods(times)
+        codes = _as_met(keys)
+        ranks, cells = sorting(codes * len(times) + periods)
+        line = Timeline(order, rows[ranks], codes[ranks], periods[ranks], times)
+        if (repeated := cells[1:] == cells[:-1]).any():
             at = int(repeated.argmax())
             raise _repeated(source, order, units, *line.rows[at : at + 2].tolist())
         return line

@@ -27,8 +27,8 @@ def scramble(values: NDArray[Any], seed: int = 0) -> NDArray[np.uint64]:
     return np.asarray(state ^ (state >> np.uint64(31)))
 
 
-def sorted_keys(keys: Keys) -> tuple[Keys, Indices]:
-    """`np.unique` and its inverse, by a plain sort, which is several times faster than argsort."""
+def sorting(keys: Keys) -> tuple[Indices, Keys]:
+    """A stable argsort and the sorted keys, by a plain sort, which is several times faster."""
     bits = len(keys).bit_length()
     if len(keys) > _FEW_KEYS:
         # The low bits carry row numbers. The rest of a digest nearly always settles its order.
@@ -38,12 +38,18 @@ def sorted_keys(keys: Keys) -> tuple[Keys, Indices]:
         order = np.sort(leading | np.arange(len(keys))) & low_bits
         ordered = keys.take(order)
         if not (ordered[1:] < ordered[:-1]).any():
-            is_new = np.concatenate([[True], ordered[1:] != ordered[:-1]])
-            codes = np.empty(len(keys), dtype=np.intp)
-            codes[order] = is_new.cumsum() - 1
-            return ordered[is_new], codes
-    distinct, codes = np.unique(keys, return_inverse=True)
-    return distinct, codes
+            return order, ordered
+    order = keys.argsort(kind="stable")
+    return order, keys.take(order)
+
+
+def sorted_keys(keys: Keys) -> tuple[Keys, Indices]:
+    """`np.unique` and its inverse."""
+    order, ordered = sorting(keys)
+    is_new, codes = np.ones(len(keys), dtype=bool), np.empty(len(keys), dtype=np.intp)
+    is_new[1:] = ordered[1:] != ordered[:-1]
+    codes[order] = is_new.cumsum() - 1
+    return ordered[is_new], codes
 
 
 def number_keys(keys: Keys, loops: Loops = NUMPY_LOOPS) -> tuple[Keys, Indices]:

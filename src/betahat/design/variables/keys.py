@@ -142,11 +142,15 @@ def keys_in(frame: Frame, name: str) -> Keys:
     return keys_of(stored(frame.labels)[name], frame.loops)
 
 
+def pair_keys(first: tuple[Keys, Indices], second: tuple[Keys, Indices]) -> Keys:
+    """From two results of `number_keys`, a key for each row's combination."""
+    one, other = scramble(first[0]).view(np.int64).take(first[1]), second[0].take(second[1])
+    return scramble(one ^ other).view(np.int64)
+
+
 def paired(first: tuple[Keys, Indices], second: tuple[Keys, Indices]) -> tuple[Keys, Indices]:
-    """From two results of `number_keys`, a key for each combination and each row's place."""
+    """Distinct keys that include `pair_keys`, and each row's place among them."""
     count = len(second[0])
     cells, codes = number_keys(np.asarray(first[1]) * count + np.asarray(second[1]))
     rows, columns = np.divmod(cells, max(count, 1))
-    return scramble(scramble(first[0][rows]).view(np.int64) ^ second[0][columns]).view(
-        np.int64
-    ), codes
+    return pair_keys((first[0], rows), (second[0], columns)), codes

@@ -14,7 +14,7 @@ from betahat.inference.covariance.scores import Meat, RowScores
 from betahat.inference.covariance.serial import in_time_order, sums_over_spans
 from betahat.linalg.arrays import Floats, Indices
 from betahat.linalg.columns import sums_by
-from betahat.linalg.grouped import GroupSums
+from betahat.linalg.grouped import GroupSums, number_keys
 
 # A long series is first summed over spans of time, each far shorter than the fastest cosine.
 _SPANS_PER_COSINE, _FEWEST_SPANS = 8, 16_384
@@ -85,9 +85,9 @@ def _by_period(scores: RowScores, sample: Sample, order: str) -> Floats:
 
     def work(rows: Rows) -> GroupSums:
         own = of(rows)
-        times, codes = np.unique(rows.frame.floats(order) + 0.0, return_inverse=True)
-        sums = own.sums_within(codes, len(times))
-        return GroupSums.of(times.view(np.int64), codes, sums)
+        loops, times = rows.frame.loops, rows.frame.floats(order) + 0.0
+        keys, codes = number_keys(times.view(np.int64), loops)
+        return GroupSums.of(keys, codes, own.sums_within(codes, len(keys)), loops)
 
     keys, sums = sample.reduce(work).pooled()
     return sums[keys.view(np.float64).argsort()].T

@@ -28,13 +28,48 @@ class DenseSums:
         sums = scores.sums_within(codes, len(keys), frame.counts)
         return DenseSums(GroupSums.of(keys, codes, sums, frame.loops))
 
-    def __add__(self, other: "DenseSums") -> "DenseSums":
+    def __add__(self, other: "DenseSums | SingleRows") -> "DenseSums | SingleRows":
+        if isinstance(other, SingleRows):
+            return other + self
         return DenseSums(self.sums + other.sums)
 
     def products(self) -> tuple[Keys, Floats]:
         """The clusters, and the sum over them of each one's scores times their transpose."""
         keys, parts = zip(*self.sums.parts(), strict=True)
         return np.concatenate(keys), np.sum([sums.T @ sums for sums in parts], axis=0)
+
+
+@dataclass(frozen=True, eq=False)
+class SingleRows:
+    """Clusters that may each have one row, as pairs of unit and time do. Their keys show if so."""
+
+    runs: tuple[Keys, ...]
+    gram: Floats | None
+    """None once they have met a batch with larger clusters."""
+
+    @staticmethod
+    def of(scores: Scores, keys: Keys, frame: Frame) -> "SingleRows | None":
+        """From each row's key, if none repeats."""
+        if (ordered := _unrepeated(keys)) is None:
+            return None
+        squares = np.square(times(scores.multipliers, frame.counts))
+        return SingleRows((ordered,), scores.block.gram(squares))
+
+    def __add__(self, other: object) -> "SingleRows":
+        if not isinstance(other, SingleRows) or self.gram is None or other.gram is None:
+            return SingleRows((), None)
+        return SingleRows(self.runs + other.runs, self.gram + other.gram)
+
+    def products(self) -> tuple[Keys, Floats] | None:
+        """As for `DenseSums`, or None if some cluster has more rows."""
+        if self.gram is None or (keys := _unrepeated(np.concatenate(self.runs))) is None:
+            return None
+        return keys, self.gram
+
+
+def _unrepeated(keys: Keys) -> Keys | None:
+    ordered = np.sort(keys)
+    return None if (ordered[1:] == ordered[:-1]).any() else ordered
 
 
 def _added_up(codes: Indices, count: int, rows: Any) -> Any:
@@ -83,7 +118,9 @@ class SparseSums:
         layout = block.take(np.empty(0, dtype=np.intp))
         return SparseSums(((keys[present], hstack(tables, format="csr")[present]),), dense, layout)
 
-    def __add__(self, other: "SparseSums") -> "SparseSums":
+    def __add__(self, other: "SparseSums | SingleRows") -> "SparseSums | SingleRows":
+        if isinstance(other, SingleRows):
+            return other + self
         joined = replace(self, runs=self.runs + other.runs, dense=self.dense + other.dense)
         piled = sum(table.nnz for _, table in joined.runs) > 2 * self.runs[0][1].nnz
         return replace(joined, runs=(joined._pooled(),)) if piled else joined

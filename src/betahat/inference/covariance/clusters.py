@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,11 @@ import numpy as np
 from betahat.design.frame import Frame
 from betahat.design.sample import Rows, Sample
 from betahat.design.variables.factors import Factor
-from betahat.design.variables.keys import Distinct, groups_in_place, is_text, paired
+from betahat.design.variables.keys import Distinct, groups_in_place, is_text, pair_keys, paired
 from betahat.design.variables.near_matches import Labels, vet_spelling
 from betahat.errors import DataError, OptionError, listing
 from betahat.inference.covariance.bias_reduced import bias_reduced, has_cr2
-from betahat.inference.covariance.cluster_sums import DenseSums, SparseSums
+from betahat.inference.covariance.cluster_sums import DenseSums, SingleRows, SparseSums
 from betahat.inference.covariance.matrix import Covariance
 from betahat.inference.covariance.options import CovarianceOptions
 from betahat.inference.covariance.reliance import Reliance, Screened
@@ -22,6 +23,7 @@ from betahat.linalg.arrays import Floats, Indices
 from betahat.linalg.block import Block
 from betahat.linalg.grouped import Keys
 from betahat.models.protocol import HasLeverage, HasScores
+from betahat.models.scores import Scores
 from betahat.sources.batch import kind_of, stored
 
 FEW_CLUSTERS = 50
@@ -62,25 +64,32 @@ def _summed(
     factors = {each.variable.label: each for each in known}
     of, is_large = scores.of, sample.counted.used * scores.width > _MOST_DENSE_ENTRIES
 
-    def work(rows: Rows) -> tuple[tuple[Any, ...], tuple[Screened, ...], tuple[Any, ...]]:
-        own = of(rows)
-        found = [_clusters(rows.frame, name, factors.get(name)) for name in names]
-        groupings, labels = [groups for groups, _ in found], tuple(text for _, text in found)
+    def sums_of(own: Scores, groups: tuple[Keys, Indices], frame: Frame) -> Any:
+        return (SparseSums if is_large and own.block.cells else DenseSums).of(own, *groups, frame)
+
+    def by_pair(own: Scores, groupings: Any, frame: Frame, may_be_single: bool) -> Any:
+        if not frame.size:
+            return None
+        single = SingleRows.of(own, pair_keys(*groupings), frame) if may_be_single else None
+        return single or sums_of(own, paired(*groupings), frame)
+
+    def work(may_be_single: bool, rows: Rows) -> tuple[tuple[Any, ...], ...]:
+        own, frame = of(rows), rows.frame
+        groupings, labels = zip(
+            *(_clusters(frame, name, factors.get(name)) for name in names), strict=True
+        )
+        sums = tuple(sums_of(own, each, frame) for each in groupings)
         if len(groupings) == 2:
-            groupings.append(paired(*groupings))
-        is_sparse = is_large and own.block.cells
-        sums_of: Any = SparseSums.of if is_sparse else DenseSums.of
-        sums = tuple(sums_of(own, *each, rows.frame) for each in groupings)
+            sums += (by_pair(own, groupings, frame, may_be_single),)
         if reliance is None:
             return sums, (), labels
-        return (
-            sums,
-            tuple(reliance.screened(rows, own.block, each) for each in groupings[: len(names)]),
-            labels,
-        )
+        return sums, tuple(reliance.screened(rows, own.block, each) for each in groupings), labels
 
-    sums, screened, labels = sample.reduce(work)
-    keys, products = zip(*(each.products() for each in sums), strict=True)
+    for may_be_single in (True, False):
+        sums, screened, labels = sample.reduce(partial(work, may_be_single))
+        if all(found := [each.products() for each in sums]):
+            break
+    keys, products = zip(*found, strict=True)
     for name, own in zip(names, keys, strict=False):
         if len(own) < 2:
             raise DataError(

@@ -56,8 +56,9 @@ def _slot_of(key: int, slots: Any, keys: Indices) -> Any:
 
     There is a power of two of slots, and more of them than keys.
     """
-    mask = np.uintp(len(slots) - 1)
-    slot = (np.uintp(key) * np.uintp(_SPREADER) >> np.uintp(32)) & mask
+    # The halves are folded, or keys that differ only in their high bits would share a few slots.
+    mask, folded = np.uintp(len(slots) - 1), np.uintp(key) ^ np.uintp(key) >> np.uintp(32)
+    slot = (folded * np.uintp(_SPREADER) >> np.uintp(32)) & mask
     while slots[slot] and keys[np.uintp(slots[slot] - 1)] != key:
         slot = (slot + np.uintp(1)) & mask
     return slot
