@@ -231,3 +231,22 @@ def test_two_ways_where_pairs_seldom_or_never_repeat(repeated, counts, supply, s
         sums = pulls @ (codes[:, None] == np.unique(codes))
         variances += sign * np.square(sums).sum(axis=1) / (1 - 1 / sums.shape[1])
     close(fit.se, np.sqrt(variances * (len(y) - 1) / (len(y) - 2)))
+
+
+@pytest.mark.parametrize("scale", [1, 100])
+def test_many_unequal_clusters_are_warned_of_unless_errors_were_chosen(scale):
+    # (20 * 20 + 40 * 2)^2 / (20 * 20^2 + 40 * 2^2) is 28.2.
+    rng, ids = (
+        np.random.default_rng(0),
+        np.arange(60).repeat(([20] * 20 + [2] * 40) * np.array(scale)),
+    )
+    data = {
+        "x": rng.normal(size=len(ids)),
+        "y": rng.normal(size=len(ids)),
+        "g": rng.permutation(ids),
+    }
+    with pytest.warns(bh.BetahatWarning, match="60 clusters of g .* about 28,.*CR2"):
+        bh.ols("y ~ x", data, cluster="g")
+    with warnings.catch_warnings(action="error"):
+        bh.ols("y ~ x", data, cluster="g", vcov="CR1")
+        bh.ols("y ~ x", data | {"g": np.arange(len(ids)) % 60}, cluster="g")

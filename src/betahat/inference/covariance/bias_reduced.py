@@ -17,6 +17,7 @@ from betahat.design.variables.keys import groups_in
 from betahat.errors import OptionError
 from betahat.inference.covariance.matrix import Covariance
 from betahat.inference.covariance.nested_weights import UnevenLevels, adjusted_cluster
+from betahat.inference.covariance.reliance import cluster_sizes
 from betahat.inference.covariance.satterthwaite import ClusterMoments, adjustment, stretches
 from betahat.inference.covariance.scores import Meat, sandwiched
 from betahat.linalg.arrays import Floats, Indices
@@ -243,12 +244,7 @@ def gives_rows_away(estimate: HasScores, sample: Sample, name: str) -> bool:
     They do if a row has leverage 1 within its cluster, as when it alone there has some level:
     the products with that level's column are then the row itself. So may those of a few rows.
     """
-
-    def sizes(rows: Rows) -> GroupSums:
-        own, codes = groups_in(rows.frame, name)
-        return GroupSums.of(own, codes, sums_by(codes, None, len(own)))
-
-    keys, counts = sample.reduce(sizes).pooled()
+    keys, counts = cluster_sizes(sample, name)
     if counts.min() < _FEWEST_ROWS_SAVED:
         return True
     columns = _Columns.of(estimate, sample, name)

@@ -17,7 +17,7 @@ from betahat.inference.covariance.bias_reduced import bias_reduced, has_cr2
 from betahat.inference.covariance.cluster_sums import DenseSums, SingleRows, SparseSums
 from betahat.inference.covariance.matrix import Covariance
 from betahat.inference.covariance.options import CovarianceOptions
-from betahat.inference.covariance.reliance import Reliance, Screened
+from betahat.inference.covariance.reliance import Reliance, Screened, few_equal_clusters
 from betahat.inference.covariance.scores import Meat, RowScores, sandwiched
 from betahat.linalg.arrays import Floats, Indices
 from betahat.linalg.block import Block
@@ -184,6 +184,23 @@ def _many_levels(estimate: HasScores) -> list[Factor]:
     ]
 
 
+def _unequal_warnings(
+    estimate: HasScores, sample: Sample, options: CovarianceOptions, summed: _Summed
+) -> list[str]:
+    """Where many clusters got CR1 by default, but a few of them hold most rows."""
+    count, name = len(summed.keys[0]), options.cluster[0]
+    if options.kind or len(options.cluster) > 1 or count < FEW_CLUSTERS or not has_cr2(estimate):
+        return []
+    if (equal := few_equal_clusters(summed.screened[0], sample, name)) is None:
+        return []
+    has_remedy = estimate.equation.absorbed is None or _suits_cr2(estimate, sample, options)
+    remedy = "Choose vcov='CR2'." if has_remedy else "Take borderline p-values with care."
+    return [
+        f"The {count:,} clusters of {name} are so unequal in size that they count as about "
+        f"{equal:.0f}, and CR1 intervals may be too narrow. {remedy}"
+    ]
+
+
 def clustered(
     estimate: HasScores, sample: Sample, options: CovarianceOptions
 ) -> tuple[Covariance, list[str]]:
@@ -207,4 +224,6 @@ def clustered(
     for name, screened, keys in zip(names, summed.screened, summed.keys, strict=False):
         assert reliance is not None
         warnings += reliance.warnings(screened, sample, name, len(keys), covariance)
+    if reliance is not None:
+        warnings += _unequal_warnings(estimate, sample, options, summed)
     return covariance, warnings

@@ -24,6 +24,8 @@ _MOST_TERMS = 100
 _SCREENED_ROWS = 20_000
 _FEW, _SURELY_ENOUGH = 5, 12
 _NEARLY_ALL = 0.8
+# With unequal clusters that count as fewer, CR1's 95% intervals can cover under 92%.
+_FEW_EQUAL = 38
 
 Screened = list[tuple[Keys, Floats]]
 """For each batch, some rows' clusters and their shares in each term."""
@@ -138,6 +140,31 @@ class Reliance:
             "when few are treated or have extreme values. Residuals cannot show the errors of so "
             "few clusters, so its standard error may be far too small. Do not rely on its p-value."
         ]
+
+
+def cluster_sizes(sample: Sample, name: str) -> tuple[Keys, Floats]:
+    """The clusters, and how many rows each has."""
+
+    def sizes(rows: Rows) -> GroupSums:
+        own, codes = groups_in(rows.frame, name)
+        return GroupSums.of(own, codes, sums_by(codes, None, len(own)))
+
+    return sample.reduce(sizes).pooled()
+
+
+def _as_equal(sizes: Floats) -> float:
+    """How many equal clusters would put two rows in the same one as often."""
+    return float(sizes.sum() ** 2 / np.square(sizes).sum())
+
+
+def few_equal_clusters(screened: Screened, sample: Sample, name: str) -> float | None:
+    """What unequal clusters count as, if that is few."""
+    distinct, codes = number_keys(np.concatenate([keys for keys, _ in screened]))
+    equal = _as_equal(sums_by(codes, None, len(distinct)))
+    # Every so many rows of a panel may meet only some of its units.
+    if equal < _FEW_EQUAL and len(codes) < sample.counted.used:
+        equal = _as_equal(cluster_sizes(sample, name)[1])
+    return equal if equal < _FEW_EQUAL else None
 
 
 def effective_clusters(estimate: HasScores, sample: Sample, name: str, weights: Floats) -> Floats:
