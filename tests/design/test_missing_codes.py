@@ -20,7 +20,10 @@ def table(values):
         (np.array([1, 2, 3, -99.9, 5], np.float32), r"-99\.9 in 1 row"),
         ([*[5.0] * 3_000, *np.linspace(1, 9, 30), 999.0], "999 in 1 row"),
         ([-9.0, -9.0, *np.arange(30_000) // 1_000], "-9 in 2 rows"),
-        ([1, 2, 3, 4, 5, 998, 999, 999], "999 in 2 rows.* 1 to 5"),
+        ([1, 2, 3, 4, 5, 998, 999, 999], "998 in 1 row and 999 in 2 rows.* 1 to 5"),
+        ([*range(21, 36)] * 9 + [-8, -9], "-9 in 1 row and -8 in 1 row.* 21 to 35"),
+        ([*range(21, 36)] * 9 + [-1, -1], "-1 in 2 rows.* 21 to 35"),
+        ([*range(-5, 100)] * 2 + [-999], "-999 in 1 row.* -5 to 99"),
     ],
 )
 def test_a_code_for_missing_is_named_in_any_source(values, words, supply):
@@ -43,6 +46,10 @@ def test_every_model_warns_once(model):
         list(range(18, 100)) * 2,
         [-100, 0, 100] * 5,
         [0, 99] * 5,
+        [-1, 1] * 60,
+        [*range(-1, 20)] * 9,
+        [-3, -2, -1, *range(1, 20)] * 9,
+        [*range(-5, 60, 5)] * 9,
         [-200, -200, *np.linspace(-150, 150, 30)],
     ],
 )
@@ -55,3 +62,10 @@ def test_the_option_in_the_warning_drops_the_rows(tmp_path):
     with pytest.warns(bh.BetahatWarning, match='missing="-200"'):
         bh.ols("y ~ x", path)
     assert bh.ols("y ~ x", bh.read(path, missing="-200")).nobs == 4
+
+
+def test_the_warning_gives_the_option_for_several_codes(tmp_path):
+    table([1.5, 2.5, 4.0, -99.0, 3.0, -98.0]).write_csv(path := tmp_path / "data.csv")
+    with pytest.warns(bh.BetahatWarning, match=r'missing=\["-99", "-98"\].*"-99" --missing "-98"'):
+        bh.ols("y ~ x", path)
+    assert bh.ols("y ~ x", bh.read(path, missing=["-99", "-98"])).nobs == 4

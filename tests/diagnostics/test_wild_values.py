@@ -137,3 +137,18 @@ def test_no_model_is_offered_that_the_slip_would_steer():
     data = ages("ols", 8_765).with_columns(pl.col.y + tails)
     assert 'model="quantile"' not in str(bh.ols("y ~ age + z", data).check())
     assert 'model="quantile"' in str(bh.ols("y ~ age + z", data, where="age < 70").check())
+
+
+@pytest.mark.filterwarnings("ignore:.*code for missing")
+@pytest.mark.parametrize("codes", [[-999], [-9, -8], [9999]])
+def test_codes_for_missing_make_no_curve_however_many_rows_have_them(codes, supply):
+    rng = np.random.default_rng(0)
+    age = rng.integers(21, 60, 900)
+    y = rng.normal(0.2 * age)
+    age[::15] = codes * (60 // len(codes))
+    fit = bh.ols("y ~ age", supply(pl.DataFrame({"y": y, "age": age})))
+    text = " ".join(str(fit.check()).split())
+    assert f"age is {codes[0]} in {60 // len(codes)} rows" in text
+    assert "fit.update(where=" in text
+    assert not findings_of(fit, "linearity")
+    assert fit.repair().formula == "y ~ age"

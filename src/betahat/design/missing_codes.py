@@ -1,16 +1,16 @@
 """Warn of codes such as -999 that stand for a missing value, and would be fitted as numbers."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Set
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from betahat.errors import counted
+from betahat.design.frame import Tally
+from betahat.errors import counted, listing
 from betahat.sources.batch import Batch, as_series
 from betahat.sources.files.options import setting
-from betahat.sources.source import HEAD_ROWS, Source
+from betahat.sources.source import HEAD_ROWS, Source, add
 
 _NINES = [10**digits - 1 for digits in range(2, 10)]
 _SIZES = [
@@ -23,72 +23,110 @@ _WRITTEN = [*_SIZES, *(-size for size in (*_SIZES, *_NEGATIVE_ONLY))]
 _CODES = frozenset(
     {round(code, 2) for code in _WRITTEN} | set(np.array(_WRITTEN, np.float32).tolist())
 )
+# Surveys also use these. In a short table, or beside zero, they are as likely to be values.
+_SMALL_CODES = frozenset(range(-8, 0))
+_ANY_CODES = _CODES | _SMALL_CODES
+_MANY_ROWS = 100
 _BATCH_ROWS = 1 << 17
 _VARIED = 10
 
 
 @dataclass(frozen=True)
-class _Census:
-    """How often a column has one code, and the spread of its values that are no codes."""
+class Codes:
+    """How often a column has each code for missing, and the range of its other values."""
 
-    count: int
+    counts: dict[float, int]
     low: float
     high: float
+
+
+@dataclass(frozen=True)
+class _Census(Codes):
+    """Of every value that might be a code, with the variety and least spacing of the others."""
+
     distinct: int
+    step: float
 
     def __add__(self, other: "_Census") -> "_Census":
         low, high = min(self.low, other.low), max(self.high, other.high)
-        return _Census(self.count + other.count, low, high, max(self.distinct, other.distinct))
+        distinct, step = max(self.distinct, other.distinct), min(self.step, other.step)
+        return _Census(add(self.counts, other.counts), low, high, distinct, step)
 
-    def _is_far(self, code: float) -> bool:
-        return max(self.low - code, code - self.high) > 2 * (self.high - self.low)
+    def apart(self, is_whole: bool = True) -> Codes:
+        """Those that are far from the other values, or are the only negatives among many.
 
-    def sets_apart(self, code: float) -> bool:
-        """Whether a code is far from the other values, or is the only negative among many."""
-        is_far = self._is_far(code) and self.high > self.low
-        return is_far or (code < 0 <= self.low and self.distinct >= _VARIED)
+        From the nearest on, one that is neither is a value, and widens the range. Unless the
+        census `is_whole`, more rows might yet make the others varied.
+        """
+        low, high, found = self.low, self.high, {}
+        for code in sorted(self.counts, key=lambda own: max(self.low - own, own - self.high)):
+            gap = max(low - code, code - high)
+            is_far = gap > 2 * (high - low) and (high > low or not is_whole)
+            is_negative = code < 0 <= low and (self.distinct >= _VARIED or not is_whole)
+            if (is_far or is_negative) and (code not in _SMALL_CODES or gap > 2 * self.step):
+                found[code] = self.counts[code]
+            else:
+                low, high = min(low, code), max(high, code)
+        return Codes(found, low, high)
 
-    def clears(self, code: float) -> bool:
-        """Whether no further values could set the code apart, since they only widen the range."""
-        return not (self._is_far(code) or code < 0 <= self.low)
 
-
-def _census(code: float, batch: Batch) -> _Census:
+def _census(batch: Batch) -> _Census:
     (column,) = batch.columns.values()
     values = as_series(column).cast(float).to_numpy()
     values = values[np.isfinite(values)]
     # Against all the codes at once, NumPy would sort the values.
     least, most = values.min(initial=math.inf), values.max(initial=-math.inf)
-    others = values[~np.isin(values, [each for each in _CODES if least <= each <= most])]
-    low, high = others.min(initial=math.inf), others.max(initial=-math.inf)
+    is_code = np.isin(values, [each for each in _ANY_CODES if least <= each <= most])
+    others, (codes, counts) = values[~is_code], np.unique(values[is_code], return_counts=True)
     # Spaced out, since the table may be sorted by this column.
-    distinct = len(np.unique(others[:: len(others) // HEAD_ROWS | 1]))
-    return _Census(int((values == code).sum()), low, high, distinct)
+    distinct = np.unique(others[:: len(others) // HEAD_ROWS | 1])
+    return _Census(
+        dict(zip(codes.tolist(), counts.tolist(), strict=True)),
+        float(others.min(initial=math.inf)),
+        float(others.max(initial=-math.inf)),
+        len(distinct),
+        float(np.diff(distinct).min(initial=math.inf)),
+    )
 
 
-def _warning(source: Source, name: str, code: float) -> str | None:
+def _written(code: float) -> str:
+    return f"{code:.9g}" if code % 1 == 0 else f"{code:.7g}"
+
+
+def _codes(source: Source, name: str, ends: Set[float]) -> Codes | None:
     # The first rows clear most columns that merely end at 99, without a pass.
-    if source.on_head([name], partial(_census, code)).clears(code):
+    head = source.on_head([name], _census)
+    head = replace(head, counts=dict.fromkeys(ends, 0) | head.counts)
+    if head.distinct and ends.isdisjoint(head.apart(is_whole=False).counts):
         return None
-    whole = source.reduce([name], partial(_census, code), _BATCH_ROWS)
-    written = f"{code:.9g}" if code % 1 == 0 else f"{code:.7g}"
-    is_unmistakable = written.startswith(("-99", "999"))
-    if not whole.sets_apart(code) or whole.count < (1 if is_unmistakable else 2):
+    found: Codes = source.reduce([name], _census, _BATCH_ROWS).apart()
+    is_unmistakable = any(_written(each).startswith(("-99", "999")) for each in found.counts)
+    if ends.isdisjoint(found.counts) or sum(found.counts.values()) < (1 if is_unmistakable else 2):
         return None
-    remedy = f"set {setting('missing', written)}" if source.paths else "replace it with NaN or null"
+    return found
+
+
+def missing_codes(source: Source, tally: Tally) -> dict[str, Codes]:
+    """Of each column whose least or greatest value in the rows used looks like one."""
+    known = _CODES if tally.used < _MANY_ROWS else _ANY_CODES
+    return {
+        name: codes
+        for name, ends in tally.ranges.items()
+        if not known.isdisjoint(ends) and source.kind(name) in ("number", "float32")
+        if (codes := _codes(source, name, known.intersection(ends)))
+    }
+
+
+def _warning(source: Source, name: str, codes: Codes) -> str:
+    counts = {_written(code): count for code, count in sorted(codes.counts.items())}
+    places = listing(f"{code} in {counted(count, 'row')}" for code, count in counts.items())
+    remedy = f"set {setting('missing', *counts)}" if source.paths else "replace it with NaN or null"
     return (
-        f"Column {name!r} is {written} in {counted(whole.count, 'row')}, and otherwise runs from "
-        f"{whole.low:.6g} to {whole.high:.6g}. That was fitted as a number. If it is a code for "
-        f"missing, {remedy}."
+        f"Column {name!r} is {places}, and otherwise runs from {codes.low:.6g} to "
+        f"{codes.high:.6g}. That was fitted as a number. If it is a code for missing, {remedy}."
     )
 
 
-def code_warnings(source: Source, ranges: Mapping[str, tuple[float, float]]) -> list[str]:
-    """A warning for each column whose least or greatest value looks like a code for missing."""
-    found = (
-        _warning(source, name, code)
-        for name, ends in ranges.items()
-        if not _CODES.isdisjoint(ends) and source.kind(name) in ("number", "float32")
-        for code in sorted(_CODES.intersection(ends))
-    )
-    return list(filter(None, found))
+def code_warnings(source: Source, tally: Tally) -> list[str]:
+    """A warning for each column that has `missing_codes`."""
+    return [_warning(source, *each) for each in missing_codes(source, tally).items()]

@@ -320,7 +320,7 @@ class Sample:
         require_rows(tally)
         warnings = self.warnings
         if self.fingerprint is None and self.used_columns.keep is None:
-            warnings += tuple(code_warnings(self.source, tally.ranges))
+            warnings += tuple(code_warnings(self.source, tally))
             warnings += tuple(counter_warnings(self.source, self.design.specification, tally))
             warnings += tuple(total_warnings(self.source, tally))
         loops = loops_over(self.source, self.used_columns, tally)

@@ -13,8 +13,8 @@ from betahat.diagnostics.outliers import ASSUMPTION
 from betahat.diagnostics.reference import Reference, with_dummies
 from betahat.diagnostics.remote_group import with_alarms_of_rest
 from betahat.diagnostics.row_labels import row_names
-from betahat.diagnostics.wild_values import WildValue, wild_values
-from betahat.errors import BetahatError
+from betahat.diagnostics.wild_values import WildValue, rows_of, wild_values
+from betahat.errors import BetahatError, counted
 from betahat.inference.covariance.options import covariance_options
 from betahat.inference.distributions import chi_squared_upper_tail
 from betahat.inference.result import Result
@@ -84,18 +84,23 @@ def beside_wild_values(
         return findings
     if not (values := wild_values(sample)):
         return findings
-    rows, columns = np.unique([each.index for each in values]), [each.column for each in values]
+    rows, columns = rows_of(values), [each.column for each in values]
     rest = without_rows(result, rows)
     of_rest = [] if rest is None else run_checks(rest, {*shared, "linearity"})
     findings = with_alarms_of_rest(findings, of_rest)
     # A row that agrees with a line would still decide a curve that was added for the others.
     is_curved = any(each.is_concern and each.assumption == "linearity" for each in of_rest)
-    if not (is_curved or _move_fit(fit, sample, rows)):
+    is_code = any(len(each.rows) > 1 for each in values)
+    if not (is_curved or is_code or _move_fit(fit, sample, rows)):
         return findings
-    names = row_names(sample.source, rows.tolist())
+    names = row_names(sample.source, rows_of(v for v in values if len(v.rows) == 1).tolist())
+    places = [
+        names[each.rows[0]] if len(each.rows) == 1 else counted(len(each.rows), "row")
+        for each in values
+    ]
     details = {
-        "values": [(names[each.index], each) for each in values],
-        "rows": [(names[each.index], each.value) for each in values],
+        "values": [*zip(places, values, strict=True)],
+        "rows": [(place, each.value) for place, each in zip(places, values, strict=True)],
         "terms": [*dict.fromkeys(columns)],
     }
     own = Finding(ASSUMPTION, TEST, "warning", len(rows), details=details)

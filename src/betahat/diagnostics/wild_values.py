@@ -5,15 +5,17 @@ it is found from the predictor alone, and the other rows give the verdicts.
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
+from betahat.design.missing_codes import Codes, missing_codes
 from betahat.design.sample import Rows, Sample
 from betahat.diagnostics.extremes import Leaders, Pairs, largest_rows
 from betahat.formula.syntax import is_read, quote
 from betahat.inference.margins.round_numbers import power_of_ten
-from betahat.linalg.arrays import Floats
+from betahat.linalg.arrays import Floats, Indices
 
 # A few may be wild, and more if they are a small share. Beyond that they are a group.
 _FEW, _SHARE_OF_FEW, _MANY, _SHARE_OF_MANY = 5, 0.1, 25, 0.02
@@ -25,12 +27,12 @@ _WIDE_GAP, _FEWEST_GAPS, _MOST_GAPS = 6.0, 5, 25
 _CLEARING_ROWS = 2_000
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class WildValue:
-    """One value, and the range of its column's values that are not wild."""
+    """One value, the rows that have it, and the range of its column's values that are not wild."""
 
     column: str
-    index: int
+    rows: Indices
     value: float
     low: float
     high: float
@@ -68,17 +70,22 @@ def _is_cleared(values: Floats, span: tuple[float, float], most: int) -> bool:
     return bool(max(span[1] - low, high - span[0]) <= _LEAST_RATIO * (high - low))
 
 
-def _in_doubt(sample: Sample, most: int) -> list[str]:
-    """The columns that the first rows do not clear, which spares most fits a pass."""
-    specification, ranges = sample.design.specification, sample.counted.ranges
+def _predictors(sample: Sample) -> list[str]:
+    """The numeric columns of the predictors and instruments."""
+    specification = sample.design.specification
     instruments = specification.formula.instruments
     further = [] if instruments is None else filter(is_read, instruments.walk())
     wanted = {*specification.predictors.numbers, *(each.name for each in further)}
-    names = [
+    return [
         name
         for name, kind in sample.used_columns.numbers.items()
-        if name in wanted and name in ranges and kind in ("number", "float32")
+        if name in wanted and name in sample.counted.ranges and kind in ("number", "float32")
     ]
+
+
+def _in_doubt(sample: Sample, most: int) -> list[str]:
+    """The columns that the first rows do not clear, which spares most fits a pass."""
+    names, ranges = _predictors(sample), sample.counted.ranges
     return sample.on_head(
         lambda rows: [
             name for name in names if not _is_cleared(rows.frame.floats(name), ranges[name], most)
@@ -86,8 +93,7 @@ def _in_doubt(sample: Sample, most: int) -> list[str]:
     )
 
 
-def wild_values(sample: Sample) -> list[WildValue]:
-    """Those at either end of each numeric predictor and instrument."""
+def _beyond_tails(sample: Sample) -> list[WildValue]:
     used, ranges = sample.counted.used, sample.counted.ranges
     most = int(max(min(_FEW, _SHARE_OF_FEW * used), min(_MANY, _SHARE_OF_MANY * used), 1))
     if used < 4 * most or not (names := _in_doubt(sample, most)):
@@ -109,5 +115,33 @@ def wild_values(sample: Sample) -> list[WildValue]:
         below = _count_apart(bottoms, -tops[most][0], most)
         wild = [*tops[:above], *((-value, index) for value, index in bottoms[:below])]
         low, high = -bottoms[below][0], tops[above][0]
-        found += [WildValue(name, index, value, low, high) for value, index in wild]
+        found += [WildValue(name, np.array([index]), value, low, high) for value, index in wild]
     return found
+
+
+def _coded(sample: Sample, name: str, codes: Codes) -> list[WildValue]:
+    def work(rows: Rows) -> dict[float, list[Indices]]:
+        values, index = rows.frame.floats(name), rows.frame.index
+        return {code: [index[values == code]] for code in sorted(codes.counts)}
+
+    found = {code: np.concatenate(parts) for code, parts in sample.reduce(work).items()}
+    return [
+        WildValue(name, rows, code, codes.low, codes.high)
+        for code, rows in found.items()
+        if len(rows)
+    ]
+
+
+def wild_values(sample: Sample) -> list[WildValue]:
+    """Those at either end of each predictor; and codes for missing, however many rows have them."""
+    found, names = _beyond_tails(sample), _predictors(sample)
+    for name, codes in missing_codes(sample.source, sample.counted).items():
+        own = [each for each in found if each.column == name]
+        if name in names and len(rows_of(coded := _coded(sample, name, codes))) > len(own):
+            found = [each for each in found if each not in own] + coded
+    return found
+
+
+def rows_of(values: Iterable[WildValue]) -> Indices:
+    """The rows that have any of them, in order."""
+    return np.unique(np.concatenate([np.empty(0, np.intp), *(each.rows for each in values)]))

@@ -12,6 +12,7 @@ from betahat.diagnostics.repair.other_families import better_family
 from betahat.diagnostics.repair.reshaping import Reshaping, reshaping
 from betahat.diagnostics.repair.trials import NORMALITY, SHAPE, VARIANCE, Trial
 from betahat.diagnostics.resistant import OUTLIERS
+from betahat.diagnostics.wild_values import rows_of
 from betahat.formula.editing import right_side
 from betahat.inference.repair_record import Obstacle
 from betahat.inference.updating import Update
@@ -206,7 +207,7 @@ def _without_wild_values(start: Trial) -> Remedy | None:
     if earlier := result.options.get("where"):
         conditions.insert(0, f"({earlier})")
     trial = start.after(update := Update(None, None, {"where": " & ".join(conditions)}))
-    left = result.estimate.tally.used - len({each.index for each in values})
+    left = result.estimate.tally.used - len(rows_of(values))
     if trial is None or trial.result.estimate.tally.used != left:
         return None
     return Remedy("Leave out what you cannot correct", update, trial, "leaves_out")

@@ -3,8 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from betahat.diagnostics.extremes import influential_from
 from betahat.diagnostics.masking import is_all_one_group
 from betahat.diagnostics.outliers import ASSUMPTION as OUTLIERS
@@ -13,6 +11,7 @@ from betahat.diagnostics.repair.search import Contender, contenders
 from betahat.diagnostics.repair.subsample import MOST_ROWS
 from betahat.diagnostics.repair.trials import NORMALITY, SHAPE, VARIANCE, Trial
 from betahat.diagnostics.wild_rows import without_rows
+from betahat.diagnostics.wild_values import rows_of
 from betahat.inference.updating import Update, written_out
 from betahat.sources.threads import serial_blas
 
@@ -116,7 +115,7 @@ def _contenders(start: Trial) -> list[Contender]:
     is_curved = start.suffers(*SHAPE)
     if not start.wild_values:
         return contenders(start.result, is_curved, _steering_row(start))
-    rest = without_rows(start.result, np.array([each.index for _, each in start.wild_values]))
+    rest = without_rows(start.result, rows_of(each for _, each in start.wild_values))
     return [] if rest is None else contenders(rest, is_curved, None)[:1]
 
 

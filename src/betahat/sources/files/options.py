@@ -12,10 +12,11 @@ LAYOUT_OPTIONS = ("header", "skip_rows", "last_row")
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "whitespace": " "}
 
 
-def setting(option: str, value: str | int) -> str:
+def setting(option: str, *values: str | int) -> str:
     """An option as it is written for the library and for the command line."""
-    written = f'"{value}"' if isinstance(value, str) else value
-    flag = f"--{option.replace('_', '-')} {written}"
+    texts = [f'"{each}"' if isinstance(each, str) else str(each) for each in values]
+    written, value = texts[0] if len(texts) == 1 else f"[{', '.join(texts)}]", values[0]
+    flag = " ".join(f"--{option.replace('_', '-')} {text}" for text in texts)
     if isinstance(value, bool):
         flag = f"--{option}" if value else f"--no-{option}"
     return f"{option}={written} in bh.read ({flag})"
