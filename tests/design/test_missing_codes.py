@@ -69,3 +69,14 @@ def test_the_warning_gives_the_option_for_several_codes(tmp_path):
     with pytest.warns(bh.BetahatWarning, match=r'missing=\["-99", "-98"\].*"-99" --missing "-98"'):
         bh.ols("y ~ x", path)
     assert bh.ols("y ~ x", bh.read(path, missing=["-99", "-98"])).nobs == 4
+
+
+def test_a_long_column_tells_a_thin_tail_from_a_rare_code(supply, monkeypatch):
+    monkeypatch.setattr("betahat.design.missing_codes._BATCH_ROWS", 1_000)
+    values = np.arange(9_000) % 15
+    values[-3:] = -5
+    with pytest.warns(bh.BetahatWarning, match="-5 in 3 rows"):
+        bh.ols("y ~ x", supply(table(values)))
+    for place in (300, 8_000):
+        tail = np.r_[values[:place], -1, -2, -3, values[place:]]
+        assert bh.ols("y ~ x", supply(table(tail))).nobs == len(tail)

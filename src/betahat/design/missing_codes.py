@@ -27,7 +27,7 @@ _CODES = frozenset(
 _SMALL_CODES = frozenset(range(-8, 0))
 _ANY_CODES = _CODES | _SMALL_CODES
 _MANY_ROWS = 100
-_BATCH_ROWS = 1 << 17
+_OPENING_ROWS, _BATCH_ROWS = 1 << 13, 1 << 17
 _VARIED = 10
 
 
@@ -78,8 +78,8 @@ def _census(batch: Batch) -> _Census:
     least, most = values.min(initial=math.inf), values.max(initial=-math.inf)
     is_code = np.isin(values, [each for each in _ANY_CODES if least <= each <= most])
     others, (codes, counts) = values[~is_code], np.unique(values[is_code], return_counts=True)
-    # Spaced out, since the table may be sorted by this column.
-    distinct = np.unique(others[:: len(others) // HEAD_ROWS | 1])
+    # The first rows alone mislead if the column is sorted, and spaced ones if it cycles.
+    distinct = np.union1d(others[:HEAD_ROWS], others[:: len(others) // HEAD_ROWS | 1])
     return _Census(
         dict(zip(codes.tolist(), counts.tolist(), strict=True)),
         float(others.min(initial=math.inf)),
@@ -93,11 +93,18 @@ def _written(code: float) -> str:
     return f"{code:.9g}" if code % 1 == 0 else f"{code:.7g}"
 
 
-def _codes(source: Source, name: str, ends: Set[float]) -> Codes | None:
+def _clears(some: _Census, ends: Set[float]) -> bool:
+    """Whether some of a column's rows show that its ends are no codes."""
+    some = replace(some, counts=dict.fromkeys(ends, 0) | some.counts)
+    return some.distinct > 0 and ends.isdisjoint(some.apart(is_whole=False).counts)
+
+
+def _codes(source: Source, name: str, ends: Set[float], rows: int) -> Codes | None:
     # The first rows clear most columns that merely end at 99, without a pass.
-    head = source.on_head([name], _census)
-    head = replace(head, counts=dict.fromkeys(ends, 0) | head.counts)
-    if head.distinct and ends.isdisjoint(head.apart(is_whole=False).counts):
+    if _clears(source.on_head([name], _census), ends):
+        return None
+    # It takes more of them to show a thin tail below zero.
+    if rows > _BATCH_ROWS and _clears(next(source.stream([name], _census, _OPENING_ROWS)), ends):
         return None
     found: Codes = source.reduce([name], _census, _BATCH_ROWS).apart()
     is_unmistakable = any(_written(each).startswith(("-99", "999")) for each in found.counts)
@@ -113,7 +120,7 @@ def missing_codes(source: Source, tally: Tally) -> dict[str, Codes]:
         name: codes
         for name, ends in tally.ranges.items()
         if not known.isdisjoint(ends) and source.kind(name) in ("number", "float32")
-        if (codes := _codes(source, name, known.intersection(ends)))
+        if (codes := _codes(source, name, known.intersection(ends), tally.total))
     }
 
 
