@@ -1,7 +1,7 @@
 """Warn of codes such as -999 that stand for a missing value, and would be fitted as numbers."""
 
 import math
-from collections.abc import Set
+from collections.abc import Iterable, Set
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -113,14 +113,15 @@ def _codes(source: Source, name: str, ends: Set[float], rows: int) -> Codes | No
     return found
 
 
-def missing_codes(source: Source, tally: Tally) -> dict[str, Codes]:
-    """Of each column whose least or greatest value in the rows used looks like one."""
+def missing_codes(source: Source, tally: Tally, names: Iterable[str]) -> dict[str, Codes]:
+    """Of each named column whose least or greatest value in the rows used looks like one."""
     known = _CODES if tally.used < _MANY_ROWS else _ANY_CODES
     return {
         name: codes
-        for name, ends in tally.ranges.items()
-        if not known.isdisjoint(ends) and source.kind(name) in ("number", "float32")
-        if (codes := _codes(source, name, known.intersection(ends), tally.total))
+        for name in names
+        if (ends := known.intersection(tally.ranges[name]))
+        if source.kind(name) in ("number", "float32")
+        if (codes := _codes(source, name, ends, tally.total))
     }
 
 
@@ -136,4 +137,4 @@ def _warning(source: Source, name: str, codes: Codes) -> str:
 
 def code_warnings(source: Source, tally: Tally) -> list[str]:
     """A warning for each column that has `missing_codes`."""
-    return [_warning(source, *each) for each in missing_codes(source, tally).items()]
+    return [_warning(source, *each) for each in missing_codes(source, tally, tally.ranges).items()]

@@ -83,9 +83,9 @@ def _predictors(sample: Sample) -> list[str]:
     ]
 
 
-def _in_doubt(sample: Sample, most: int) -> list[str]:
+def _in_doubt(sample: Sample, names: list[str], most: int) -> list[str]:
     """The columns that the first rows do not clear, which spares most fits a pass."""
-    names, ranges = _predictors(sample), sample.counted.ranges
+    ranges = sample.counted.ranges
     return sample.on_head(
         lambda rows: [
             name for name in names if not _is_cleared(rows.frame.floats(name), ranges[name], most)
@@ -93,10 +93,10 @@ def _in_doubt(sample: Sample, most: int) -> list[str]:
     )
 
 
-def _beyond_tails(sample: Sample) -> list[WildValue]:
+def _beyond_tails(sample: Sample, predictors: list[str]) -> list[WildValue]:
     used, ranges = sample.counted.used, sample.counted.ranges
     most = int(max(min(_FEW, _SHARE_OF_FEW * used), min(_MANY, _SHARE_OF_MANY * used), 1))
-    if used < 4 * most or not (names := _in_doubt(sample, most)):
+    if used < 4 * most or not (names := _in_doubt(sample, predictors, most)):
         return []
     in_tail = min(used // 2, most + 1 + max(min(used // 4, _MOST_GAPS), 2 * _FEWEST_GAPS))
 
@@ -134,10 +134,11 @@ def _coded(sample: Sample, name: str, codes: Codes) -> list[WildValue]:
 
 def wild_values(sample: Sample) -> list[WildValue]:
     """Those at either end of each predictor; and codes for missing, however many rows have them."""
-    found, names = _beyond_tails(sample), _predictors(sample)
-    for name, codes in missing_codes(sample.source, sample.counted).items():
+    names = _predictors(sample)
+    found = _beyond_tails(sample, names)
+    for name, codes in missing_codes(sample.source, sample.counted, names).items():
         own = [each for each in found if each.column == name]
-        if name in names and len(rows_of(coded := _coded(sample, name, codes))) > len(own):
+        if len(rows_of(coded := _coded(sample, name, codes))) > len(own):
             found = [each for each in found if each not in own] + coded
     return found
 

@@ -29,18 +29,21 @@ def scramble(values: NDArray[Any], seed: int = 0) -> NDArray[np.uint64]:
 
 def sorting(keys: Keys) -> tuple[Indices, Keys]:
     """A stable argsort and the sorted keys, by a plain sort, which is several times faster."""
+    if len(keys) <= _FEW_KEYS:
+        order = keys.argsort(kind="stable")
+        return order, keys.take(order)
+    # The low bits carry row numbers. The rest of a digest nearly always settles its order.
     bits = len(keys).bit_length()
-    if len(keys) > _FEW_KEYS:
-        # The low bits carry row numbers. The rest of a digest nearly always settles its order.
-        least, low_bits = int(keys.min()), (1 << bits) - 1
-        has_room = (int(keys.max()) - least).bit_length() + bits < 64
-        leading = (keys - least) << bits if has_room else keys & ~low_bits
-        order = np.sort(leading | np.arange(len(keys))) & low_bits
-        ordered = keys.take(order)
-        if not (ordered[1:] < ordered[:-1]).any():
-            return order, ordered
-    order = keys.argsort(kind="stable")
-    return order, keys.take(order)
+    least, low_bits = int(keys.min()), (1 << bits) - 1
+    has_room = (int(keys.max()) - least).bit_length() + bits < 64
+    leading = (keys - least) << bits if has_room else keys & ~low_bits
+    order = np.sort(leading | np.arange(len(keys))) & low_bits
+    ordered = keys.take(order)
+    if (ordered[1:] < ordered[:-1]).any():
+        # A stable sort is quick on keys that are so nearly in order.
+        again = ordered.argsort(kind="stable")
+        return order.take(again), ordered.take(again)
+    return order, ordered
 
 
 def sorted_keys(keys: Keys) -> tuple[Keys, Indices]:

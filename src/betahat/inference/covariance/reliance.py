@@ -6,6 +6,7 @@ absorbs that cluster's error, and no residual can show it.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -47,6 +48,11 @@ def _marks_groups(estimate: HasScores) -> Mask:
     for term, columns in design.layout.term_columns.items():
         marks[columns] = any(each in factors or codes & {*each.columns} for each in term)
     return marks[estimate.equation.kept]
+
+
+def _as_equal(sizes: Floats) -> Any:
+    """How many equal clusters these count as, along the last axis: sum(s)^2 / sum(s^2)."""
+    return np.square(sizes.sum(axis=-1)) / np.maximum(np.vecdot(sizes, sizes), 1e-300)
 
 
 def _directions(estimate: HasScores, rows: Floats) -> Floats:
@@ -101,8 +107,7 @@ class Reliance:
 
     def _concentration(self, sums: Floats, sample: Sample, name: str) -> tuple[Floats, Floats]:
         """For each term, the clusters that it rests on and the largest share of one."""
-        totals, squares = sums.sum(axis=1), np.einsum("ij,ij->i", sums, sums)
-        effective = np.square(totals) / np.maximum(squares, 1e-300)
+        totals, effective = sums.sum(axis=1), _as_equal(sums)
         largest = sums.max(axis=1, initial=0.0) / np.maximum(totals, 1e-300)
         # Shares that fall short of 1 show that the screen missed rows that matter.
         doubtful = (effective < _SURELY_ENOUGH) | (totals < 0.65)
@@ -152,11 +157,6 @@ def cluster_sizes(sample: Sample, name: str) -> tuple[Keys, Floats]:
     return sample.reduce(sizes).pooled()
 
 
-def _as_equal(sizes: Floats) -> float:
-    """How many equal clusters would put two rows in the same one as often."""
-    return float(sizes.sum() ** 2 / np.square(sizes).sum())
-
-
 def few_equal_clusters(screened: Screened, sample: Sample, name: str) -> float | None:
     """What unequal clusters count as, if that is few."""
     distinct, codes = number_keys(np.concatenate([keys for keys, _ in screened]))
@@ -164,7 +164,7 @@ def few_equal_clusters(screened: Screened, sample: Sample, name: str) -> float |
     # Every so many rows of a panel may meet only some of its units.
     if equal < _FEW_EQUAL and len(codes) < sample.counted.used:
         equal = _as_equal(cluster_sizes(sample, name)[1])
-    return equal if equal < _FEW_EQUAL else None
+    return float(equal) if equal < _FEW_EQUAL else None
 
 
 def effective_clusters(estimate: HasScores, sample: Sample, name: str, weights: Floats) -> Floats:

@@ -184,9 +184,11 @@ class CompiledLoops(Loops):
     def examples(self, values: Indices, levels: range) -> Indices:
         rows = np.full(len(levels), -1)
         # A few levels, such as years, are usually all met early.
-        for some in (values[:_FEW_KEYS], values) if len(levels) < _FEW_KEYS // 8 else (values,):
-            if (rows < 0).any():
-                over_rows.mark_examples(as_whole(some), levels.start, rows)
+        if len(levels) < _FEW_KEYS // 8:
+            over_rows.mark_examples(as_whole(values[:_FEW_KEYS]), levels.start, rows)
+            if (rows >= 0).all():
+                return rows
+        over_rows.mark_examples(as_whole(values), levels.start, rows)
         return rows
 
     def distinct(self, keys: Indices, marks: Mask | None = None) -> tuple[Indices, Indices]:

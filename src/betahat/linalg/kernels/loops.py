@@ -229,7 +229,7 @@ class Loops:
         return np.asarray(scales @ _with_entries(table, np.square(table.data)))
 
     def cross(self, first: Table, scales: Floats, second: Table) -> Floats:
-        """A'SB as a dense matrix."""
+        """A'SB as a dense matrix, for non-negative scales."""
         if is_balanced(second):
             sums = self.transposed_times(first, scales[None])
             return np.repeat(sums.T * second[0, 0], second.shape[1], axis=1)

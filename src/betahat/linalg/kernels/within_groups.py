@@ -115,10 +115,11 @@ def add_within(
             for row in range(size):
                 products[row] *= scales[row]
             scales = products
+        is_sorted = _is_sorted(codes)
         for at in range(len(out)):
             stage(stored, 4 * at, 4, start, size)
             four, ahead = four_streams(stored, 4 * at, start), _next_run(stored, 4 * at, start)
-            if _is_sorted(codes):
+            if is_sorted:
                 _add_sorted(four, ahead, codes, first, scales, out[at])
             else:
                 _add_shuffled(four, ahead, codes, first, scales, out[at])

@@ -85,7 +85,7 @@ def _variance_model(first: LinearEstimate, variance: Sample) -> Equation:
     def squares(rows: Rows) -> Floats:
         block = equation.basis.apply(equation.design.block(rows.frame))
         leverages = times(block.without_last().quadratic(bread), rows.frame.sampling_weights)
-        residuals = block.times(np.append(-equation.coef, 1))
+        residuals = block.times(equation.residual_mix)
         return unbiased_squares(np.square(residuals), leverages, dispersion)
 
     def fit_above(floors: Callable[[Frame], Floats | float]) -> tuple[LinearEstimate, Sample]:
